@@ -1,0 +1,61 @@
+package packet
+
+import "time"
+
+// MaxWait is the longest that a Source's Read waits for frames.
+const MaxWait = 50 * time.Millisecond
+
+// Source yields frames. Read and Close belong to one goroutine; the other
+// methods may be called from any.
+type Source interface {
+	// Interfaces lists where frames come from. The list never changes.
+	Interfaces() []Interface
+	// Read replaces the batch's contents, and takes back the last batch's
+	// memory. The batch is empty if nothing came within MaxWait. The error is
+	// io.EOF once the source has stopped and has handed over all its frames.
+	Read(batch *Batch) error
+	// Stop takes no further frames in. Those already taken can still be read.
+	Stop() error
+	// Stats returns the counts so far, one entry for each interface.
+	Stats() ([]Stats, error)
+	// Close stops the source and releases all that it holds.
+	Close() error
+}
+
+// LinkType is a LINKTYPE number of the pcap and pcapng formats.
+type LinkType uint16
+
+// The link types that live sources produce.
+const (
+	LinkEthernet LinkType = 1
+	LinkERF      LinkType = 197
+)
+
+// Interface describes a place where frames are captured.
+type Interface struct {
+	// Name is a netdev, such as "eth2", or an RDMA port, such as "mlx5_0:1".
+	Name string
+	// Source names the mechanism, such as "tc".
+	Source string
+	// Link is the format of the frames.
+	Link LinkType
+	// Notes are what a reader of the capture should know about its limits.
+	Notes []string
+}
+
+// Stats counts the frames of one interface.
+type Stats struct {
+	// Seen counts the frames of any kind that reached the filter.
+	Seen uint64
+	// RoCE counts the RoCE and InfiniBand frames among them.
+	RoCE uint64
+	// Missed counts the frames lost before the filter saw them.
+	Missed Count
+	// Matched counts the frames that each filter selected.
+	Matched [MaxFilters]uint64
+	// Dropped counts those of Matched for which there was no room.
+	Dropped [MaxFilters]uint64
+	// ContextDropped counts the CM messages that matched no filter and for
+	// which there was no room.
+	ContextDropped uint64
+}
