@@ -1,0 +1,41 @@
+GO ?= go
+
+GOLANGCI_LINT_VERSION := v2.15.0
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rocecap/tools
+GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+# The committed BPF objects are compared byte for byte, so the compiler is pinned.
+export BPF2GO_CC ?= clang-19
+export BPF2GO_STRIP ?= llvm-strip-19
+
+PACKAGES ?= ./...
+
+.PHONY: build demo test generate lint bench
+
+build:
+	$(GO) build -o rocecap ./cmd/rocecap
+
+demo: build
+	sh scripts/as-root ./rocecap demo
+
+# make test PACKAGES=./filter TESTFLAGS='-run Parse -v'
+test:
+	sh scripts/install-packages test lab
+	sh scripts/as-root $(GO) test -count=1 $(TESTFLAGS) $(PACKAGES)
+
+generate:
+	sh scripts/install-packages generate
+	$(GO) generate ./...
+
+lint: $(GOLANGCI_LINT)
+	$(GO) vet $(PACKAGES)
+	$(GOLANGCI_LINT) run $(PACKAGES)
+
+$(GOLANGCI_LINT):
+	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+# make bench SUITE=capture ROUNDS=3
+bench: build
+	sh scripts/install-packages bench
+	$(GO) build -o bin/bench ./bench
+	sh scripts/as-root bin/bench -rocecap ./rocecap $(if $(ROUNDS),-rounds $(ROUNDS)) $(SUITE)
