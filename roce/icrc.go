@@ -1,0 +1,91 @@
+package roce
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+)
+
+// ICRCStatus is the outcome of checking a packet's invariant CRC.
+type ICRCStatus uint8
+
+const (
+	// ICRCUnchecked means that part of the packet was not captured.
+	ICRCUnchecked ICRCStatus = iota
+	// ICRCGood means that the packet is as its sender made it.
+	ICRCGood
+	// ICRCBad means that the CRC is wrong, or that the declared length leaves no room for one.
+	ICRCBad
+)
+
+// String returns "good", "bad" or "unchecked".
+func (s ICRCStatus) String() string {
+	switch s {
+	case ICRCGood:
+		return "good"
+	case ICRCBad:
+		return "bad"
+	default:
+		return "unchecked"
+	}
+}
+
+// CheckICRC verifies the invariant CRC, which covers the packet from its IP
+// header or GRH on, except for the fields that a router may change.
+func (p *Packet) CheckICRC() ICRCStatus {
+	if p.frame == nil {
+		return ICRCUnchecked
+	}
+	end := p.end()
+	switch {
+	case end > len(p.frame), p.isFirstFragment():
+		return ICRCUnchecked
+	case end < p.bth+bthLen+icrcLen:
+		return ICRCBad
+	case p.icrc(end-icrcLen) != binary.LittleEndian.Uint32(p.frame[end-icrcLen:]):
+		return ICRCBad
+	default:
+		return ICRCGood
+	}
+}
+
+func (p *Packet) isFirstFragment() bool {
+	return p.ipv4 && binary.BigEndian.Uint16(p.frame[p.network+6:])&ipv4MoreFragments != 0
+}
+
+// The bits of each header that count as ones, whatever they hold.
+var (
+	ipv4Variant = []byte{1: 0xff, 8: 0xff, 10: 0xff, 11: 0xff}        // TOS, TTL, checksum
+	grhVariant  = []byte{0: 0x0f, 1: 0xff, 2: 0xff, 3: 0xff, 7: 0xff} // class, flow label, hop limit
+	udpVariant  = []byte{6: 0xff, 7: 0xff}                            // checksum
+	bthVariant  = []byte{4: 0xff}                                     // FECN, BECN
+)
+
+// icrcSeed covers the eight bytes of ones that stand for InfiniBand's local route header.
+var icrcSeed = crc32.ChecksumIEEE([]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff})
+
+// icrc computes the CRC of the packet up to an offset in the frame.
+func (p *Packet) icrc(end int) uint32 {
+	variant := grhVariant
+	if p.ipv4 {
+		variant = ipv4Variant
+	}
+	crc := icrcSeed
+	if p.Version == V2 {
+		udp := p.bth - udpLen
+		crc = updateMasked(crc, p.frame[p.network:udp], variant)
+		crc = updateMasked(crc, p.frame[udp:p.bth], udpVariant)
+	} else {
+		crc = updateMasked(crc, p.frame[p.network:p.bth], variant)
+	}
+	return updateMasked(crc, p.frame[p.bth:end], bthVariant)
+}
+
+// updateMasked adds data to a CRC, with ones ORed over its first bytes. It
+// takes those one by one because a masked copy would escape to the heap.
+func updateMasked(crc uint32, data, ones []byte) uint32 {
+	crc = ^crc
+	for i, mask := range ones {
+		crc = crc32.IEEETable[byte(crc)^(data[i]|mask)] ^ crc>>8
+	}
+	return crc32.Update(^crc, crc32.IEEETable, data[len(ones):])
+}
