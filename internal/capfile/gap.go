@@ -1,0 +1,72 @@
+package capfile
+
+import (
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+const (
+	// maxWaitingGaps bounds the gaps that wait for a frame to carry them.
+	maxWaitingGaps = 16
+	maxReason      = 256
+)
+
+// AddDropped records that n matching frames were lost on an interface. Its
+// next frame carries the count, on top of that frame's own Dropped.
+func (w *Writer) AddDropped(index uint16, n uint64) {
+	if w.format == Pcapng && n > 0 {
+		w.links[index].dropped += n
+		w.links[index].hasLoss = true
+	}
+}
+
+// AddGap records a stretch of possible loss, as a comment on the interface's
+// next frame, or on its statistics if none comes.
+func (w *Writer) AddGap(gap packet.Gap) {
+	if w.format != Pcapng {
+		return
+	}
+	l := &w.links[gap.Interface]
+	l.hasLoss = true
+	if len(l.gaps) < maxWaitingGaps {
+		l.gaps = append(l.gaps, gap)
+		return
+	}
+	last := &l.gaps[len(l.gaps)-1]
+	last.From, last.To = min(last.From, gap.From), max(last.To, gap.To)
+	last.Frames = last.Frames.Plus(gap.Frames)
+	if last.Reason != gap.Reason {
+		last.Reason = "several reasons"
+	}
+}
+
+func appendGaps(b []byte, gaps []packet.Gap) []byte {
+	for _, gap := range gaps {
+		b = appendComment(b, Comment{KindGap, []Field{
+			{"from", formatTime(gap.From)},
+			{"to", formatTime(gap.To)},
+			{"frames", gap.Frames.String()},
+			{"reason", clip(gap.Reason, maxReason)},
+		}}.String())
+	}
+	return b
+}
+
+// Gap returns the stretch that a KindGap comment on the given interface tells of.
+func (c Comment) Gap(index uint16) (packet.Gap, error) {
+	from, fromErr := time.Parse(timeLayout, c.Value("from"))
+	to, toErr := time.Parse(timeLayout, c.Value("to"))
+	gap := packet.Gap{From: from.UnixNano(), To: to.UnixNano(), Reason: c.Value("reason"), Interface: index}
+	var framesErr error
+	if frames := c.Value("frames"); frames != (packet.Count{}).String() {
+		gap.Frames.Known = true
+		gap.Frames.N, framesErr = strconv.ParseUint(frames, 10, 64)
+	}
+	if errors.Join(fromErr, toErr, framesErr) != nil {
+		return packet.Gap{}, errors.New("a gap comment lacks a valid from, to or frames")
+	}
+	return gap, nil
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package capfile
+
+import "runtime"
+
+func operatingSystem() string { return runtime.GOOS }

@@ -1,0 +1,110 @@
+package capfile
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Counts are what the writer cannot know about one interface. Whichever of the
+// Matched frames are not in the file go on record as dropped.
+type Counts struct {
+	Seen, RoCE, Missed packet.Count
+	Matched            uint64
+	// ContextDropped counts the CM messages for which the source had no room.
+	ContextDropped uint64
+	// ContextEvicted counts the handshakes forgotten for want of room, on any interface.
+	ContextEvicted uint64
+}
+
+// Close ends the file with its statistics, and returns the first error. On a
+// full disk it gives up the last frames to make room, so read Written after it.
+// counts has an entry for each interface; a missing one is unknown.
+func (w *Writer) Close(end time.Time, counts []Counts) error {
+	if w.closed {
+		return w.err
+	}
+	if w.format == Pcapng {
+		w.writeStatistics(end, counts)
+	} else {
+		_ = w.Flush() // kept in w.err
+	}
+	w.err = cmp.Or(w.err, w.release())
+	return w.err
+}
+
+func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
+	// A stream that failed may end inside a block, and nothing can follow that.
+	if w.Flush() != nil && w.disk == nil {
+		return
+	}
+	for attempt := 0; w.disk == nil || !w.disk.torn; attempt++ {
+		blocks := w.encodeStatistics(end, counts)
+		_, err := Write(w.out, blocks)
+		w.err = cmp.Or(w.err, err)
+		if err == nil || w.disk == nil {
+			return
+		}
+		w.cutBack()
+		if !outOfRoom(err) || attempt == maxRoomAttempts {
+			return
+		}
+		// The blocks grow by the error. Later attempts free more, as a file
+		// system frees whole pages and other programs compete for them.
+		if !w.giveUpFrames(int64(len(w.encodeStatistics(end, counts)) << (3 * attempt))) {
+			return
+		}
+	}
+}
+
+func (w *Writer) encodeStatistics(end time.Time, counts []Counts) []byte {
+	var b []byte
+	for index := range w.links {
+		var c Counts
+		if index < len(counts) {
+			c = counts[index]
+		}
+		b = w.appendStatistics(b, index, end.UnixNano(), c)
+	}
+	return b
+}
+
+func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts) []byte {
+	l := &w.links[index]
+	matched := max(c.Matched, l.written)
+	dropped := matched - l.written
+
+	start := len(b)
+	b = le.AppendUint32(beginBlock(b, blockStatistics), uint32(index))
+	b = le.AppendUint64(b, timestamp(end))
+	b = appendNumber(b, optStatisticsStart, timestamp(w.start.UnixNano()))
+	b = appendNumber(b, optStatisticsEnd, timestamp(end))
+	if c.Seen.Known {
+		b = appendNumber(b, optStatisticsReceived, c.Seen.N)
+	}
+	if c.Missed.Known {
+		b = appendNumber(b, optStatisticsIfDrop, c.Missed.N)
+	}
+	b = appendNumber(b, optStatisticsAccepted, matched)
+	b = appendNumber(b, optStatisticsOSDrop, dropped)
+	b = appendNumber(b, optStatisticsDelivered, l.written)
+
+	comment := Comment{KindCounts, []Field{
+		{"seen", c.Seen.String()},
+		{"roce", c.RoCE.String()},
+		{"matched", strconv.FormatUint(matched, 10)},
+		{"written", strconv.FormatUint(l.written, 10)},
+		{"dropped", strconv.FormatUint(dropped, 10)},
+		{"missed", c.Missed.String()},
+		{"context", strconv.FormatUint(l.context, 10)},
+		{"context_dropped", strconv.FormatUint(c.ContextDropped, 10)},
+		{"context_evicted", strconv.FormatUint(c.ContextEvicted, 10)},
+	}}
+	if w.err != nil {
+		comment.Fields = append(comment.Fields, Field{"error", clip(cause(w.err).Error(), maxReason)})
+	}
+	b = appendGaps(appendComment(b, comment.String()), l.gaps)
+	return endBlock(b, start)
+}

@@ -1,0 +1,219 @@
+package capfile
+
+import (
+	"io"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+const (
+	// flushSize is large enough to spread a write call's cost thin, and small
+	// enough that the kernel copies the buffer out of the processor's cache.
+	flushSize = 256 << 10
+
+	pcapRecordHeader = 16
+	packetHeader     = 28
+	// packetTrailer is the flags option, the end of options and the block length.
+	packetTrailer = 16
+)
+
+// Writer writes one capture file. It belongs to one goroutine.
+//
+// Like a bufio.Writer it keeps its first error and writes no frame after it,
+// so a caller need only check Err once a batch. Written stays exact throughout.
+type Writer struct {
+	// buf holds whole frames only. Between calls it is shorter than flushSize,
+	// and so has room for the longest frame.
+	buf    []byte
+	links  []link
+	format Format
+	err    error
+
+	out        io.Writer
+	disk       *diskFile // nil unless out is a regular file
+	owned      *ownedFile
+	interfaces []packet.Interface
+	start      time.Time
+	closed     bool
+}
+
+// link is the state of one interface. Classic pcap counts all frames on the first.
+type link struct {
+	written, context uint64
+	// hasLoss is set while dropped or gaps wait for a frame to carry them.
+	hasLoss bool
+	dropped uint64
+	gaps    []packet.Gap
+}
+
+// NewWriter writes the header to out, which Close leaves open.
+func NewWriter(out io.Writer, format Format, h Header) (*Writer, error) {
+	header, err := h.encode(format)
+	if err != nil {
+		return nil, err
+	}
+	return begin(out, format, h, header)
+}
+
+func begin(out io.Writer, format Format, h Header, header []byte) (*Writer, error) {
+	if _, err := Write(out, header); err != nil {
+		return nil, err
+	}
+	if h.Start.IsZero() {
+		h.Start = time.Now()
+	}
+	return &Writer{
+		buf:        make([]byte, 0, flushSize+packetHeader+packet.MaxLength+packetTrailer),
+		links:      make([]link, len(h.Interfaces)),
+		format:     format,
+		out:        out,
+		disk:       asDiskFile(out),
+		interfaces: h.Interfaces,
+		start:      h.Start,
+	}, nil
+}
+
+// Format returns the file's format.
+func (w *Writer) Format() Format { return w.format }
+
+// Interfaces returns those of the header.
+func (w *Writer) Interfaces() []packet.Interface { return w.interfaces }
+
+// Err returns the first error in writing.
+func (w *Writer) Err() error { return w.err }
+
+// Written counts the frames, and apart from them the context frames, that are
+// in the file or its buffer. The counts fall when a failure loses some.
+func (w *Writer) Written() (frames, context uint64) {
+	for i := range w.links {
+		frames += w.links[i].written
+		context += w.links[i].context
+	}
+	return frames, context
+}
+
+// WriteFrames adds the frames to the file.
+func (w *Writer) WriteFrames(frames []packet.Frame) {
+	for i := 0; i < len(frames) && w.err == nil; i++ {
+		f := &frames[i]
+		switch l := &w.links[f.Interface]; {
+		case w.format == Pcap:
+			w.putPcapRecord(f)
+			w.links[0].written++
+		case l.hasLoss || f.Dropped != 0:
+			w.WriteCommented(f, "")
+		default:
+			w.putPacket(f)
+			l.written++
+		}
+		if len(w.buf) >= flushSize {
+			w.flush()
+		}
+	}
+}
+
+// WriteCommented adds a frame with a comment, which classic pcap leaves out.
+// The comment must not be of KindContext or KindGap.
+func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
+	if w.format == Pcap || w.err != nil {
+		w.WriteFrames([]packet.Frame{*f})
+		return
+	}
+	l := &w.links[f.Interface]
+	start := w.openPacket(f)
+	if dropped := l.dropped + uint64(f.Dropped); dropped > 0 {
+		w.buf = appendNumber(w.buf, optPacketDropCount, dropped)
+	}
+	w.buf = appendGaps(appendComment(w.buf, comment), l.gaps)
+	l.hasLoss, l.dropped, l.gaps = false, 0, l.gaps[:0]
+	l.written++
+	w.closePacket(start)
+}
+
+// WriteContext adds an earlier CM message under the time at, which keeps the
+// file in order; its comment has the true time. Classic pcap could not mark
+// the frame, and leaves it out.
+func (w *Writer) WriteContext(f packet.Frame, at int64) {
+	if w.format == Pcap || w.err != nil {
+		return
+	}
+	comment := Comment{KindContext, []Field{{"time", formatTime(f.Time)}}}
+	f.Time = at
+	start := w.openPacket(&f)
+	w.buf = appendComment(w.buf, comment.String())
+	w.links[f.Interface].context++
+	w.closePacket(start)
+}
+
+// Flush writes out what is buffered, and returns Err.
+func (w *Writer) Flush() error {
+	if len(w.buf) > 0 {
+		w.flush()
+	}
+	return w.err
+}
+
+func (w *Writer) flush() {
+	n, err := Write(w.out, w.buf)
+	if err != nil {
+		w.err = err
+		n = w.forgetUnwritten(n)
+	}
+	w.buf = w.buf[:0]
+	if w.disk != nil {
+		w.disk.end += int64(n)
+		if err != nil {
+			w.cutBack()
+		}
+	}
+}
+
+func (w *Writer) putPcapRecord(f *packet.Frame) {
+	captured := min(len(f.Data), packet.MaxLength)
+	start := len(w.buf)
+	w.buf = w.buf[:start+pcapRecordHeader+captured]
+	head := (*[pcapRecordHeader]byte)(w.buf[start:])
+	le.PutUint32(head[0:], uint32(uint64(f.Time)/1e9))
+	le.PutUint32(head[4:], uint32(uint64(f.Time)%1e9))
+	le.PutUint32(head[8:], uint32(captured))
+	le.PutUint32(head[12:], max(f.Length, uint32(len(f.Data))))
+	copy(w.buf[start+pcapRecordHeader:], f.Data)
+}
+
+// putPacket buffers a packet block whose only option is the direction.
+func (w *Writer) putPacket(f *packet.Frame) {
+	captured := min(len(f.Data), packet.MaxLength)
+	size := packetHeader + padded(captured) + packetTrailer
+	start := len(w.buf)
+	w.buf = w.buf[:start+size]
+	block := w.buf[start:]
+
+	// The last word of data is zeroed before the copy, which leaves the padding.
+	tail := (*[4 + packetTrailer]byte)(block[size-packetTrailer-4:])
+	le.PutUint32(tail[0:], 0)
+	le.PutUint64(tail[4:], optPacketFlags|4<<16|uint64(f.Direction&3)<<32)
+	le.PutUint64(tail[12:], uint64(size)<<32)
+
+	head := (*[packetHeader]byte)(block)
+	le.PutUint64(head[0:], blockPacket|uint64(size)<<32)
+	le.PutUint32(head[8:], uint32(f.Interface))
+	le.PutUint64(head[12:], timestamp(f.Time))
+	le.PutUint32(head[20:], uint32(captured))
+	le.PutUint32(head[24:], max(f.Length, uint32(len(f.Data))))
+	copy(block[packetHeader:], f.Data[:captured])
+}
+
+// openPacket buffers a packet block that takes more options, and returns its offset.
+func (w *Writer) openPacket(f *packet.Frame) int {
+	start := len(w.buf)
+	w.putPacket(f)
+	w.buf = w.buf[:len(w.buf)-8] // the end of options, and the length
+	return start
+}
+
+func (w *Writer) closePacket(start int) {
+	if w.buf = endBlock(w.buf, start); len(w.buf) >= flushSize {
+		w.flush()
+	}
+}

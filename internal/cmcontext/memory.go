@@ -1,0 +1,216 @@
+// Package cmcontext remembers connection handshakes, so that a file can be
+// given those that its filter or its late start left out. Wireshark decodes
+// what rides on a connection only after seeing its REQ and REP.
+package cmcontext
+
+import (
+	"bytes"
+	"container/list"
+
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// DefaultCapacity is a number of connections. Each takes under 2 KiB.
+const DefaultCapacity = 8192
+
+// A CM message has a fixed size, so a frame's length rules most frames out
+// without a look at its bytes. The longest allows for tags, options and trailers.
+const (
+	shortestCM = 14 + 20 + 8 + 12 + 8 + 256 // Ethernet, IPv4, UDP, BTH, DETH, MAD
+	longestCM  = 448
+)
+
+// step is a message's place in a handshake.
+type step uint8
+
+const (
+	stepRequest step = iota
+	stepReply
+	stepReady
+	steps
+)
+
+// flow is one direction of a connection.
+type flow struct {
+	src, dst roce.GID
+	qpn      uint32
+}
+
+// exchange names a handshake by the communication id of its REQ.
+type exchange struct {
+	client, server roce.GID
+	id             uint32
+}
+
+// end is what a REQ or a REP tells of its sender.
+type end struct{ id, qpn, psn uint32 }
+
+func endOf(cm *roce.CM) end { return end{cm.LocalID, cm.QPN, cm.PSN} }
+
+type handshake struct {
+	exchange       exchange
+	request, reply end
+	frames         [steps]packet.Frame
+	place          *list.Element
+}
+
+func (h *handshake) has(s step) bool { return h.frames[s].Data != nil }
+
+// flows returns the direction toward the client, then that toward the server.
+func (h *handshake) flows() [2]flow {
+	x := h.exchange
+	return [2]flow{{x.server, x.client, h.request.qpn}, {x.client, x.server, h.reply.qpn}}
+}
+
+// keep copies the frame, unless it is a repeat.
+func (h *handshake) keep(s step, f *packet.Frame) {
+	if !h.has(s) {
+		h.frames[s] = *f
+		h.frames[s].Data, h.frames[s].Dropped = bytes.Clone(f.Data), 0
+	}
+}
+
+// Memory holds the handshakes of open connections. It and its Files belong to one goroutine.
+type Memory struct {
+	capacity  int
+	exchanges map[exchange]*handshake
+	flows     map[flow]*handshake
+	// Oldest first. They are bounded apart, so that a storm of unanswered
+	// requests cannot push out the connections that work.
+	unanswered, connected list.List
+	evicted               uint64
+	files                 map[*File]struct{}
+	packet                roce.Packet
+}
+
+// NewMemory returns a memory of up to capacity connections, and a quarter as
+// many requests that wait for a reply.
+func NewMemory(capacity int) *Memory {
+	return &Memory{
+		capacity:  max(capacity, 1),
+		exchanges: map[exchange]*handshake{},
+		flows:     map[flow]*handshake{},
+		files:     map[*File]struct{}{},
+	}
+}
+
+// Evicted counts the handshakes that were forgotten for want of room.
+func (m *Memory) Evicted() uint64 { return m.evicted }
+
+// Observe learns from the frame if it is a CM message, whether or not it matched a filter.
+func (m *Memory) Observe(f *packet.Frame) {
+	p := &m.packet
+	if len(f.Data) < shortestCM || len(f.Data) > longestCM || !p.Parse(f.Data) {
+		return
+	}
+	cm, ok := p.CM()
+	if !ok {
+		return
+	}
+	h, s := m.find(p, &cm)
+	switch {
+	case h != nil:
+		h.keep(s, f)
+	case cm.Kind == roce.CMReq:
+		m.request(exchange{p.Src, p.Dst, cm.LocalID}, endOf(&cm), f)
+	case cm.Kind == roce.CMRep:
+		m.reply(exchange{p.Dst, p.Src, cm.RemoteID}, endOf(&cm), f)
+	case cm.Kind == roce.CMRej, cm.Kind == roce.CMDReq, cm.Kind == roce.CMDRep:
+		m.disconnect(p, &cm)
+	}
+}
+
+// find returns the handshake of which the message is a known REQ or REP, or the RTU.
+func (m *Memory) find(p *roce.Packet, cm *roce.CM) (*handshake, step) {
+	if cm.Kind == roce.CMRep {
+		if h := m.exchanges[exchange{p.Dst, p.Src, cm.RemoteID}]; h != nil && h.has(stepReply) && h.reply == endOf(cm) {
+			return h, stepReply
+		}
+		return nil, 0
+	}
+	switch h := m.exchanges[exchange{p.Src, p.Dst, cm.LocalID}]; {
+	case h == nil:
+	case cm.Kind == roce.CMReq && h.request == endOf(cm):
+		return h, stepRequest
+	case cm.Kind == roce.CMRTU && h.has(stepReply) && h.reply.id == cm.RemoteID:
+		return h, stepReady
+	}
+	return nil, 0
+}
+
+func (m *Memory) request(x exchange, client end, f *packet.Frame) {
+	h := &handshake{exchange: x, request: client}
+	// An id or a QPN in new use means that its old connection ended unseen.
+	m.forget(m.exchanges[x])
+	m.forget(m.flows[h.flows()[0]])
+	h.keep(stepRequest, f)
+	m.exchanges[x] = h
+	m.enqueue(&m.unanswered, h, max(m.capacity/4, 1))
+}
+
+func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
+	m.forget(m.flows[flow{x.client, x.server, server.qpn}])
+	h := m.exchanges[x]
+	if h == nil || h.has(stepReply) {
+		return
+	}
+	h.reply = server
+	h.keep(stepReply, f)
+	for _, direction := range h.flows() {
+		m.forget(m.flows[direction])
+	}
+	for _, direction := range h.flows() {
+		m.flows[direction] = h
+	}
+	m.unanswered.Remove(h.place)
+	m.enqueue(&m.connected, h, m.capacity)
+	for file := range m.files {
+		file.expect(h)
+	}
+}
+
+// disconnect handles a message that either end may send. Hosts choose ids on
+// their own, so both ids must fit; a REJ may come before the server has one.
+func (m *Memory) disconnect(p *roce.Packet, cm *roce.CM) {
+	drop := func(x exchange, serverID uint32) {
+		h := m.exchanges[x]
+		if h == nil {
+			return
+		}
+		early := cm.Kind == roce.CMRej && (!h.has(stepReply) || serverID == 0)
+		if early || h.has(stepReply) && h.reply.id == serverID {
+			m.forget(h)
+		}
+	}
+	drop(exchange{p.Src, p.Dst, cm.LocalID}, cm.RemoteID)
+	drop(exchange{p.Dst, p.Src, cm.RemoteID}, cm.LocalID)
+}
+
+func (m *Memory) enqueue(queue *list.List, h *handshake, limit int) {
+	h.place = queue.PushBack(h)
+	if queue.Len() > limit {
+		oldest, _ := queue.Front().Value.(*handshake)
+		m.forget(oldest)
+		m.evicted++
+	}
+}
+
+func (m *Memory) forget(h *handshake) {
+	if h == nil {
+		return
+	}
+	for file := range m.files {
+		file.settle(h)
+		delete(file.held, h)
+	}
+	delete(m.exchanges, h.exchange)
+	if !h.has(stepReply) {
+		m.unanswered.Remove(h.place)
+		return
+	}
+	m.connected.Remove(h.place)
+	for _, direction := range h.flows() {
+		delete(m.flows, direction)
+	}
+}

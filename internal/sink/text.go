@@ -1,0 +1,140 @@
+package sink
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/describe"
+	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+const (
+	textFlushSize = 64 << 10
+	clockLayout   = "15:04:05.000000000"
+)
+
+// text prints a line for each frame and each gap.
+type text struct {
+	out   io.Writer
+	links []textLink
+	buf   []byte
+	// ends has the offset in buf past each frame's line, to count them after a failed write.
+	ends    []int
+	written uint64
+	err     error
+	packet  roce.Packet
+}
+
+type textLink struct {
+	// label is the interface's column, empty if there is only one interface.
+	label    string
+	ethernet bool
+	// waiting counts the dropped frames that the next line must tell of, and
+	// told the frames, printed or dropped, that lines have accounted for.
+	waiting, told uint64
+}
+
+// NewText returns a sink that prints a line for each frame, in local time.
+func NewText(w io.Writer, interfaces []packet.Interface, o Options) Sink {
+	t := &text{out: w, links: make([]textLink, len(interfaces))}
+	width := 0
+	for _, iface := range interfaces {
+		width = max(width, len(plaintext.Line(iface.Name)))
+	}
+	for i, iface := range interfaces {
+		t.links[i].ethernet = iface.Link == packet.LinkEthernet
+		if len(interfaces) > 1 {
+			t.links[i].label = fmt.Sprintf("%-*s ", width, plaintext.Line(iface.Name))
+		}
+	}
+	return newSink(t, interfaces, o)
+}
+
+var directionColumn = [4]string{packet.DirectionUnknown: "?   ", packet.DirectionIn: "in  ", packet.DirectionOut: "out ", 3: "?   "}
+
+func (t *text) WriteFrames(frames []packet.Frame) {
+	for i := 0; i < len(frames) && t.err == nil; i++ {
+		f := &frames[i]
+		l := &t.links[f.Interface]
+		t.printDropped(l, f.Time, l.waiting+uint64(f.Dropped))
+		t.beginLine(l, f.Time)
+		t.buf = append(t.buf, directionColumn[f.Direction&3]...)
+		if l.ethernet && t.packet.Parse(f.Data) {
+			t.buf = describe.AppendLine(t.buf, &t.packet)
+		} else {
+			t.buf = appendUndecoded(t.buf, f)
+		}
+		t.buf = append(t.buf, '\n')
+		t.ends = append(t.ends, len(t.buf))
+		l.told++
+		if len(t.buf) >= textFlushSize {
+			_ = t.Flush() // kept in t.err
+		}
+	}
+}
+
+func appendUndecoded(b []byte, f *packet.Frame) []byte {
+	b = append(b, "not decoded: "...)
+	b = append(strconv.AppendInt(b, int64(len(f.Data)), 10), " of "...)
+	b = strconv.AppendUint(b, uint64(f.Length), 10)
+	return append(b, " bytes captured"...)
+}
+
+func (t *text) beginLine(l *textLink, at int64) {
+	t.buf = time.Unix(0, at).AppendFormat(t.buf, clockLayout)
+	t.buf = append(append(t.buf, ' '), l.label...)
+}
+
+func (t *text) printDropped(l *textLink, at int64, n uint64) {
+	if n == 0 {
+		return
+	}
+	l.waiting, l.told = 0, l.told+n
+	t.beginLine(l, at)
+	t.buf = strconv.AppendUint(append(t.buf, "gap: the capture dropped "...), n, 10)
+	if t.buf = append(t.buf, " frame"...); n > 1 {
+		t.buf = append(t.buf, 's')
+	}
+	t.buf = append(t.buf, '\n')
+}
+
+func (t *text) AddDropped(index uint16, n uint64) { t.links[index].waiting += n }
+
+func (t *text) AddGap(gap packet.Gap) {
+	if t.err != nil {
+		return
+	}
+	t.beginLine(&t.links[gap.Interface], gap.From)
+	t.buf = fmt.Appendf(t.buf, "gap: until %s, %s (frames lost: %s)\n",
+		time.Unix(0, gap.To).Format(clockLayout), plaintext.Line(gap.Reason), gap.Frames)
+}
+
+func (t *text) Flush() error {
+	if len(t.buf) > 0 && t.err == nil {
+		var n int
+		n, t.err = capfile.Write(t.out, t.buf)
+		whole, _ := slices.BinarySearch(t.ends, n+1)
+		t.written += uint64(whole)
+	}
+	t.buf, t.ends = t.buf[:0], t.ends[:0]
+	return t.err
+}
+
+func (t *text) Err() error { return t.err }
+
+func (t *text) Written() (frames, context uint64) { return t.written + uint64(len(t.ends)), 0 }
+
+// Close tells of the frames that were dropped after each interface's last line.
+func (t *text) Close(end time.Time, counts []capfile.Counts) error {
+	for i := range t.links {
+		l := &t.links[i]
+		t.printDropped(l, end.UnixNano(), counts[i].Matched-l.told)
+	}
+	return t.Flush()
+}
