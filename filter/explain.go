@@ -1,0 +1,139 @@
+package filter
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/suggest"
+)
+
+const (
+	writeRange = "write a range without spaces, such as 100-200"
+	onlyRoCE   = "leave it out: only RoCE frames ever match"
+	listTests  = "the tests are qpn, gid, op, nak, rnr, cnp, cm, ce, v1, v2, vlan, dscp and pkey"
+)
+
+// reserved are the words of tests that need the host's table of queue pairs.
+var reserved = []string{"lqpn", "pid", "comm"}
+
+// foreign has advice for the words of tcpdump, Wireshark and RDMA logs.
+var foreign = []struct{ words, suggestion string }{
+	{"&& &", `write "and"`},
+	{"|| |", `write "or"`},
+	{"!", `write "not"`},
+	{"== = === eq in is", "leave it out, as in: qpn 18,19"},
+	{"!= !== ne", `put "not" ahead of the test, as in: not qpn 18`},
+	{"- .. to gt lt ge le", writeRange},
+	{"udp port portrange proto ether roce rdma infiniband ib udp.port udp.dstport eth.type", onlyRoCE},
+	{"tcp icmp arp", "only RoCE frames ever match: use tcpdump for other traffic"},
+	{"ip ip6 ipv4 ipv6", "write gid 0.0.0.0/0 for IPv4, and not gid 0.0.0.0/0 for IPv6"},
+	{"net mask addr ip.addr ipv6.addr localgid remotegid remotegids", "write gid ADDRESS or gid ADDRESS/LENGTH"},
+	{"ip.src ipv6.src sgid src-addr infiniband.grh.sgid", "write src gid ADDRESS"},
+	{"ip.dst ipv6.dst dgid dst-addr infiniband.grh.dgid", "write dst gid ADDRESS"},
+	{"qp rqpn dqpn qp_num destqp infiniband.bth.destqp", didYouMean("qpn")},
+	{"opcode infiniband.bth.opcode", didYouMean("op")},
+	{"p_key infiniband.bth.p_key", didYouMean("pkey")},
+	{"vlan.id", didYouMean("vlan")},
+	{"tos tc tclass ip.dsfield.dscp ipv6.tclass.dscp", "write dscp N, where N is the traffic class divided by 4"},
+	{"ecn ip.dsfield.ecn", didYouMean("ce")},
+	{"mad infiniband.mad", didYouMean("cm")},
+	{"rocev1", didYouMean("v1")},
+	{"rocev2", didYouMean("v2")},
+	{"psn lid len", listTests},
+}
+
+func foreignSuggestion(word string) (string, bool) {
+	word = strings.ToLower(word)
+	for _, habit := range foreign {
+		if slices.Contains(strings.Fields(habit.words), word) {
+			return habit.suggestion, true
+		}
+	}
+	return writeRange, strings.ContainsAny(word, "<>")
+}
+
+func didYouMean(text string) string { return "did you mean " + plaintext.Quote(text) + "?" }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+func startsTest(t token) bool {
+	_, isFlag := flags[t.keyword()]
+	_, isDirection := directions[t.keyword()]
+	return isFlag || isDirection || keywords[t.keyword()] != nil || t.is("not") || t.is("(") || slices.Contains(reserved, t.keyword())
+}
+
+func isAddress(t token) bool {
+	_, err := parsePrefix(t.text)
+	return err == nil
+}
+
+func isNumber(t token) bool {
+	_, err := parseRange(t.text, "number", 0xffffff)
+	return err == nil
+}
+
+// explainUnknown is for a word that stands where a test should start.
+func explainUnknown(t token) *Error {
+	name := t.keyword()
+	switch {
+	case t.text == "":
+		return problem(listTests, "it ends where a test should follow").at(t)
+	case t.endsTest() || t.is(","):
+		return problem(listTests, "a test is missing before %s", t.quoted()).at(t)
+	case slices.Contains(reserved, name):
+		return problem(`find the QPs with "rdma res show qp", and write qpn LQPN,RQPN`, "this version cannot filter by %s", name).at(t)
+	}
+	err := problem(listTests, "unknown word %s", t.quoted()).at(t)
+	base, _, _ := strings.Cut(name, "[") // tcpdump's udp[8]
+	split := strings.IndexAny(name, "0123456789:@")
+	known := slices.Concat(sortedKeys(keywords), sortedKeys(flags), sortedKeys(directions), []string{"not"})
+	if suggestion, ok := foreignSuggestion(base); ok {
+		err.Suggestion = suggestion
+	} else if isAddress(t) {
+		err.Suggestion = didYouMean("gid " + t.text)
+	} else if isNumber(t) {
+		err.Suggestion = "a value needs its keyword, and a list has commas, as in: qpn 18,19"
+	} else if families[name] != nil {
+		err.Suggestion = didYouMean("op " + name)
+	} else if split > 0 && keywords[name[:split]] != nil {
+		err.Suggestion = "put a space after " + name[:split]
+	} else if strings.HasPrefix(name, "-") {
+		err.Suggestion = "this looks like a flag: put it outside the filter's quotes"
+	} else if strings.IndexAny(name, `"'‘“`) == 0 {
+		err.Suggestion = "remove the quotes"
+	} else if nearest, ok := suggest.Nearest(name, known); ok {
+		err.Suggestion = didYouMean(nearest)
+	}
+	return err
+}
+
+// explainMissingOperator is for a word that follows a complete test.
+func explainMissingOperator(t token) *Error {
+	err := problem(`join tests with "and" or "or"`, `expected "and" or "or", not %s`, t.quoted()).at(t)
+	if suggestion, ok := foreignSuggestion(t.text); ok {
+		err.Suggestion = suggestion
+	} else if isNumber(t) || isAddress(t) {
+		err.Suggestion = "values follow a keyword that takes them, with commas between, as in: qpn 18,19"
+	} else if nearest, ok := suggest.Nearest(t.text, []string{"and", "or"}); ok && !startsTest(t) {
+		err.Suggestion = didYouMean(nearest)
+	}
+	return err
+}
+
+// explainDirection is for a "src" or "dst" without its "gid".
+func explainDirection(direction, t token) *Error {
+	err := problem("write "+direction.keyword()+" gid ADDRESS", `%s must be followed by "gid" or "host"`, direction.quoted()).at(t)
+	switch {
+	case isAddress(t):
+		err.Suggestion = didYouMean(direction.keyword() + " gid " + t.text)
+	case slices.Contains(qpnType.labels, t.keyword()):
+		err.Suggestion = `"qpn" alone is the destination's, and frames of a connection carry no other`
+	case t.is("port"):
+		err.Suggestion = onlyRoCE
+	case t.is("or"):
+		err.Suggestion = `"gid" alone matches either end`
+	}
+	return err
+}

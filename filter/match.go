@@ -1,0 +1,64 @@
+package filter
+
+import (
+	"net/netip"
+	"sort"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+func (n *node) match(p *roce.Packet) bool {
+	if n.kind == leaf {
+		return n.test.holds(p) != n.negated
+	}
+	decisive := n.kind == anyOf
+	for _, operand := range n.operands {
+		if operand.match(p) == decisive {
+			return decisive != n.negated
+		}
+	}
+	return decisive == n.negated
+}
+
+func (t *Test) holds(p *roce.Packet) bool {
+	switch t.Field {
+	case FieldQPN:
+		return t.has(p.QPN)
+	case FieldOpcode:
+		return t.has(uint32(p.Opcode))
+	case FieldSyndrome:
+		aeth, ok := p.AETH()
+		return ok && t.has(uint32(aeth.Syndrome))
+	case FieldTrafficClass:
+		return t.has(uint32(p.TrafficClass))
+	case FieldVersion:
+		return p.Version == roce.V1 && t.has(1) || p.Version == roce.V2 && t.has(2)
+	case FieldVLAN:
+		return p.VLANCount > 0 && t.has(uint32(p.VLANs[0]&maxVLAN)) || p.VLANCount > 1 && t.has(uint32(p.VLANs[1]&maxVLAN))
+	case FieldPKey:
+		return t.has(uint32(p.PKey))
+	case FieldCM:
+		if p.IsCM() {
+			return t.has(1)
+		}
+		return t.has(0)
+	case FieldSrcGID:
+		return t.hasGID(p.Src)
+	case FieldDstGID:
+		return t.hasGID(p.Dst)
+	case FieldGID:
+		return t.hasGID(p.Src) || t.hasGID(p.Dst)
+	}
+	return false
+}
+
+func (t *Test) has(value uint32) bool {
+	i := sort.Search(len(t.Ranges), func(i int) bool { return t.Ranges[i].Last >= value })
+	return i < len(t.Ranges) && t.Ranges[i].First <= value
+}
+
+func (t *Test) hasGID(gid roce.GID) bool {
+	addr := netip.AddrFrom16(gid)
+	after := sort.Search(len(t.Prefixes), func(i int) bool { return addr.Less(t.Prefixes[i].Addr()) })
+	return after > 0 && t.Prefixes[after-1].Contains(addr)
+}
