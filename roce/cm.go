@@ -54,7 +54,8 @@ type CM struct {
 	// QPN is the sender's queue pair in REQ, REP and SIDR_REP, and the
 	// receiver's in DREQ and LAP.
 	QPN uint32
-	// PSN is the starting PSN of a REQ or REP.
+	// PSN is the starting PSN of a REQ or REP: the one with which the
+	// message's receiver begins its requests.
 	PSN uint32
 	// QKey is in REQ, REP and SIDR_REP.
 	QKey uint32
