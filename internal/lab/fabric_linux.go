@@ -1,0 +1,114 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// End is one of the two hosts on the fabric.
+type End struct {
+	Device    string // the RDMA device
+	Interface string // the netdev under it
+	Address   string
+	mac       string
+	port      string // where it plugs into the switch
+}
+
+// The fabric is two Soft-RoCE devices and a switch that can lose frames:
+//
+//	rxe0 on ra ── sa [switch] sb ── rb under rxe1
+var (
+	A = End{Device: "rxe0", Interface: "ra", Address: "192.0.2.1", mac: "02:00:00:00:00:01", port: "sa"}
+	B = End{Device: "rxe1", Interface: "rb", Address: "192.0.2.2", mac: "02:00:00:00:00:02", port: "sb"}
+)
+
+// fabricMTU has room for RoCE's largest path MTU.
+const fabricMTU = 4200
+
+// Fabric joins the ends A and B. It lasts as long as the guest.
+type Fabric struct{}
+
+// StartFabric builds the guest's fabric on the first call.
+func StartFabric() (Fabric, error) { return Fabric{}, buildFabric() }
+
+var buildFabric = sync.OnceValue(func() error {
+	if !InGuest() {
+		return errors.New("the fabric rewrites the routing rules, so it is built only in a guest")
+	}
+	if _, err := output("", "modprobe", "--all", "veth", "bridge", "crc32_generic", "rdma_rxe", "rdma_ucm"); err != nil {
+		return err
+	}
+	// Both addresses are this kernel's own, yet each must be accepted as a sender and answered for on one link only.
+	for _, setting := range []string{"all/accept_local", "all/arp_ignore"} {
+		if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+setting, []byte("1"), 0); err != nil {
+			return err
+		}
+	}
+	// Soft-RoCE lives in the first network namespace only, where the local table would short-cut the wire.
+	// So that table moves behind the rules of each end.
+	commands := `rule add pref 300 lookup local
+rule del pref 0
+link add switch type bridge mcast_snooping 0
+link set switch addrgenmode none
+link set switch up
+`
+	commands += A.wiring(B, 1) + B.wiring(A, 2)
+	if err := feed(commands, "ip", "-batch", "-"); err != nil {
+		return err
+	}
+	const device = "link add %s type rxe netdev %s\n"
+	return feed(fmt.Sprintf(device+device, A.Device, A.Interface, B.Device, B.Interface), "rdma", "-b", "-")
+})
+
+func (e End) wiring(peer End, table int) string {
+	return strings.NewReplacer(
+		"NETDEV", e.Interface, "PORT", e.port, "OWN_MAC", e.mac, "OWN_IP", e.Address,
+		"PEER_MAC", peer.mac, "PEER_IP", peer.Address, "MTU", strconv.Itoa(fabricMTU), "TABLE", strconv.Itoa(table),
+	).Replace(`link add NETDEV address OWN_MAC mtu MTU type veth peer name PORT mtu MTU
+link set PORT addrgenmode none
+link set NETDEV addrgenmode none
+link set PORT up master switch
+link set NETDEV up
+address add OWN_IP/24 dev NETDEV
+neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
+route add PEER_IP dev NETDEV table TABLE
+rule add pref 100 iif NETDEV lookup local
+rule add pref 200 from OWN_IP to PEER_IP lookup TABLE
+`)
+}
+
+// Drop makes the switch lose RoCE frames from one end, until Heal. The frames are counted from 0, starting now;
+// with no numbers, all are lost.
+func (Fabric) Drop(from End, frames ...int) error {
+	rule := "udp dport 4791"
+	if len(frames) > 0 {
+		chosen := make([]string, len(frames))
+		for i, frame := range frames {
+			chosen[i] = strconv.Itoa(frame)
+		}
+		rule += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
+	}
+	return feed(fmt.Sprintf(`add table netdev lab
+add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
+add rule netdev lab %[1]s %[2]s drop
+`, from.port, rule), "nft", "--file", "-")
+}
+
+// Heal ends every Drop.
+func (Fabric) Heal() error {
+	return feed("add table netdev lab\ndelete table netdev lab\n", "nft", "--file", "-")
+}
+
+func feed(input, program string, args ...string) error {
+	cmd := exec.Command(program, args...)
+	cmd.Stdin = strings.NewReader(input)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", program, err, out)
+	}
+	return nil
+}

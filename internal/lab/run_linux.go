@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/testenv"
+)
+
+const binaryVariable = "ROCECAP_BINARY"
+
+// Test is a test with one half in a guest and, optionally, another on the host.
+type Test struct {
+	// Kernels defaults to all of them.
+	Kernels []Kernel
+	// NeedsBinary has the host build rocecap, for Binary to find in the guest.
+	NeedsBinary bool
+	// Timeout bounds each guest's life. The default is five minutes.
+	Timeout time.Duration
+	// Guest runs as root. A boot takes seconds, so give it many subtests.
+	Guest func(t *testing.T)
+	// Host runs after Guest has passed, on what that left in Exchange. Run tshark here: emulation makes it crawl.
+	Host func(t *testing.T, exchange string)
+}
+
+// Run runs the test on each kernel, in parallel subtests named after the series. Each boots a guest that runs this
+// test binary from the top of the calling test, so what precedes Run happens there too. The guest's failures and
+// output become the subtest's.
+func Run(t *testing.T, test Test) {
+	t.Helper()
+	if InGuest() {
+		t.Run(os.Getenv(kernelVariable), test.Guest)
+		return
+	}
+	if testing.Short() {
+		t.Skip("boots a guest, which -short leaves out")
+	}
+	if err := Check(); err != nil {
+		testenv.Unavailable(t, err.Error())
+	}
+	env := []string{"CI=" + os.Getenv("CI")}
+	if test.NeedsBinary {
+		env = append(env, binaryVariable+"="+testenv.Binary(t))
+	}
+	if test.Kernels == nil {
+		test.Kernels = Kernels
+	}
+	for _, kernel := range test.Kernels {
+		t.Run(string(kernel), func(t *testing.T) {
+			t.Parallel()
+			exchange := test.runGuest(t, kernel, env)
+			if test.Host != nil {
+				test.Host(t, exchange)
+			}
+		})
+	}
+}
+
+// Binary is testenv.Binary for tests that may be in a guest, where building would take minutes.
+func Binary(t testing.TB) string {
+	t.Helper()
+	if !InGuest() {
+		return testenv.Binary(t)
+	}
+	path := os.Getenv(binaryVariable)
+	if path == "" {
+		t.Fatal("set NeedsBinary in the lab.Test to run rocecap in its guest")
+	}
+	return path
+}
+
+func (test Test) runGuest(t *testing.T, kernel Kernel, env []string) (exchange string) {
+	image, err := kernel.Fetch()
+	if err != nil {
+		testenv.Unavailable(t, err.Error())
+	}
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		t.Fatal(err)
+	}
+	timeout := cmp.Or(test.Timeout, 5*time.Minute)
+	// The guest's own time-out comes first, since it shows where the test hung.
+	ctx, cancel := context.WithTimeout(t.Context(), timeout+time.Minute)
+	defer cancel()
+
+	var transcript strings.Builder
+	exchange = t.TempDir()
+	status, err := image.Boot(ctx, Job{
+		Command: []string{self, "-test.v", "-test.timeout=" + timeout.String(), "-test.run=" + selecting(t.Name())},
+		Dir:     dir, Env: env, Output: &transcript, Exchange: exchange,
+	})
+	// The bar keeps go test from reading the guest's verdicts as its own.
+	t.Log(image.String() + strings.ReplaceAll("\n"+strings.TrimSpace(transcript.String()), "\n", "\n| "))
+	verdict := func(word string) bool { return strings.Contains(transcript.String(), "--- "+word+": "+t.Name()+" (") }
+	switch {
+	case err != nil:
+		t.Fatal(err)
+	case status != 0:
+		t.Fatalf("the guest's tests failed with status %d", status)
+	case verdict("SKIP"):
+		t.Skip("skipped in the guest")
+	case !verdict("PASS"):
+		t.Fatal("the guest never reached this test")
+	}
+	return exchange
+}
+
+// selecting returns a -run pattern for the named test alone, and for those of its subtests that the user chose.
+func selecting(name string) string {
+	levels := strings.Split(name, "/")
+	for i, level := range levels {
+		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
+	}
+	// Brackets and bars change how go test splits a pattern; with those, all subtests run.
+	if chosen := flag.Lookup("test.run"); chosen != nil && !strings.ContainsAny(chosen.Value.String(), "([|") {
+		if chosenLevels := strings.Split(chosen.Value.String(), "/"); len(chosenLevels) > len(levels) {
+			levels = append(levels, chosenLevels[len(levels):]...)
+		}
+	}
+	return strings.Join(levels, "/")
+}
