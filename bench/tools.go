@@ -1,0 +1,125 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/loader"
+)
+
+// peerBufferMiB is as much as rocecap takes by default. With their own defaults
+// the other tools would lose frames sooner.
+const peerBufferMiB = loader.DefaultBufferSize >> 20
+
+// job is what a tool is asked to capture.
+type job struct {
+	snap int
+	qpns []uint32 // none means every RoCE frame
+	file string
+}
+
+// tool is one way to capture on netlab.Near.
+type tool struct {
+	name    string
+	command func(*setup, job) ([]string, error)
+	ready   string        // what it prints once it is capturing
+	holds   time.Duration // how long it may keep a frame before writing it
+	xdp     bool          // measured against an empty XDP program
+	socket  bool          // filters on a packet socket
+}
+
+var (
+	rocecapTC  = rocecapWith("tc")
+	rocecapXDP = rocecapWith("xdp")
+
+	tcpdump = &tool{
+		name: "tcpdump", ready: "listening on", holds: 1100 * time.Millisecond, socket: true,
+		command: func(_ *setup, j job) ([]string, error) {
+			return []string{
+				"tcpdump", "-i", netlab.Near, "-p", "-n", "-Z", "root", "-s", strconv.Itoa(j.snap),
+				"-B", strconv.Itoa(peerBufferMiB << 10), "-w", j.file, pcapFilter(j.qpns),
+			}, nil
+		},
+	}
+	dumpcap = &tool{
+		name: "dumpcap", ready: "File: ", holds: 600 * time.Millisecond, socket: true,
+		command: func(_ *setup, j job) ([]string, error) {
+			return []string{
+				"dumpcap", "-i", netlab.Near, "-p", "-q", "-s", strconv.Itoa(j.snap),
+				"-B", strconv.Itoa(peerBufferMiB), "-f", pcapFilter(j.qpns), "-w", j.file,
+			}, nil
+		},
+	}
+	netsniff = &tool{
+		name: "netsniff-ng", ready: "Running!", holds: 250 * time.Millisecond, socket: true,
+		command: netsniffCommand,
+	}
+)
+
+func rocecapWith(source string) *tool {
+	return &tool{
+		name: "rocecap " + source, ready: "capturing on", holds: 250 * time.Millisecond, xdp: source == "xdp",
+		command: func(s *setup, j job) ([]string, error) {
+			argv := []string{
+				s.rocecap, "capture", "-i", netlab.Near, "--source", source,
+				"-s", strconv.Itoa(j.snap), "--format", "pcapng", "-w", j.file,
+			}
+			if len(j.qpns) == 0 {
+				return argv, nil
+			}
+			var list []byte
+			for _, qpn := range j.qpns {
+				list = fmt.Appendf(list, "%#x\n", qpn)
+			}
+			path := filepath.Join(s.dir, "qpns")
+			return append(argv, "qpn @"+path), os.WriteFile(path, list, 0o600)
+		},
+	}
+}
+
+// netsniff-ng has no snap option, but keeps as many bytes as its filter
+// returns, so it is given the very program that tcpdump runs.
+func netsniffCommand(s *setup, j job) ([]string, error) {
+	program, err := exec.Command("tcpdump", "-y", "EN10MB", "-s", strconv.Itoa(j.snap), "-dd", pcapFilter(j.qpns)).Output()
+	if err != nil {
+		return nil, fmt.Errorf("compile its filter with tcpdump: %w", err)
+	}
+	path := filepath.Join(s.dir, "filter.bpf")
+	return []string{
+		"netsniff-ng", "--in", netlab.Near, "--out", j.file, "--filter", path, "--silent", "--no-promisc",
+		"--ring-size", fmt.Sprintf("%dMiB", peerBufferMiB),
+		"--no-sock-mem", "--notouch-irq", "--no-hwtimestamp", // leave the host's settings alone
+	}, os.WriteFile(path, program, 0o600)
+}
+
+// pcapFilter covers untagged IPv4 alone, the least that this traffic needs.
+// libpcap reduces it to one load and a comparison for each QPN.
+func pcapFilter(qpns []uint32) string {
+	const roce = "ip and udp dst port 4791"
+	if len(qpns) == 0 {
+		return roce
+	}
+	tests := make([]string, len(qpns))
+	for i, qpn := range qpns {
+		tests[i] = fmt.Sprintf("udp[12:4]&0xffffff=%d", qpn)
+	}
+	return roce + " and (" + strings.Join(tests, " or ") + ")"
+}
+
+// version is the first line that a program prints about itself.
+func version(program string) (string, error) {
+	out, err := exec.Command(program, "--version").Output()
+	if err != nil && len(out) == 0 { // netsniff-ng answers, and exits with 1
+		return "", fmt.Errorf("%s --version: %w (make bench installs it)", program, err)
+	}
+	line, _, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
+	return line, nil
+}
