@@ -22,6 +22,7 @@ var (
 	ncclHalves = regexp.MustCompile(`^\(?([[:xdigit:]]{1,16})/([[:xdigit:]]{8,16})\)?$`)
 	// The opening bracket of an IPv6 address is gone by now.
 	withPort = regexp.MustCompile(`^(?:([\d.]+\.\d+):\d+|(.*)\](?::\d+)?)$`)
+	zone     = regexp.MustCompile(`%[\w.-]+$`)
 )
 
 func addGID(into *Test, word string) *Error {
@@ -66,9 +67,9 @@ func parseAddress(word string) (netip.Addr, *Error) {
 		text = strings.TrimSuffix(text, ":")
 	}
 	text = withPort.ReplaceAllString(text, "$1$2")
-	text, _, _ = strings.Cut(text, "%") // A zone is not on the wire.
+	text = zone.ReplaceAllString(text, "") // It is not on the wire.
 
-	if addr, err := netip.ParseAddr(text); err == nil {
+	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
 		return addr, nil
 	}
 	if strings.Count(text, ":") == 15 {

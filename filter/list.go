@@ -65,10 +65,10 @@ func (p *parser) item(word string, values *valueType, into *Test) *Error {
 	if !isFile {
 		return p.value(word, values, into)
 	}
-	if path == "" || strings.ContainsAny(path[:1], `"'`) && unquote(path) == path || unquote(path) == "" {
-		return problem(`write @FILE or @"FILE NAME"`, `"@" needs a file name`)
+	if path = unquote(path); path == "" || strings.ContainsAny(path[:1], `"'`) {
+		return problem(`write @FILE or @"FILE NAME"`, `"@" needs a file name, bare or between two quotes`)
 	}
-	return p.file(expandHome(unquote(path)), values, into)
+	return p.file(expandHome(path), values, into)
 }
 
 func (p *parser) value(word string, values *valueType, into *Test) *Error {

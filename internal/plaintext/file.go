@@ -39,7 +39,7 @@ func ReadFile(path string, limit int64) (string, error) {
 }
 
 func readAtMost(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // The user names the file.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
