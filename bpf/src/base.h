@@ -1,0 +1,42 @@
+// What every part of the programs needs: the kernel's types and access to a frame.
+#pragma once
+
+#include <stdbool.h>
+
+#include <linux/bpf.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAX_FILTERS 32
+
+// A setting is fixed before loading, so the verifier deletes the code that it
+// makes unreachable.
+#define SETTING volatile const
+
+// Hides a value's origin from the compiler, which would otherwise rewrite a
+// check into a form that the verifier cannot follow.
+#define opaque(value) asm volatile("" : "+r"(value))
+
+enum direction { DIRECTION_IN = 1, DIRECTION_OUT = 2 };
+
+// A frame at either hook. is_xdp is a constant in each program.
+struct frame {
+	void *ctx;
+	bool is_xdp;
+	__u8 direction;
+	// A VLAN tag that the NIC or the stack holds outside the bytes.
+	bool has_stripped_tag;
+	__be16 stripped_type;
+	__u16 stripped_tci;
+	__u32 length;
+};
+
+// Direct packet access would not do: with a jumbo MTU, mlx5 leaves the linear
+// area empty, and pulling the headers in would change the frame's buffers.
+static __always_inline bool frame_read(const struct frame *frame, __u32 offset, void *to, __u64 size)
+{
+	if (frame->is_xdp)
+		return bpf_xdp_load_bytes(frame->ctx, offset, to, size) == 0;
+	return bpf_skb_load_bytes(frame->ctx, offset, to, size) == 0;
+}

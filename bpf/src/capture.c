@@ -1,0 +1,91 @@
+// The programs: parse, filter, truncate and stamp each frame, then hand it on untouched.
+#include "emit.h"
+#include "match.h"
+
+// TC_ACT_UNSPEC and TCX_NEXT: later programs and filters still run.
+#define TC_CONTINUE (-1)
+#define KEEP_ALL 0xffffffff
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// The bytes that each filter keeps; 0 means through the last transport header.
+SETTING __u32 snaps[MAX_FILTERS];
+
+// Returns the most that any matching filter keeps. Not static, for the same
+// reason as run_steps.
+__noinline __u32 longest_snap(__u32 filters, __u32 headers)
+{
+	__u32 longest = 0;
+
+	for (__u32 i = 0; i < MAX_FILTERS && i < filter_count; i++) {
+		__u32 snap = snaps[i] ?: headers;
+		if (filters >> i & 1 && snap > longest)
+			longest = snap;
+	}
+	return longest;
+}
+
+static __always_inline void capture(const struct frame *frame)
+{
+	struct cpu_counts *count = only_entry(&counts);
+	struct roce roce;
+
+	if (!count)
+		return;
+	count->seen++;
+	if (!parse_roce(frame, &roce))
+		return;
+	count->roce++;
+
+	__u32 filters = match(frame, &roce);
+	// CM messages go on whole whatever the filter, so that a file can explain its connections.
+	if (!filters && !roce.is_cm)
+		return;
+	count_each(count->matched, filters);
+
+	__u32 headers = header_end(&roce) + (frame->has_stripped_tag ? VLAN_TAG_LEN : 0);
+	__u32 keep = roce.is_cm ? KEEP_ALL : longest_snap(filters, headers);
+	if (!emit(frame, count, filters, keep))
+		count_drop(filters);
+}
+
+static __always_inline int capture_skb(struct __sk_buff *skb, enum direction direction)
+{
+	const struct frame frame = {
+		.ctx = skb,
+		.direction = direction,
+		.has_stripped_tag = skb->vlan_present,
+		.stripped_type = skb->vlan_proto,
+		.stripped_tci = skb->vlan_tci,
+		.length = skb->len,
+	};
+
+	capture(&frame);
+	return TC_CONTINUE;
+}
+
+SEC("tc")
+int rocecap_in(struct __sk_buff *skb)
+{
+	return capture_skb(skb, DIRECTION_IN);
+}
+
+SEC("tc")
+int rocecap_out(struct __sk_buff *skb)
+{
+	return capture_skb(skb, DIRECTION_OUT);
+}
+
+SEC("xdp.frags")
+int rocecap_xdp(struct xdp_md *xdp)
+{
+	const struct frame frame = {
+		.ctx = xdp,
+		.is_xdp = true,
+		.direction = DIRECTION_IN,
+		.length = bpf_xdp_get_buff_len(xdp),
+	};
+
+	capture(&frame);
+	return XDP_PASS;
+}

@@ -1,0 +1,59 @@
+// The accounts of one interface. They outlive a change of filters.
+#pragma once
+
+#include "base.h"
+
+// Both hooks run with bottom halves off, so plain additions are safe.
+struct cpu_counts {
+	__u64 seen, roce, context_dropped;
+	__u64 bytes_since_wakeup;
+	__u64 matched[MAX_FILTERS], dropped[MAX_FILTERS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct cpu_counts);
+} counts SEC(".maps");
+
+// Matching frames dropped on any CPU. Each record carries the current total,
+// which puts a gap in its place even if the next frame comes on another CPU.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} drop_total SEC(".maps");
+
+SETTING __u32 filter_count;
+
+static __always_inline void *only_entry(void *map)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(map, &zero);
+}
+
+static __always_inline void count_each(__u64 counters[MAX_FILTERS], __u32 filters)
+{
+	for (__u32 i = 0; i < MAX_FILTERS && i < filter_count; i++)
+		counters[i] += filters >> i & 1;
+}
+
+// Not static, for the same reason as run_steps.
+__noinline int count_drop(__u32 filters)
+{
+	struct cpu_counts *count = only_entry(&counts);
+	__u32 *total = only_entry(&drop_total);
+
+	if (!count || !total)
+		return 0;
+	if (!filters) {
+		count->context_dropped++;
+		return 0;
+	}
+	count_each(count->dropped, filters);
+	__sync_fetch_and_add(total, 1);
+	return 0;
+}

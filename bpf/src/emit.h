@@ -1,0 +1,116 @@
+// Copies a frame into this CPU's ring or, when that is full, the shared one.
+#pragma once
+
+#include "count.h"
+#include "parse.h"
+
+// Package ring reads this layout.
+struct record {
+	__u64 time; // CLOCK_MONOTONIC
+	__u32 length, captured;
+	__u32 filters;
+	__u32 drop_total;
+	__u16 interface;
+	__u8 direction;
+	__u8 data_offset;
+	// The frame starts here if a VLAN tag was put back, and else at data.
+	__u8 headroom[VLAN_TAG_LEN];
+	__u8 data[];
+};
+
+struct ring {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} shared_ring SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__type(key, __u32);
+	__array(values, struct ring);
+} cpu_rings SEC(".maps");
+
+SETTING __u16 interface;
+// The reader is woken once for this many bytes, and otherwise by its own timer.
+SETTING __u32 wakeup_bytes;
+
+// A reservation's size must be a constant to the verifier, so frames are
+// rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
+#define ROOM_COUNT 16
+SETTING __u32 rooms[ROOM_COUNT] = {
+	88, 128, 192, 256, 376, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
+};
+
+static __always_inline void restore_tag(const struct frame *frame, struct record *record)
+{
+	__u32 *words = (__u32 *)record->headroom;
+
+	words[0] = words[1];
+	words[1] = words[2];
+	words[2] = words[3];
+	((__be16 *)&words[3])[0] = frame->stripped_type;
+	((__be16 *)&words[3])[1] = bpf_htons(frame->stripped_tci);
+	record->data_offset = __builtin_offsetof(struct record, headroom);
+	record->length += VLAN_TAG_LEN;
+}
+
+static __always_inline struct record *reserve(__u64 size)
+{
+	__u32 cpu = bpf_get_smp_processor_id();
+	void *own = bpf_map_lookup_elem(&cpu_rings, &cpu);
+	struct record *record = own ? bpf_ringbuf_reserve(own, size, 0) : NULL;
+
+	return record ?: bpf_ringbuf_reserve(&shared_ring, size, 0);
+}
+
+static __always_inline __u64 wakeup_flag(struct cpu_counts *count, __u64 size)
+{
+	count->bytes_since_wakeup += size;
+	if (count->bytes_since_wakeup < wakeup_bytes)
+		return BPF_RB_NO_WAKEUP;
+	count->bytes_since_wakeup = 0;
+	return BPF_RB_FORCE_WAKEUP;
+}
+
+// keep counts bytes as they were on the wire, a stripped tag included.
+static __always_inline bool emit(const struct frame *frame, struct cpu_counts *count, __u32 filters, __u32 keep)
+{
+	__u32 *drops = only_entry(&drop_total);
+	__u32 tag_length = frame->has_stripped_tag ? VLAN_TAG_LEN : 0;
+	__u64 copied = keep < frame->length ? keep : frame->length;
+	__u64 room = 0;
+
+	if (!drops)
+		return false;
+	opaque(copied);
+	for (int i = 0; i < ROOM_COUNT; i++) {
+		room = rooms[i];
+		if (copied <= room)
+			break;
+	}
+	opaque(room);
+
+	struct record *record = reserve(sizeof(*record) + room);
+	if (!record)
+		return false;
+	// The reader's time order relies on the stamp following the reservation.
+	record->time = bpf_ktime_get_ns();
+	record->drop_total = *drops;
+
+	opaque(copied);
+	if (copied > room)
+		copied = room;
+	opaque(copied);
+	if (copied < 1 || !frame_read(frame, 0, record->data, copied)) {
+		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+		return false;
+	}
+	record->length = frame->length;
+	record->captured = copied + tag_length < keep ? copied + tag_length : keep;
+	record->filters = filters;
+	record->interface = interface;
+	record->direction = frame->direction;
+	record->data_offset = __builtin_offsetof(struct record, data);
+	if (frame->has_stripped_tag)
+		restore_tag(frame, record);
+	bpf_ringbuf_submit(record, wakeup_flag(count, sizeof(*record) + room));
+	return true;
+}

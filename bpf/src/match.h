@@ -1,0 +1,169 @@
+// The filter. Each field's lookup yields the set of tests that its value
+// satisfies, at a cost that the length of the lists does not change; a short
+// branching program then turns the union into the filters that match.
+#pragma once
+
+#include "parse.h"
+
+#define SET_WORDS 4
+#define PAGE_BITS 6
+#define PAGE_SLOTS (1 << PAGE_BITS)
+
+struct test_set {
+	__u64 words[SET_WORDS];
+};
+
+struct table_page {
+	__u32 slots[PAGE_SLOTS];
+};
+
+struct prefix {
+	__u32 bits;
+	struct gid gid;
+};
+
+// The tests that a GID satisfies in each role, as indexes into sets.
+struct gid_sets {
+	__u32 as_src, as_dst;
+};
+
+struct branch {
+	__u32 next, grant;
+};
+
+struct step {
+	struct test_set test;
+	struct branch no, yes;
+};
+
+// The loader sizes these four, and fills them before the program exists.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct test_set);
+} sets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct table_page);
+} pages SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct prefix);
+	__type(value, struct gid_sets);
+} prefixes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct step);
+} steps SEC(".maps");
+
+// The first page of each field's table, or 0 if no test reads the field.
+struct roots {
+	__u32 qpn, opcode, syndrome, traffic_class, version, vlan, pkey, cm;
+};
+
+struct plan {
+	struct roots roots;
+	__u32 tests_src_gid, tests_dst_gid;
+	__u32 step_count;
+	__u32 always; // the filters that are empty
+};
+
+SETTING struct plan plan;
+
+// Page 0 and set 0 are all zeros, so a failed lookup satisfies nothing.
+static __always_inline __u32 table_slot(__u32 page_index, __u32 value)
+{
+	struct table_page *page = bpf_map_lookup_elem(&pages, &page_index);
+
+	return page ? page->slots[value % PAGE_SLOTS] : 0;
+}
+
+static __always_inline __u32 table_entry(__u32 root, __u32 value)
+{
+	return table_slot(root + (value >> PAGE_BITS), value);
+}
+
+static __always_inline void add_set(struct test_set *passed, __u32 index)
+{
+	struct test_set *set = bpf_map_lookup_elem(&sets, &index);
+
+	if (!set)
+		return;
+#pragma unroll
+	for (int i = 0; i < SET_WORDS; i++)
+		passed->words[i] |= set->words[i];
+}
+
+static __always_inline void test_field(struct test_set *passed, __u32 root, __u32 value)
+{
+	if (root && value != ABSENT)
+		add_set(passed, table_entry(root, value));
+}
+
+// QPNs have 24 bits, so their table has three levels, with equal pages shared.
+static __always_inline void test_qpn(struct test_set *passed, __u32 qpn)
+{
+	__u32 middle = table_entry(plan.roots.qpn, qpn >> 2 * PAGE_BITS);
+	__u32 leaf = table_slot(middle, qpn >> PAGE_BITS);
+
+	add_set(passed, table_slot(leaf, qpn));
+}
+
+static __always_inline void test_gid(struct test_set *passed, const struct gid *gid, bool is_src)
+{
+	struct prefix key = {.bits = 8 * sizeof(*gid), .gid = *gid};
+	struct gid_sets *found = bpf_map_lookup_elem(&prefixes, &key);
+
+	if (found)
+		add_set(passed, is_src ? found->as_src : found->as_dst);
+}
+
+// Not static, so that the verifier walks the loop once rather than once for
+// each path through the parser. Pointer arguments would need Linux 5.12.
+__noinline __u32 run_steps(__u64 word0, __u64 word1, __u64 word2, __u64 word3)
+{
+	__u32 filters = 0, at = 0;
+
+	for (__u32 i = 0; i < plan.step_count; i++) {
+		struct step *step = bpf_map_lookup_elem(&steps, &at);
+		if (!step)
+			break;
+		const __u64 *test = step->test.words;
+		bool passed = (test[0] & word0) | (test[1] & word1) | (test[2] & word2) | (test[3] & word3);
+		const struct branch *branch = passed ? &step->yes : &step->no;
+		filters |= branch->grant;
+		at = branch->next;
+	}
+	return filters;
+}
+
+// Returns a bit for each filter that selects the frame.
+static __always_inline __u32 match(const struct frame *frame, const struct roce *roce)
+{
+	struct test_set passed = {};
+
+	if (!plan.step_count)
+		return plan.always;
+	if (plan.roots.qpn)
+		test_qpn(&passed, roce->qpn);
+	if (plan.tests_src_gid)
+		test_gid(&passed, &roce->src, true);
+	if (plan.tests_dst_gid)
+		test_gid(&passed, &roce->dst, false);
+	if (plan.roots.syndrome)
+		test_field(&passed, plan.roots.syndrome, read_syndrome(frame, roce));
+	test_field(&passed, plan.roots.opcode, roce->opcode);
+	test_field(&passed, plan.roots.traffic_class, roce->traffic_class);
+	test_field(&passed, plan.roots.version, roce->version);
+	test_field(&passed, plan.roots.vlan, roce->vlans[0]);
+	test_field(&passed, plan.roots.vlan, roce->vlans[1]);
+	test_field(&passed, plan.roots.pkey, roce->pkey);
+	test_field(&passed, plan.roots.cm, roce->is_cm);
+	return plan.always | run_steps(passed.words[0], passed.words[1], passed.words[2], passed.words[3]);
+}

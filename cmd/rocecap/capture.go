@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/packet"
+)
+
+func captureCommand() *cobra.Command {
+	job := capture.Job{Request: source.Request{Kind: source.Auto}}
+	cmd := &cobra.Command{
+		Use:   "capture -i NETDEV [flags] [FILTER]",
+		Short: "Capture RoCE frames to a file, or print a line for each",
+		Long: `Capture RoCE frames in both directions, to a file or as a line for each.
+
+A filter joins these tests with and, or, not and parentheses:
+  qpn 0x12,19,100-200   qpn @FILE   [src|dst] gid ADDRESS[/LENGTH]
+  op send,write,read,atomic,ack   op 0x81   nak   rnr   cnp   cm   ce
+  v1   v2   vlan [N]   dscp N   pkey N`,
+		Example: `  rocecap capture -i eth2 -w out.pcapng 'gid 192.0.2.1 and qpn 0x12,0x13'
+  rocecap capture -i eth2 'nak or rnr or cm'
+  rocecap capture -i eth2 -s headers -w - | wireshark -k -i -`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := completeJob(&job, cmd, args); err != nil {
+				return usageError{err}
+			}
+			ctx, stop := untilInterrupted(cmd)
+			defer stop()
+			session, err := capture.Start(job)
+			if err != nil {
+				return capture.UnlessClosedPipe(err)
+			}
+			_, err = session.Run(ctx)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVarP(&job.Request.Targets, "interface", "i", nil, "capture on this `NETDEV`; may be repeated")
+	flags.StringVarP(&job.Path, "write", "w", "", "write to this `FILE`, or with - to stdout")
+	flags.VarP(parsed(&job.Sink.Limit, parseCount, "N", ""), "count", "c", "stop after this many frames")
+	flags.Var(parsed(&job.Duration, parseDuration, "TIME", ""), "duration", "stop after this long, such as 30s")
+	flags.VarP(parsed(&job.Request.Snap, packet.ParseSnap, "SNAP", "full"), "snap", "s", "keep full frames, headers only, or this many bytes")
+	flags.VarP(parsed(&job.Request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
+	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
+	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
+	flags.BoolVar(&job.Sink.NoContext, "no-context", false, "leave out the CM messages that the filter did not select")
+	flags.StringVar(&job.StatsPath, "stats-json", "", "write the final counts to this `FILE`, or with - to stdout")
+	return cmd
+}
+
+// completeJob adds what depends on more than one flag, and checks the whole.
+func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error) {
+	job.Output, job.Console = cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr())
+	if !cmd.Flags().Changed("format") {
+		job.Format = capfile.FormatOf(job.Path)
+	} else if job.Path == "" {
+		return errors.New("--format is the format of a file: add -w FILE, or -w - for stdout")
+	}
+	switch {
+	case len(job.Request.Targets) == 0:
+		return errors.New("nothing to capture on: add -i NETDEV")
+	case job.Path == "" && cmd.Flags().Changed("write"):
+		return errors.New("-w has an empty name: give a file, or - for stdout")
+	case job.Path == capture.Stdout && capture.IsTerminal(job.Output):
+		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or leave -w out for text")
+	case job.StatsPath == cmp.Or(job.Path, capture.Stdout):
+		return errors.New("--stats-json and the frames would go to the same place: give it a file of its own")
+	}
+	job.Request.Filter, err = filter.Parse(strings.Join(args, " "))
+	return err
+}

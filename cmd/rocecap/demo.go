@@ -1,0 +1,27 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/demo"
+)
+
+func demoCommand() *cobra.Command {
+	var path string
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Capture a generated conversation with a lost frame; needs root and no hardware",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if path == "" || path == capture.Stdout {
+				return usageError{errors.New("the demo prints to stdout and writes a file: give -w a file name")}
+			}
+			return demo.Run(cmd.Context(), path, cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr()))
+		},
+	}
+	cmd.Flags().StringVarP(&path, "write", "w", "rocecap-demo.pcapng", "write the capture to this `FILE`")
+	return cmd
+}

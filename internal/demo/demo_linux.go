@@ -1,0 +1,98 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/conversation"
+	"github.com/rocecap/rocecap/internal/describe"
+	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// Run plays the conversation, lists it on out, and leaves its capture at path.
+func Run(ctx context.Context, path string, out io.Writer, console *capture.Console) error {
+	selection, err := filter.Parse("gid 192.0.2.1")
+	if err != nil {
+		return err
+	}
+	network, err := netlab.New(netlab.Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = network.Close() }()
+	console.Line("made a private network namespace with a veth pair; the host's interfaces are not touched")
+
+	var session *capture.Session
+	err = network.Do(func() (err error) {
+		session, err = capture.Start(capture.Job{
+			Request: source.Request{Targets: []string{netlab.Near}, Kind: source.TC, Filter: selection},
+			Path:    path,
+			Format:  capfile.FormatOf(path),
+			Console: console,
+		})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	// The whole conversation fits in the ring, so it can be drained afterwards.
+	frames := conversation.WithLoss()
+	playErr := play(network, frames)
+	list(out, frames)
+	ended, end := context.WithCancel(ctx)
+	end()
+	totals, err := session.Run(ended)
+	if err := cmp.Or(playErr, err); err != nil {
+		return err
+	}
+	if totals.Written != uint64(len(frames)) {
+		return fmt.Errorf("played %d frames but captured %d: please report this, with the kernel's version", len(frames), totals.Written)
+	}
+	return nil
+}
+
+// play sends each frame from its own end, on time. The capture is at the
+// requester, which sends a frame whether or not the network delivers it.
+func play(network *netlab.Net, frames []conversation.Frame) error {
+	senders := map[bool]*netlab.Sender{}
+	for fromRequester, name := range map[bool]string{true: netlab.Near, false: netlab.Far} {
+		sender, err := network.Sender(name)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = sender.Close() }()
+		senders[fromRequester] = sender
+	}
+	start := time.Now()
+	for _, frame := range frames {
+		for time.Since(start) < frame.At { //nolint:revive // the gaps are shorter than a sleep can be
+		}
+		if err := senders[frame.FromRequester].Send(frame.Data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func list(out io.Writer, frames []conversation.Frame) {
+	var p roce.Packet
+	for i, frame := range frames {
+		if !p.Parse(frame.Data) {
+			continue
+		}
+		line := describe.AppendLine(fmt.Appendf(nil, "%2d ", i+1), &p)
+		if frame.Lost {
+			line = append(line, "   <- never reaches the peer"...)
+		}
+		_, _ = out.Write(append(line, '\n'))
+	}
+}

@@ -1,0 +1,127 @@
+package loader
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// Selection is a filter, and how much to keep of the frames that it selects.
+// One with a nil Filter selects nothing.
+type Selection struct {
+	Filter *filter.Filter
+	Snap   packet.Snap
+}
+
+// mapSet is maps by their names in the BPF source.
+type mapSet map[string]*ebpf.Map
+
+func (s mapSet) close() {
+	for _, m := range s {
+		_ = m.Close()
+	}
+}
+
+// create makes the named map. An entries of 0 leaves the size as declared.
+func (s mapSet) create(spec *ebpf.CollectionSpec, name string, entries int) error {
+	if entries > 0 {
+		spec.Maps[name].MaxEntries = uint32(entries)
+	}
+	m, err := ebpf.NewMap(spec.Maps[name])
+	if err != nil {
+		return explain("create BPF map "+name, err)
+	}
+	s[name] = m
+	return nil
+}
+
+func createArray[T testSet | tablePage | step](s mapSet, spec *ebpf.CollectionSpec, name string, values []T) error {
+	if err := s.create(spec, name, max(len(values), 1)); err != nil || len(values) == 0 {
+		return err
+	}
+	keys := make([]uint32, len(values))
+	for i := range keys {
+		keys[i] = uint32(i)
+	}
+	if _, err := s[name].BatchUpdate(keys, values, nil); err != nil {
+		return explain("fill BPF map "+name, err)
+	}
+	return nil
+}
+
+// installFilters makes the filters' maps, and sets the spec up to use them.
+// The maps never change afterwards: new filters get new maps and new programs.
+func installFilters(spec *ebpf.CollectionSpec, selections []Selection) (mapSet, error) {
+	filters := make([]*filter.Filter, len(selections))
+	for i, s := range selections {
+		filters[i] = s.Filter
+	}
+	program, err := filter.Compile(filters)
+	if err != nil {
+		return nil, err
+	}
+	t := buildTables(program)
+	if err := configureFilters(spec, t.plan, selections); err != nil {
+		return nil, fmt.Errorf("configure the BPF programs: %w", err)
+	}
+	maps := mapSet{}
+	if err := t.upload(maps, spec); err != nil {
+		maps.close()
+		return nil, err
+	}
+	return maps, nil
+}
+
+func (t *tables) upload(maps mapSet, spec *ebpf.CollectionSpec) error {
+	if err := createArray(maps, spec, "sets", t.sets.list); err != nil {
+		return err
+	}
+	if err := createArray(maps, spec, "pages", t.pages.list); err != nil {
+		return err
+	}
+	if err := createArray(maps, spec, "steps", t.steps); err != nil {
+		return err
+	}
+	if err := maps.create(spec, "prefixes", max(len(t.prefixes), 1)); err != nil {
+		return err
+	}
+	for p, sets := range t.prefixes {
+		if err := maps["prefixes"].Put(prefix{uint32(p.Bits()), p.Addr().As16()}, sets); err != nil {
+			return explain("fill BPF map prefixes", err)
+		}
+	}
+	return nil
+}
+
+func configureFilters(spec *ebpf.CollectionSpec, p plan, selections []Selection) error {
+	var snaps [packet.MaxFilters]uint32
+	for i, s := range selections {
+		switch s.Snap {
+		case packet.SnapFull:
+			snaps[i] = math.MaxUint32
+		case packet.SnapHeaders:
+			snaps[i] = 0
+		default:
+			snaps[i] = uint32(s.Snap)
+		}
+	}
+	var opcodes [256]struct {
+		HeaderLength uint8
+		HasAETH      bool
+	}
+	for i := range opcodes {
+		opcodes[i].HeaderLength = uint8(roce.Opcode(i).HeaderLen())
+		opcodes[i].HasAETH = roce.Opcode(i).HasAETH()
+	}
+	return firstError(
+		spec.Variables["plan"].Set(p),
+		spec.Variables["snaps"].Set(snaps),
+		spec.Variables["opcodes"].Set(opcodes),
+		spec.Variables["filter_count"].Set(uint32(len(selections))),
+	)
+}

@@ -1,0 +1,263 @@
+package loader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/rlimit"
+
+	"github.com/rocecap/rocecap/bpf"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Mode chooses the hooks on an interface.
+type Mode uint8
+
+const (
+	// ModeTC takes both directions from tc: TCX, or else a clsact qdisc.
+	ModeTC Mode = iota
+	// ModeXDP takes incoming frames from XDP, and outgoing ones from tc.
+	ModeXDP
+)
+
+// Target is an Ethernet interface in the caller's network namespace.
+type Target struct {
+	Index int
+	// Name is used in messages only.
+	Name string
+	Mode Mode
+}
+
+// Options configure a Probe.
+type Options struct {
+	// Targets are numbered from 0 in the frames and the statistics.
+	Targets []Target
+	// Selections are numbered likewise. There are at most packet.MaxFilters.
+	Selections []Selection
+	// BufferSize is the memory for all the rings together, rounded to what the
+	// kernel accepts. 0 means DefaultBufferSize.
+	BufferSize int64
+}
+
+// Probe is the BPF side of a capture. Its methods are safe for concurrent use.
+type Probe struct {
+	spec     *ebpf.CollectionSpec
+	maps     mapSet
+	cpuRings []*ebpf.Map
+
+	mu    sync.Mutex
+	ports []*port
+}
+
+// port is the state of one target.
+type port struct {
+	Target
+	counters mapSet
+	programs programs
+	in, out  attachment
+}
+
+type programs struct{ in, out *ebpf.Program }
+
+func (p programs) close() {
+	_ = p.in.Close()
+	_ = p.out.Close()
+}
+
+// Load puts the programs and their maps in the kernel, and attaches nothing.
+func Load(options Options) (*Probe, error) {
+	spec, err := bpf.Spec()
+	if err != nil {
+		return nil, fmt.Errorf("read the BPF programs: %w", err)
+	}
+	// Only kernels before 5.11 need this, and there a failure shows in the next step.
+	_ = rlimit.RemoveMemlock()
+
+	p := &Probe{spec: spec, maps: mapSet{}}
+	if err := p.load(options); err != nil {
+		_ = p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Probe) load(options Options) error {
+	if err := p.createRings(cmp.Or(options.BufferSize, DefaultBufferSize)); err != nil {
+		return err
+	}
+	for _, target := range options.Targets {
+		counters := mapSet{}
+		p.ports = append(p.ports, &port{Target: target, counters: counters})
+		if err := firstError(counters.create(p.spec, "counts", 0), counters.create(p.spec, "drop_total", 0)); err != nil {
+			return err
+		}
+	}
+	return p.Select(options.Selections)
+}
+
+// Select replaces the filters without detaching. Each frame is judged wholly
+// by the old ones or wholly by the new, and on return only the new are in use.
+// The counts of filter i carry on from those of the old filter i.
+func (p *Probe) Select(selections []Selection) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.maps == nil {
+		return os.ErrClosed
+	}
+	spec := p.spec.Copy()
+	tables, err := installFilters(spec, selections)
+	if err != nil {
+		return err
+	}
+	defer tables.close()
+
+	// Load all before swapping any, so that a refusal changes nothing.
+	spare := make([]programs, len(p.ports))
+	defer func() {
+		for _, unused := range spare {
+			unused.close()
+		}
+	}()
+	for i := range p.ports {
+		if spare[i], err = p.loadPrograms(spec, i, tables); err != nil {
+			return err
+		}
+	}
+	var failure error
+	for i, port := range p.ports {
+		port.programs, spare[i] = spare[i], port.programs
+		failure = firstError(failure, port.swapPrograms())
+	}
+	if len(p.ports) == 0 || p.ports[0].in == nil {
+		return failure
+	}
+	return firstError(failure, p.awaitRunningPrograms())
+}
+
+func (p *Probe) loadPrograms(spec *ebpf.CollectionSpec, index int, tables mapSet) (programs, error) {
+	port := p.ports[index]
+	spec = spec.Copy()
+	if err := spec.Variables["interface"].Set(uint16(index)); err != nil {
+		return programs{}, fmt.Errorf("configure the BPF programs: %w", err)
+	}
+	const out = "rocecap_out"
+	in := "rocecap_in"
+	if port.Mode == ModeXDP {
+		in = "rocecap_xdp"
+	}
+	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != in && name != out })
+
+	existing := maps.Clone(tables)
+	maps.Copy(existing, p.maps)
+	maps.Copy(existing, port.counters)
+	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: existing})
+	if err != nil {
+		return programs{}, explain("load the BPF programs", err)
+	}
+	defer collection.Close()
+	return programs{collection.DetachProgram(in), collection.DetachProgram(out)}, nil
+}
+
+// Attach starts the capture on every target, or on none.
+func (p *Probe) Attach() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.maps == nil {
+		return os.ErrClosed
+	}
+	for _, port := range p.ports {
+		if port.in != nil {
+			return errors.New("the probe is already attached")
+		}
+		if err := port.attach(); err != nil {
+			_ = p.detach()
+			return err
+		}
+	}
+	return nil
+}
+
+// Hooks names where an attached target's incoming and outgoing frames are
+// taken: "tcx", "clsact", "native XDP" or "generic XDP".
+func (p *Probe) Hooks(target int) (in, out string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if port := p.ports[target]; port.in != nil {
+		return port.in.hook(), port.out.hook()
+	}
+	return "", ""
+}
+
+// Detach ends the capture. On return the rings and the counts are final.
+func (p *Probe) Detach() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.detach()
+}
+
+func (p *Probe) detach() error {
+	var failure error
+	attached := false
+	for _, port := range p.ports {
+		attached = attached || port.in != nil
+		failure = firstError(failure, port.detach())
+	}
+	if !attached {
+		return failure
+	}
+	return firstError(failure, p.awaitRunningPrograms())
+}
+
+// cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
+type cpuCounts struct {
+	Seen, RoCE, ContextDropped uint64
+	_                          uint64
+	Matched, Dropped           [packet.MaxFilters]uint64
+}
+
+// Stats returns the counts of each target.
+func (p *Probe) Stats() ([]packet.Stats, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := make([]packet.Stats, len(p.ports))
+	for i, port := range p.ports {
+		var cpus []cpuCounts
+		if err := port.counters["counts"].Lookup(uint32(0), &cpus); err != nil {
+			return nil, fmt.Errorf("read the counters of %s: %w", port.Name, err)
+		}
+		stats := &all[i]
+		for c := range cpus {
+			cpu := &cpus[c]
+			stats.Seen += cpu.Seen
+			stats.RoCE += cpu.RoCE
+			stats.ContextDropped += cpu.ContextDropped
+			for f := range packet.MaxFilters {
+				stats.Matched[f] += cpu.Matched[f]
+				stats.Dropped[f] += cpu.Dropped[f]
+			}
+		}
+	}
+	return all, nil
+}
+
+// Close detaches the programs and frees them and their maps.
+func (p *Probe) Close() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := p.detach()
+	for _, port := range p.ports {
+		port.programs.close()
+		port.counters.close()
+	}
+	for _, ring := range p.cpuRings {
+		_ = ring.Close()
+	}
+	p.maps.close()
+	p.maps = nil
+	return err
+}

@@ -1,0 +1,84 @@
+package loader
+
+import (
+	"math/bits"
+	"os"
+	"sync"
+
+	"github.com/cilium/ebpf"
+)
+
+// DefaultBufferSize holds a burst of 4,096 full-size frames on any one CPU.
+const DefaultBufferSize = 48 << 20
+
+const (
+	minSharedRing = 32 << 10
+	maxRing       = 1 << 30
+)
+
+type ringSizes struct{ shared, perCPU, wakeup int64 }
+
+func powerOfTwoBelow(n int64) int64 { return 1 << (bits.Len64(uint64(max(n, 1))) - 1) }
+
+// divideBuffer gives most of the memory to the shared ring, since one QP's
+// burst lands on one CPU, and the rest to the rings that spare its lock.
+func divideBuffer(total int64, cpus int) ringSizes {
+	page := int64(os.Getpagesize())
+	shared := min(max(powerOfTwoBelow(total-total/5), minSharedRing, page), maxRing)
+	perCPU := min(max(powerOfTwoBelow((total-shared)/int64(cpus)), page), maxRing)
+	wakeup := min(max(perCPU/4, 64<<10), 1<<20, shared/4)
+	return ringSizes{shared, perCPU, wakeup}
+}
+
+// createRings makes the shared ring and one for each CPU.
+func (p *Probe) createRings(total int64) error {
+	cpus, err := ebpf.PossibleCPU()
+	if err != nil {
+		return explain("count the CPUs", err)
+	}
+	sizes := divideBuffer(total, cpus)
+	if err := p.spec.Variables["wakeup_bytes"].Set(uint32(sizes.wakeup)); err != nil {
+		return explain("configure the BPF programs", err)
+	}
+	if err := p.maps.create(p.spec, "shared_ring", int(sizes.shared)); err != nil {
+		return err
+	}
+	perCPU := p.spec.Maps["cpu_rings"].InnerMap
+	perCPU.MaxEntries = uint32(sizes.perCPU)
+	if err := p.maps.create(p.spec, "cpu_rings", cpus); err != nil {
+		return err
+	}
+	for range cpus {
+		ring, err := ebpf.NewMap(perCPU)
+		if err != nil {
+			return explain("create a ring buffer", err)
+		}
+		p.cpuRings = append(p.cpuRings, ring)
+	}
+
+	// Each update waits for an RCU grace period; concurrent ones share it.
+	errs := make([]error, cpus)
+	var updates sync.WaitGroup
+	for cpu := range cpus {
+		updates.Go(func() { errs[cpu] = p.registerRing(cpu) })
+	}
+	updates.Wait()
+	return firstError(errs...)
+}
+
+func (p *Probe) registerRing(cpu int) error {
+	if err := p.maps["cpu_rings"].Put(uint32(cpu), p.cpuRings[cpu]); err != nil {
+		return explain("register a ring buffer", err)
+	}
+	return nil
+}
+
+// awaitRunningPrograms returns once every run that began before the call has
+// ended, which the kernel guarantees after any update to a map of maps.
+func (p *Probe) awaitRunningPrograms() error { return p.registerRing(0) }
+
+// Rings returns the ring buffers that the programs write to, for package ring
+// to drain. The probe keeps ownership of them.
+func (p *Probe) Rings() []*ebpf.Map {
+	return append([]*ebpf.Map{p.maps["shared_ring"]}, p.cpuRings...)
+}

@@ -1,0 +1,165 @@
+package ring
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// A batch is small enough to stay in the cache, and to free ring space soon.
+const (
+	batchFrames = 1024
+	batchBytes  = 512 << 10
+)
+
+// Reader merges the ring buffers of a loader.Probe into one stream.
+//
+// It works in rounds. A round notes the time, then collects every record
+// reserved so far. Programs stamp a record after reserving it, so no record
+// yet to come can be older than the noted time: all before it can go out.
+type Reader struct {
+	rings    []*ringbuf
+	epoll    int
+	events   []unix.EpollEvent
+	clock    clock
+	finished atomic.Bool
+
+	horizon    int64 // records from this time on wait for the next round
+	ready      heads
+	lastRound  bool
+	lastTime   int64
+	dropTotals []uint32 // by interface
+}
+
+// NewReader maps the rings, which hold frames of that many interfaces.
+func NewReader(rings []*ebpf.Map, interfaces int) (*Reader, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("watch the ring buffers: %w", err)
+	}
+	r := &Reader{
+		epoll:      epoll,
+		events:     make([]unix.EpollEvent, len(rings)),
+		clock:      newClock(),
+		dropTotals: make([]uint32, interfaces),
+	}
+	for _, m := range rings {
+		if err := r.add(m); err != nil {
+			_ = r.Close()
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func (r *Reader) add(m *ebpf.Map) error {
+	ring, err := mapRingbuf(m)
+	if err != nil {
+		return err
+	}
+	r.rings = append(r.rings, ring)
+	// Edge-triggered, or any one unread record would count as a wake-up.
+	if err := unix.EpollCtl(r.epoll, unix.EPOLL_CTL_ADD, m.FD(), &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET}); err != nil {
+		return fmt.Errorf("watch a ring buffer: %w", err)
+	}
+	return nil
+}
+
+// Finish tells the reader that nothing more will be written, so that Read
+// ends with io.EOF. It may be called from any goroutine.
+func (r *Reader) Finish() { r.finished.Store(true) }
+
+// Read works as in packet.Source. The frames point into the rings.
+func (r *Reader) Read(batch *packet.Batch) error {
+	batch.Reset()
+	for _, ring := range r.rings {
+		ring.release()
+	}
+	if len(r.ready) == 0 {
+		if r.lastRound {
+			return io.EOF
+		}
+		if err := r.startRound(); err != nil {
+			return err
+		}
+	}
+	r.fill(batch)
+	return nil
+}
+
+func (r *Reader) startRound() error {
+	if !r.finished.Load() {
+		_, err := unix.EpollWait(r.epoll, r.events, int(packet.MaxWait.Milliseconds()))
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return fmt.Errorf("wait for frames: %w", err)
+		}
+	}
+	r.lastRound = r.finished.Load()
+	r.horizon = r.clock.sync()
+	if r.lastRound {
+		r.horizon = math.MaxInt64
+	}
+	for _, ring := range r.rings {
+		ring.scan()
+		if t, ok := ring.headTime(); ok && t < r.horizon {
+			r.ready = append(r.ready, head{t, ring})
+		}
+	}
+	r.ready.order()
+	return nil
+}
+
+func (r *Reader) fill(batch *packet.Batch) {
+	for bytes := 0; len(r.ready) > 0 && len(batch.Frames) < batchFrames && bytes < batchBytes; {
+		ring := r.ready[0].ring
+		rec, data := ring.take()
+		bytes += len(data)
+		// The kernel's lock-free clock can go back by nanoseconds while it is being slewed.
+		r.lastTime = max(r.lastTime, rec.time)
+		batch.Frames = append(batch.Frames, packet.Frame{
+			Data:      data,
+			Time:      r.clock.wall(r.lastTime),
+			Length:    rec.length,
+			Dropped:   r.droppedBefore(rec),
+			Filters:   rec.filters,
+			Interface: rec.iface,
+			Direction: packet.Direction(rec.direction),
+		})
+		if t, ok := ring.headTime(); ok && t < r.horizon {
+			r.ready.advanceFirst(t)
+		} else {
+			r.ready.dropFirst()
+		}
+	}
+}
+
+func (r *Reader) droppedBefore(rec *record) uint32 {
+	total := &r.dropTotals[rec.iface]
+	// The total wraps, and another CPU's record may have shown a later value already.
+	gap := rec.dropTotal - *total
+	if int32(gap) <= 0 {
+		return 0
+	}
+	*total = rec.dropTotal
+	return gap
+}
+
+// Close unmaps the rings. Frames from Read must not be used afterwards.
+func (r *Reader) Close() error {
+	if r.epoll < 0 {
+		return nil
+	}
+	for _, ring := range r.rings {
+		ring.unmap()
+	}
+	err := unix.Close(r.epoll)
+	r.rings, r.ready, r.epoll = nil, nil, -1
+	return err
+}
