@@ -14,6 +14,8 @@ const (
 	captureFrameSize = 1084
 	captureSnap      = 128
 	captureBurst     = 256 // frames
+	matchedBursts    = 256
+	unmatchedBursts  = 128 // the cost is steadier where nothing is written
 	captureFlows     = 64
 	fewQPNs          = 1
 	manyQPNs         = 1000
@@ -41,12 +43,11 @@ func (c captureCase) filter() string {
 	return fmt.Sprintf("no match, QPNs: %d", c.qpns)
 }
 
-// bursts is smaller where nothing is written, since the cost is steadier there.
 func (c captureCase) bursts() int {
 	if c.qpns == 0 {
-		return 256
+		return matchedBursts
 	}
-	return 128
+	return unmatchedBursts
 }
 
 // captureSuite compares the cost of "rocecap capture" with that of other tools.
@@ -70,7 +71,13 @@ func captureSuite(ctx context.Context, s *setup) error {
 	flows, others := qpns[:captureFlows], qpns[captureFlows:]
 	burst := sendFrames(flows, captureBurst, captureFrameSize)
 	results := captureResults{}
-	err := s.interleave(ctx, len(captureCases), func(round, i int) error {
+	var floor sample
+	err := s.interleave(ctx, len(captureCases)+1, func(round, i int) error {
+		if i == len(captureCases) {
+			sent, err := s.offer(ctx, watched, bare, burst, unmatchedBursts)
+			floor = append(floor, float64(sent.watched-sent.control)/(unmatchedBursts*captureBurst))
+			return err
+		}
 		c := captureCases[i]
 		t := trial{
 			tool:    c.tool,
@@ -97,6 +104,7 @@ func captureSuite(ctx context.Context, s *setup) error {
 	if err := printTable(s.out, results.rows(s)); err != nil {
 		return err
 	}
+	fmt.Fprintf(s.out, "\nWith no tool at all, core reads %v: the method's own error.\n", floor)
 	return printTargets(s.out, results.targets())
 }
 
