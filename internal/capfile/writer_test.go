@@ -211,7 +211,7 @@ func (c *choked) Write(b []byte) (int, error) {
 
 func TestCountIsExactWhereverAStreamFails(t *testing.T) {
 	for _, format := range formats {
-		for room := 0; room < 400; room++ {
+		for room := range 400 {
 			out := &choked{room: 4096}
 			w, err := NewWriter(out, format, twoPorts())
 			must(t, err)
