@@ -92,7 +92,7 @@ func (p *parser) file(path string, values *valueType, into *Test) *Error {
 
 	text, cause := plaintext.ReadFile(path, maxFileSize)
 	if cause != nil {
-		return &Error{Problem: cause.Error(), Suggestion: "name a text file that lists the values", cause: cause}
+		return &Error{Problem: cause.Error(), Suggestion: `name a text file of values, as @"FILE NAME" if it has spaces`, cause: cause}
 	}
 	if p.fileBytes += len(text); p.fileBytes > maxFileSize {
 		return problem("name each file once, and trim its comments", "the list files together are larger than the limit of %s", units.Size(maxFileSize))
