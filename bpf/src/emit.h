@@ -95,11 +95,14 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	record->time = bpf_ktime_get_ns();
 	record->drop_total = *drops;
 
-	opaque(copied);
-	if (copied > room)
-		copied = room;
-	opaque(copied);
-	if (copied < 1 || !frame_read(frame, 0, record->data, copied)) {
+	// Older verifiers see that the size is not 0 only in this form.
+	__u64 last = copied - 1;
+	opaque(last);
+	if (last >= room)
+		last = room - 1;
+	opaque(last);
+	copied = last + 1;
+	if (!frame_read(frame, 0, record->data, copied)) {
 		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
 		return false;
 	}
