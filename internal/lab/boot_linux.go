@@ -27,7 +27,10 @@ const (
 )
 
 // InGuest reports whether this process runs in one of the lab's guests.
-func InGuest() bool { return os.Getenv(kernelVariable) != "" }
+func InGuest() bool { return GuestKernel() != "" }
+
+// GuestKernel returns the series that this guest was booted for, and "" on the host.
+func GuestKernel() Kernel { return Kernel(os.Getenv(kernelVariable)) }
 
 // Job is one command for a guest to run as root.
 type Job struct {

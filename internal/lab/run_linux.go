@@ -35,7 +35,7 @@ type Test struct {
 func Run(t *testing.T, test Test) {
 	t.Helper()
 	if InGuest() {
-		t.Run(os.Getenv(kernelVariable), test.Guest)
+		t.Run(string(GuestKernel()), test.Guest)
 		return
 	}
 	if testing.Short() {

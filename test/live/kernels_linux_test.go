@@ -1,6 +1,8 @@
 package live
 
 import (
+	"flag"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -24,13 +26,17 @@ func TestOtherKernels(t *testing.T) {
 		NeedsBinary: true,
 		Guest: func(t *testing.T) {
 			t.Run("FramesComeBackByteForByte", TestFramesComeBackByteForByte)
+			t.Run("SoftRoCE", testSoftRoCE)
+			t.Run("RestartAfterSIGKILL", TestRestartAfterSIGKILL)
+			t.Run("ExistingIngressQdisc", TestExistingIngressQdisc)
+			// Emulation is slow, so the rest runs only where it meets clsact and the oldest verifier.
+			if lab.GuestKernel() != lab.Linux61 {
+				return
+			}
 			t.Run("OverloadIsCountedExactly", TestOverloadIsCountedExactly)
 			t.Run("OtherTCProgramsStillSeeFrames", TestOtherTCProgramsStillSeeFrames)
 			t.Run("CapturesShareAnInterface", TestCapturesShareAnInterface)
-			t.Run("RestartAfterSIGKILL", TestRestartAfterSIGKILL)
-			t.Run("ExistingIngressQdisc", TestExistingIngressQdisc)
 			t.Run("FullDisk", testFullDisk)
-			t.Run("SoftRoCE", testSoftRoCE)
 		},
 		Host: checkRping,
 	})
@@ -76,6 +82,9 @@ func testSoftRoCE(t *testing.T) {
 
 func checkRping(t *testing.T, exchange string) {
 	path := filepath.Join(exchange, rpingFile)
+	if _, err := os.Stat(path); err != nil && strings.Count(flag.Lookup("test.run").Value.String(), "/") > 1 {
+		return // -run left the Soft-RoCE subtest out
+	}
 	wantCapinfos(t, path, `Name = `+lab.A.Interface)
 	tally := map[string]int{}
 	for _, line := range tsharkFields(t, path, "frame.packet_flags_direction", "ip.src", "infiniband.bth.opcode", "infiniband.mad.attributeid") {

@@ -1,8 +1,12 @@
 package live
 
 import (
+	"cmp"
 	"os"
+	"strconv"
 	"testing"
+
+	"github.com/rocecap/rocecap/internal/lab"
 )
 
 func TestOverloadIsCountedExactly(t *testing.T) {
@@ -35,6 +39,14 @@ func TestOverloadIsCountedExactly(t *testing.T) {
 		}
 		if gaps == 0 {
 			t.Error("no frame carries a drop count")
+		}
+		if lab.InGuest() {
+			return
+		}
+		for i, count := range tsharkFields(t, capture.path(captureFile), "frame.drop_count") {
+			if want := strconv.Itoa(file.records[i].gap); cmp.Or(count, "0") != want {
+				t.Fatalf("tshark reads a drop count of %q on frame %d, want %s", count, i+1, want)
+			}
 		}
 	})
 }

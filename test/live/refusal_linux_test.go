@@ -74,7 +74,7 @@ func TestWithoutPrivilege(t *testing.T) {
 			must(t, os.Chmod(filepath.Dir(p.cmd.Dir), 0o755))
 			must(t, os.Chmod(p.cmd.Dir, 0o777))
 			const nobody = 65534
-			p.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+			p.cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 			p.startWith(w.Start).refuses(1, "root")
 			w.wantAttached(0)
 		})
