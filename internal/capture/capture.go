@@ -50,8 +50,7 @@ func Start(job Job) (*Session, error) {
 		return nil, err
 	}
 	start := time.Now()
-	job.Request.Notify = job.Console.Line
-	src, err := source.Open(job.Request)
+	src, notices, err := source.Open(job.Request)
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +58,9 @@ func Start(job Job) (*Session, error) {
 	if err != nil {
 		_ = src.Close()
 		return nil, err
+	}
+	for _, notice := range notices {
+		job.Console.Line(notice)
 	}
 	job.announce(src.Interfaces())
 	return &Session{job, src, out}, nil

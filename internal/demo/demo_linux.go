@@ -3,8 +3,10 @@ package demo
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
@@ -24,6 +26,9 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 		return err
 	}
 	network, err := netlab.New(netlab.Options{})
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("%w: run the demo as root", err)
+	}
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Open starts capturing. On failure it leaves nothing attached.
-func Open(request Request) (packet.Source, error) {
+// Open starts capturing, and returns lines for the user, such as which source
+// it chose and why. On failure it leaves nothing attached.
+func Open(request Request) (packet.Source, []string, error) {
 	mode := loader.ModeTC
 	if request.Kind == XDP {
 		mode = loader.ModeXDP
@@ -20,7 +21,7 @@ func Open(request Request) (packet.Source, error) {
 	for _, name := range request.Targets {
 		netdev, err := findNetdev(name)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		target := loader.Target{Index: netdev.Index, Name: netdev.Name, Mode: mode}
 		if slices.Contains(targets, target) {
@@ -40,10 +41,7 @@ func Open(request Request) (packet.Source, error) {
 		BufferSize: request.BufferSize,
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for _, notice := range notices {
-		request.Notify(notice)
-	}
-	return source, nil
+	return source, notices, nil
 }

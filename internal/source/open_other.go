@@ -9,6 +9,6 @@ import (
 )
 
 // Open fails: only Linux has the hooks.
-func Open(Request) (packet.Source, error) {
-	return nil, errors.New("live capture needs Linux: capture there, and bring the file here")
+func Open(Request) (packet.Source, []string, error) {
+	return nil, nil, errors.New("live capture needs Linux: capture there, and bring the file here")
 }

@@ -41,6 +41,4 @@ type Request struct {
 	Snap    packet.Snap
 	// BufferSize is in bytes; 0 means the default.
 	BufferSize int64
-	// Notify receives lines for the user: which source was chosen, and why.
-	Notify func(line string)
 }
