@@ -14,6 +14,8 @@ const DefaultBufferSize = 48 << 20
 const (
 	minSharedRing = 32 << 10
 	maxRing       = 1 << 30
+	// A larger ring would fall out of the cache on every lap.
+	maxCPURing = 2 << 20
 )
 
 type ringSizes struct{ shared, perCPU, wakeup int64 }
@@ -25,8 +27,8 @@ func powerOfTwoBelow(n int64) int64 { return 1 << (bits.Len64(uint64(max(n, 1)))
 func divideBuffer(total int64, cpus int) ringSizes {
 	page := int64(os.Getpagesize())
 	shared := min(max(powerOfTwoBelow(total-total/5), minSharedRing, page), maxRing)
-	perCPU := min(max(powerOfTwoBelow((total-shared)/int64(cpus)), page), maxRing)
-	wakeup := min(max(perCPU/4, 64<<10), 1<<20, shared/4)
+	perCPU := min(max(powerOfTwoBelow((total-shared)/int64(cpus)), page), maxCPURing)
+	wakeup := min(max(perCPU/2, 64<<10), shared/4)
 	return ringSizes{shared, perCPU, wakeup}
 }
 

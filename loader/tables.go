@@ -22,7 +22,7 @@ type (
 		Test    testSet
 		No, Yes branch
 	}
-	roots struct{ QPN, Opcode, Syndrome, TrafficClass, Version, VLAN, PKey, CM uint32 }
+	roots struct{ ListedQPNs, QPN, Opcode, Syndrome, TrafficClass, Version, VLAN, PKey, CM uint32 }
 	plan  struct {
 		Roots                    roots
 		TestsSrcGID, TestsDstGID uint32
@@ -87,9 +87,11 @@ func buildTables(program *filter.Program) *tables {
 	root := func(field filter.Field, directBits, levels int) uint32 {
 		return t.addField(t.segments(program.Tests, field), directBits, levels)
 	}
+	qpns := t.segments(program.Tests, filter.FieldQPN)
 	t.plan = plan{
 		Roots: roots{
-			QPN:          root(filter.FieldQPN, 12, 2),
+			ListedQPNs:   t.addQPNBitmap(qpns),
+			QPN:          t.addField(qpns, 12, 2),
 			Opcode:       root(filter.FieldOpcode, 8, 0),
 			Syndrome:     root(filter.FieldSyndrome, 8, 0),
 			TrafficClass: root(filter.FieldTrafficClass, 8, 0),
@@ -159,10 +161,31 @@ func (t *tables) addField(segments []segment, directBits, levels int) uint32 {
 	for i := range rootPages {
 		rootPages[i] = cursor.page(uint32(i)<<(pageBits*(levels+1)), levels)
 	}
-	// Root pages are indexed by arithmetic, so they must be adjacent, not shared.
-	root := uint32(len(t.pages.list))
-	t.pages.list = append(t.pages.list, rootPages...)
-	return root
+	return t.addAdjacent(rootPages)
+}
+
+// addQPNBitmap marks the QPNs that satisfy any test, and returns the first page.
+func (t *tables) addQPNBitmap(segments []segment) uint32 {
+	if segments == nil {
+		return 0
+	}
+	const qpns, slotBits = 1 << 24, 32
+	bitmap := make([]tablePage, qpns/slotBits/pageSlots)
+	// Every range ends, so the last segment satisfies nothing.
+	for i, s := range segments[:len(segments)-1] {
+		for qpn := s.first; s.set != 0 && qpn < segments[i+1].first; qpn++ {
+			slot := qpn / slotBits
+			bitmap[slot/pageSlots][slot%pageSlots] |= 1 << (qpn % slotBits)
+		}
+	}
+	return t.addAdjacent(bitmap)
+}
+
+// addAdjacent is for pages that are indexed by arithmetic, and so cannot be shared.
+func (t *tables) addAdjacent(pages []tablePage) uint32 {
+	first := uint32(len(t.pages.list))
+	t.pages.list = append(t.pages.list, pages...)
+	return first
 }
 
 type uniformKey struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/cilium/ebpf"
@@ -117,27 +118,30 @@ func (r *Reader) startRound() error {
 }
 
 func (r *Reader) fill(batch *packet.Batch) {
-	for bytes := 0; len(r.ready) > 0 && len(batch.Frames) < batchFrames && bytes < batchBytes; {
+	frames := slices.Grow(batch.Frames, batchFrames)[:batchFrames]
+	n := 0
+	for bytes := 0; len(r.ready) > 0 && n < batchFrames && bytes < batchBytes; n++ {
 		ring := r.ready[0].ring
 		rec, data := ring.take()
 		bytes += len(data)
 		// The kernel's lock-free clock can go back by nanoseconds while it is being slewed.
 		r.lastTime = max(r.lastTime, rec.time)
-		batch.Frames = append(batch.Frames, packet.Frame{
-			Data:      data,
-			Time:      r.clock.wall(r.lastTime),
-			Length:    rec.length,
-			Dropped:   r.droppedBefore(rec),
-			Filters:   rec.filters,
-			Interface: rec.iface,
-			Direction: packet.Direction(rec.direction),
-		})
+		// Field by field: a composite literal is built aside and copied, which stalls the CPU.
+		f := &frames[n]
+		f.Data = data
+		f.Time = r.clock.wall(r.lastTime)
+		f.Length = rec.length
+		f.Dropped = r.droppedBefore(rec)
+		f.Filters = rec.filters
+		f.Interface = rec.iface
+		f.Direction = packet.Direction(rec.direction)
 		if t, ok := ring.headTime(); ok && t < r.horizon {
 			r.ready.advanceFirst(t)
 		} else {
 			r.ready.dropFirst()
 		}
 	}
+	batch.Frames = frames[:n]
 }
 
 func (r *Reader) droppedBefore(rec *record) uint32 {

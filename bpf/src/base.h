@@ -23,20 +23,41 @@ enum direction { DIRECTION_IN = 1, DIRECTION_OUT = 2 };
 // A frame at either hook. is_xdp is a constant in each program.
 struct frame {
 	void *ctx;
+	const void *data, *data_end; // the linear area
 	bool is_xdp;
 	__u8 direction;
 	// A VLAN tag that the NIC or the stack holds outside the bytes.
 	bool has_stripped_tag;
 	__be16 stripped_type;
 	__u16 stripped_tci;
-	__u32 length;
 };
 
-// Direct packet access would not do: with a jumbo MTU, mlx5 leaves the linear
-// area empty, and pulling the headers in would change the frame's buffers.
-static __always_inline bool frame_read(const struct frame *frame, __u32 offset, void *to, __u64 size)
+static __always_inline __u32 frame_length(const struct frame *frame)
+{
+	if (frame->is_xdp)
+		return bpf_xdp_get_buff_len(frame->ctx);
+	return ((struct __sk_buff *)frame->ctx)->len;
+}
+
+// Reads any part of the frame. With a jumbo MTU, mlx5 leaves the linear area
+// empty, and pulling the headers in would change the frame's buffers.
+static __always_inline bool frame_load(const struct frame *frame, __u32 offset, void *to, __u64 size)
 {
 	if (frame->is_xdp)
 		return bpf_xdp_load_bytes(frame->ctx, offset, to, size) == 0;
 	return bpf_skb_load_bytes(frame->ctx, offset, to, size) == 0;
+}
+
+// Reads a header of constant size, without a call if it is in the linear area:
+// under return-address mitigations a call costs more than all the parsing.
+// The offset must be 2 more than a multiple of 4, as an IP header's is.
+static __always_inline bool frame_read(const struct frame *frame, __u64 offset, void *to, const __u64 size)
+{
+	const void *start = frame->data + offset;
+
+	opaque(start);
+	if (start + size > frame->data_end)
+		return frame_load(frame, offset, to, size);
+	__builtin_memcpy(__builtin_assume_aligned(to, 4), __builtin_assume_aligned(start, 4), size);
+	return true;
 }

@@ -12,7 +12,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 SETTING __u32 snaps[MAX_FILTERS];
 
 // Returns the most that any matching filter keeps. Not static, for the same
-// reason as run_steps.
+// reason as run_many_steps.
 __noinline __u32 longest_snap(__u32 filters, __u32 headers)
 {
 	__u32 longest = 0;
@@ -23,6 +23,17 @@ __noinline __u32 longest_snap(__u32 filters, __u32 headers)
 			longest = snap;
 	}
 	return longest;
+}
+
+static __always_inline __u32 bytes_to_keep(const struct frame *frame, const struct roce *roce, __u32 filters)
+{
+	__u32 headers = header_end(roce) + (frame->has_stripped_tag ? VLAN_TAG_LEN : 0);
+
+	if (roce->is_cm)
+		return KEEP_ALL;
+	if (filter_count == 1)
+		return snaps[0] ?: headers;
+	return longest_snap(filters, headers);
 }
 
 static __always_inline void capture(const struct frame *frame)
@@ -42,10 +53,7 @@ static __always_inline void capture(const struct frame *frame)
 	if (!filters && !roce.is_cm)
 		return;
 	count_each(count->matched, filters);
-
-	__u32 headers = header_end(&roce) + (frame->has_stripped_tag ? VLAN_TAG_LEN : 0);
-	__u32 keep = roce.is_cm ? KEEP_ALL : longest_snap(filters, headers);
-	if (!emit(frame, count, filters, keep))
+	if (!emit(frame, count, filters, bytes_to_keep(frame, &roce, filters)))
 		count_drop(filters);
 }
 
@@ -53,11 +61,12 @@ static __always_inline int capture_skb(struct __sk_buff *skb, enum direction dir
 {
 	const struct frame frame = {
 		.ctx = skb,
+		.data = (void *)(long)skb->data,
+		.data_end = (void *)(long)skb->data_end,
 		.direction = direction,
 		.has_stripped_tag = skb->vlan_present,
 		.stripped_type = skb->vlan_proto,
 		.stripped_tci = skb->vlan_tci,
-		.length = skb->len,
 	};
 
 	capture(&frame);
@@ -81,9 +90,10 @@ int rocecap_xdp(struct xdp_md *xdp)
 {
 	const struct frame frame = {
 		.ctx = xdp,
+		.data = (void *)(long)xdp->data,
+		.data_end = (void *)(long)xdp->data_end,
 		.is_xdp = true,
 		.direction = DIRECTION_IN,
-		.length = bpf_xdp_get_buff_len(xdp),
 	};
 
 	capture(&frame);

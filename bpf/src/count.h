@@ -41,7 +41,7 @@ static __always_inline void count_each(__u64 counters[MAX_FILTERS], __u32 filter
 		counters[i] += filters >> i & 1;
 }
 
-// Not static, for the same reason as run_steps.
+// Not static, for the same reason as run_many_steps.
 __noinline int count_drop(__u32 filters)
 {
 	struct cpu_counts *count = only_entry(&counts);

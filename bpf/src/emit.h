@@ -35,8 +35,9 @@ SETTING __u32 wakeup_bytes;
 // A reservation's size must be a constant to the verifier, so frames are
 // rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
 #define ROOM_COUNT 16
+#define SHORT_ROOM 256
 SETTING __u32 rooms[ROOM_COUNT] = {
-	88, 128, 192, 256, 376, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
+	96, 128, 192, 256, 384, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
 };
 
 static __always_inline void restore_tag(const struct frame *frame, struct record *record)
@@ -50,6 +51,28 @@ static __always_inline void restore_tag(const struct frame *frame, struct record
 	((__be16 *)&words[3])[1] = bpf_htons(frame->stripped_tci);
 	record->data_offset = __builtin_offsetof(struct record, headroom);
 	record->length += VLAN_TAG_LEN;
+}
+
+// Spares a helper call when only the start of a frame is kept. It fills the
+// whole room, but the reader never looks past what is captured.
+static __always_inline bool copy_short(const struct frame *frame, struct record *record, __u64 room)
+{
+	struct chunk {
+		__u64 words[4];
+	};
+	const struct chunk *from = frame->data;
+	struct chunk *to = (struct chunk *)record->data;
+
+	opaque(from);
+	if (room > SHORT_ROOM || (void *)from + room > frame->data_end)
+		return false;
+#pragma unroll
+	for (__u64 i = 0; i < SHORT_ROOM / sizeof(*to); i++) {
+		if (i * sizeof(*to) >= room)
+			break;
+		to[i] = from[i];
+	}
+	return true;
 }
 
 static __always_inline struct record *reserve(__u64 size)
@@ -75,7 +98,8 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 {
 	__u32 *drops = only_entry(&drop_total);
 	__u32 tag_length = frame->has_stripped_tag ? VLAN_TAG_LEN : 0;
-	__u64 copied = keep < frame->length ? keep : frame->length;
+	__u32 length = frame_length(frame);
+	__u64 copied = keep < length ? keep : length;
 	__u64 room = 0;
 
 	if (!drops)
@@ -102,11 +126,11 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 		last = room - 1;
 	opaque(last);
 	copied = last + 1;
-	if (!frame_read(frame, 0, record->data, copied)) {
+	if (!copy_short(frame, record, room) && !frame_load(frame, 0, record->data, copied)) {
 		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
 		return false;
 	}
-	record->length = frame->length;
+	record->length = length;
 	record->captured = copied + tag_length < keep ? copied + tag_length : keep;
 	record->filters = filters;
 	record->interface = interface;

@@ -6,6 +6,7 @@
 #include "parse.h"
 
 #define SET_WORDS 4
+#define FEW_STEPS 4
 #define PAGE_BITS 6
 #define PAGE_SLOTS (1 << PAGE_BITS)
 
@@ -64,7 +65,7 @@ struct {
 
 // The first page of each field's table, or 0 if no test reads the field.
 struct roots {
-	__u32 qpn, opcode, syndrome, traffic_class, version, vlan, pkey, cm;
+	__u32 listed_qpns, qpn, opcode, syndrome, traffic_class, version, vlan, pkey, cm;
 };
 
 struct plan {
@@ -107,8 +108,11 @@ static __always_inline void test_field(struct test_set *passed, __u32 root, __u3
 }
 
 // QPNs have 24 bits, so their table has three levels, with equal pages shared.
+// A bitmap comes first, so that any QPN that is not listed costs one read.
 static __always_inline void test_qpn(struct test_set *passed, __u32 qpn)
 {
+	if (!(table_entry(plan.roots.listed_qpns, qpn / 32) >> qpn % 32 & 1))
+		return;
 	__u32 middle = table_entry(plan.roots.qpn, qpn >> 2 * PAGE_BITS);
 	__u32 leaf = table_slot(middle, qpn >> PAGE_BITS);
 
@@ -124,9 +128,7 @@ static __always_inline void test_gid(struct test_set *passed, const struct gid *
 		add_set(passed, is_src ? found->as_src : found->as_dst);
 }
 
-// Not static, so that the verifier walks the loop once rather than once for
-// each path through the parser. Pointer arguments would need Linux 5.12.
-__noinline __u32 run_steps(__u64 word0, __u64 word1, __u64 word2, __u64 word3)
+static __always_inline __u32 run_steps(const struct test_set *passed)
 {
 	__u32 filters = 0, at = 0;
 
@@ -134,13 +136,24 @@ __noinline __u32 run_steps(__u64 word0, __u64 word1, __u64 word2, __u64 word3)
 		struct step *step = bpf_map_lookup_elem(&steps, &at);
 		if (!step)
 			break;
-		const __u64 *test = step->test.words;
-		bool passed = (test[0] & word0) | (test[1] & word1) | (test[2] & word2) | (test[3] & word3);
-		const struct branch *branch = passed ? &step->yes : &step->no;
+		__u64 holds = 0;
+#pragma unroll
+		for (int word = 0; word < SET_WORDS; word++)
+			holds |= step->test.words[word] & passed->words[word];
+		const struct branch *branch = holds ? &step->yes : &step->no;
 		filters |= branch->grant;
 		at = branch->next;
 	}
 	return filters;
+}
+
+// Not static, so that the verifier walks a long loop once rather than once for
+// each path through the parser. Pointer arguments would need Linux 5.12.
+__noinline __u32 run_many_steps(__u64 word0, __u64 word1, __u64 word2, __u64 word3)
+{
+	const struct test_set passed = {{word0, word1, word2, word3}};
+
+	return run_steps(&passed);
 }
 
 // Returns a bit for each filter that selects the frame.
@@ -165,5 +178,7 @@ static __always_inline __u32 match(const struct frame *frame, const struct roce 
 	test_field(&passed, plan.roots.vlan, roce->vlans[1]);
 	test_field(&passed, plan.roots.pkey, roce->pkey);
 	test_field(&passed, plan.roots.cm, roce->is_cm);
-	return plan.always | run_steps(passed.words[0], passed.words[1], passed.words[2], passed.words[3]);
+	if (plan.step_count <= FEW_STEPS)
+		return plan.always | run_steps(&passed);
+	return plan.always | run_many_steps(passed.words[0], passed.words[1], passed.words[2], passed.words[3]);
 }

@@ -75,9 +75,13 @@ static __always_inline bool is_vlan(__be16 type)
 // many tags it is a tag's type, which no caller accepts.
 static __always_inline __be16 parse_ethernet(const struct frame *frame, __u32 *offset, struct roce *roce)
 {
-	__be16 words[1 + 2 * MAX_VLAN_TAGS] __attribute__((aligned(8)));
+	struct {
+		__be16 end_of_mac;
+		__be16 words[1 + 2 * MAX_VLAN_TAGS];
+	} __attribute__((aligned(4))) header;
+	const __be16 *words = header.words;
 
-	if (!frame_read(frame, *offset + ETHERTYPE_OFFSET, words, sizeof(words)))
+	if (!frame_read(frame, *offset + ETHERTYPE_OFFSET - sizeof(header.end_of_mac), &header, sizeof(header)))
 		return 0;
 	*offset += ETHERTYPE_OFFSET + sizeof(words[0]);
 	roce->vlans[0] = ABSENT;
@@ -147,7 +151,7 @@ static __always_inline bool parse_transport(const struct frame *frame, struct ro
 	roce->pkey = bpf_ntohs(header.pkey);
 	roce->qpn = bpf_ntohl(header.qpn) & 0xffffff;
 	roce->is_cm = roce->opcode == OPCODE_UD_SEND && roce->qpn == QPN_GSI &&
-		      frame_read(frame, roce->bth_offset + MAD_CLASS_OFFSET, &mad_class, 1) &&
+		      frame_load(frame, roce->bth_offset + MAD_CLASS_OFFSET, &mad_class, 1) &&
 		      mad_class == MAD_CLASS_CM;
 	return true;
 }
@@ -172,7 +176,7 @@ static __always_inline bool parse_roce(const struct frame *frame, struct roce *r
 
 static __always_inline __u32 read_syndrome(const struct frame *frame, const struct roce *roce)
 {
-	__u8 aeth[4];
+	__u8 aeth[4] __attribute__((aligned(4)));
 
 	if (!opcodes[roce->opcode].has_aeth || !frame_read(frame, roce->bth_offset + BTH_LEN, aeth, sizeof(aeth)))
 		return ABSENT;
