@@ -79,7 +79,7 @@ func TestSpellings(t *testing.T) {
 
 var mistakes = []struct{ text, word, message string }{
 	{"v1 and v2 or cm", "or", "needs parentheses"},
-	{"v1 andd v2", "andd", `mean "and"`},
+	{"v1 andd v2", "andd", `mean "and"`}, //nolint:misspell // the typo under test
 	{"v1 v2", "v2", "join tests"},
 	{"nak,rnr", ",", "join tests"},
 	{"qpn 1, gid ::1", "gid", "join tests"},

@@ -27,8 +27,10 @@ func (l bpfLink) hook() string { return l.name }
 
 func (p *port) attach() (err error) {
 	// Egress goes first: if it is refused, XDP has not yet dropped the carrier.
-	if p.out, err = attachTC(p.Target, p.programs.out, ebpf.AttachTCXEgress); err != nil {
-		return err
+	if p.Mode != ModeTCIngress {
+		if p.out, err = attachTC(p.Target, p.programs.out, ebpf.AttachTCXEgress); err != nil {
+			return err
+		}
 	}
 	if p.Mode == ModeXDP {
 		p.in, err = attachXDP(p.Target, p.programs.in)
@@ -42,7 +44,11 @@ func (p *port) swapPrograms() error {
 	if p.in == nil {
 		return nil
 	}
-	if err := firstError(p.in.Update(p.programs.in), p.out.Update(p.programs.out)); err != nil {
+	err := p.in.Update(p.programs.in)
+	if p.out != nil {
+		err = firstError(err, p.out.Update(p.programs.out))
+	}
+	if err != nil {
 		return fmt.Errorf("change the filter on %s: %w", p.Name, err)
 	}
 	return nil

@@ -8,6 +8,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/internal/privilege"
 )
 
 // ErrUnsupported marks a kernel, or a state of an interface, on which the
@@ -31,7 +33,8 @@ func unsupported(cause error, text string) error {
 func explain(action string, err error) error {
 	var refusal *ebpf.VerifierError
 	switch {
-	case errors.Is(err, unix.EPERM):
+	// Without CAP_PERFMON the verifier applies stricter rules, and reports their breach.
+	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES) && !privilege.Has(unix.CAP_PERFMON) && !privilege.Has(unix.CAP_SYS_ADMIN):
 		return &advice{
 			"not permitted to " + action + ": run as root, or with CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN",
 			[]error{os.ErrPermission, err},

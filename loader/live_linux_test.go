@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -105,6 +106,9 @@ func selectUnderTraffic(t *testing.T) {
 	}()
 	sent := 0
 	for ; swapping.Load() && sent < 200_000; sent += 2 {
+		if sent%20 == 0 {
+			time.Sleep(time.Millisecond) // so that the frames outlast the swaps
+		}
 		must(t, sender.Send(writeFrame(1, 1, 64), writeFrame(2, 2, 64)))
 	}
 	must(t, <-swapped)
@@ -127,7 +131,7 @@ func selectUnderTraffic(t *testing.T) {
 func TestHeadersOutsideTheLinearArea(t *testing.T) {
 	testenv.Root(t)
 	w := newWire(t, ModeTC, Selection{Filter: mustParse(t, "qpn 7 and src gid 10.0.0.9")})
-	if in, _ := w.probe.Hooks(0); in != "tcx" {
+	if w.probe.Hook(0) != "tcx" {
 		testenv.Unavailable(t, "this kernel has no TCX")
 	}
 	linear, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1})

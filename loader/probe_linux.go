@@ -23,6 +23,9 @@ const (
 	ModeTC Mode = iota
 	// ModeXDP takes incoming frames from XDP, and outgoing ones from tc.
 	ModeXDP
+	// ModeTCIngress takes incoming frames only, for an interface on which
+	// outgoing ones come back in.
+	ModeTCIngress
 )
 
 // Target is an Ethernet interface in the caller's network namespace.
@@ -182,15 +185,15 @@ func (p *Probe) Attach() error {
 	return nil
 }
 
-// Hooks names where an attached target's incoming and outgoing frames are
+// Hook names where an attached target's incoming frames are
 // taken: "tcx", "clsact", "native XDP" or "generic XDP".
-func (p *Probe) Hooks(target int) (in, out string) {
+func (p *Probe) Hook(target int) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if port := p.ports[target]; port.in != nil {
-		return port.in.hook(), port.out.hook()
+		return port.in.hook()
 	}
-	return "", ""
+	return ""
 }
 
 // Detach ends the capture. On return the rings and the counts are final.
@@ -204,7 +207,7 @@ func (p *Probe) detach() error {
 	var failure error
 	attached := false
 	for _, port := range p.ports {
-		attached = attached || port.in != nil
+		attached = attached || port.in != nil || port.out != nil
 		failure = firstError(failure, port.detach())
 	}
 	if !attached {

@@ -8,7 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// DefaultBufferSize holds a burst of 4,096 full-size frames on any one CPU.
+// DefaultBufferSize holds a burst of 4,096 frames of the largest RoCE MTU on any one CPU.
 const DefaultBufferSize = 48 << 20
 
 const (
@@ -26,8 +26,8 @@ func powerOfTwoBelow(n int64) int64 { return 1 << (bits.Len64(uint64(max(n, 1)))
 // burst lands on one CPU, and the rest to the rings that spare its lock.
 func divideBuffer(total int64, cpus int) ringSizes {
 	page := int64(os.Getpagesize())
-	shared := min(max(powerOfTwoBelow(total-total/5), minSharedRing, page), maxRing)
-	perCPU := min(max(powerOfTwoBelow((total-shared)/int64(cpus)), page), maxCPURing)
+	shared := min(max(powerOfTwoBelow(total+total/4), minSharedRing, page), maxRing)
+	perCPU := min(max(powerOfTwoBelow(max(total-shared, shared/8)/int64(cpus)), page), maxCPURing)
 	wakeup := min(max(perCPU/2, 64<<10), shared/4)
 	return ringSizes{shared, perCPU, wakeup}
 }

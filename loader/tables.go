@@ -82,23 +82,21 @@ type tables struct {
 
 func buildTables(program *filter.Program) *tables {
 	t := &tables{sets: newInterned[testSet](), pages: newInterned[tablePage]()}
-	// A field's values have direct bits that index its root pages, and then
-	// pageBits for each further level.
-	root := func(field filter.Field, directBits, levels int) uint32 {
-		return t.addField(t.segments(program.Tests, field), directBits, levels)
+	root := func(field filter.Field, bits int) uint32 {
+		return t.addField(t.segments(program.Tests, field), bits, 0)
 	}
 	qpns := t.segments(program.Tests, filter.FieldQPN)
 	t.plan = plan{
 		Roots: roots{
 			ListedQPNs:   t.addQPNBitmap(qpns),
 			QPN:          t.addField(qpns, 12, 2),
-			Opcode:       root(filter.FieldOpcode, 8, 0),
-			Syndrome:     root(filter.FieldSyndrome, 8, 0),
-			TrafficClass: root(filter.FieldTrafficClass, 8, 0),
-			Version:      root(filter.FieldVersion, pageBits, 0),
-			VLAN:         root(filter.FieldVLAN, 12, 0),
-			PKey:         root(filter.FieldPKey, 16, 0),
-			CM:           root(filter.FieldCM, pageBits, 0),
+			Opcode:       root(filter.FieldOpcode, 8),
+			Syndrome:     root(filter.FieldSyndrome, 8),
+			TrafficClass: root(filter.FieldTrafficClass, 8),
+			Version:      root(filter.FieldVersion, pageBits),
+			VLAN:         root(filter.FieldVLAN, 12),
+			PKey:         root(filter.FieldPKey, 16),
+			CM:           root(filter.FieldCM, pageBits),
 		},
 		StepCount: uint32(len(program.Steps)),
 		Always:    program.Always,
@@ -151,7 +149,8 @@ func (t *tables) segments(tests []filter.Test, field filter.Field) []segment {
 	return segments
 }
 
-// addField lays the segments out as pages, and returns the first root page.
+// addField lays the segments out as pages, and returns the first root page. A
+// value has directBits that index the root pages, then pageBits for each level.
 func (t *tables) addField(segments []segment, directBits, levels int) uint32 {
 	if segments == nil {
 		return 0

@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/samefile"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/units"
 	"github.com/rocecap/rocecap/packet"
@@ -35,7 +36,7 @@ A filter joins these tests with and, or, not and parentheses:
 			}
 			ctx, stop := untilInterrupted(cmd)
 			defer stop()
-			session, err := capture.Start(job)
+			session, err := capture.Start(ctx, job)
 			if err != nil {
 				return capture.UnlessClosedPipe(err)
 			}
@@ -73,7 +74,7 @@ func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error
 		return errors.New("-w has an empty name: give a file, or - for stdout")
 	case job.Path == capture.Stdout && capture.IsTerminal(job.Output):
 		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or leave -w out for text")
-	case job.StatsPath == cmp.Or(job.Path, capture.Stdout):
+	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, capture.Stdout)):
 		return errors.New("--stats-json and the frames would go to the same place: give it a file of its own")
 	}
 	job.Request.Filter, err = filter.Parse(strings.Join(args, " "))

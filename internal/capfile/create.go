@@ -73,6 +73,7 @@ func openOutput(path string) (*ownedFile, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err == nil {
 		_ = file.Chmod(fileMode) // undoes the umask, which can only have narrowed the mode
+		lock(file)
 		return &ownedFile{File: file, created: true}, nil
 	}
 	if _, statErr := os.Lstat(path); statErr != nil {
@@ -101,6 +102,9 @@ func makePrivateAndEmpty(file *os.File) error {
 	}
 	if !info.Mode().IsRegular() {
 		return nil
+	}
+	if !lock(file) {
+		return fmt.Errorf("another capture is writing %q: stop it, or choose another name", file.Name())
 	}
 	if err := file.Chmod(fileMode); err != nil && info.Mode().Perm()&^fileMode != 0 {
 		return fmt.Errorf("cannot make %q private: %w; remove it or choose another name", file.Name(), cause(err))

@@ -1,6 +1,11 @@
 package capfile
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 func operatingSystem() string {
 	var name unix.Utsname
@@ -8,4 +13,10 @@ func operatingSystem() string {
 		return "Linux"
 	}
 	return "Linux " + unix.ByteSliceToString(name.Release[:])
+}
+
+// lock reports false if another capture is writing the file. A file system
+// without locks is no reason to refuse.
+func lock(file *os.File) bool {
+	return !errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
 }

@@ -2,6 +2,12 @@
 
 package capfile
 
-import "runtime"
+import (
+	"os"
+	"runtime"
+)
 
 func operatingSystem() string { return runtime.GOOS }
+
+// lock has nothing to guard against: live captures run only on Linux.
+func lock(*os.File) bool { return true }

@@ -13,7 +13,6 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/sink"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -41,20 +40,30 @@ type Session struct {
 	job    Job
 	source packet.Source
 	sink   sink.Sink
+	output output
 }
 
 // Start opens the source and only then the output, so that a failed start
 // neither leaves a file nor empties one.
-func Start(job Job) (*Session, error) {
+func Start(ctx context.Context, job Job) (_ *Session, err error) {
 	if err := job.checkStatsPath(); err != nil {
 		return nil, err
 	}
+	output, err := job.prepareOutput(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			output.close()
+		}
+	}()
 	start := time.Now()
 	src, notices, err := source.Open(job.Request)
 	if err != nil {
 		return nil, err
 	}
-	out, err := job.openSink(src.Interfaces(), start)
+	out, err := job.openSink(output, src.Interfaces(), start)
 	if err != nil {
 		_ = src.Close()
 		return nil, err
@@ -63,31 +72,7 @@ func Start(job Job) (*Session, error) {
 		job.Console.Line(notice)
 	}
 	job.announce(src.Interfaces())
-	return &Session{job, src, out}, nil
-}
-
-func (j Job) openSink(interfaces []packet.Interface, start time.Time) (sink.Sink, error) {
-	if j.Path == "" {
-		return sink.NewText(j.Output, interfaces, j.Sink), nil
-	}
-	header := capfile.Header{
-		Interfaces:  interfaces,
-		Filter:      j.Request.Filter.String(),
-		Snap:        j.Request.Snap,
-		Application: version.Application(),
-		Start:       start,
-	}
-	var writer *capfile.Writer
-	var err error
-	if j.Path == Stdout {
-		writer, err = capfile.NewWriter(j.Output, j.Format, header)
-	} else {
-		writer, err = capfile.Create(j.Path, j.Format, header)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return sink.NewFile(writer, j.Sink), nil
+	return &Session{job, src, out, output}, nil
 }
 
 func (j Job) announce(interfaces []packet.Interface) {
@@ -121,8 +106,16 @@ func (s *Session) Run(ctx context.Context) (sink.Totals, error) {
 	totals, sinkErr := s.sink.Close(stats)
 	closeErr := s.source.Close()
 
+	s.output.close()
+
 	s.job.Console.summarize(totals, s.job.Path)
-	return totals, cmp.Or(UnlessClosedPipe(pumpErr), UnlessClosedPipe(sinkErr), stopErr, statsErr, closeErr, s.job.writeStats(totals))
+	if pumpErr == nil && sinkErr == nil {
+		for _, hint := range hints(totals, s.job.Request.Filter.String()) {
+			s.job.Console.Line(hint)
+		}
+	}
+	failure := cmp.Or(UnlessClosedPipe(pumpErr), UnlessClosedPipe(sinkErr), stopErr, statsErr, closeErr)
+	return totals, errors.Join(failure, s.job.writeStats(totals))
 }
 
 func (s *Session) pump() error {
@@ -135,6 +128,9 @@ func (s *Session) pump() error {
 		}
 		if err := s.sink.Write(&batch); err != nil {
 			return err
+		}
+		if len(batch.Frames) == 0 && s.output.readerGone() {
+			return syscall.EPIPE
 		}
 		if s.job.Path != "" && s.job.Console.wantsProgress() {
 			if stats, err := s.source.Stats(); err == nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -78,23 +79,20 @@ func (c *Console) summarize(t sink.Totals, path string) {
 		line += "; in " + path
 	}
 	c.Line(line)
-	for _, hint := range hints(t) {
-		c.Line(hint)
-	}
 }
 
 // hints explain an empty or incomplete capture.
-func hints(t sink.Totals) []string {
+func hints(t sink.Totals, filter string) []string {
 	var all []string
 	switch {
 	case t.Seen == 0:
 		all = append(all, "no frame of any kind passed: check the interface and its link")
 	case t.RoCE == 0:
 		all = append(all, "frames passed, but none was RoCE (UDP port 4791 or ethertype 0x8915)")
-	case t.Matched == 0:
+	case t.Matched == 0 && strings.Contains(" "+strings.ToLower(filter), " qpn"):
 		all = append(all, "the filter selected no frame: qpn tests the destination QPN, which differs between the two directions")
 	case t.Dropped > 0:
-		all = append(all, "the capture, not the network, lost the dropped frames: try a larger -B, -s headers, a narrower filter or faster storage")
+		all = append(all, "the capture, not the network, lost the dropped frames: try twice the -B, -s headers, a narrower filter or faster storage")
 	}
 	if lost := t.ContextDropped + t.ContextEvicted; lost > 0 {
 		all = append(all, fmt.Sprintf("%d CM messages or handshakes found no room, so some connections may lack their context", lost))

@@ -14,7 +14,9 @@ func (j Job) checkStatsPath() error {
 	if j.StatsPath == "" || j.StatsPath == Stdout {
 		return nil
 	}
-	if info, err := os.Stat(j.StatsPath); err == nil && !info.IsDir() {
+	if info, err := os.Stat(j.StatsPath); err == nil && info.IsDir() {
+		return statsError(fmt.Errorf("%q is a folder", j.StatsPath))
+	} else if err == nil {
 		return nil
 	}
 	trial, err := os.OpenFile(filepath.Clean(j.StatsPath), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)

@@ -37,7 +37,7 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 
 	var session *capture.Session
 	err = network.Do(func() (err error) {
-		session, err = capture.Start(capture.Job{
+		session, err = capture.Start(ctx, capture.Job{
 			Request: source.Request{Targets: []string{netlab.Near}, Kind: source.TC, Filter: selection},
 			Path:    path,
 			Format:  capfile.FormatOf(path),

@@ -45,8 +45,7 @@ func openKernel(options loader.Options) (*kernelSource, error) {
 		return nil, err
 	}
 	for i, target := range s.targets {
-		in, _ := probe.Hooks(i)
-		s.interfaces = append(s.interfaces, describeTarget(target, in))
+		s.interfaces = append(s.interfaces, describeTarget(target, probe.Hook(i)))
 	}
 	return s, nil
 }

@@ -24,6 +24,9 @@ func Open(request Request) (packet.Source, []string, error) {
 			return nil, nil, err
 		}
 		target := loader.Target{Index: netdev.Index, Name: netdev.Name, Mode: mode}
+		if netdev.Flags&net.FlagLoopback != 0 && mode == loader.ModeTC {
+			target.Mode = loader.ModeTCIngress
+		}
 		if slices.Contains(targets, target) {
 			continue
 		}

@@ -42,6 +42,7 @@ func TestRefusals(t *testing.T) {
 		{"QPN too large", []string{"qpn 0x1000000"}, 2, []string{"^"}},
 		{"bad snap length", []string{"-s", "some"}, 2, []string{"headers"}},
 		{"bad buffer size", []string{"-B", "lots"}, 2, []string{"lots"}},
+		{"counts over the capture", []string{"--stats-json", "./" + captureFile}, 2, []string{"same place"}},
 		{"bad source", []string{"--source", "xpd"}, 2, []string{"xdp"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {

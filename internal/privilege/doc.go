@@ -1,0 +1,2 @@
+// Package privilege tells what the process is allowed to do.
+package privilege
