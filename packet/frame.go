@@ -67,10 +67,13 @@ type Batch struct {
 	Frames []Frame
 	// Gaps are those that the source learned of since the last batch.
 	Gaps []Gap
+	// QPs are the host's QPs that have appeared or changed since the last batch.
+	QPs []QP
 }
 
 // Reset empties the batch and keeps its memory.
 func (b *Batch) Reset() {
 	b.Frames = b.Frames[:0]
 	b.Gaps = b.Gaps[:0]
+	b.QPs = b.QPs[:0]
 }
