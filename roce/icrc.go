@@ -30,7 +30,7 @@ func (s ICRCStatus) String() string {
 }
 
 // CheckICRC verifies the invariant CRC, which covers the packet from its IP
-// header or GRH on, except for the fields that a router may change.
+// header, GRH or lone LRH on, except for the fields that may change on the way.
 func (p *Packet) CheckICRC() ICRCStatus {
 	if p.frame == nil {
 		return ICRCUnchecked
@@ -56,11 +56,12 @@ func (p *Packet) isFirstFragment() bool {
 var (
 	ipv4Variant = []byte{1: 0xff, 8: 0xff, 10: 0xff, 11: 0xff}        // TOS, TTL, checksum
 	grhVariant  = []byte{0: 0x0f, 1: 0xff, 2: 0xff, 3: 0xff, 7: 0xff} // class, flow label, hop limit
+	lrhVariant  = []byte{0: 0xf0}                                     // virtual lane
 	udpVariant  = []byte{6: 0xff, 7: 0xff}                            // checksum
 	bthVariant  = []byte{4: 0xff}                                     // FECN, BECN
 )
 
-// icrcSeed covers the eight bytes of ones that stand for InfiniBand's local route header.
+// icrcSeed covers the eight bytes of ones that stand for the LRH of a routable packet.
 var icrcSeed = crc32.ChecksumIEEE([]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff})
 
 // icrc computes the CRC of the packet up to an offset in the frame.
@@ -70,11 +71,14 @@ func (p *Packet) icrc(end int) uint32 {
 		variant = ipv4Variant
 	}
 	crc := icrcSeed
-	if p.Version == V2 {
+	switch {
+	case p.Version == V2:
 		udp := p.bth - udpLen
 		crc = updateMasked(crc, p.frame[p.network:udp], variant)
 		crc = updateMasked(crc, p.frame[udp:p.bth], udpVariant)
-	} else {
+	case p.bth == p.network:
+		crc = updateMasked(0, p.lrh(), lrhVariant)
+	default:
 		crc = updateMasked(crc, p.frame[p.network:p.bth], variant)
 	}
 	return updateMasked(crc, p.frame[p.bth:end], bthVariant)

@@ -1,5 +1,6 @@
 // Package roce reads and writes the wire format of RDMA over Converged
-// Ethernet, versions 1 and 2.
+// Ethernet, versions 1 and 2. It also reads native InfiniBand, through
+// [Packet.ParseLink].
 //
 // [Packet.Parse] classifies a frame and decodes the fields that every packet
 // has. Everything else is decoded on demand, by the methods of [Packet].
@@ -47,15 +48,19 @@ const (
 	V1 Version = 1
 	// V2 is UDP over IPv4 or IPv6.
 	V2 Version = 2
+	// IB is native InfiniBand: a local route header (LRH), and perhaps a GRH.
+	IB Version = 3
 )
 
-// String returns "v1" or "v2".
+// String returns "v1", "v2" or "ib".
 func (v Version) String() string {
 	switch v {
 	case V1:
 		return "v1"
 	case V2:
 		return "v2"
+	case IB:
+		return "ib"
 	default:
 		return "v" + strconv.Itoa(int(v))
 	}
@@ -64,6 +69,7 @@ func (v Version) String() string {
 // Packet is a parsed frame. It borrows the frame's bytes, as do the slices
 // that its methods return, and can be used again for the next frame.
 type Packet struct {
+	// Src and Dst are zero in an InfiniBand packet that has no GRH: see [Packet.LRH].
 	Src, Dst GID
 	// QPN is the destination queue pair. Connected transports do not carry
 	// the source's, so the two directions of a connection differ in it.
@@ -82,7 +88,7 @@ type Packet struct {
 
 	ipv4  bool // else the network header has the layout of a GRH
 	frame []byte
-	// Offsets into frame. No method assumes what comes before network.
+	// Offsets into frame. Only for version IB does a method assume what comes before network.
 	network, bth int
 }
 
@@ -212,9 +218,9 @@ func (p *Packet) Flags() Flags {
 func (p *Packet) HeaderEnd() int { return p.bth + bthLen + p.Opcode.HeaderLen() }
 
 // Payload returns as much of the payload as was captured, and the payload's
-// length on the wire according to the IP header or GRH. Neither includes the
-// pad, the ICRC or an Ethernet trailer. Where the opcode is unknown, its
-// extension headers count as payload.
+// length on the wire according to the IP header, GRH or LRH. Neither includes
+// the pad, the ICRC, InfiniBand's VCRC or an Ethernet trailer. Where the opcode
+// is unknown, its extension headers count as payload.
 func (p *Packet) Payload() (captured []byte, length int) {
 	if p.frame == nil {
 		return nil, 0
@@ -231,6 +237,9 @@ func (p *Packet) Payload() (captured []byte, length int) {
 func (p *Packet) end() int {
 	if p.ipv4 {
 		return p.network + int(binary.BigEndian.Uint16(p.frame[p.network+2:]))
+	}
+	if p.Version == IB {
+		return p.network - lrhLen + 4*int(binary.BigEndian.Uint16(p.lrh()[4:])&lrhWords)
 	}
 	return p.network + grhLen + int(binary.BigEndian.Uint16(p.frame[p.network+4:]))
 }

@@ -26,6 +26,8 @@ const (
 
 // Header is what a file says about its capture. Classic pcap keeps only the link type.
 type Header struct {
+	// QPs is the host's QP table at the start. Classic pcap leaves it out.
+	QPs         []packet.QP
 	Interfaces  []packet.Interface
 	Filter      string
 	Snap        packet.Snap
