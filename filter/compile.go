@@ -60,11 +60,15 @@ func (p *Program) emit(n *node, yes, no Branch) {
 // the Program does not change the Filter.
 func (p *Program) share(test Test) int {
 	for i, t := range p.Tests {
-		if t.Field == test.Field && slices.Equal(t.Ranges, test.Ranges) && slices.Equal(t.Prefixes, test.Prefixes) {
+		if t.equal(&test) {
 			return i
 		}
 	}
-	p.Tests = append(p.Tests, Test{Field: test.Field, Ranges: slices.Clone(test.Ranges), Prefixes: slices.Clone(test.Prefixes)})
+	clone := Test{Field: test.Field, Ranges: slices.Clone(test.Ranges), Prefixes: slices.Clone(test.Prefixes), Flows: slices.Clone(test.Flows)}
+	for _, list := range test.Locals {
+		clone.Locals = append(clone.Locals, slices.Clone(list))
+	}
+	p.Tests = append(p.Tests, clone)
 	return len(p.Tests) - 1
 }
 

@@ -12,11 +12,8 @@ import (
 const (
 	writeRange = "write a range without spaces, such as 100-200"
 	onlyRoCE   = "leave it out: only RoCE frames ever match"
-	listTests  = "the tests are qpn, gid, op, nak, rnr, cnp, cm, ce, v1, v2, vlan, dscp and pkey"
+	listTests  = "the tests are qpn, gid, lqpn, pid, comm, op, nak, rnr, cnp, cm, ce, v1, v2, vlan, dscp and pkey"
 )
-
-// reserved are the words of tests that need the host's table of queue pairs.
-var reserved = []string{"lqpn", "pid", "comm"}
 
 // foreign has advice for the words of tcpdump, Wireshark and RDMA logs.
 var foreign = []struct{ words, suggestion string }{
@@ -39,6 +36,7 @@ var foreign = []struct{ words, suggestion string }{
 	{"tos tc tclass ip.dsfield.dscp ipv6.tclass.dscp", "write dscp N, where N is the traffic class divided by 4"},
 	{"ecn ip.dsfield.ecn", didYouMean("ce")},
 	{"mad infiniband.mad", didYouMean("cm")},
+	{"process proc command cmd module", "write comm NAME or pid N"},
 	{"rocev1", didYouMean("v1")},
 	{"rocev2", didYouMean("v2")},
 	{"psn lid len", listTests},
@@ -61,7 +59,7 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 func startsTest(t token) bool {
 	_, isFlag := flags[t.keyword()]
 	_, isDirection := directions[t.keyword()]
-	return isFlag || isDirection || keywords[t.keyword()] != nil || t.is("not") || t.is("(") || slices.Contains(reserved, t.keyword())
+	return isFlag || isDirection || keywords[t.keyword()] != nil || t.is("not") || t.is("(")
 }
 
 func isAddress(t token) bool {
@@ -82,8 +80,6 @@ func explainUnknown(t token) *Error {
 		return problem(listTests, "it ends where a test should follow").at(t)
 	case t.endsTest() || t.is(","):
 		return problem(listTests, "a test is missing before %s", t.quoted()).at(t)
-	case slices.Contains(reserved, name):
-		return problem(`find the QPs with "rdma res show qp", and write qpn LQPN,RQPN`, "this version cannot filter by %s", name).at(t)
 	}
 	err := problem(listTests, "unknown word %s", t.quoted()).at(t)
 	base, _, _ := strings.Cut(name, "[") // tcpdump's udp[8]

@@ -4,6 +4,7 @@
 //
 // [Parse] reads a filter, [Filter.Match] applies it in Go, and [Compile] turns
 // several into a [Program] that selects the same frames in the kernel.
+// [Filter.Bind] resolves the tests that name this host's queue pairs.
 // docs/filters.md describes the language.
 package filter
 

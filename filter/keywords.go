@@ -35,6 +35,20 @@ var (
 		labels: []string{"gid", "dgid", "sgid", "localgid", "remotegid", "remotegids"},
 		limit:  MaxGIDs, pastLimit: "a prefix such as 192.0.2.0/24 counts as one",
 	}
+	lqpnType = &valueType{
+		field: FieldFlow, add: addLQPN, plural: "local QPNs", example: "lqpn 0x12,19,100-200",
+		labels: []string{"lqpn", "qpn", "qp", "qp_num"},
+		limit:  MaxQPNs, pastLimit: qpnType.pastLimit,
+	}
+	pidType = &valueType{
+		field: FieldFlow, add: addPID, plural: "process ids", example: "pid 4242,4243",
+		labels: []string{"pid"},
+		limit:  MaxQPNs, pastLimit: qpnType.pastLimit,
+	}
+	nameType = &valueType{
+		field: FieldFlow, add: addName, plural: "names", example: `comm ib_write_bw,nvme_rdma,"my job"`,
+		limit: maxNames, pastLimit: "use pid",
+	}
 	opcodeType = &valueType{field: FieldOpcode, add: addOperation, plural: "operations", example: "op send,write,read,atomic,ack,0x81"}
 )
 
@@ -44,6 +58,9 @@ var keywords = map[string]*valueType{
 	"gid":  gidType,
 	"host": gidType,
 	"op":   opcodeType,
+	"lqpn": lqpnType,
+	"pid":  pidType,
+	"comm": nameType,
 	"vlan": {field: FieldVLAN, add: numbers("VLAN id", maxVLAN), plural: "VLAN ids", example: "vlan 100,200"},
 	"dscp": {field: FieldTrafficClass, add: addDSCP, plural: "DSCPs", example: "dscp 26,48"},
 	"pkey": {field: FieldPKey, add: numbers("partition key", 0xffff), plural: "partition keys", example: "pkey 0xffff,0x7fff"},

@@ -58,6 +58,18 @@ func (l *lexer) skip(word string) bool {
 	return found
 }
 
+// extendQuoted makes a next token that opens a quote run to the closing one.
+func (l *lexer) extendQuoted() {
+	rest := l.text[l.next.offset:]
+	quoted := strings.TrimLeft(rest, "[{")
+	if quoted == "" || quoted[0] != '"' && quoted[0] != '\'' {
+		return
+	}
+	if end := strings.IndexByte(quoted[1:], quoted[0]); end >= 0 {
+		l.next.text = rest[:len(rest)-len(quoted)+end+2]
+	}
+}
+
 func tokenLen(s string) int {
 	if strings.IndexByte(punctuation, s[0]) >= 0 {
 		return 1

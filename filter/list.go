@@ -24,6 +24,9 @@ func (p *parser) list(keyword token, values *valueType, into *Test) *Error {
 		return problem("for example: "+values.example, "%s needs a value", keyword.quoted()).at(p.next)
 	}
 	for more := true; more; {
+		if values == nameType {
+			p.extendQuoted()
+		}
 		word := p.take()
 		if err := p.item(word.text, values, into); err != nil {
 			return err.at(word)
@@ -35,7 +38,7 @@ func (p *parser) list(keyword token, values *valueType, into *Test) *Error {
 		if p.skip("]") || p.skip("}") || p.next.endsTest() {
 			break
 		}
-		if more && startsTest(p.next) && values != opcodeType {
+		if more && startsTest(p.next) && values != opcodeType && values != nameType {
 			return explainMissingOperator(p.next)
 		}
 	}

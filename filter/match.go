@@ -30,7 +30,7 @@ func (t *Test) holds(p *roce.Packet) bool {
 		aeth, ok := p.AETH()
 		return ok && t.has(uint32(aeth.Syndrome))
 	case FieldTrafficClass:
-		return t.has(uint32(p.TrafficClass))
+		return hasAddresses(p) && t.has(uint32(p.TrafficClass))
 	case FieldVersion:
 		return p.Version == roce.V1 && t.has(1) || p.Version == roce.V2 && t.has(2)
 	case FieldVLAN:
@@ -43,18 +43,29 @@ func (t *Test) holds(p *roce.Packet) bool {
 		}
 		return t.has(0)
 	case FieldSrcGID:
-		return t.hasGID(p.Src)
+		return hasAddresses(p) && t.hasGID(p.Src)
 	case FieldDstGID:
-		return t.hasGID(p.Dst)
+		return hasAddresses(p) && t.hasGID(p.Dst)
 	case FieldGID:
-		return t.hasGID(p.Src) || t.hasGID(p.Dst)
+		return hasAddresses(p) && (t.hasGID(p.Src) || t.hasGID(p.Dst))
+	case FieldFlow:
+		return t.hasFlow(p)
 	}
 	return false
 }
 
-func (t *Test) has(value uint32) bool {
-	i := sort.Search(len(t.Ranges), func(i int) bool { return t.Ranges[i].Last >= value })
-	return i < len(t.Ranges) && t.Ranges[i].First <= value
+func isInfiniBand(p *roce.Packet) bool { return p.Version == roce.IB }
+
+// hasAddresses is false for InfiniBand without a GRH, which has no GIDs and no traffic class.
+func hasAddresses(p *roce.Packet) bool {
+	return !isInfiniBand(p) || p.Src != (roce.GID{}) || p.Dst != (roce.GID{})
+}
+
+func (t *Test) has(value uint32) bool { return inRanges(t.Ranges, value) }
+
+func inRanges(ranges []Range, value uint32) bool {
+	i := sort.Search(len(ranges), func(i int) bool { return ranges[i].Last >= value })
+	return i < len(ranges) && ranges[i].First <= value
 }
 
 func (t *Test) hasGID(gid roce.GID) bool {

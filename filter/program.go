@@ -1,6 +1,10 @@
 package filter
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/rocecap/rocecap/roce"
+)
 
 // Limits on what the kernel is asked to hold.
 const (
@@ -28,13 +32,15 @@ const (
 	FieldSrcGID                    // the source GID
 	FieldDstGID                    // the destination GID
 	FieldGID                       // either GID
+	FieldFlow                      // the QPNs and GIDs together, for lqpn, pid and comm
 )
 
 // Range is the values from First to Last, both included.
 type Range struct{ First, Last uint32 }
 
 // Test holds for a frame when a value of its Field is in one of the Ranges or,
-// for the GID fields, one of the Prefixes.
+// for the GID fields, one of the Prefixes. With FieldFlow it holds for a frame
+// of one of the Flows.
 type Test struct {
 	Field Field
 	// Ranges are sorted and disjoint.
@@ -42,6 +48,14 @@ type Test struct {
 	// Prefixes are masked, sorted and disjoint. They are always of 128-bit
 	// addresses, with IPv4 under ::ffff:0:0/96.
 	Prefixes []netip.Prefix
+	// Flows are sorted and distinct.
+	Flows []Flow
+	// Locals are the lists of GIDs that Flows refer to, each sorted.
+	Locals [][]roce.GID
+
+	// Only the tests inside a Filter have these.
+	owners owners
+	index  flowIndex
 }
 
 // Branch is what follows from one outcome of a Step.

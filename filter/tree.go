@@ -73,7 +73,7 @@ func simplify(n *node, negate bool) *node {
 // group collects the operands of one operator.
 type group struct {
 	node
-	unions [FieldGID + 1]*node
+	unions [FieldFlow + 1]*node
 }
 
 func (g *group) gather(n *node, negate bool) {
@@ -100,19 +100,12 @@ func (g *group) gather(n *node, negate bool) {
 func (t *Test) add(other Test) {
 	t.Ranges = append(t.Ranges, other.Ranges...)
 	t.Prefixes = append(t.Prefixes, other.Prefixes...)
+	t.owners.add(other.owners)
 }
 
 // normalize sorts the values, and joins or drops those that overlap.
 func (t *Test) normalize() {
-	slices.SortFunc(t.Ranges, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
-	ranges := t.Ranges[:0]
-	for _, r := range t.Ranges {
-		if last := len(ranges) - 1; last >= 0 && r.First <= ranges[last].Last+1 {
-			ranges[last].Last = max(ranges[last].Last, r.Last)
-		} else {
-			ranges = append(ranges, r)
-		}
-	}
+	t.owners.normalize()
 	slices.SortFunc(t.Prefixes, func(a, b netip.Prefix) int {
 		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
 	})
@@ -122,5 +115,30 @@ func (t *Test) normalize() {
 			prefixes = append(prefixes, p)
 		}
 	}
-	t.Ranges, t.Prefixes = ranges, prefixes
+	t.Ranges, t.Prefixes = joinRanges(t.Ranges), prefixes
+}
+
+func joinRanges(all []Range) []Range {
+	slices.SortFunc(all, func(a, b Range) int { return cmp.Compare(a.First, b.First) })
+	ranges := all[:0]
+	for _, r := range all {
+		if last := len(ranges) - 1; last >= 0 && r.First <= ranges[last].Last+1 {
+			ranges[last].Last = max(ranges[last].Last, r.Last)
+		} else {
+			ranges = append(ranges, r)
+		}
+	}
+	return ranges
+}
+
+func (n *node) equal(m *node) bool {
+	if n == nil || m == nil || n == m {
+		return n == m
+	}
+	return n.kind == m.kind && n.negated == m.negated && n.test.equal(&m.test) && slices.EqualFunc(n.operands, m.operands, (*node).equal)
+}
+
+func (t *Test) equal(u *Test) bool {
+	return t.Field == u.Field && slices.Equal(t.Ranges, u.Ranges) && slices.Equal(t.Prefixes, u.Prefixes) &&
+		slices.Equal(t.Flows, u.Flows) && slices.EqualFunc(t.Locals, u.Locals, slices.Equal)
 }
