@@ -1,0 +1,88 @@
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// GID is an entry of a port's GID table.
+type GID struct {
+	// Index is what applications are given, as in NCCL_IB_GID_INDEX.
+	Index int
+	GID   roce.GID
+	// Type is "v1" or "v2" for RoCE, as show_gids has it, "ib" on an InfiniBand link, or "" if the kernel does not say.
+	Type string
+	// Netdev is the netdev that has the address, which may be a VLAN or a bond.
+	Netdev string
+}
+
+// noGUID is how an InfiniBand port shows an unused slot.
+var noGUID = roce.GID{0xfe, 0x80}
+
+// readGIDs returns what it could read, along with any error.
+func (p Port) readGIDs() ([]GID, error) {
+	dir := p.dir()
+	indexes, err := numbered(dir, "gids")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the GIDs of %s: %w", p, cause(err))
+	}
+	var gids []GID
+	var firstErr error
+	unreadable := 0
+	for _, index := range indexes {
+		slot := strconv.Itoa(index)
+		text, err := readAttribute(dir, "gids", slot)
+		if errors.Is(err, syscall.EINVAL) { // an unused slot, on some kernels
+			continue
+		}
+		addr, parseErr := netip.ParseAddr(text)
+		if err = cmp.Or(err, parseErr); err != nil {
+			firstErr = cmp.Or(firstErr, cause(err))
+			unreadable++
+			continue
+		}
+		if gid := roce.GIDFrom(addr); gid != (roce.GID{}) && gid != noGUID {
+			gids = append(gids, GID{
+				Index: index, GID: gid,
+				Type:   p.gidType(attribute(dir, "gid_attrs", "types", slot)),
+				Netdev: attribute(dir, "gid_attrs", "ndevs", slot),
+			})
+		}
+	}
+	if firstErr != nil {
+		return gids, fmt.Errorf("%d of the GIDs of %s: %w", unreadable, p, firstErr)
+	}
+	return gids, nil
+}
+
+func (p Port) gidType(text string) string {
+	switch {
+	case p.InfiniBand:
+		return "ib"
+	case text == "IB/RoCE v1":
+		return "v1"
+	case text == "RoCE v2":
+		return "v2"
+	}
+	return text
+}
+
+// addresses returns each of the port's GIDs once, though the table has one entry for each RoCE version.
+func (p Port) addresses() []netip.Addr {
+	gids, _ := p.readGIDs() // Devices reports the rest
+	var addrs []netip.Addr
+	for _, gid := range gids {
+		if addr := gid.GID.Addr().Unmap(); !slices.Contains(addrs, addr) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package rdma
+
+func readNetdevs() (netdevs, error) { return nil, nil }
+
+func request(command, bool, func(attributes), ...field) error { return errNoNetlink }

@@ -1,0 +1,142 @@
+package rdma
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// rankVariables are all that is taken from an environment. Launchers nest, and the innermost comes first: torchrun
+// under srun leaves the same SLURM_PROCID in every worker of a node. A RANK without torchrun's LOCAL_RANK may have
+// been inherited from anywhere, so it comes last.
+var rankVariables = []struct{ name, needs, launcher string }{
+	{"RANK", "LOCAL_RANK", "torch"},
+	{"OMPI_COMM_WORLD_RANK", "", "mpi"},
+	{"MV2_COMM_WORLD_RANK", "", "mpi"},
+	{"PMIX_RANK", "", "mpi"},
+	{"PMI_RANK", "", "mpi"},
+	{"SLURM_PROCID", "", "slurm"},
+	{"RANK", "", "torch"},
+}
+
+// jobIn scans an environment through one small buffer, and keeps only numbers.
+func jobIn(environ io.Reader) packet.Job {
+	ranks := map[string]int{}
+	reader := bufio.NewReader(environ)
+	for midEntry := false; ; {
+		entry, err := reader.ReadSlice(0)
+		name, value, _ := bytes.Cut(bytes.TrimSuffix(entry, []byte{0}), []byte("="))
+		if !midEntry && isRankVariable(name) {
+			if rank, err := strconv.ParseUint(string(bytes.TrimSpace(value)), 10, 31); err == nil {
+				ranks[string(name)] = int(rank)
+			}
+		}
+		if midEntry = errors.Is(err, bufio.ErrBufferFull); err != nil && !midEntry {
+			break
+		}
+	}
+	for _, v := range rankVariables {
+		rank, set := ranks[v.name]
+		if _, accompanied := ranks[v.needs]; set && (accompanied || v.needs == "") {
+			return packet.Job{Launcher: v.launcher, Rank: rank}
+		}
+	}
+	return packet.Job{}
+}
+
+func isRankVariable(name []byte) bool {
+	for _, v := range rankVariables {
+		if string(name) == v.name || v.needs != "" && string(name) == v.needs {
+			return true
+		}
+	}
+	return false
+}
+
+const (
+	// environPatience is how long one listing waits for all the environments that are new to it.
+	environPatience = 250 * time.Millisecond
+	// jobMemory is how long a process that is no longer seen is remembered.
+	jobMemory = time.Minute
+)
+
+// jobLookup is the one read of a process's environment. That takes the process's memory lock, which a process stuck
+// in a driver can hold for good, so it runs on the side and is never started twice.
+type jobLookup struct {
+	done     chan struct{}
+	job      packet.Job // set before done is closed
+	deadline time.Time
+	lastUsed time.Time
+}
+
+var jobLookups = struct {
+	sync.Mutex
+	byProcess map[process]*jobLookup
+}{byProcess: map[process]*jobLookup{}}
+
+func addJobs(qps []packet.QP, owners processes) {
+	wanted := map[int]process{}
+	for i := range qps {
+		if pid := qps[i].PID; pid != 0 {
+			wanted[pid] = owners[pid]
+		}
+	}
+	jobs := map[int]packet.Job{}
+	for pid, lookup := range startLookups(wanted) {
+		jobs[pid] = lookup.wait()
+	}
+	for i := range qps {
+		qps[i].Job = jobs[qps[i].PID]
+	}
+}
+
+func startLookups(wanted map[int]process) map[int]*jobLookup {
+	jobLookups.Lock()
+	defer jobLookups.Unlock()
+	now := time.Now()
+	lookups := map[int]*jobLookup{}
+	for pid, p := range wanted {
+		lookup := jobLookups.byProcess[p]
+		if lookup == nil {
+			lookup = &jobLookup{done: make(chan struct{}), deadline: now.Add(environPatience)}
+			jobLookups.byProcess[p] = lookup
+			go lookup.read(procFile(pid, "environ"))
+		}
+		lookup.lastUsed = now
+		lookups[pid] = lookup
+	}
+	maps.DeleteFunc(jobLookups.byProcess, func(_ process, l *jobLookup) bool { return now.Sub(l.lastUsed) > jobMemory })
+	return lookups
+}
+
+func (l *jobLookup) read(path string) {
+	defer close(l.done)
+	if environ, err := os.Open(path); err == nil { // another user's is closed to all but root
+		l.job = jobIn(environ)
+		_ = environ.Close()
+	}
+}
+
+func (l *jobLookup) wait() packet.Job {
+	ctx, cancel := context.WithDeadline(context.Background(), l.deadline)
+	defer cancel()
+	select {
+	case <-l.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-l.done:
+		return l.job
+	default:
+		return packet.Job{}
+	}
+}

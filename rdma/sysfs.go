@@ -1,0 +1,91 @@
+package rdma
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// classRoot holds the folders infiniband and infiniband_verbs.
+var classRoot = "/sys/class"
+
+func deviceDir(device string) string { return filepath.Join(classRoot, "infiniband", device) }
+
+func readAttribute(path ...string) (string, error) {
+	text, err := os.ReadFile(filepath.Join(path...))
+	return strings.TrimSpace(string(text)), err
+}
+
+// attribute reads a file that not every driver has.
+func attribute(path ...string) string {
+	text, _ := readAttribute(path...)
+	return text
+}
+
+// label turns "4: ACTIVE" into "ACTIVE".
+func label(text string) string {
+	if _, name, numbered := strings.Cut(text, ": "); numbered {
+		return name
+	}
+	return text
+}
+
+func exists(path ...string) bool {
+	_, err := os.Lstat(filepath.Join(path...))
+	return err == nil
+}
+
+// linkName returns the last element of a symbolic link's target, or "".
+func linkName(path ...string) string {
+	target, err := os.Readlink(filepath.Join(path...))
+	if err != nil {
+		return ""
+	}
+	return filepath.Base(target)
+}
+
+// list returns a folder's names with mlx5_2 before mlx5_10.
+func list(path ...string) ([]string, error) {
+	entries, err := os.ReadDir(filepath.Join(path...))
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	slices.SortFunc(names, compareNames)
+	return names, err
+}
+
+func compareNames(a, b string) int {
+	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
+	if stemA != stemB {
+		return strings.Compare(stemA, stemB)
+	}
+	if len(a) != len(b) {
+		return len(a) - len(b)
+	}
+	return strings.Compare(a, b)
+}
+
+// numbered returns, in order, those names in a folder that are numbers.
+func numbered(path ...string) ([]int, error) {
+	names, err := list(path...)
+	var numbers []int
+	for _, name := range names {
+		if n, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers, err
+}
+
+// cause drops the path from a file's error, for a message that names the thing itself.
+func cause(err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	return err
+}
