@@ -15,6 +15,8 @@ const (
 	KindFilter    = "filter"
 	KindGap       = "gap"
 	KindContext   = "context"
+	KindPort      = "port"
+	KindQPs       = "qps"
 	KindCounts    = "counts"
 )
 

@@ -19,7 +19,8 @@ type ownedFile struct {
 // Create makes or replaces the file at path, with mode 0600, and writes the
 // header. A device or FIFO is only written to. On an error it leaves no new file.
 func Create(path string, format Format, h Header) (*Writer, error) {
-	header, err := h.encode(format)
+	qps := new(qpQueue)
+	header, err := h.encode(format, qps)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +28,7 @@ func Create(path string, format Format, h Header) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, err := begin(file.File, format, h, header)
+	w, err := begin(file.File, format, h, header, qps)
 	if err != nil {
 		_ = file.Close() // the write's error is the one to tell
 		return nil, errors.Join(err, file.removeIfCreated())

@@ -1,5 +1,5 @@
-// Package capfile writes capture files: pcapng, and classic pcap with
-// nanosecond times. docs/files.md describes what they hold.
+// Package capfile writes capture files: pcapng and classic pcap.
+// docs/files.md describes what they hold.
 package capfile
 
 import (

@@ -19,7 +19,7 @@ const (
 func (w *Writer) AddDropped(index uint16, n uint64) {
 	if w.format == Pcapng && n > 0 {
 		w.links[index].dropped += n
-		w.links[index].hasLoss = true
+		w.links[index].hasNews = true
 	}
 }
 
@@ -30,7 +30,7 @@ func (w *Writer) AddGap(gap packet.Gap) {
 		return
 	}
 	l := &w.links[gap.Interface]
-	l.hasLoss = true
+	l.hasNews = true
 	if len(l.gaps) < maxWaitingGaps {
 		l.gaps = append(l.gaps, gap)
 		return

@@ -20,14 +20,14 @@ const (
 	maxFilter = 2 << 20
 	maxNote   = 1000
 
-	pcapMagicNanoseconds = 0xa1b23c4d
-	byteOrderMagic       = 0x1a2b3c4d
+	pcapMagicNanoseconds  = 0xa1b23c4d
+	pcapMagicMicroseconds = 0xa1b2c3d4
+	oldPcapSnap           = 65535
+	byteOrderMagic        = 0x1a2b3c4d
 )
 
 // Header is what a file says about its capture. Classic pcap keeps only the link type.
 type Header struct {
-	// QPs is the host's QP table at the start. Classic pcap leaves it out.
-	QPs         []packet.QP
 	Interfaces  []packet.Interface
 	Filter      string
 	Snap        packet.Snap
@@ -35,9 +35,14 @@ type Header struct {
 	// Start is when the capture began; the zero value means now.
 	Start    time.Time
 	Comments []string
+	// QPs is the host's QP table at the start.
+	QPs []packet.QP
+	// OldPcap gives a classic pcap file microsecond times and a snap length of 65535.
+	OldPcap bool
 }
 
-func (h *Header) encode(format Format) ([]byte, error) {
+// encode moves the QP table to qps, and leaves there what the header has no room for.
+func (h *Header) encode(format Format, qps *qpQueue) ([]byte, error) {
 	if len(h.Interfaces) == 0 {
 		return nil, errors.New("a capture file needs at least one interface")
 	}
@@ -48,8 +53,12 @@ func (h *Header) encode(format Format) ([]byte, error) {
 	if len(b) > maxSection {
 		return nil, errors.New("the file's comments exceed 1 MiB, which tcpdump cannot read: give fewer")
 	}
+	for i := range h.QPs {
+		qps.add(h.QPs[i])
+	}
+	table := qps.drain(nil) // too large for the section header
 	for _, iface := range h.Interfaces {
-		b = h.appendInterface(b, iface)
+		b, table = h.appendInterface(b, iface, table), nil
 	}
 	return b, nil
 }
@@ -62,10 +71,14 @@ func (h *Header) encodePcap() ([]byte, error) {
 				first.Name, iface.Name)
 		}
 	}
-	b := le.AppendUint32(nil, pcapMagicNanoseconds)
+	magic, snap := uint32(pcapMagicNanoseconds), uint32(packet.MaxLength)
+	if h.OldPcap {
+		magic, snap = pcapMagicMicroseconds, oldPcapSnap
+	}
+	b := le.AppendUint32(nil, magic)
 	b = le.AppendUint16(le.AppendUint16(b, 2), 4) // version 2.4
 	b = le.AppendUint64(b, 0)                     // reserved
-	b = le.AppendUint32(b, packet.MaxLength)
+	b = le.AppendUint32(b, snap)
 	return le.AppendUint32(b, uint32(first.Link)), nil
 }
 
@@ -81,7 +94,7 @@ func (h *Header) encodeSection() []byte {
 	return endBlock(b, 0)
 }
 
-func (h *Header) appendInterface(b []byte, iface packet.Interface) []byte {
+func (h *Header) appendInterface(b []byte, iface packet.Interface, table []byte) []byte {
 	start := len(b)
 	b = le.AppendUint32(beginBlock(b, blockInterface), uint32(iface.Link))
 	b = le.AppendUint32(b, packet.MaxLength)
@@ -100,5 +113,5 @@ func (h *Header) appendInterface(b []byte, iface packet.Interface) []byte {
 	for _, part := range split(clip(h.Filter, maxFilter), filterPart) {
 		b = appendComment(b, Comment{KindFilter, []Field{{"bytes", strconv.Itoa(len(h.Filter))}, {"text", part}}}.String())
 	}
-	return endBlock(b, start)
+	return endBlock(append(b, table...), start)
 }

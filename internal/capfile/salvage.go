@@ -87,6 +87,8 @@ func (w *Writer) forgetPacket(block []byte) {
 		switch comment.Kind {
 		case KindContext:
 			count = &w.links[index].context
+		case KindQPs:
+			w.qps.lose(comment)
 		case KindGap:
 			if gap, err := comment.Gap(index); err == nil {
 				w.AddGap(gap)

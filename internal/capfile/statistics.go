@@ -40,8 +40,11 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 	if w.Flush() != nil && w.disk == nil {
 		return
 	}
+	if w.writeStatisticsWithQPs(end, counts) {
+		return
+	}
 	for attempt := 0; w.disk == nil || !w.disk.torn; attempt++ {
-		blocks := w.encodeStatistics(end, counts)
+		blocks := w.encodeStatistics(end, counts, nil)
 		_, err := Write(w.out, blocks)
 		w.err = cmp.Or(w.err, err)
 		if err == nil || w.disk == nil {
@@ -53,25 +56,42 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 		}
 		// The blocks grow by the error. Later attempts free more, as a file
 		// system frees whole pages and other programs compete for them.
-		if !w.giveUpFrames(int64(len(w.encodeStatistics(end, counts)) << (3 * attempt))) {
+		if !w.giveUpFrames(int64(len(w.encodeStatistics(end, counts, nil)) << (3 * attempt))) {
 			return
 		}
 	}
 }
 
-func (w *Writer) encodeStatistics(end time.Time, counts []Counts) []byte {
+// writeStatisticsWithQPs reports whether that ended the file. If not, the
+// waiting QPs count as omitted: they are not worth giving up frames for.
+func (w *Writer) writeStatisticsWithQPs(end time.Time, counts []Counts) bool {
+	all := w.qps.omitted + uint64(w.qps.waiting.Len())
+	if w.err == nil && w.qps.waiting.Len() > 0 {
+		table := w.qps.drain(nil)
+		w.qps.omitted += uint64(w.qps.waiting.Len())
+		if _, w.err = Write(w.out, w.encodeStatistics(end, counts, table)); w.err == nil || w.disk == nil {
+			return true
+		}
+		w.cutBack()
+	}
+	w.qps.omitted = all
+	return false
+}
+
+// encodeStatistics puts the options in table on the first interface.
+func (w *Writer) encodeStatistics(end time.Time, counts []Counts, table []byte) []byte {
 	var b []byte
 	for index := range w.links {
 		var c Counts
 		if index < len(counts) {
 			c = counts[index]
 		}
-		b = w.appendStatistics(b, index, end.UnixNano(), c)
+		b, table = w.appendStatistics(b, index, end.UnixNano(), c, table), nil
 	}
 	return b
 }
 
-func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts) []byte {
+func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, table []byte) []byte {
 	l := &w.links[index]
 	matched := max(c.Matched, l.written)
 	dropped := matched - l.written
@@ -102,9 +122,12 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts) []by
 		{"context_dropped", strconv.FormatUint(c.ContextDropped, 10)},
 		{"context_evicted", strconv.FormatUint(c.ContextEvicted, 10)},
 	}}
+	if w.qps.omitted > 0 {
+		comment.Fields = append(comment.Fields, Field{"qps_omitted", strconv.FormatUint(w.qps.omitted, 10)})
+	}
 	if w.err != nil {
 		comment.Fields = append(comment.Fields, Field{"error", clip(cause(w.err).Error(), maxReason)})
 	}
 	b = appendGaps(appendComment(b, comment.String()), l.gaps)
-	return endBlock(b, start)
+	return endBlock(append(b, table...), start)
 }

@@ -25,10 +25,12 @@ const (
 type Writer struct {
 	// buf holds whole frames only. Between calls it is shorter than flushSize,
 	// and so has room for the longest frame.
-	buf    []byte
-	links  []link
-	format Format
-	err    error
+	buf     []byte
+	links   []link
+	format  Format
+	oldPcap bool
+	err     error
+	qps     *qpQueue
 
 	out        io.Writer
 	disk       *diskFile // nil unless out is a regular file
@@ -41,29 +43,30 @@ type Writer struct {
 // link is the state of one interface. Classic pcap counts all frames on the first.
 type link struct {
 	written, context uint64
-	// hasLoss is set while dropped or gaps wait for a frame to carry them.
-	hasLoss bool
+	// hasNews is set while dropped, gaps or QPs may wait for a frame to carry them.
+	hasNews bool
 	dropped uint64
 	gaps    []packet.Gap
 }
 
 // NewWriter writes the header to out, which Close leaves open.
 func NewWriter(out io.Writer, format Format, h Header) (*Writer, error) {
-	header, err := h.encode(format)
+	qps := new(qpQueue)
+	header, err := h.encode(format, qps)
 	if err != nil {
 		return nil, err
 	}
-	return begin(out, format, h, header)
+	return begin(out, format, h, header, qps)
 }
 
-func begin(out io.Writer, format Format, h Header, header []byte) (*Writer, error) {
+func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) (*Writer, error) {
 	if _, err := Write(out, header); err != nil {
 		return nil, err
 	}
 	if h.Start.IsZero() {
 		h.Start = time.Now()
 	}
-	return &Writer{
+	w := &Writer{
 		buf:        make([]byte, 0, flushSize+packetHeader+packet.MaxLength+packetTrailer),
 		links:      make([]link, len(h.Interfaces)),
 		format:     format,
@@ -71,7 +74,11 @@ func begin(out io.Writer, format Format, h Header, header []byte) (*Writer, erro
 		disk:       asDiskFile(out),
 		interfaces: h.Interfaces,
 		start:      h.Start,
-	}, nil
+		oldPcap:    h.OldPcap,
+		qps:        qps,
+	}
+	w.AddQPs(nil) // those that the header had no room for
+	return w, nil
 }
 
 // Format returns the file's format.
@@ -101,7 +108,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 		case w.format == Pcap:
 			w.putPcapRecord(f)
 			w.links[0].written++
-		case l.hasLoss || f.Dropped != 0:
+		case l.hasNews || f.Dropped != 0:
 			w.WriteCommented(f, "")
 		default:
 			w.putPacket(f)
@@ -114,7 +121,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 }
 
 // WriteCommented adds a frame with a comment, which classic pcap leaves out.
-// The comment must not be of KindContext or KindGap.
+// The comment must not be of a kind that the writer makes.
 func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
 	if w.format == Pcap || w.err != nil {
 		w.WriteFrames([]packet.Frame{*f})
@@ -126,7 +133,8 @@ func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
 		w.buf = appendNumber(w.buf, optPacketDropCount, dropped)
 	}
 	w.buf = appendGaps(appendComment(w.buf, comment), l.gaps)
-	l.hasLoss, l.dropped, l.gaps = false, 0, l.gaps[:0]
+	w.buf = w.qps.drain(w.buf)
+	l.hasNews, l.dropped, l.gaps = w.qps.waiting.Len() > 0, 0, l.gaps[:0]
 	l.written++
 	w.closePacket(start)
 }
@@ -170,12 +178,15 @@ func (w *Writer) flush() {
 }
 
 func (w *Writer) putPcapRecord(f *packet.Frame) {
-	captured := min(len(f.Data), packet.MaxLength)
+	captured, fraction := min(len(f.Data), packet.MaxLength), uint32(uint64(f.Time)%1e9)
+	if w.oldPcap {
+		captured, fraction = min(captured, oldPcapSnap), fraction/1e3
+	}
 	start := len(w.buf)
 	w.buf = w.buf[:start+pcapRecordHeader+captured]
 	head := (*[pcapRecordHeader]byte)(w.buf[start:])
 	le.PutUint32(head[0:], uint32(uint64(f.Time)/1e9))
-	le.PutUint32(head[4:], uint32(uint64(f.Time)%1e9))
+	le.PutUint32(head[4:], fraction)
 	le.PutUint32(head[8:], uint32(captured))
 	le.PutUint32(head[12:], max(f.Length, uint32(len(f.Data))))
 	copy(w.buf[start+pcapRecordHeader:], f.Data)

@@ -83,7 +83,7 @@ func TestWhatAFileGets(t *testing.T) {
 		"another leaves":   {then(message(client, server, roce.CMDReq, 1, 7, 20), up), []int64{0, 1, 2, 4}},
 		"rejected":         {frames{open[0], message(server, client, roce.CMRej, 0, 1, 0), open[1], up}, []int64{3}},
 	} {
-		m := NewMemory(8)
+		m := NewMemory(8, ethernet)
 		if got := play(m, m.NewFile(), c.frames...); !slices.Equal(got, c.want) {
 			t.Errorf("%s: the file has %v, want %v", name, got, c.want)
 		}
@@ -91,7 +91,7 @@ func TestWhatAFileGets(t *testing.T) {
 }
 
 func TestEachFileStandsAlone(t *testing.T) {
-	m := NewMemory(8)
+	m := NewMemory(8, ethernet)
 	first, up := m.NewFile(), data(client, server, 20)
 	play(m, first, req(1, 10), rep(1, 20), up)
 	second := m.NewFile()
@@ -106,7 +106,7 @@ func TestEachFileStandsAlone(t *testing.T) {
 }
 
 func TestUnansweredRequestsEvictOnlyEachOther(t *testing.T) {
-	m := NewMemory(8)
+	m := NewMemory(8, ethernet)
 	file := m.NewFile()
 	play(m, file, req(1, 10), rep(1, 20))
 	for id := range uint32(50) {
@@ -121,7 +121,7 @@ func TestAnyOrderOfMessagesStaysBounded(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	hosts := []roce.GID{client, server}
 	kinds := []roce.CMKind{roce.CMReq, roce.CMReq, roce.CMRep, roce.CMRep, roce.CMRep, roce.CMRTU, roce.CMRej, roce.CMDReq}
-	m := NewMemory(4)
+	m := NewMemory(4, ethernet)
 	file := m.NewFile()
 	for range 50000 {
 		src, dst, qpn := hosts[random.IntN(2)], hosts[random.IntN(2)], 2+random.Uint32N(12)
@@ -139,3 +139,5 @@ func TestAnyOrderOfMessagesStaysBounded(t *testing.T) {
 		t.Error("the memory never filled")
 	}
 }
+
+var ethernet = []packet.Interface{{Link: packet.LinkEthernet}}

@@ -22,7 +22,6 @@ type File struct {
 	pending map[*handshake]struct{}
 	// pendingQPNs counts their flows by the QPN's low bits, which spares most frames a map lookup.
 	pendingQPNs [qpnBuckets]uint32
-	packet      roce.Packet
 }
 
 // NewFile starts a file that has no handshake yet. Close it when it ends.
@@ -48,8 +47,8 @@ func (file *File) Concerns(f *packet.Frame) bool {
 // observed and which is about to be written. It returns each message once.
 // The frames have their true times, and are valid until the next Observe.
 func (file *File) Before(f *packet.Frame) []packet.Frame {
-	p := &file.packet
-	if !p.Parse(f.Data) {
+	m, p := file.memory, &file.memory.packet
+	if !m.parse(f) {
 		return nil
 	}
 	if p.IsCM() {
@@ -58,7 +57,7 @@ func (file *File) Before(f *packet.Frame) []packet.Frame {
 	if file.pendingQPNs[p.QPN%qpnBuckets] == 0 {
 		return nil
 	}
-	h := file.memory.flows[flow{p.Src, p.Dst, p.QPN}]
+	h := m.flows[flow{m.src, m.dst, p.QPN}]
 	if _, ok := file.pending[h]; !ok {
 		return nil
 	}
@@ -75,7 +74,7 @@ func (file *File) beforeCM(p *roce.Packet) []packet.Frame {
 	if !ok {
 		return nil
 	}
-	h, s := file.memory.find(p, &cm)
+	h, s := file.memory.find(&cm)
 	if h == nil || file.held[h] > s {
 		return nil
 	}

@@ -17,7 +17,7 @@ const DefaultCapacity = 8192
 // A CM message has a fixed size, so a frame's length rules most frames out
 // without a look at its bytes. The longest allows for tags, options and trailers.
 const (
-	shortestCM = 14 + 20 + 8 + 12 + 8 + 256 // Ethernet, IPv4, UDP, BTH, DETH, MAD
+	shortestCM = 8 + 12 + 8 + 256 // LRH, BTH, DETH, MAD
 	longestCM  = 448
 )
 
@@ -81,17 +81,21 @@ type Memory struct {
 	unanswered, connected list.List
 	evicted               uint64
 	files                 map[*File]struct{}
-	packet                roce.Packet
+	interfaces            []packet.Interface
+	// What parse last read.
+	packet   roce.Packet
+	src, dst roce.GID
 }
 
 // NewMemory returns a memory of up to capacity connections, and a quarter as
-// many requests that wait for a reply.
-func NewMemory(capacity int) *Memory {
+// many requests that wait for a reply. interfaces are those of the frames.
+func NewMemory(capacity int, interfaces []packet.Interface) *Memory {
 	return &Memory{
-		capacity:  max(capacity, 1),
-		exchanges: map[exchange]*handshake{},
-		flows:     map[flow]*handshake{},
-		files:     map[*File]struct{}{},
+		interfaces: interfaces,
+		capacity:   max(capacity, 1),
+		exchanges:  map[exchange]*handshake{},
+		flows:      map[flow]*handshake{},
+		files:      map[*File]struct{}{},
 	}
 }
 
@@ -100,36 +104,50 @@ func (m *Memory) Evicted() uint64 { return m.evicted }
 
 // Observe learns from the frame if it is a CM message, whether or not it matched a filter.
 func (m *Memory) Observe(f *packet.Frame) {
-	p := &m.packet
-	if len(f.Data) < shortestCM || len(f.Data) > longestCM || !p.Parse(f.Data) {
+	if len(f.Data) < shortestCM || len(f.Data) > longestCM || !m.parse(f) {
 		return
 	}
-	cm, ok := p.CM()
+	cm, ok := m.packet.CM()
 	if !ok {
 		return
 	}
-	h, s := m.find(p, &cm)
+	h, s := m.find(&cm)
 	switch {
 	case h != nil:
 		h.keep(s, f)
 	case cm.Kind == roce.CMReq:
-		m.request(exchange{p.Src, p.Dst, cm.LocalID}, endOf(&cm), f)
+		m.request(exchange{m.src, m.dst, cm.LocalID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRep:
-		m.reply(exchange{p.Dst, p.Src, cm.RemoteID}, endOf(&cm), f)
+		m.reply(exchange{m.dst, m.src, cm.RemoteID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRej, cm.Kind == roce.CMDReq, cm.Kind == roce.CMDRep:
-		m.disconnect(p, &cm)
+		m.disconnect(&cm)
 	}
 }
 
+// parse reads a frame and its two ends. On InfiniBand those are the LIDs, since
+// a handshake and its connection need not agree on having a GRH.
+func (m *Memory) parse(f *packet.Frame) bool {
+	if !m.packet.ParseLink(m.interfaces[f.Interface].Link, f.Data) {
+		return false
+	}
+	m.src, m.dst = m.packet.Src, m.packet.Dst
+	if lrh, ok := m.packet.LRH(); ok {
+		m.src, m.dst = lidAddress(lrh.SLID), lidAddress(lrh.DLID)
+	}
+	return true
+}
+
+func lidAddress(lid uint16) roce.GID { return roce.GID{byte(lid >> 8), byte(lid)} }
+
 // find returns the handshake of which the message is a known REQ or REP, or the RTU.
-func (m *Memory) find(p *roce.Packet, cm *roce.CM) (*handshake, step) {
+func (m *Memory) find(cm *roce.CM) (*handshake, step) {
 	if cm.Kind == roce.CMRep {
-		if h := m.exchanges[exchange{p.Dst, p.Src, cm.RemoteID}]; h != nil && h.has(stepReply) && h.reply == endOf(cm) {
+		if h := m.exchanges[exchange{m.dst, m.src, cm.RemoteID}]; h != nil && h.has(stepReply) && h.reply == endOf(cm) {
 			return h, stepReply
 		}
 		return nil, 0
 	}
-	switch h := m.exchanges[exchange{p.Src, p.Dst, cm.LocalID}]; {
+	switch h := m.exchanges[exchange{m.src, m.dst, cm.LocalID}]; {
 	case h == nil:
 	case cm.Kind == roce.CMReq && h.request == endOf(cm):
 		return h, stepRequest
@@ -172,7 +190,7 @@ func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
 
 // disconnect handles a message that either end may send. Hosts choose ids on
 // their own, so both ids must fit; a REJ may come before the server has one.
-func (m *Memory) disconnect(p *roce.Packet, cm *roce.CM) {
+func (m *Memory) disconnect(cm *roce.CM) {
 	drop := func(x exchange, serverID uint32) {
 		h := m.exchanges[x]
 		if h == nil {
@@ -183,8 +201,8 @@ func (m *Memory) disconnect(p *roce.Packet, cm *roce.CM) {
 			m.forget(h)
 		}
 	}
-	drop(exchange{p.Src, p.Dst, cm.LocalID}, cm.RemoteID)
-	drop(exchange{p.Dst, p.Src, cm.RemoteID}, cm.LocalID)
+	drop(exchange{m.src, m.dst, cm.LocalID}, cm.RemoteID)
+	drop(exchange{m.dst, m.src, cm.RemoteID}, cm.LocalID)
 }
 
 func (m *Memory) enqueue(queue *list.List, h *handshake, limit int) {

@@ -1,4 +1,4 @@
-// Package describe puts a RoCE packet into one line of text.
+// Package describe puts a RoCE or InfiniBand packet into one line of text.
 //
 // A line holds only numbers, addresses and fixed words, never bytes from the
 // wire, so it is safe to print. Where the filter language has a word for a
@@ -33,7 +33,19 @@ func AppendLine(dst []byte, p *roce.Packet) []byte {
 type line []byte
 
 func (l line) route(p *roce.Packet) line {
-	l = l.gid(p.Src).word(">").gid(p.Dst)
+	lrh, native := p.LRH()
+	if native {
+		l = l.decimal("lid", uint64(lrh.SLID)).word(">").decimal("lid", uint64(lrh.DLID))
+	}
+	if !native || lrh.Global {
+		l = l.gid(p.Src).word(">").gid(p.Dst)
+	}
+	if lrh.SL != 0 {
+		l = l.decimal("sl", uint64(lrh.SL))
+	}
+	if lrh.VL != 0 {
+		l = l.decimal("vl", uint64(lrh.VL))
+	}
 	for _, tag := range p.VLANs[:p.VLANCount] {
 		l = l.decimal("vlan", uint64(tag&0xfff))
 		if priority := tag >> 13; priority != 0 {

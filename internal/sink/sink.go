@@ -41,6 +41,7 @@ type output interface {
 	WriteFrames(frames []packet.Frame)
 	AddDropped(index uint16, n uint64)
 	AddGap(gap packet.Gap)
+	AddQPs(qps []packet.QP)
 	Flush() error
 	Err() error
 	Written() (frames, context uint64)
@@ -68,7 +69,7 @@ type handshakes struct {
 func NewFile(w *capfile.Writer, o Options) Sink {
 	s := newSink(w, w.Interfaces(), o)
 	if w.Format() == capfile.Pcapng && !o.NoContext {
-		memory := cmcontext.NewMemory(cmcontext.DefaultCapacity)
+		memory := cmcontext.NewMemory(cmcontext.DefaultCapacity, w.Interfaces())
 		s.context = &handshakes{memory: memory, file: memory.NewFile(), writer: w}
 	}
 	return s
@@ -83,6 +84,7 @@ func matches(f *packet.Frame) bool { return f.Filters&1 != 0 }
 func (s *sink) Full() bool { return s.limit != 0 && s.taken >= s.limit }
 
 func (s *sink) Write(batch *packet.Batch) error {
+	s.out.AddQPs(batch.QPs) // also past the limit, as they may own frames within it
 	if !s.Full() {
 		frames, last := s.withinLimit(batch.Frames)
 		for _, gap := range batch.Gaps {

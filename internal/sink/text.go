@@ -33,8 +33,8 @@ type text struct {
 
 type textLink struct {
 	// label is the interface's column, empty if there is only one interface.
-	label    string
-	ethernet bool
+	label string
+	link  packet.LinkType
 	// waiting counts the dropped frames that the next line must tell of, and
 	// told the frames, printed or dropped, that lines have accounted for.
 	waiting, told uint64
@@ -48,7 +48,7 @@ func NewText(w io.Writer, interfaces []packet.Interface, o Options) Sink {
 		width = max(width, len(plaintext.Line(iface.Name)))
 	}
 	for i, iface := range interfaces {
-		t.links[i].ethernet = iface.Link == packet.LinkEthernet
+		t.links[i].link = iface.Link
 		if len(interfaces) > 1 {
 			t.links[i].label = fmt.Sprintf("%-*s ", width, plaintext.Line(iface.Name))
 		}
@@ -65,7 +65,7 @@ func (t *text) WriteFrames(frames []packet.Frame) {
 		t.printDropped(l, f.Time, l.waiting+uint64(f.Dropped))
 		t.beginLine(l, f.Time)
 		t.buf = append(t.buf, directionColumn[f.Direction&3]...)
-		if l.ethernet && t.packet.Parse(f.Data) {
+		if t.packet.ParseLink(l.link, f.Data) {
 			t.buf = describe.AppendLine(t.buf, &t.packet)
 		} else {
 			t.buf = appendUndecoded(t.buf, f)
@@ -114,6 +114,9 @@ func (t *text) AddGap(gap packet.Gap) {
 	t.buf = fmt.Appendf(t.buf, "gap: until %s, %s (frames lost: %s)\n",
 		time.Unix(0, gap.To).Format(clockLayout), plaintext.Line(gap.Reason), gap.Frames)
 }
+
+// AddQPs prints nothing: lines tell of the wire alone.
+func (*text) AddQPs([]packet.QP) {}
 
 func (t *text) Flush() error {
 	if len(t.buf) > 0 && t.err == nil {
