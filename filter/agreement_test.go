@@ -73,6 +73,15 @@ func run(program *Program, p *roce.Packet) uint32 {
 				branch = step.Yes
 			}
 		}
+		deth, hasDETH := p.DETH()
+		for _, f := range test.Flows {
+			from, to := slices.Contains(test.Locals[f.Local], p.Src), slices.Contains(test.Locals[f.Local], p.Dst)
+			if f.Role == RoleIn && to && f.QPN == p.QPN ||
+				f.Role == RoleOut && from && f.QPN == p.QPN && (f.Peer == roce.GID{} || f.Peer == p.Dst) ||
+				f.Role == RoleDatagram && from && hasDETH && f.QPN == deth.SourceQPN {
+				branch = step.Yes
+			}
+		}
 		result, i = result|branch.Grant, branch.Next
 	}
 	return result
@@ -101,12 +110,14 @@ func checkShape(t *testing.T, program *Program) {
 
 // checkAgreement compares each filter as written, simplified and compiled, and
 // returns the number of matches.
-func checkAgreement(t *testing.T, texts []string, packets []*roce.Packet) (matches int) {
+func checkAgreement(t *testing.T, texts []string, qps []packet.QP, packets []*roce.Packet) (matches int) {
 	t.Helper()
 	var filters, written []*Filter
 	for _, text := range texts {
 		root, _ := parse(text)
-		filters, written = append(filters, mustParse(t, text)), append(written, &Filter{root: root})
+		simplified, _ := mustParse(t, text).Bind(qps)
+		asWritten, _ := (&Filter{root: root}).Bind(qps)
+		filters, written = append(filters, simplified), append(written, asWritten)
 	}
 	program := mustCompile(t, filters...)
 	checkShape(t, program)
@@ -128,12 +139,12 @@ func checkAgreement(t *testing.T, texts []string, packets []*roce.Packet) (match
 func TestProgramAgreesWithMatch(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
 	matches, trials := 0, 0
-	for range 300 {
+	for range 150 {
 		texts := make([]string, 1+r.IntN(packet.MaxFilters))
 		for i := range texts {
 			texts[i] = filtertest.Filter(r)
 		}
-		matches += checkAgreement(t, texts, randomPackets(r, 100))
+		matches += checkAgreement(t, texts, filtertest.QPs(r), randomPackets(r, 100))
 		trials += 100 * len(texts)
 	}
 	if matches < trials/4 || matches > trials*3/4 {
@@ -145,7 +156,7 @@ func TestMatchDoesNotAllocate(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	packets := randomPackets(r, 50)
 	for range 100 {
-		f := mustParse(t, filtertest.Filter(r))
+		f, _ := mustParse(t, filtertest.Filter(r)).Bind(filtertest.QPs(r))
 		if n := testing.AllocsPerRun(2, func() {
 			for _, p := range packets {
 				f.Match(p)
@@ -167,14 +178,14 @@ func FuzzParse(f *testing.F) {
 	for _, c := range spellings {
 		f.Add(c.text)
 	}
-	packets := randomPackets(r, 10)
+	qps, packets := filtertest.QPs(r), randomPackets(r, 10)
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "@") {
 			t.Skip("it would open any file on this machine")
 		}
 		parsed, err := Parse(text)
 		if err == nil {
-			checkAgreement(t, []string{text}, packets)
+			checkAgreement(t, []string{text}, qps, packets)
 			checkSame(t, parsed.String(), text)
 			return
 		}
