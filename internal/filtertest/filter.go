@@ -71,7 +71,9 @@ func expression(r *rand.Rand, tests int) string {
 }
 
 func test(r *rand.Rand) string {
-	switch r.IntN(12) {
+	switch r.IntN(14) {
+	case 12, 13:
+		return OwnerTest(r)
 	case 0, 1, 2:
 		return pick(r, "qpn ", "QPN ") + list(r, func() string { return numbers(r, qpns) })
 	case 3, 4, 5:

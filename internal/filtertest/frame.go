@@ -85,6 +85,9 @@ func transport(r *rand.Rand) []byte {
 	if oneIn(r, 2) {
 		rest[0] = pick[byte](r, 0x00, 0x1f, 0x20, 0x2e, 0x3f, 0x40, 0x5f, 0x60, 0x62, 0x7f, 0xa0, 0xe0)
 	}
+	if opcode&^1 == 0x64 {
+		binary.BigEndian.PutUint32(rest[4:], r.Uint32N(256)<<24|near(r, qpns)) // the DETH's source
+	}
 	bth := append16(nil, opcode<<8|r.Uint32N(256))
 	bth = append16(bth, near(r, pkeys))
 	bth = binary.BigEndian.AppendUint32(bth, r.Uint32N(256)<<24|qpn)
