@@ -1,0 +1,157 @@
+// The wire: a thread for each port that delivers its frames and its mishaps.
+#include "standin.h"
+#include <signal.h>
+
+static const long long OUTAGE = 200000000, GLANCE = 200000;
+
+// The feed holds the lock except while it sleeps.
+static void rest(long long ns)
+{
+	pthread_mutex_unlock(&big_lock);
+	nanosleep(&(struct timespec){ns / 1000000000, ns % 1000000000}, NULL);
+	pthread_mutex_lock(&big_lock);
+}
+
+// The feed stands still while nothing sniffs, so that tests know what must arrive.
+static struct qp *await_sniffer(struct port *p, bool with_buffer)
+{
+	for (;; rest(GLANCE)) {
+		struct qp *qp = p->flow ? p->flow->qp : NULL;
+		if (p->progress->released && qp && qp->ibv.state == IBV_QPS_RTR && (!with_buffer || qp->head < qp->tail))
+			return qp;
+	}
+}
+
+static void deliver(struct port *p, struct qp *qp, uint64_t cycles)
+{
+	const struct frame *f = &p->frames[p->next_frame];
+	const struct receive *r = &qp->queue[qp->head & qp->mask];
+	if (f->length > r->length) {
+		finish_receive(qp, IBV_WC_LOC_LEN_ERR, 0, cycles);
+		return;
+	}
+	memcpy(r->buffer, f->data, f->length);
+	finish_receive(qp, IBV_WC_SUCCESS, f->length, cycles);
+}
+
+static void step(struct port *p)
+{
+	p->position++;
+	if (++p->next_frame == p->frame_count)
+		p->next_frame = 0;
+}
+
+// A flood has no thread: it fills every posted buffer when the CQ is found empty.
+void flood(struct qp *qp)
+{
+	struct port *p = qp && qp->flow ? qp->flow->port : NULL;
+	if (!p || !p->flood || !p->progress->released)
+		return;
+	uint64_t cycles = cycles_now(p->device), before = qp->head;
+	for (; qp->head < qp->tail && p->position < p->total; step(p))
+		deliver(p, qp, cycles);
+	p->progress->delivered += qp->head - before;
+	p->progress->finished = p->position == p->total;
+}
+
+static void set_link(struct port *p, bool up)
+{
+	char path[512];
+	snprintf(path, sizeof path, "%s/ports/%d/state", p->device->ibv.ibdev_path, p->number);
+	int fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+	dprintf(fd, up ? "4: ACTIVE\n" : "1: DOWN\n");
+	close(fd);
+	p->up = up;
+	for (struct context *c = p->device->contexts; c; c = c->next)
+		raise_event(c, (struct ibv_async_event){{.port_num = p->number}, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR});
+}
+
+static void reset_device(struct device *d)
+{
+	for (struct context *c = d->contexts; c; c = c->next) {
+		c->dead = true;
+		raise_event(c, (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL});
+	}
+	for (struct port *p = d->ports; p < d->ports + d->port_count; p++)
+		if (p->flow)
+			break_qp(p->flow->qp);
+	d->resetting = true;
+	rest(OUTAGE);
+	d->resetting = false;
+}
+
+static void inject(struct port *p, enum injected kind)
+{
+	struct qp *qp = await_sniffer(p, true);
+	switch (kind) {
+	case OVERSIZE:
+		finish_receive(qp, IBV_WC_LOC_LEN_ERR, 0, cycles_now(p->device));
+		break;
+	case LINK_FLAP:
+		set_link(p, false);
+		rest(OUTAGE);
+		set_link(p, true);
+		break;
+	case COMPLETION_ERROR:
+		finish_receive(qp, IBV_WC_LOC_QP_OP_ERR, 0, 0);
+		raise_event(context_of(qp->ibv.context), (struct ibv_async_event){{.qp = &qp->ibv}, IBV_EVENT_QP_FATAL});
+		break_qp(qp);
+		break;
+	case DEVICE_RESET:
+		reset_device(p->device);
+	}
+}
+
+static void feed_one(struct port *p)
+{
+	struct qp *qp = await_sniffer(p, p->patient);
+	uint64_t cycles = cycles_now(p->device);
+	if (p->position < MAX_TIMES)
+		p->progress->times[p->position] = now_ns(CLOCK_REALTIME);
+	if (p->latency) {
+		rest(p->latency);
+		qp = await_sniffer(p, p->patient);
+	}
+	if (qp->head == qp->tail) {
+		p->progress->lost++;
+	} else {
+		deliver(p, qp, cycles);
+		p->progress->delivered++;
+	}
+	step(p);
+}
+
+static void *feed(void *port)
+{
+	struct port *p = port;
+	LOCKED;
+	for (;;) {
+		for (int i = 0; i < p->event_count; i++)
+			if (p->events[i].after == p->position)
+				inject(p, p->events[i].kind);
+		if (p->position == p->total)
+			break;
+		feed_one(p);
+		if (p->interval || p->position % 256 == 0)
+			rest(p->interval);
+	}
+	p->progress->finished = 1;
+	return NULL;
+}
+
+void start_feed(struct port *p)
+{
+	sigset_t all, old;
+	pthread_t thread;
+	if (p->started++)
+		return;
+	p->progress->delivered = p->progress->lost = p->progress->finished = 0;
+	if (p->flood)
+		return;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	if (pthread_create(&thread, NULL, feed, p))
+		abort();
+	pthread_detach(thread);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+}
