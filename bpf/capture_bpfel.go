@@ -19,6 +19,8 @@ const (
 	captureMapCounts      = "counts"
 	captureMapCpuRings    = "cpu_rings"
 	captureMapDropTotal   = "drop_total"
+	captureMapFlows       = "flows"
+	captureMapLocals      = "locals"
 	captureMapPages       = "pages"
 	captureMapPrefixes    = "prefixes"
 	captureMapSets        = "sets"
@@ -90,6 +92,8 @@ type captureMapSpecs struct {
 	Counts     *ebpf.MapSpec `ebpf:"counts"`
 	CpuRings   *ebpf.MapSpec `ebpf:"cpu_rings"`
 	DropTotal  *ebpf.MapSpec `ebpf:"drop_total"`
+	Flows      *ebpf.MapSpec `ebpf:"flows"`
+	Locals     *ebpf.MapSpec `ebpf:"locals"`
 	Pages      *ebpf.MapSpec `ebpf:"pages"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
 	Sets       *ebpf.MapSpec `ebpf:"sets"`
@@ -133,6 +137,8 @@ type captureMaps struct {
 	Counts     *ebpf.Map `ebpf:"counts"`
 	CpuRings   *ebpf.Map `ebpf:"cpu_rings"`
 	DropTotal  *ebpf.Map `ebpf:"drop_total"`
+	Flows      *ebpf.Map `ebpf:"flows"`
+	Locals     *ebpf.Map `ebpf:"locals"`
 	Pages      *ebpf.Map `ebpf:"pages"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
 	Sets       *ebpf.Map `ebpf:"sets"`
@@ -145,6 +151,8 @@ func (m *captureMaps) Close() error {
 		m.Counts,
 		m.CpuRings,
 		m.DropTotal,
+		m.Flows,
+		m.Locals,
 		m.Pages,
 		m.Prefixes,
 		m.Sets,

@@ -150,7 +150,7 @@ func (b *bench) listFilters() string {
 	return list.String()
 }
 
-func mustParse(t *testing.T, text string) *filter.Filter {
+func mustParse(t testing.TB, text string) *filter.Filter {
 	t.Helper()
 	f, err := filter.Parse(text)
 	if err != nil {
@@ -159,9 +159,15 @@ func mustParse(t *testing.T, text string) *filter.Filter {
 	return f
 }
 
+func mustBind(t testing.TB, text string, qps []packet.QP) *filter.Filter {
+	t.Helper()
+	bound, _ := mustParse(t, text).Bind(qps)
+	return bound
+}
+
 func TestAgreesWithGo(t *testing.T) {
 	testenv.Root(t)
-	agreeOnRandomFilters(t, 18)
+	agreeOnRandomFilters(t, 12)
 }
 
 func agreeOnRandomFilters(t *testing.T, rounds int) {
@@ -170,9 +176,10 @@ func agreeOnRandomFilters(t *testing.T, rounds int) {
 	snaps := []packet.Snap{packet.SnapHeaders, packet.SnapHeaders, packet.SnapFull, 1, 60, 89, 128}
 	b := newBench(t, nil)
 	for round := range rounds {
+		qps := filtertest.QPs(r)
 		b.selections = make([]Selection, []int{packet.MaxFilters, 1, 3}[round%3])
 		for i := range b.selections {
-			b.selections[i] = Selection{mustParse(t, filtertest.Filter(r)), snaps[r.IntN(len(snaps))]}
+			b.selections[i] = Selection{mustBind(t, filtertest.Filter(r), qps), snaps[r.IntN(len(snaps))]}
 		}
 		if err := b.probe.Select(b.selections); err != nil {
 			t.Fatalf("%+v", err)

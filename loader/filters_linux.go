@@ -12,7 +12,8 @@ import (
 )
 
 // Selection is a filter, and how much to keep of the frames that it selects.
-// One with a nil Filter selects nothing.
+// One with a nil Filter selects nothing. A filter that needs queue pairs must
+// have been bound to them.
 type Selection struct {
 	Filter *filter.Filter
 	Snap   packet.Snap
@@ -54,6 +55,20 @@ func createArray[T testSet | tablePage | step](s mapSet, spec *ebpf.CollectionSp
 	return nil
 }
 
+func createHash[K roce.GID | flowKey, V localGID | uint32](s mapSet, spec *ebpf.CollectionSpec, name string, entries map[K]V) error {
+	if err := s.create(spec, name, max(len(entries), 1)); err != nil || len(entries) == 0 {
+		return err
+	}
+	keys, values := make([]K, 0, len(entries)), make([]V, 0, len(entries))
+	for key, value := range entries {
+		keys, values = append(keys, key), append(values, value)
+	}
+	if _, err := s[name].BatchUpdate(keys, values, nil); err != nil {
+		return explain("fill BPF map "+name, err)
+	}
+	return nil
+}
+
 // installFilters makes the filters' maps, and sets the spec up to use them.
 // The maps never change afterwards: new filters get new maps and new programs.
 func installFilters(spec *ebpf.CollectionSpec, selections []Selection) (mapSet, error) {
@@ -65,7 +80,10 @@ func installFilters(spec *ebpf.CollectionSpec, selections []Selection) (mapSet, 
 	if err != nil {
 		return nil, err
 	}
-	t := buildTables(program)
+	t, err := buildTables(program)
+	if err != nil {
+		return nil, err
+	}
 	if err := configureFilters(spec, t.plan, selections); err != nil {
 		return nil, fmt.Errorf("configure the BPF programs: %w", err)
 	}
@@ -85,6 +103,12 @@ func (t *tables) upload(maps mapSet, spec *ebpf.CollectionSpec) error {
 		return err
 	}
 	if err := createArray(maps, spec, "steps", t.steps); err != nil {
+		return err
+	}
+	if err := createHash(maps, spec, "locals", t.locals); err != nil {
+		return err
+	}
+	if err := createHash(maps, spec, "flows", t.flows); err != nil {
 		return err
 	}
 	if err := maps.create(spec, "prefixes", max(len(t.prefixes), 1)); err != nil {
@@ -111,12 +135,14 @@ func configureFilters(spec *ebpf.CollectionSpec, p plan, selections []Selection)
 		}
 	}
 	var opcodes [256]struct {
-		HeaderLength uint8
-		HasAETH      bool
+		HeaderLength     uint8
+		HasAETH, HasDETH bool
+		_                uint8
 	}
 	for i := range opcodes {
 		opcodes[i].HeaderLength = uint8(roce.Opcode(i).HeaderLen())
 		opcodes[i].HasAETH = roce.Opcode(i).HasAETH()
+		opcodes[i].HasDETH = roce.Opcode(i).HasDETH()
 	}
 	return firstError(
 		spec.Variables["plan"].Set(p),

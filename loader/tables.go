@@ -6,9 +6,10 @@ import (
 	"slices"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/roce"
 )
 
-// These types mirror those of the same names in bpf/src/match.h.
+// These types mirror those of the same names in bpf/src/match.h and table.h.
 type (
 	testSet   [filter.MaxTests / 64]uint64
 	tablePage [pageSlots]uint32
@@ -24,10 +25,11 @@ type (
 	}
 	roots struct{ ListedQPNs, QPN, Opcode, Syndrome, TrafficClass, Version, VLAN, PKey, CM uint32 }
 	plan  struct {
-		Roots                    roots
-		TestsSrcGID, TestsDstGID uint32
-		StepCount                uint32
-		Always                   uint32
+		Roots                       roots
+		TestsSrcGID, TestsDstGID    uint32
+		ListedFlows, TestsDatagrams uint32
+		StepCount                   uint32
+		Always                      uint32
 	}
 )
 
@@ -78,9 +80,11 @@ type tables struct {
 	pages    interned[tablePage]
 	prefixes map[netip.Prefix]gidSets
 	steps    []step
+	locals   map[roce.GID]localGID
+	flows    map[flowKey]uint32
 }
 
-func buildTables(program *filter.Program) *tables {
+func buildTables(program *filter.Program) (*tables, error) {
 	t := &tables{sets: newInterned[testSet](), pages: newInterned[tablePage]()}
 	root := func(field filter.Field, bits int) uint32 {
 		return t.addField(t.segments(program.Tests, field), bits, 0)
@@ -109,7 +113,7 @@ func buildTables(program *filter.Program) *tables {
 			Yes:  branch{uint32(s.Yes.Next), s.Yes.Grant},
 		})
 	}
-	return t
+	return t, t.addFlows(program.Tests)
 }
 
 // A segment is the values from first up to the next segment, which all satisfy the same tests.
@@ -168,16 +172,25 @@ func (t *tables) addQPNBitmap(segments []segment) uint32 {
 	if segments == nil {
 		return 0
 	}
-	const qpns, slotBits = 1 << 24, 32
-	bitmap := make([]tablePage, qpns/slotBits/pageSlots)
+	listed := newBitmap(1 << 24)
 	// Every range ends, so the last segment satisfies nothing.
 	for i, s := range segments[:len(segments)-1] {
 		for qpn := s.first; s.set != 0 && qpn < segments[i+1].first; qpn++ {
-			slot := qpn / slotBits
-			bitmap[slot/pageSlots][slot%pageSlots] |= 1 << (qpn % slotBits)
+			listed.set(qpn)
 		}
 	}
-	return t.addAdjacent(bitmap)
+	return t.addAdjacent(listed)
+}
+
+type bitmap []tablePage
+
+const slotBits = 32
+
+func newBitmap(bits int) bitmap { return make(bitmap, bits/slotBits/pageSlots) }
+
+func (b bitmap) set(bit uint32) {
+	slot := bit / slotBits
+	b[slot/pageSlots][slot%pageSlots] |= 1 << (bit % slotBits)
 }
 
 // addAdjacent is for pages that are indexed by arithmetic, and so cannot be shared.

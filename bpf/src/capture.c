@@ -39,7 +39,7 @@ static __always_inline __u32 bytes_to_keep(const struct frame *frame, const stru
 static __always_inline void capture(const struct frame *frame)
 {
 	struct cpu_counts *count = only_entry(&counts);
-	struct roce roce;
+	struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
 
 	if (!count)
 		return;

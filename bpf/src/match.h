@@ -3,20 +3,9 @@
 // branching program then turns the union into the filters that match.
 #pragma once
 
-#include "parse.h"
+#include "flows.h"
 
-#define SET_WORDS 4
 #define FEW_STEPS 4
-#define PAGE_BITS 6
-#define PAGE_SLOTS (1 << PAGE_BITS)
-
-struct test_set {
-	__u64 words[SET_WORDS];
-};
-
-struct table_page {
-	__u32 slots[PAGE_SLOTS];
-};
 
 struct prefix {
 	__u32 bits;
@@ -36,19 +25,6 @@ struct step {
 	struct test_set test;
 	struct branch no, yes;
 };
-
-// The loader sizes these four, and fills them before the program exists.
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__type(key, __u32);
-	__type(value, struct test_set);
-} sets SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__type(key, __u32);
-	__type(value, struct table_page);
-} pages SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
@@ -71,35 +47,13 @@ struct roots {
 struct plan {
 	struct roots roots;
 	__u32 tests_src_gid, tests_dst_gid;
+	__u32 listed_flows; // the first page of flows.h's bitmap, or 0 if there are no flows
+	__u32 tests_datagrams;
 	__u32 step_count;
 	__u32 always; // the filters that are empty
 };
 
 SETTING struct plan plan;
-
-// Page 0 and set 0 are all zeros, so a failed lookup satisfies nothing.
-static __always_inline __u32 table_slot(__u32 page_index, __u32 value)
-{
-	struct table_page *page = bpf_map_lookup_elem(&pages, &page_index);
-
-	return page ? page->slots[value % PAGE_SLOTS] : 0;
-}
-
-static __always_inline __u32 table_entry(__u32 root, __u32 value)
-{
-	return table_slot(root + (value >> PAGE_BITS), value);
-}
-
-static __always_inline void add_set(struct test_set *passed, __u32 index)
-{
-	struct test_set *set = bpf_map_lookup_elem(&sets, &index);
-
-	if (!set)
-		return;
-#pragma unroll
-	for (int i = 0; i < SET_WORDS; i++)
-		passed->words[i] |= set->words[i];
-}
 
 static __always_inline void test_field(struct test_set *passed, __u32 root, __u32 value)
 {
@@ -111,7 +65,7 @@ static __always_inline void test_field(struct test_set *passed, __u32 root, __u3
 // A bitmap comes first, so that any QPN that is not listed costs one read.
 static __always_inline void test_qpn(struct test_set *passed, __u32 qpn)
 {
-	if (!(table_entry(plan.roots.listed_qpns, qpn / 32) >> qpn % 32 & 1))
+	if (!table_bit(plan.roots.listed_qpns, qpn))
 		return;
 	__u32 middle = table_entry(plan.roots.qpn, qpn >> 2 * PAGE_BITS);
 	__u32 leaf = table_slot(middle, qpn >> PAGE_BITS);
@@ -165,6 +119,10 @@ static __always_inline __u32 match(const struct frame *frame, const struct roce 
 		return plan.always;
 	if (plan.roots.qpn)
 		test_qpn(&passed, roce->qpn);
+	if (plan.listed_flows)
+		test_connections(&passed, plan.listed_flows, roce);
+	if (plan.tests_datagrams)
+		test_datagrams(&passed, plan.listed_flows, roce, read_source_qpn(frame, roce));
 	if (plan.tests_src_gid)
 		test_gid(&passed, &roce->src, true);
 	if (plan.tests_dst_gid)

@@ -61,6 +61,8 @@ struct roce {
 struct opcode {
 	__u8 header_length; // of the extension headers
 	__u8 has_aeth;
+	__u8 has_deth;
+	__u8 padding; // a size of 3 would cost a multiplication
 };
 
 // Filled from package roce, so that the two parsers share one table.
@@ -181,6 +183,17 @@ static __always_inline __u32 read_syndrome(const struct frame *frame, const stru
 	if (!opcodes[roce->opcode].has_aeth || !frame_read(frame, roce->bth_offset + BTH_LEN, aeth, sizeof(aeth)))
 		return ABSENT;
 	return aeth[0];
+}
+
+static __always_inline __u32 read_source_qpn(const struct frame *frame, const struct roce *roce)
+{
+	struct {
+		__be32 qkey, source_qpn;
+	} deth;
+
+	if (!opcodes[roce->opcode].has_deth || !frame_read(frame, roce->bth_offset + BTH_LEN, &deth, sizeof(deth)))
+		return ABSENT;
+	return bpf_ntohl(deth.source_qpn) & 0xffffff;
 }
 
 static __always_inline __u32 header_end(const struct roce *roce)
