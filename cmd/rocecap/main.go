@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), demoCommand())
+	root.AddCommand(captureCommand(), devicesCommand(), qpsCommand(), demoCommand())
 	return root
 }
 
