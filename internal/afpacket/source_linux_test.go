@@ -19,28 +19,28 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-type lab struct {
+type rig struct {
 	*testing.T
 	net *netlab.Net
 }
 
-func newLab(t *testing.T) lab {
+func newRig(t *testing.T) rig {
 	testenv.Root(t)
 	net, err := netlab.New(netlab.Options{MTU: 9000})
-	l := lab{t, net}
+	l := rig{t, net}
 	l.must(err)
 	t.Cleanup(func() { _ = net.Close() })
 	return l
 }
 
-func (l lab) must(err error) {
+func (l rig) must(err error) {
 	l.Helper()
 	if err != nil {
 		l.Fatal(err)
 	}
 }
 
-func (l lab) link(name string, f func(netlink.Link) error) error {
+func (l rig) link(name string, f func(netlink.Link) error) error {
 	return l.net.Do(func() error {
 		link, err := netlink.LinkByName(name)
 		if err != nil {
@@ -50,7 +50,7 @@ func (l lab) link(name string, f func(netlink.Link) error) error {
 	})
 }
 
-func (l lab) open(o Options) (s packet.Source) {
+func (l rig) open(o Options) (s packet.Source) {
 	l.Helper()
 	if o.BufferSize == 0 {
 		o.BufferSize = 16 << 20
@@ -64,7 +64,7 @@ func (l lab) open(o Options) (s packet.Source) {
 	return s
 }
 
-func (l lab) sender(name string) *netlab.Sender {
+func (l rig) sender(name string) *netlab.Sender {
 	l.Helper()
 	sender, err := l.net.Sender(name)
 	l.must(err)
@@ -82,7 +82,7 @@ func numbered(n, size int, tags ...byte) []byte {
 }
 
 // read copies frames until it has limit of them, or the source ends.
-func (l lab) read(s packet.Source, limit int) (all packet.Batch, err error) {
+func (l rig) read(s packet.Source, limit int) (all packet.Batch, err error) {
 	var batch packet.Batch
 	for start := time.Now(); err == nil && len(all.Frames) != limit; {
 		if time.Since(start) > 20*time.Second {
@@ -98,7 +98,7 @@ func (l lab) read(s packet.Source, limit int) (all packet.Batch, err error) {
 	return all, err
 }
 
-func (l lab) drain(s packet.Source) packet.Batch {
+func (l rig) drain(s packet.Source) packet.Batch {
 	l.Helper()
 	l.must(s.Stop())
 	all, err := l.read(s, -1)
@@ -108,7 +108,7 @@ func (l lab) drain(s packet.Source) packet.Batch {
 	return all
 }
 
-func (l lab) want(got packet.Batch, direction packet.Direction, want ...[]byte) {
+func (l rig) want(got packet.Batch, direction packet.Direction, want ...[]byte) {
 	l.Helper()
 	if len(got.Frames) != len(want) || len(got.Gaps) > 0 {
 		l.Fatalf("%d frames and gaps %v, want %d frames", len(got.Frames), got.Gaps, len(want))
@@ -121,7 +121,7 @@ func (l lab) want(got packet.Batch, direction packet.Direction, want ...[]byte) 
 }
 
 func TestFramesArriveByteForByte(t *testing.T) {
-	l := newLab(t)
+	l := newRig(t)
 	frames := testenv.Frames(t, testenv.SoftRoCE(t)[0])
 	frames = frames[:min(len(frames), 200)]
 	for size := 60; size < 100; size++ {
@@ -149,7 +149,7 @@ func TestFramesArriveByteForByte(t *testing.T) {
 }
 
 func TestOverloadIsAccountedFor(t *testing.T) {
-	l := newLab(t)
+	l := newRig(t)
 	s, sender := l.open(Options{Name: netlab.Near, BufferSize: 1}), l.sender(netlab.Far)
 	const rounds, burst = 3, 3000
 	var all packet.Batch
@@ -178,7 +178,7 @@ func TestOverloadIsAccountedFor(t *testing.T) {
 }
 
 func TestStartAndStopUnderTraffic(t *testing.T) {
-	l := newLab(t)
+	l := newRig(t)
 	sender := l.sender(netlab.Far)
 	stop, done := make(chan struct{}), make(chan error)
 	go func() {
@@ -215,7 +215,7 @@ func TestStartAndStopUnderTraffic(t *testing.T) {
 
 func TestLinkFlapAndRemoval(t *testing.T) {
 	for _, downFirst := range []bool{false, true} {
-		l := newLab(t)
+		l := newRig(t)
 		s := l.open(Options{Name: netlab.Near})
 		l.must(l.link(netlab.Near, netlink.LinkSetDown))
 		l.must(s.Read(&packet.Batch{}))
@@ -241,7 +241,7 @@ func TestLinkFlapAndRemoval(t *testing.T) {
 }
 
 func TestNoAllocationPerFrame(t *testing.T) {
-	l := newLab(t)
+	l := newRig(t)
 	s := l.open(Options{Name: netlab.Near})
 	const sent = 20000
 	l.must(l.sender(netlab.Far).Send(slices.Repeat([][]byte{numbered(0, 200, 0x81, 0, 0, 1)}, sent)...))
@@ -260,7 +260,7 @@ func TestNoAllocationPerFrame(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	l := newLab(t)
+	l := newRig(t)
 	try := func(o Options, want string) {
 		if _, err := Open(o); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", o, err, want)
