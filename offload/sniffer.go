@@ -1,0 +1,161 @@
+package offload
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+const (
+	defaultSnifferBuffer = 48 << 20
+	minSnifferSlots      = 16
+)
+
+// SnifferOptions says what OpenSniffer captures, and with how much memory.
+type SnifferOptions struct {
+	Device *rdma.Device
+	Port   rdma.Port
+	// BufferSize is the memory to pin for the receive queue; 0 means 48 MiB.
+	// Less is used if the device has no queue that deep.
+	BufferSize int64
+	// Slots, unless 0, is the queue's depth in frames, whatever BufferSize is.
+	Slots int
+	// Notify, unless nil, gets a line for each link change, failure and
+	// recovery. It must not call the source.
+	Notify func(line string)
+}
+
+// VerbsBuiltIn reports whether this build has the verbs sniffer, which takes
+// Linux, cgo and the libibverbs header.
+func VerbsBuiltIn() bool { return verbs.BuiltIn() }
+
+// OpenSniffer captures all that a port sends and receives, RDMA or not.
+//
+// Frames are whole and unfiltered; on InfiniBand each starts with an ERF
+// header. Loss comes as gaps, and Missed is the only statistic. The source
+// outlasts a reset of the device: until that is back, its batches are empty.
+func OpenSniffer(options SnifferOptions) (packet.Source, error) {
+	if options.Device == nil {
+		return nil, errors.New("the verbs source needs an RDMA device")
+	}
+	s, err := openSniffer(options, (*verbs.Queue).Sniff)
+	if err != nil {
+		return nil, explainVerbs(options.Device, options.Port, err)
+	}
+	return s, nil
+}
+
+type sniffer struct {
+	options    SnifferOptions
+	steer      func(*verbs.Queue) error // brings traffic to a started queue
+	interfaces []packet.Interface
+	addresses  atomic.Pointer[portAddresses]
+	loss       lossRecord
+
+	addressChanged chan struct{}
+	closing        chan struct{}
+	watching       sync.WaitGroup
+
+	// mu guards the rest. Read holds it except while it sleeps.
+	mu       sync.Mutex
+	timeline timeline
+	queue    *snifferQueue // nil during an outage
+	outage   outage
+	stopped  bool
+	closed   bool
+}
+
+func openSniffer(options SnifferOptions, steer func(*verbs.Queue) error) (*sniffer, error) {
+	s := &sniffer{
+		options: options, steer: steer, timeline: newTimeline(),
+		addressChanged: make(chan struct{}, 1), closing: make(chan struct{}),
+	}
+	s.addresses.Store(addressesOf(options.Port))
+	if err := s.openQueue(); err != nil {
+		return nil, err
+	}
+	if s.queue.Slots < options.Slots {
+		s.notify("the device allows a queue of %d frames, not %d", s.queue.Slots, options.Slots)
+	}
+	link := packet.LinkEthernet
+	if options.Port.InfiniBand {
+		link = packet.LinkERF
+	}
+	notes := []string{s.queue.timeNote()}
+	if !s.loss.missed().Known {
+		notes = append(notes, "the device gives no count of missed frames; stretches in which the receive queue may have been full are marked")
+	}
+	s.interfaces = []packet.Interface{{Name: options.Port.String(), Source: "verbs", Link: link, Notes: notes}}
+	s.watching.Go(s.watch)
+	return s, nil
+}
+
+func (s *sniffer) notify(format string, args ...any) {
+	if s.options.Notify != nil {
+		s.options.Notify(s.options.Port.String() + ": " + fmt.Sprintf(format, args...))
+	}
+}
+
+// watch does what may wait for the firmware, and so would hold up Read.
+func (s *sniffer) watch() {
+	ticker := time.NewTicker(lossInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-ticker.C:
+			s.loss.sample()
+		case <-s.addressChanged:
+			// A device that cannot be found keeps its addresses until it is reopened.
+			if target, err := rdma.Resolve(s.options.Port.String()); err == nil {
+				s.addresses.Store(addressesOf(target.Port))
+			}
+		}
+	}
+}
+
+func (s *sniffer) refreshAddresses() {
+	select {
+	case s.addressChanged <- struct{}{}:
+	default:
+	}
+}
+
+func (s *sniffer) Interfaces() []packet.Interface { return s.interfaces }
+
+func (s *sniffer) Stats() ([]packet.Stats, error) {
+	s.loss.sample()
+	return []packet.Stats{{Missed: s.loss.missed()}}, nil
+}
+
+func (s *sniffer) Stop() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	if s.queue == nil {
+		return nil
+	}
+	return s.queue.drain()
+}
+
+func (s *sniffer) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil
+	}
+	s.stopped, s.closed = true, true
+	close(s.closing)
+	s.watching.Wait()
+	if s.queue == nil {
+		return nil
+	}
+	return s.closeQueue()
+}
