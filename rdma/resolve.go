@@ -109,8 +109,13 @@ func (h host) resolveNetdev(name string) (Target, error) {
 			return slices.ContainsFunc(p.GIDs, func(gid GID) bool { return gid.Netdev == name })
 		})
 	}
+	if len(found) == 0 {
+		// The second member of a bond that is one device has no port, yet its RDMA bypasses it all the same.
+		found = h.portsWhere(func(p Port) bool { return slices.Contains(h.bondedWith(p), name) })
+		found = slices.DeleteFunc(found, isSoftware)
+	}
 	// Hardware comes first: its traffic is what a capture on the netdev would miss.
-	hardware := slices.DeleteFunc(slices.Clone(found), func(t Target) bool { return t.Device.Software })
+	hardware := slices.DeleteFunc(slices.Clone(found), isSoftware)
 	var target Target
 	switch {
 	case len(hardware) > 1:
@@ -128,6 +133,8 @@ func (h host) resolveNetdev(name string) (Target, error) {
 	target.Netdev, target.Netdevs = name, h.netdevs.physical(name)
 	return target, nil
 }
+
+func isSoftware(t Target) bool { return t.Device.Software }
 
 func (h host) portsBeneath(name string) []Target {
 	found := h.portsWhere(func(p Port) bool { return p.Netdev == name })
