@@ -17,20 +17,24 @@ import (
 )
 
 func captureCommand() *cobra.Command {
-	job := capture.Job{Request: source.Request{Kind: source.Auto}}
+	job := capture.Job{Request: source.Request{Selections: make([]source.Selection, 1)}}
+	var devices []string
 	cmd := &cobra.Command{
-		Use:   "capture -i NETDEV [flags] [FILTER]",
+		Use:   "capture {-d DEV[:PORT] | -i NETDEV} [flags] [FILTER]",
 		Short: "Capture RoCE frames to a file, or print a line for each",
 		Long: `Capture RoCE frames in both directions, to a file or as a line for each.
 
 A filter joins these tests with and, or, not and parentheses:
   qpn 0x12,19,100-200   qpn @FILE   [src|dst] gid ADDRESS[/LENGTH]
   op send,write,read,atomic,ack   op 0x81   nak   rnr   cnp   cm   ce
-  v1   v2   vlan [N]   dscp N   pkey N`,
+  v1   v2   vlan [N]   dscp N   pkey N
+  lqpn N   pid N   comm NAME      (both directions of this host's QPs)`,
 		Example: `  rocecap capture -i eth2 -w out.pcapng 'gid 192.0.2.1 and qpn 0x12,0x13'
+  rocecap capture -d mlx5_0 -w job.pcapng 'pid 4242'
   rocecap capture -i eth2 'nak or rnr or cm'
   rocecap capture -i eth2 -s headers -w - | wireshark -k -i -`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			job.Request.Targets = append(job.Request.Targets, devices...)
 			if err := completeJob(&job, cmd, args); err != nil {
 				return usageError{err}
 			}
@@ -46,14 +50,16 @@ A filter joins these tests with and, or, not and parentheses:
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	flags.StringArrayVarP(&devices, "device", "d", nil, "capture on this RDMA device, as `DEV[:PORT]`; may be repeated")
 	flags.StringArrayVarP(&job.Request.Targets, "interface", "i", nil, "capture on this `NETDEV`; may be repeated")
 	flags.StringVarP(&job.Path, "write", "w", "", "write to this `FILE`, or with - to stdout")
 	flags.VarP(parsed(&job.Sink.Limit, parseCount, "N", ""), "count", "c", "stop after this many frames")
 	flags.Var(parsed(&job.Duration, parseDuration, "TIME", ""), "duration", "stop after this long, such as 30s")
-	flags.VarP(parsed(&job.Request.Snap, packet.ParseSnap, "SNAP", "full"), "snap", "s", "keep full frames, headers only, or this many bytes")
+	flags.VarP(parsed(&job.Request.Selections[0].Snap, packet.ParseSnap, "SNAP", "full"), "snap", "s", "keep full frames, headers only, or this many bytes")
 	flags.VarP(parsed(&job.Request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
 	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
+	flags.BoolVar(&job.Request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
 	flags.BoolVar(&job.Sink.NoContext, "no-context", false, "leave out the CM messages that the filter did not select")
 	flags.StringVar(&job.StatsPath, "stats-json", "", "write the final counts to this `FILE`, or with - to stdout")
 	return cmd
@@ -69,7 +75,7 @@ func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error
 	}
 	switch {
 	case len(job.Request.Targets) == 0:
-		return errors.New("nothing to capture on: add -i NETDEV")
+		return errors.New("nothing to capture on: add -d DEVICE or -i NETDEV (see 'rocecap devices')")
 	case job.Path == "" && cmd.Flags().Changed("write"):
 		return errors.New("-w has an empty name: give a file, or - for stdout")
 	case job.Path == capture.Stdout && capture.IsTerminal(job.Output):
@@ -77,6 +83,6 @@ func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error
 	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, capture.Stdout)):
 		return errors.New("--stats-json and the frames would go to the same place: give it a file of its own")
 	}
-	job.Request.Filter, err = filter.Parse(strings.Join(args, " "))
+	job.Request.Selections[0].Filter, err = filter.Parse(strings.Join(args, " "))
 	return err
 }

@@ -21,6 +21,7 @@ const Stdout = "-"
 
 // Job is a capture to run.
 type Job struct {
+	// Request has one selection.
 	Request source.Request
 	// Path is the file to write, or Stdout. If it is empty, frames are printed.
 	Path   string
@@ -34,6 +35,8 @@ type Job struct {
 	Output  io.Writer
 	Console *Console
 }
+
+func (j Job) selection() source.Selection { return j.Request.Selections[0] }
 
 // Session is a capture that has started: from now on no frame is missed.
 type Session struct {
@@ -59,18 +62,20 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 		}
 	}()
 	start := time.Now()
-	src, notices, err := source.Open(job.Request)
+	// A failed start gets one line, so the notices wait until it has succeeded.
+	job.Console.hold()
+	job.Request.Notify = job.Console.Line
+	job.Request.QPTable = job.Path != "" && job.Format == capfile.Pcapng
+	src, err := source.Open(job.Request)
 	if err != nil {
 		return nil, err
 	}
-	out, err := job.openSink(output, src.Interfaces(), start)
+	out, err := job.openSink(output, src, start)
 	if err != nil {
 		_ = src.Close()
 		return nil, err
 	}
-	for _, notice := range notices {
-		job.Console.Line(notice)
-	}
+	job.Console.release()
 	job.announce(src.Interfaces())
 	return &Session{job, src, out, output}, nil
 }
@@ -83,7 +88,7 @@ func (j Job) announce(interfaces []packet.Interface) {
 			j.Console.Line(i.Name + ": " + note)
 		}
 	}
-	j.Console.Line("capturing on " + strings.Join(names, ", ") + ", snap " + j.Request.Snap.String())
+	j.Console.Line("capturing on " + strings.Join(names, ", ") + ", snap " + j.selection().Snap.String())
 }
 
 // Run moves frames until the context ends or a limit is reached, closes
@@ -110,7 +115,7 @@ func (s *Session) Run(ctx context.Context) (sink.Totals, error) {
 
 	s.job.Console.summarize(totals, s.job.Path)
 	if pumpErr == nil && sinkErr == nil {
-		for _, hint := range hints(totals, s.job.Request.Filter.String()) {
+		for _, hint := range hints(totals, s.job.selection().Filter.String()) {
 			s.job.Console.Line(hint)
 		}
 	}

@@ -28,6 +28,8 @@ type Console struct {
 	mu           sync.Mutex
 	lastProgress time.Time
 	showing      bool
+	holding      bool
+	held         []string
 }
 
 // NewConsole returns a console that writes to out.
@@ -45,11 +47,32 @@ func IsTerminal(w io.Writer) bool {
 func (c *Console) Line(text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.holding {
+		c.held = append(c.held, text)
+		return
+	}
 	prefix := ""
 	if c.showing {
 		prefix, c.showing = eraseLine, false
 	}
 	_, _ = fmt.Fprintf(c.out, "%srocecap: %s\n", prefix, plaintext.Line(text))
+}
+
+func (c *Console) hold() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holding = true
+}
+
+// release prints the lines that came since hold.
+func (c *Console) release() {
+	c.mu.Lock()
+	held := c.held
+	c.holding, c.held = false, nil
+	c.mu.Unlock()
+	for _, line := range held {
+		c.Line(line)
+	}
 }
 
 func (c *Console) wantsProgress() bool {
@@ -91,8 +114,8 @@ func hints(t sink.Totals, filter string) []string {
 		all = append(all, "frames passed, but none was RoCE (UDP port 4791 or ethertype 0x8915)")
 	case t.Matched == 0 && strings.Contains(" "+strings.ToLower(filter), " qpn"):
 		all = append(all, "the filter selected no frame: qpn tests the destination QPN, which differs between the two directions")
-	case t.Dropped > 0:
-		all = append(all, "the capture, not the network, lost the dropped frames: try twice the -B, -s headers, a narrower filter or faster storage")
+	case t.Dropped > 0 || t.Missed.N > 0:
+		all = append(all, "the capture, not the network, lost the dropped and missed frames: try twice the -B, -s headers, a narrower filter or faster storage")
 	}
 	if lost := t.ContextDropped + t.ContextEvicted; lost > 0 {
 		all = append(all, fmt.Sprintf("%d CM messages or handshakes found no room, so some connections may lack their context", lost))

@@ -9,8 +9,8 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/pipe"
 	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/version"
-	"github.com/rocecap/rocecap/packet"
 )
 
 // output is where the frames go. It is empty for a file that is still to be created.
@@ -45,14 +45,15 @@ func (o output) close() {
 	}
 }
 
-func (j Job) openSink(out output, interfaces []packet.Interface, start time.Time) (sink.Sink, error) {
+func (j Job) openSink(out output, src *source.Live, start time.Time) (sink.Sink, error) {
 	if j.Path == "" {
-		return sink.NewText(out.stream, interfaces, j.Sink), nil
+		return sink.NewText(out.stream, src.Interfaces(), j.Sink), nil
 	}
 	header := capfile.Header{
-		Interfaces:  interfaces,
-		Filter:      j.Request.Filter.String(),
-		Snap:        j.Request.Snap,
+		Interfaces:  src.Interfaces(),
+		QPs:         src.QPs(),
+		Filter:      j.selection().Filter.String(),
+		Snap:        j.selection().Snap,
 		Application: version.Application(),
 		Start:       start,
 	}

@@ -38,7 +38,7 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 	var session *capture.Session
 	err = network.Do(func() (err error) {
 		session, err = capture.Start(ctx, capture.Job{
-			Request: source.Request{Targets: []string{netlab.Near}, Kind: source.TC, Filter: selection},
+			Request: source.Request{Targets: []string{netlab.Near}, Kind: source.TC, Selections: []source.Selection{{Filter: selection}}},
 			Path:    path,
 			Format:  capfile.FormatOf(path),
 			Console: console,

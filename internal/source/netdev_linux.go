@@ -3,49 +3,23 @@ package source
 import (
 	"errors"
 	"fmt"
-	"net"
-	"strings"
 
 	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
 )
-
-const mostNamesListed = 12
 
 // findNetdev returns the Ethernet interface of that name or alternative name.
 func findNetdev(name string) (*netlink.LinkAttrs, error) {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
-		return nil, noSuchNetdev(name)
+		return nil, fmt.Errorf("look up interface %q: %w", name, err)
 	}
 	attrs := link.Attrs()
 	if attrs.EncapType != "ether" && attrs.EncapType != "loopback" {
 		return nil, fmt.Errorf("%s is not an Ethernet interface (its type is %s): capture on the one beneath it", attrs.Name, attrs.EncapType)
 	}
 	return attrs, nil
-}
-
-func noSuchNetdev(name string) error {
-	interfaces, err := net.Interfaces()
-	if err != nil {
-		return fmt.Errorf("look up interface %q: %w", name, err)
-	}
-	var names []string
-	for _, i := range interfaces {
-		names = append(names, i.Name)
-	}
-	hint := ""
-	if nearest, ok := suggest.Nearest(name, names); ok {
-		hint = "did you mean " + nearest + "? "
-	}
-	if len(names) > mostNamesListed {
-		names = append(names[:mostNamesListed], "and more (see 'ip link')")
-	}
-	return fmt.Errorf("no interface %q: %s", name, plaintext.Line(hint+"this host has "+strings.Join(names, ", ")))
 }
 
 func stripsVLANTags(name string) bool {

@@ -1,50 +1,178 @@
 package source
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"net"
 	"slices"
 
-	"github.com/rocecap/rocecap/loader"
-	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/offload"
+	"github.com/rocecap/rocecap/rdma"
 )
 
-// Open starts capturing, and returns lines for the user, such as which source
-// it chose and why. On failure it leaves nothing attached.
-func Open(request Request) (packet.Source, []string, error) {
-	mode := loader.ModeTC
-	if request.Kind == XDP {
-		mode = loader.ModeXDP
+// opening is a request on its way to being a Live.
+type opening struct {
+	Request
+	selections []Selection // bound to the QPs
+	feeds      []*feed
+	netdevs    []netdevTap
+	holdFlag   func(netdev string) (heldFlag, error)
+	// capturedBy names the interfaces that capture each port.
+	capturedBy map[string][]string
+}
+
+// Open starts capturing. On failure it leaves nothing attached or changed.
+func Open(request Request) (*Live, error) {
+	request.Kind = cmp.Or(request.Kind, Auto)
+	if request.Notify == nil {
+		request.Notify = func(string) {}
 	}
-	var targets []loader.Target
-	var notices []string
-	for _, name := range request.Targets {
-		netdev, err := findNetdev(name)
+	targets, err := resolve(request.Targets)
+	if err != nil {
+		return nil, err
+	}
+	restoreFlags(request.Notify)
+
+	follower := newFollower(devicesOf(targets, needQPs(request.Selections)), &request)
+	o := &opening{Request: request, selections: follower.bound, capturedBy: map[string][]string{}}
+	o.holdFlag = func(netdev string) (heldFlag, error) { return offload.HoldSnifferFlag(netdev, request.Notify) }
+	if err := o.open(targets); err != nil {
+		for _, f := range o.feeds {
+			_ = f.close() // The failure to open is the one to tell.
+		}
+		return nil, err
+	}
+	return startLive(o.feeds, follower, o.silenceWatches(targets), request.Notify), nil
+}
+
+func resolve(names []string) ([]rdma.Target, error) {
+	if len(names) == 0 {
+		return nil, errors.New("nothing to capture on: name a device or a netdev")
+	}
+	var targets []rdma.Target
+	for _, name := range names {
+		t, err := rdma.Resolve(name)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
-		target := loader.Target{Index: netdev.Index, Name: netdev.Name, Mode: mode}
-		if netdev.Flags&net.FlagLoopback != 0 && mode == loader.ModeTC {
-			target.Mode = loader.ModeTCIngress
+		targets = append(targets, t)
+	}
+	return targets, nil
+}
+
+func restoreFlags(notify func(string)) {
+	restored, err := offload.RestoreSnifferFlags()
+	for _, netdev := range restored {
+		notify(netdev + ": restored the sniffer flag, which an earlier capture had left on")
+	}
+	if err != nil {
+		notify(err.Error())
+	}
+}
+
+// devicesOf returns the devices whose QPs matter. A netdev with none of its own,
+// such as a bridge's port, may carry the traffic of any.
+func devicesOf(targets []rdma.Target, filtersByQP bool) []string {
+	var names []string
+	for _, t := range targets {
+		if t.Device != nil {
+			names = append(names, t.Device.Name)
 		}
-		if slices.Contains(targets, target) {
+	}
+	if len(names) == 0 && filtersByQP {
+		devices, _ := rdma.Devices() // With none, the filter warns that it selects no QP.
+		for _, d := range devices {
+			names = append(names, d.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (o *opening) open(targets []rdma.Target) error {
+	for _, t := range targets {
+		if err := o.add(t); err != nil {
+			return err
+		}
+	}
+	return o.openNetdevs()
+}
+
+func (o *opening) add(t rdma.Target) (err error) {
+	if o.Kind != Auto {
+		if isHardware(t) && o.Kind != Verbs && o.Kind != SnifferFlag {
+			o.Notify(fmt.Sprintf("%s: source %s cannot see this port's own RDMA traffic, which bypasses the kernel", label(t), o.Kind))
+		}
+		return o.addAs(o.Kind, t)
+	}
+	kind, reason, err := Choose(t)
+	if err != nil {
+		return err
+	}
+	if err = o.addAs(kind, t); err != nil && kind == Verbs {
+		if kind, reason, err = withoutVerbs(t, err); err == nil {
+			err = o.addAs(kind, t)
+		}
+	}
+	if err == nil {
+		o.Notify(fmt.Sprintf("%s: chose source %s: %s", label(t), kind, reason))
+	}
+	return err
+}
+
+func (o *opening) addAs(kind Kind, t rdma.Target) error {
+	switch {
+	case kind == Verbs:
+		return o.openVerbs(t)
+	case t.Netdev == "" || t.Device != nil && t.Port.InfiniBand:
+		return fmt.Errorf("%s has no Ethernet netdev here for source %s: use --source verbs, or run in the netdev's network namespace", label(t), kind)
+	case kind == SnifferFlag && !hasSnifferFlag(t):
+		return fmt.Errorf("%s has no sniffer flag, which only MLNX_OFED 4.0 to 5.0 offer: use --source auto", t.Netdev)
+	case kind == SnifferFlag:
+		return o.addNetdevs(kind, t, t.Netdevs...)
+	case kind == XDP && !o.Force:
+		if err := checkXDP(t); err != nil {
+			return err
+		}
+	}
+	return o.addNetdevs(kind, t, t.Netdev)
+}
+
+func (o *opening) openVerbs(t rdma.Target) error {
+	if t.Device == nil {
+		return fmt.Errorf("%s has no RDMA device for source verbs: use --source auto, or see 'rocecap devices'", t.Netdev)
+	}
+	if slices.Contains(o.capturedBy[label(t)], label(t)) {
+		return nil
+	}
+	sniffer, err := offload.OpenSniffer(offload.SnifferOptions{Device: t.Device, Port: t.Port, BufferSize: o.BufferSize, Notify: o.Notify})
+	if err != nil {
+		return err
+	}
+	o.feeds = append(o.feeds, rawFeed(sniffer, o.selections))
+	o.capturedBy[label(t)] = append(o.capturedBy[label(t)], label(t))
+	return nil
+}
+
+func (o *opening) silenceWatches(targets []rdma.Target) []*silenceWatch {
+	var names []string
+	for _, f := range o.feeds {
+		for _, i := range f.interfaces {
+			names = append(names, i.Name)
+		}
+	}
+	var watches []*silenceWatch
+	for _, t := range targets {
+		capturing := o.capturedBy[label(t)]
+		delete(o.capturedBy, label(t))
+		if t.Device == nil || t.Device.IWARP || len(capturing) == 0 {
 			continue
 		}
-		targets = append(targets, target)
-		if request.Kind == Auto {
-			notices = append(notices, netdev.Name+": chose source tc, which sees both directions and does not disturb the link")
+		w := &silenceWatch{port: t.Port, hardware: isHardware(t)}
+		for _, name := range capturing {
+			w.interfaces = append(w.interfaces, slices.Index(names, name))
 		}
-		if netdev.Flags&net.FlagUp == 0 {
-			notices = append(notices, fmt.Sprintf("%[1]s is down: nothing will arrive until 'ip link set %[1]s up'", netdev.Name))
-		}
+		watches = append(watches, w)
 	}
-	source, err := openKernel(loader.Options{
-		Targets:    targets,
-		Selections: []loader.Selection{{Filter: request.Filter, Snap: request.Snap}},
-		BufferSize: request.BufferSize,
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	return source, notices, nil
+	return watches
 }

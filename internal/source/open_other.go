@@ -5,10 +5,13 @@ package source
 import (
 	"errors"
 
-	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 )
 
-// Open fails: only Linux has the hooks.
-func Open(Request) (packet.Source, []string, error) {
-	return nil, nil, errors.New("live capture needs Linux: capture there, and bring the file here")
-}
+var errNotLinux = errors.New("live capture needs Linux: capture there, and bring the file here")
+
+// Open fails: only Linux has the sources.
+func Open(Request) (*Live, error) { return nil, errNotLinux }
+
+// Choose fails: only Linux has the sources.
+func Choose(rdma.Target) (kind Kind, reason string, err error) { return "", "", errNotLinux }

@@ -1,4 +1,5 @@
-// Package source chooses how to capture on each target, and opens it.
+// Package source chooses how to capture on each target, opens it, and keeps
+// its filters in step with the host's QPs.
 package source
 
 import (
@@ -15,13 +16,16 @@ type Kind string
 
 // The values of --source.
 const (
-	Auto Kind = "auto"
-	TC   Kind = "tc"
-	XDP  Kind = "xdp"
+	Auto        Kind = "auto"
+	Verbs       Kind = "verbs"
+	SnifferFlag Kind = "sniffer-flag"
+	TC          Kind = "tc"
+	XDP         Kind = "xdp"
+	Packet      Kind = "packet"
 )
 
 // Kinds lists the values of --source.
-var Kinds = []string{string(Auto), string(TC), string(XDP)}
+var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC), string(XDP), string(Packet)}
 
 // ParseKind reads a value of --source.
 func ParseKind(text string) (Kind, error) {
@@ -32,13 +36,28 @@ func ParseKind(text string) (Kind, error) {
 	return Kind(name), nil
 }
 
+// Selection is a filter, and how much to keep of the frames that it selects.
+// One with a nil Filter selects nothing.
+type Selection struct {
+	Filter *filter.Filter
+	Snap   packet.Snap
+}
+
 // Request says what to capture.
 type Request struct {
-	// Targets are netdev names.
+	// Targets are RDMA devices, their ports as DEV:PORT, or netdevs.
 	Targets []string
-	Kind    Kind
-	Filter  *filter.Filter
-	Snap    packet.Snap
-	// BufferSize is in bytes; 0 means the default.
+	// Kind is Auto if empty.
+	Kind Kind
+	// Selections are numbered as in a frame's Filters.
+	Selections []Selection
+	// BufferSize is in bytes, for each source; 0 means the default.
 	BufferSize int64
+	// Force allows what may disturb a port's connections.
+	Force bool
+	// QPTable asks for the targets' QPs in the batches, even if no filter needs them.
+	QPTable bool
+	// Notify receives lines for the user, such as which source was chosen and
+	// why. It may be nil, and is called from several goroutines.
+	Notify func(line string)
 }

@@ -90,10 +90,15 @@ func TestRestartAfterSIGKILL(t *testing.T) {
 func TestExistingIngressQdisc(t *testing.T) {
 	w := newWire(t)
 	w.addQdisc("ingress")
-	if _, supported := w.tcxPrograms(); supported {
-		wantBothDirections(w, w.capture())
-	} else {
-		w.start("-w", captureFile).refuses(1, "ingress")
+	capture := w.capture()
+	wantBothDirections(w, capture)
+	want := "tc"
+	if _, supported := w.tcxPrograms(); !supported {
+		want = "packet"
+		w.start("-w", captureFile, "--source", "tc").refuses(1, "ingress")
+	}
+	if got := capture.statistics().Source; got != want {
+		t.Errorf("the source was %s, want %s", got, want)
 	}
 	w.wantAttached(0)
 }

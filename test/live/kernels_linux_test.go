@@ -19,14 +19,18 @@ const rpingFile = "rping.pcapng"
 
 // TestOtherKernels repeats the tests that depend on the kernel, and adds those that need a machine to themselves.
 func TestOtherKernels(t *testing.T) {
-	for _, program := range []string{"ip", "rdma", "rping"} {
+	for _, program := range []string{"ip", "rdma", "rping", "ib_write_bw"} {
 		testenv.Program(t, program)
 	}
 	lab.Run(t, lab.Test{
 		NeedsBinary: true,
+		Timeout:     10 * time.Minute,
 		Guest: func(t *testing.T) {
 			t.Run("FramesComeBackByteForByte", TestFramesComeBackByteForByte)
 			t.Run("SoftRoCE", testSoftRoCE)
+			t.Run("EveryCountedFrameIsWritten", testEveryCountedFrameIsWritten)
+			t.Run("OwnerFilters", testOwnerFilters)
+			t.Run("VerbsOnSoftRoCE", testVerbsOnSoftRoCE)
 			t.Run("RestartAfterSIGKILL", TestRestartAfterSIGKILL)
 			t.Run("ExistingIngressQdisc", TestExistingIngressQdisc)
 			// Emulation is slow, so the rest runs only where it meets clsact and the oldest verifier.

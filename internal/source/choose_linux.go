@@ -1,0 +1,73 @@
+package source
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rocecap/rocecap/offload"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+func isHardware(t rdma.Target) bool { return t.Device != nil && !t.Device.Software && !t.Device.IWARP }
+
+// label is how messages name a target.
+func label(t rdma.Target) string {
+	if t.Device == nil {
+		return t.Netdev
+	}
+	return t.Port.String()
+}
+
+// Choose returns the source that Auto tries first for a target, and why. It
+// opens nothing, and never settles for a source that cannot see the traffic.
+func Choose(t rdma.Target) (kind Kind, reason string, err error) {
+	switch {
+	case t.Device == nil:
+		return TC, "it has no RDMA device, so all its traffic passes through the kernel", nil
+	case t.Device.IWARP:
+		return TC, "its RDMA device speaks iWARP, so any RoCE passes through the kernel", nil
+	case t.Device.Software:
+		return TC, "a software RDMA device sends through its netdev", nil
+	}
+	if err := offload.CheckSniffer(t.Device, t.Port); err != nil {
+		return withoutVerbs(t, err)
+	}
+	return Verbs, "a hardware NIC's own RDMA bypasses its netdev; the sniffer copies every frame over PCIe, and can slow RDMA", nil
+}
+
+// withoutVerbs is the choice for a hardware port once verbs has failed.
+func withoutVerbs(t rdma.Target, verbsErr error) (Kind, string, error) {
+	if !hasSnifferFlag(t) {
+		return "", "", verbsErr
+	}
+	return SnifferFlag, fmt.Sprintf("the driver has the flag, which can slow RDMA, and verbs failed (%v)", verbsErr), nil
+}
+
+func hasSnifferFlag(t rdma.Target) bool {
+	return len(t.Netdevs) > 0 && !slices.ContainsFunc(t.Netdevs, func(name string) bool {
+		has, err := offload.HasSnifferFlag(name)
+		return err != nil || !has
+	})
+}
+
+// checkXDP refuses to bounce the link under live connections.
+func checkXDP(t rdma.Target) error {
+	if !isHardware(t) {
+		return nil
+	}
+	const risk = "attaching XDP drops the link for a moment; add --force to do it anyway"
+	qps, err := rdma.QPs(t.Device.Name)
+	if err != nil {
+		return fmt.Errorf("%s may have connected QPs (%w), and %s", label(t), err, risk)
+	}
+	connected := 0
+	for _, qp := range qps {
+		if qp.Port == t.Port.Number && qp.RQPN != 0 && (qp.State == "RTR" || qp.State == "RTS") {
+			connected++
+		}
+	}
+	if connected > 0 {
+		return fmt.Errorf("%s has %d connected QPs, and %s", label(t), connected, risk)
+	}
+	return nil
+}

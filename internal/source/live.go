@@ -1,0 +1,101 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Live is the open sources of a request, as one packet.Source.
+type Live struct {
+	feeds      []*feed
+	merger     *merger // nil with a single feed
+	interfaces []packet.Interface
+	follower   *follower
+	notify     func(string)
+
+	endWatchers context.CancelFunc
+	watchers    sync.WaitGroup
+}
+
+func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notify func(string)) *Live {
+	l := &Live{feeds: feeds, follower: follower, notify: notify}
+	for _, f := range feeds {
+		l.interfaces = append(l.interfaces, f.interfaces...)
+	}
+	if len(feeds) > 1 {
+		l.merger = newMerger(feeds, l.Stop)
+	}
+	follower.install = func(selections []Selection) error {
+		return l.eachFeed(func(f *feed) error { return f.selectFrames(selections) })
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	l.endWatchers = cancel
+	if len(follower.devices) > 0 {
+		l.watchers.Go(func() { follower.run(ctx) })
+	}
+	l.watchers.Go(func() { l.watchSilence(ctx, watches) })
+	return l
+}
+
+func (l *Live) eachFeed(do func(*feed) error) error {
+	var failure error
+	for _, f := range l.feeds {
+		failure = cmp.Or(failure, do(f))
+	}
+	return failure
+}
+
+// Interfaces lists where frames come from.
+func (l *Live) Interfaces() []packet.Interface { return l.interfaces }
+
+// QPs returns the targets' QPs as last listed, with those that have just gone.
+// It is empty unless the request or a filter asked for them.
+func (l *Live) QPs() []packet.QP { return l.follower.qps() }
+
+// Select replaces the filters without a pause in the capture. Frames that were
+// judged by the old ones may still be read afterwards.
+func (l *Live) Select(selections []Selection) error { return l.follower.replace(selections) }
+
+// Read works as in packet.Source.
+func (l *Live) Read(batch *packet.Batch) (err error) {
+	if l.merger != nil {
+		err = l.merger.read(batch)
+	} else {
+		err = l.feeds[0].read(batch)
+	}
+	if err == nil {
+		l.follower.observe(batch, l.interfaces)
+	}
+	return err
+}
+
+// Stop takes no further frames in.
+func (l *Live) Stop() error {
+	return l.eachFeed(func(f *feed) error { return f.source.Stop() })
+}
+
+// Stats returns the counts of each interface.
+func (l *Live) Stats() (all []packet.Stats, err error) {
+	for _, f := range l.feeds {
+		stats, err := f.stats()
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, stats...)
+	}
+	return all, nil
+}
+
+// Close releases everything, and restores what was changed on the host.
+func (l *Live) Close() error {
+	l.endWatchers()
+	l.watchers.Wait()
+	err := l.Stop()
+	if l.merger != nil {
+		l.merger.close()
+	}
+	return cmp.Or(err, l.eachFeed((*feed).close))
+}

@@ -1,0 +1,70 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+const silenceInterval = time.Second
+
+// silenceWatch notices a port whose RDMA counters rise while its source sees no RoCE.
+type silenceWatch struct {
+	port rdma.Port
+	// interfaces are those that capture the port.
+	interfaces []int
+	hardware   bool
+
+	frames  uint64
+	traffic packet.Count
+	rose    bool
+	warned  bool
+}
+
+// check returns a warning, once, or "". A rise counts only at the next check,
+// by when its frames would have come.
+func (w *silenceWatch) check(stats []packet.Stats, interfaces []packet.Interface, traffic func() packet.Count) string {
+	var frames uint64
+	for _, i := range w.interfaces {
+		frames += stats[i].RoCE
+	}
+	if w.warned || frames != w.frames {
+		// Reading counters is a firmware command on some NICs, so a busy port is left alone.
+		w.frames, w.traffic, w.rose = frames, packet.Count{}, false
+		return ""
+	}
+	if w.rose {
+		w.warned = true
+		return w.warning(Kind(interfaces[w.interfaces[0]].Source))
+	}
+	now := traffic()
+	w.rose = now.Known && w.traffic.Known && now.N > w.traffic.N
+	w.traffic = now
+	return ""
+}
+
+func (w *silenceWatch) warning(kind Kind) string {
+	cause := "traffic between two QPs of one device never reaches the wire; otherwise run 'rocecap doctor'"
+	if w.hardware && kind != Verbs && kind != SnifferFlag {
+		cause = "a hardware NIC's own RDMA bypasses its netdev; use --source auto"
+	}
+	return fmt.Sprintf("%v: its RDMA counters are rising, but source %s sees no RoCE: %s", w.port, kind, cause)
+}
+
+func (l *Live) watchSilence(ctx context.Context, watches []*silenceWatch) {
+	for len(watches) > 0 {
+		if stats, err := l.Stats(); err == nil {
+			for _, w := range watches {
+				if warning := w.check(stats, l.interfaces, w.port.Traffic); warning != "" {
+					l.notify(warning)
+				}
+			}
+		}
+		if !wait(ctx, silenceInterval, nil) {
+			return
+		}
+	}
+}

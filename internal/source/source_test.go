@@ -1,0 +1,145 @@
+package source
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// script is a source of frames with set times, whose data is the time. Its
+// buffer is reused, as a real source's is.
+type script struct {
+	packet.Source
+	times   []int64
+	end     error // nil: idle until stopped
+	stopped atomic.Bool
+	buffer  [100][512]byte
+}
+
+func (s *script) Stop() error { s.stopped.Store(true); return nil }
+
+func (s *script) Read(batch *packet.Batch) error {
+	batch.Reset()
+	for i := 0; i < len(s.buffer) && len(s.times) > 0; i++ {
+		binary.BigEndian.PutUint64(s.buffer[i][:], uint64(s.times[0]))
+		batch.Frames = append(batch.Frames, packet.Frame{Data: s.buffer[i][:], Time: s.times[0]})
+		s.times = s.times[1:]
+	}
+	switch {
+	case len(batch.Frames) > 0:
+	case s.end != nil:
+		return s.end
+	case s.stopped.Load():
+		return io.EOF
+	default:
+		time.Sleep(time.Millisecond)
+	}
+	return nil
+}
+
+func mergeOf(scripts ...*script) *Live {
+	var feeds []*feed
+	for _, s := range scripts {
+		feeds = append(feeds, &feed{source: s, interfaces: make([]packet.Interface, 1)})
+	}
+	return startLive(feeds, newFollower(nil, &Request{}), nil, nil)
+}
+
+func TestMergeKeepsTimeOrderPastAnIdleSource(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 3))
+	scripts := []*script{{}, {}, {}, {}}
+	const frames = 200_000 // more than a lane holds
+	from := make([]uint16, frames)
+	for i := range from {
+		from[i] = uint16(min(r.IntN(6), 2))
+		scripts[from[i]].times = append(scripts[from[i]].times, int64(i))
+	}
+	live := mergeOf(scripts...)
+	var batch packet.Batch
+	for next := 0; next < frames; {
+		if err := live.Read(&batch); err != nil {
+			t.Fatal(err)
+		}
+		for _, f := range batch.Frames {
+			if got := binary.BigEndian.Uint64(f.Data); got != uint64(next) || f.Time != int64(next) || f.Interface != from[next] {
+				t.Fatalf("got frame %d from %d, want %d from %d", got, f.Interface, next, from[next])
+			}
+			next++
+		}
+	}
+	_ = live.Stop()
+	if err := drain(live, new(int)); !errors.Is(err, io.EOF) {
+		t.Errorf("it ended with %v", err)
+	}
+}
+
+func drain(live *Live, frames *int) (err error) {
+	for batch := new(packet.Batch); err == nil; *frames += len(batch.Frames) {
+		err = live.Read(batch)
+	}
+	return err
+}
+
+func TestMergeEndsAllWhenOneFails(t *testing.T) {
+	gone := errors.New("gone")
+	frames := 0
+	err := drain(mergeOf(&script{times: []int64{1, 3}, end: gone}, &script{times: []int64{2, 4}}), &frames)
+	if !errors.Is(err, gone) || frames != 4 {
+		t.Errorf("got %d frames and %v, want 4 and the failure", frames, err)
+	}
+}
+
+func TestQPTable(t *testing.T) {
+	table, start := newQPTable(), time.Now()
+	connected := packet.QP{Device: "a", Port: 1, LQPN: 17, RQPN: 18, State: "RTS", Peer: netip.MustParseAddrPort("192.0.2.2:4420")}
+	failed := packet.QP{Device: "a", Port: 1, LQPN: 17, RQPN: 18, State: "ERR"}
+	for _, step := range []struct {
+		name    string
+		at      time.Duration
+		listing []packet.QP
+		changed bool
+		news    int
+		held    int
+	}{
+		{"new", 0, []packet.QP{connected}, true, 1, 1},
+		{"unchanged", time.Second, []packet.QP{connected}, false, 0, 1},
+		{"failed", 2 * time.Second, []packet.QP{failed}, true, 1, 1},
+		{"just gone", 3 * time.Second, nil, false, 0, 1},
+		{"long gone", 5 * time.Second, nil, true, 0, 0},
+	} {
+		changed := table.update(step.listing, start.Add(step.at))
+		news, all := table.takeNews(), table.all()
+		if changed != step.changed || len(news) != step.news || len(all) != step.held || len(all) > 0 && all[0].Peer != connected.Peer {
+			t.Errorf("%s: changed %v, news %v, table %v", step.name, changed, news, all)
+		}
+	}
+}
+
+func TestSilenceIsToldOnceAndOnlyWhenFramesAreDue(t *testing.T) {
+	for name, test := range map[string]struct {
+		traffic, frames []uint64
+		warnAt          int
+	}{
+		"idle":        {[]uint64{5, 5, 5, 5}, []uint64{0, 0, 0, 0}, -1},
+		"frames late": {[]uint64{5, 9, 9, 9}, []uint64{0, 0, 4, 4}, -1},
+		"reset":       {[]uint64{5, 0, 0, 0}, []uint64{0, 0, 0, 0}, -1},
+		"bypassed":    {[]uint64{5, 9, 20, 30, 40}, []uint64{0, 0, 0, 0, 0}, 2},
+	} {
+		w := &silenceWatch{interfaces: []int{0}, hardware: true}
+		for i := range test.traffic {
+			warning := w.check([]packet.Stats{{RoCE: test.frames[i]}}, []packet.Interface{{Source: "tc"}},
+				func() packet.Count { return packet.Exactly(test.traffic[i]) })
+			if strings.Contains(warning, "bypasses") != (i == test.warnAt) {
+				t.Errorf("%s: check %d said %q", name, i, warning)
+			}
+		}
+	}
+}

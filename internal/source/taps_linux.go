@@ -1,0 +1,130 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/rocecap/rocecap/internal/afpacket"
+	"github.com/rocecap/rocecap/loader"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+// netdevTap is a netdev to capture on, and how.
+type netdevTap struct {
+	*netlink.LinkAttrs
+	kind Kind
+}
+
+func (o *opening) addNetdevs(kind Kind, t rdma.Target, names ...string) error {
+	for _, name := range names {
+		netdev, err := findNetdev(name)
+		if err != nil {
+			return err
+		}
+		o.capturedBy[label(t)] = append(o.capturedBy[label(t)], netdev.Name)
+		if slices.ContainsFunc(o.netdevs, func(tap netdevTap) bool { return tap.Index == netdev.Index }) {
+			continue
+		}
+		if netdev.Flags&net.FlagUp == 0 {
+			o.Notify(fmt.Sprintf("%[1]s is down: nothing will arrive until 'ip link set %[1]s up'", netdev.Name))
+		}
+		o.netdevs = append(o.netdevs, netdevTap{netdev, kind})
+	}
+	return nil
+}
+
+// openNetdevs puts all the netdevs on one set of rings or, where BPF cannot
+// run and the user has not insisted on it, on a packet socket each.
+func (o *opening) openNetdevs() error {
+	if len(o.netdevs) == 0 {
+		return nil
+	}
+	if o.Kind == Packet {
+		return o.openPacketSockets()
+	}
+	f, bpfErr := o.openProbe()
+	if bpfErr == nil {
+		return o.addFeed(f, o.netdevs...)
+	}
+	if o.Kind == TC || o.Kind == XDP || !errors.Is(bpfErr, loader.ErrUnsupported) && !errors.Is(bpfErr, os.ErrPermission) {
+		return bpfErr
+	}
+	err := o.openPacketSockets()
+	if errors.Is(err, os.ErrPermission) {
+		return bpfErr
+	}
+	if err == nil {
+		o.Notify(fmt.Sprintf("using a packet socket in place of tc, which sees the same but costs more: %v", bpfErr))
+	}
+	return err
+}
+
+func (o *opening) openProbe() (*feed, error) {
+	options := loader.Options{Selections: forLoader(o.selections), BufferSize: o.BufferSize}
+	for _, tap := range o.netdevs {
+		target := loader.Target{Index: tap.Index, Name: tap.Name}
+		switch {
+		case tap.kind == XDP:
+			target.Mode = loader.ModeXDP
+		case tap.kind == SnifferFlag || tap.Flags&net.FlagLoopback != 0:
+			target.Mode = loader.ModeTCIngress
+		}
+		options.Targets = append(options.Targets, target)
+	}
+	source, err := openKernel(options)
+	if err != nil {
+		return nil, err
+	}
+	return &feed{
+		source:         source,
+		interfaces:     source.Interfaces(),
+		selectInKernel: func(selections []Selection) error { return source.probe.Select(forLoader(selections)) },
+	}, nil
+}
+
+func forLoader(selections []Selection) []loader.Selection {
+	converted := make([]loader.Selection, len(selections))
+	for i, s := range selections {
+		converted[i] = loader.Selection(s)
+	}
+	return converted
+}
+
+func (o *opening) openPacketSockets() error {
+	for _, tap := range o.netdevs {
+		socket, err := afpacket.Open(afpacket.Options{
+			Index: tap.Index, Name: tap.Name, BufferSize: o.BufferSize, ReceivedOnly: tap.kind == SnifferFlag,
+		})
+		if err != nil {
+			return err
+		}
+		if err := o.addFeed(rawFeed(socket, o.selections), tap); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addFeed sets the sniffer flags only now that something listens.
+func (o *opening) addFeed(f *feed, taps ...netdevTap) error {
+	o.feeds = append(o.feeds, f)
+	f.interfaces = slices.Clone(f.interfaces)
+	f.copies = map[uint16]*copyingPort{}
+	for i, tap := range taps {
+		if tap.kind != SnifferFlag {
+			continue
+		}
+		flag, err := o.holdFlag(tap.Name)
+		if err != nil {
+			return err
+		}
+		f.copies[uint16(i)] = &copyingPort{mac: tap.HardwareAddr, flag: flag}
+		f.interfaces[i].Source = string(SnifferFlag)
+	}
+	return nil
+}
