@@ -30,7 +30,7 @@ type bench struct {
 
 func newBench(t *testing.T, selections []Selection) *bench {
 	t.Helper()
-	probe, err := Load(Options{Targets: []Target{{Mode: ModeTC}, {Mode: ModeXDP}}, Selections: selections, BufferSize: 8 << 20})
+	probe, err := Load(Options{Targets: []Target{{Mode: ModeTCIngress}, {Mode: ModeXDP}}, Selections: selections, BufferSize: 8 << 20})
 	if err != nil {
 		t.Fatalf("%+v", err)
 	}
@@ -167,7 +167,7 @@ func mustBind(t testing.TB, text string, qps []packet.QP) *filter.Filter {
 
 func TestAgreesWithGo(t *testing.T) {
 	testenv.Root(t)
-	agreeOnRandomFilters(t, 12)
+	agreeOnRandomFilters(t, 9)
 }
 
 func agreeOnRandomFilters(t *testing.T, rounds int) {

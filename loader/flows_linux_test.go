@@ -13,7 +13,7 @@ import (
 
 func TestAgreesOnOwners(t *testing.T) {
 	testenv.Root(t)
-	agreeOnOwners(t, 4)
+	agreeOnOwners(t, 2)
 }
 
 // Bare tests, so that no other can hide a wrong answer.

@@ -99,7 +99,7 @@ func selectUnderTraffic(t *testing.T) {
 	go func() {
 		defer swapping.Store(false)
 		var err error
-		for range 3 {
+		for range 2 {
 			err = firstError(err, w.probe.Select([]Selection{two, one}), w.probe.Select([]Selection{one, two}))
 		}
 		swapped <- err

@@ -148,10 +148,13 @@ func (p *Probe) loadPrograms(spec *ebpf.CollectionSpec, index int, tables mapSet
 	if err := spec.Variables["interface"].Set(uint16(index)); err != nil {
 		return programs{}, fmt.Errorf("configure the BPF programs: %w", err)
 	}
-	const out = "rocecap_out"
-	in := "rocecap_in"
-	if port.Mode == ModeXDP {
+	in, out := "rocecap_in", "rocecap_out"
+	switch port.Mode {
+	case ModeXDP:
 		in = "rocecap_xdp"
+	case ModeTCIngress:
+		out = "" // Verifying a program is most of what Select costs.
+	case ModeTC:
 	}
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != in && name != out })
 
