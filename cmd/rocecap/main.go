@@ -21,7 +21,7 @@ const (
 	exitUsage  = 2
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() { os.Exit(run(arguments())) }
 
 func run(args []string) int {
 	// Otherwise a closed stdout would kill the process before it could detach.
@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), devicesCommand(), qpsCommand(), demoCommand())
+	root.AddCommand(captureCommand(), devicesCommand(), qpsCommand(), demoCommand(), ibdumpCommand())
 	return root
 }
 
