@@ -12,8 +12,16 @@ PACKAGES ?= ./...
 
 .PHONY: build demo test generate lint bench
 
+# The verbs source needs cgo and one header. Go's build cache does not notice a
+# header appearing, so the tag verbs_h tells it.
+HAS_VERBS_H = [ "$$($(GO) env CGO_ENABLED)" = 1 ] && \
+	echo '\#include <infiniband/verbs.h>' | $$($(GO) env CC) $$($(GO) env CGO_CPPFLAGS CGO_CFLAGS) -E - >/dev/null 2>&1
+
 build:
-	$(GO) build -o rocecap ./cmd/rocecap
+	@[ "$$CGO_ENABLED" = 0 ] || [ "$$($(GO) env GOOS)" != linux ] || { $(HAS_VERBS_H); } || sh scripts/install-packages build || true
+	@if $(HAS_VERBS_H); then tags=verbs_h; else tags=; \
+		echo "Building without the verbs source, which needs Linux, cgo, a C compiler and libibverbs-dev (or rdma-core-devel)." >&2; \
+	fi; set -x; $(GO) build -tags "$$tags" -o rocecap ./cmd/rocecap
 
 demo: build
 	sh scripts/as-root ./rocecap demo
