@@ -1,0 +1,7 @@
+//go:build !linux
+
+package offload
+
+import "github.com/rocecap/rocecap/rdma"
+
+func readHostState(*rdma.Device) hostState { return hostState{} }
