@@ -11,17 +11,12 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
+// Bare tests, so that no other can hide a wrong answer.
 func TestAgreesOnOwners(t *testing.T) {
 	testenv.Root(t)
-	agreeOnOwners(t, 2)
-}
-
-// Bare tests, so that no other can hide a wrong answer.
-func agreeOnOwners(t *testing.T, rounds int) {
-	t.Helper()
 	r := rand.New(rand.NewPCG(7, 8))
 	b := newBench(t, nil)
-	for range rounds {
+	for range 2 {
 		var qps []packet.QP
 		for len(qps) < 100 {
 			qps = append(qps, filtertest.QPs(r)...)

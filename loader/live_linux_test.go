@@ -186,7 +186,6 @@ func TestSnapCountsARestoredTag(t *testing.T) {
 func TestOlderKernels(t *testing.T) {
 	lab.Run(t, lab.Test{Guest: func(t *testing.T) {
 		t.Run("agrees with Go", func(t *testing.T) { agreeOnRandomFilters(t, 2) })
-		t.Run("agrees on owners", func(t *testing.T) { agreeOnOwners(t, 1) })
 		t.Run("changes filters", selectUnderTraffic)
 	}})
 }
