@@ -34,7 +34,8 @@ func recordedQPs(t *testing.T, file []byte) (byBlock map[uint32][]packet.QP, omi
 	byBlock = map[uint32][]packet.QP{}
 	var reader QPReader
 	for ; len(file) > 0; file = file[le.Uint32(file[4:]):] {
-		kind, start := le.Uint32(file), 0
+		kind := le.Uint32(file)
+		var start int
 		switch kind {
 		case blockInterface:
 			start = 16

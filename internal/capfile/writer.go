@@ -121,7 +121,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 }
 
 // WriteCommented adds a frame with a comment, which classic pcap leaves out.
-// The comment must not be of a kind that the writer makes.
+// The comment must not be of a kind that the writer itself makes.
 func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
 	if w.format == Pcap || w.err != nil {
 		w.WriteFrames([]packet.Frame{*f})

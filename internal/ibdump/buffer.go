@@ -38,10 +38,10 @@ func (b *buffer) fill(frames []packet.Frame) int {
 		}
 		f := &frames[i]
 		data := f.Data[:min(len(f.Data), snapLength)]
-		r := binary.LittleEndian.AppendUint64(b.records, uint64(f.Time))
-		r = binary.LittleEndian.AppendUint32(r, uint32(len(data)))
-		r = binary.LittleEndian.AppendUint32(r, max(f.Length, uint32(len(f.Data))))
-		b.records = append(r, data...)
+		b.records = binary.LittleEndian.AppendUint64(b.records, uint64(f.Time))
+		b.records = binary.LittleEndian.AppendUint32(b.records, uint32(len(data)))
+		b.records = binary.LittleEndian.AppendUint32(b.records, max(f.Length, uint32(len(f.Data))))
+		b.records = append(b.records, data...)
 	}
 	return len(frames)
 }

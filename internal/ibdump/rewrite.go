@@ -97,6 +97,7 @@ func (r *rewriter) replace(f *packet.Frame, erfType, flags byte, data []byte, le
 	b = binary.BigEndian.AppendUint16(append(b, erfType, flags), uint16(header+len(data)))
 	b = binary.BigEndian.AppendUint16(append(b, 0, 0), uint16(min(length, math.MaxUint16)))
 	b = append(b, "\x00\x00"[:header-erfLen]...)
-	r.scratch = append(b, data...)
+	b = append(b, data...)
+	r.scratch = b
 	f.Data, f.Length = r.scratch[start:], uint32(header+length)
 }

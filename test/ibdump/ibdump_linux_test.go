@@ -51,7 +51,7 @@ func TestDefaults(t *testing.T) {
 	p := start(t, m)
 	captured := fmt.Sprintf("Captured:  %8d packets, %8d bytes\n", len(frames), totalBytes(frames))
 	p.awaitText("stdout", captured)
-	progress := p.awaitFeed("mlx5_0", 1)
+	progress := p.awaitFeed("mlx5_0")
 	p.interrupt()
 
 	p.wantText("stdout", "Ready to capture (Press ^c to stop):\n")
@@ -126,7 +126,7 @@ func TestLossIsReported(t *testing.T) {
 	p := start(t, m, "-b", "2")
 	p.awaitText("stdout", "Ready")
 	must(t, m.Release())
-	progress := p.awaitFeed("mlx5_0", 1)
+	progress := p.awaitFeed("mlx5_0")
 	p.interrupt()
 	if progress.Lost == 0 {
 		t.Error("the burst was too slow to overrun four buffers")
@@ -148,7 +148,7 @@ func TestInfiniBand(t *testing.T) {
 		{"--decap", "0x05 26 7", inner},
 	} {
 		p := start(t, boot(t, feeding(standin.ConnectX3(0), [][]byte{plain, mirrored})), c.flag)
-		p.awaitFeed("mlx4_0", 1)
+		p.awaitFeed("mlx4_0")
 		p.interrupt()
 		want := [][]byte{plain, c.second}
 		p.wantFrames(defaultFile, erfHeader, want)
@@ -165,7 +165,7 @@ func TestERFOnEthernet(t *testing.T) {
 	frames := mixedFrames(t)[:2]
 	began := time.Now().Unix()
 	p := start(t, boot(t, feeding(standin.ConnectX5(0), frames)), "--erf", "1")
-	p.awaitFeed("mlx5_0", 1)
+	p.awaitFeed("mlx5_0")
 	p.interrupt()
 	p.wantFrames(defaultFile, erfHeader+2, frames)
 	during := fmt.Sprintf("frame.time_epoch >= %d && frame.time_epoch <= %d", began, time.Now().Unix()+1)

@@ -82,11 +82,11 @@ func (p *process) awaitText(name, text string) {
 	p.await(text, func() bool { return strings.Contains(p.read(name), text) })
 }
 
-func (p *process) awaitFeed(device string, port int) standin.Progress {
+func (p *process) awaitFeed(device string) standin.Progress {
 	p.t.Helper()
 	var progress standin.Progress
 	p.await("the feed's end", func() bool {
-		progress, _ = p.machine.Progress(device, port) // There is none before the flow.
+		progress, _ = p.machine.Progress(device, 1) // There is none before the flow.
 		return progress.Finished
 	})
 	return progress
