@@ -1,0 +1,172 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/version"
+	"github.com/rocecap/rocecap/loader"
+	"github.com/rocecap/rocecap/offload"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+// mostNetdevs keeps the report readable on a host with a veth for each container.
+const mostNetdevs = 8
+
+// examiner holds what the targets of one report share.
+type examiner struct {
+	Options
+	everything *filter.Filter
+	loaded     map[loader.Mode]error
+}
+
+// Examine checks each source on each target. Without Options.Probe it attaches
+// nothing, sets no flag and opens no RDMA device.
+func Examine(ctx context.Context, options Options) (Report, error) {
+	everything, err := filter.Parse("")
+	if err != nil {
+		return Report{}, err
+	}
+	e := examiner{options, everything, map[loader.Mode]error{}}
+	report := Report{
+		Schema: 1, Version: version.String(), Kernel: kernelRelease(), Probed: options.Probe,
+		Notes: []string{}, Targets: []Target{}, named: len(options.Targets) > 0,
+	}
+	names := options.Targets
+	if !report.named {
+		if names, err = report.survey(); err != nil {
+			return Report{}, err
+		}
+	}
+	for i, name := range names {
+		if !slices.Contains(names[:i], name) {
+			report.Targets = append(report.Targets, e.examine(ctx, name))
+		}
+	}
+	if ctx.Err() != nil {
+		return Report{}, errors.New("interrupted before every source was checked")
+	}
+	return report, nil
+}
+
+func kernelRelease() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // It fails only on a bad pointer.
+	return unix.ByteSliceToString(name.Release[:])
+}
+
+// survey names the targets when the user has not, and notes what it leaves out.
+func (r *Report) survey() ([]string, error) {
+	devices, err := rdma.Devices()
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, device := range devices {
+		for _, port := range device.Ports {
+			names = append(names, port.String())
+		}
+		if len(device.Ports) == 0 {
+			names = append(names, device.Name)
+		}
+	}
+	if len(names) > 0 {
+		return names, nil
+	}
+	r.Notes = append(r.Notes, "This host shows no RDMA device, so only RoCE that crosses a netdev can be captured. "+
+		"If it has an RDMA NIC, load the driver ('modprobe mlx5_ib'); in a container, use the host's network.")
+	if names, err = ethernetNetdevs(); len(names) > mostNetdevs {
+		r.Notes = append(r.Notes, fmt.Sprintf("%d more interfaces are left out: name one to check it.", len(names)-mostNetdevs))
+		names = names[:mostNetdevs]
+	}
+	return names, err
+}
+
+// ethernetNetdevs lists those that are up, the physical ones first.
+func ethernetNetdevs() ([]string, error) {
+	links, err := netlink.LinkList()
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("list the interfaces: %w", err)
+	}
+	var physical, virtual []string
+	for _, link := range links {
+		switch attrs := link.Attrs(); {
+		case attrs.EncapType != "ether" || attrs.Flags&net.FlagUp == 0:
+		case link.Type() == "device":
+			physical = append(physical, attrs.Name)
+		default:
+			virtual = append(virtual, attrs.Name)
+		}
+	}
+	return append(physical, virtual...), nil
+}
+
+func (e examiner) examine(ctx context.Context, name string) Target {
+	result := Target{Name: name, Warnings: []string{}, Sources: []Check{}}
+	target, err := rdma.Resolve(name)
+	if err != nil {
+		result.Problem = err.Error()
+		return result
+	}
+	s := newSubject(name, target)
+	result.describe(s)
+	result.Sources = e.inspect(s)
+	if e.Probe {
+		for i := range result.Sources {
+			if ctx.Err() == nil {
+				e.probe(s, &result.Sources[i])
+			}
+		}
+	}
+	// A failure has already said what the warning would.
+	result.Warnings = slices.DeleteFunc(result.Warnings, result.check(source.Verbs).says)
+	result.conclude(s)
+	return result
+}
+
+func (t *Target) describe(s subject) {
+	t.Netdev = s.Netdev
+	if s.Device == nil {
+		t.State = "up"
+		if s.link != nil && s.link.Attrs().Flags&net.FlagUp == 0 {
+			t.State = "down"
+			t.Warnings = append(t.Warnings, fmt.Sprintf("%[1]s is down: nothing will arrive until 'ip link set %[1]s up'", s.Netdev))
+		}
+		return
+	}
+	t.Device, t.Port, t.State = s.Device.Name, s.Port.Number, s.Port.State
+	t.Driver, t.Firmware, t.Link = s.Device.Driver, s.Device.Firmware, "Ethernet"
+	if s.Port.InfiniBand {
+		t.Link = "InfiniBand"
+	}
+	t.Warnings = append(t.Warnings, offload.SnifferWarnings(s.Device, s.Port)...)
+}
+
+// standbys are what auto turns to when its first choice does not open.
+var standbys = map[source.Kind]source.Kind{source.Verbs: source.SnifferFlag, source.TC: source.Packet}
+
+func (t *Target) conclude(s subject) {
+	kind, reason, err := source.Choose(s.Target)
+	if err != nil {
+		t.Problem = err.Error()
+		return
+	}
+	first, standby := t.check(kind), t.check(standbys[kind])
+	switch {
+	case first.usable():
+		t.Capturable, t.Auto, t.Reason = true, kind, reason
+	case standby.usable():
+		t.Capturable, t.Auto, t.Reason = true, standby.Source, fmt.Sprintf("it stands in for %s, which cannot be opened", kind)
+	default:
+		t.Problem = cmp.Or(first.Detail, t.Name+" has no source that can see its traffic")
+	}
+}

@@ -1,0 +1,105 @@
+// Package doctor finds out which sources can capture on which ports, and why
+// the others cannot.
+package doctor
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/source"
+)
+
+// Options say what to examine, and how closely.
+type Options struct {
+	// Targets are devices or netdevs. None means every RDMA port, or on a host
+	// that has none, the Ethernet interfaces that are up.
+	Targets []string
+	// Probe opens and closes each source that is safe to open.
+	Probe bool
+	// Force lets Probe attach XDP where that may disturb traffic.
+	Force bool
+	// BufferSize is that of the capture in question; 0 means the default.
+	BufferSize int64
+	// Announce is told of each probe before it happens.
+	Announce func(line string)
+}
+
+// Status is the verdict on one source.
+type Status string
+
+// The verdicts.
+const (
+	// Works means that a probe opened the source.
+	Works Status = "works"
+	// Ready means that nothing known is in the way.
+	Ready Status = "ready"
+	// Blind means that nothing known is in the way, but that the port's own RDMA passes it by.
+	Blind Status = "blind"
+	// Blocked means that the source cannot be opened.
+	Blocked Status = "blocked"
+	// Absent means that the target has no such thing.
+	Absent Status = "absent"
+)
+
+// Report is the JSON of "rocecap doctor --json".
+type Report struct {
+	Schema  int      `json:"schema"`
+	Version string   `json:"version"`
+	Kernel  string   `json:"kernel"`
+	Probed  bool     `json:"probed"`
+	Notes   []string `json:"notes"`
+	Targets []Target `json:"targets"`
+
+	named bool
+}
+
+// Target is the verdict on one port or netdev.
+type Target struct {
+	Name     string `json:"name"`
+	Device   string `json:"device,omitzero"`
+	Port     int    `json:"port,omitzero"`
+	Netdev   string `json:"netdev,omitzero"`
+	Driver   string `json:"driver,omitzero"`
+	Firmware string `json:"firmware,omitzero"`
+	Link     string `json:"link,omitzero"`
+	State    string `json:"state,omitzero"`
+	// Capturable says that "--source auto" is expected to start: with Auto, for
+	// that Reason. Otherwise Problem says why not.
+	Capturable bool        `json:"capturable"`
+	Auto       source.Kind `json:"auto,omitzero"`
+	Reason     string      `json:"reason,omitzero"`
+	Problem    string      `json:"problem,omitzero"`
+	Warnings   []string    `json:"warnings"`
+	// Sources is empty if there is no such target.
+	Sources []Check `json:"sources"`
+}
+
+// Check is the verdict on one source for one target.
+type Check struct {
+	Source source.Kind `json:"source"`
+	Status Status      `json:"status"`
+	// Probed says that opening the source was really tried.
+	Probed bool   `json:"probed"`
+	Detail string `json:"detail"`
+}
+
+func (c Check) usable() bool { return c.Status == Works || c.Status == Ready }
+
+func (t Target) check(kind source.Kind) Check {
+	if i := slices.IndexFunc(t.Sources, func(c Check) bool { return c.Source == kind }); i >= 0 {
+		return t.Sources[i]
+	}
+	return Check{Source: kind, Status: Absent}
+}
+
+// Err is the first problem, if a named target or else every target has one.
+func (r Report) Err() error {
+	if len(r.Targets) == 0 {
+		return errors.New("there is nothing to capture on: bring an Ethernet interface up, or give a container the host's network")
+	}
+	failed := slices.IndexFunc(r.Targets, func(t Target) bool { return !t.Capturable })
+	if failed < 0 || !r.named && slices.ContainsFunc(r.Targets, func(t Target) bool { return t.Capturable }) {
+		return nil
+	}
+	return errors.New(r.Targets[failed].Problem)
+}
