@@ -92,7 +92,8 @@ func openSniffer(options SnifferOptions, steer func(*verbs.Queue) error) (*sniff
 		notes = append(notes, "the device gives no count of missed frames; stretches in which the receive queue may have been full are marked")
 	}
 	s.interfaces = []packet.Interface{{Name: options.Port.String(), Source: "verbs", Link: link, Notes: notes}}
-	s.watching.Go(s.watch)
+	s.watching.Go(s.watchLoss)
+	go s.watchAddresses()
 	return s, nil
 }
 
@@ -102,8 +103,8 @@ func (s *sniffer) notify(format string, args ...any) {
 	}
 }
 
-// watch does what may wait for the firmware, and so would hold up Read.
-func (s *sniffer) watch() {
+// watchLoss waits for the firmware, so that Read need not.
+func (s *sniffer) watchLoss() {
 	ticker := time.NewTicker(lossInterval)
 	defer ticker.Stop()
 	for {
@@ -112,6 +113,16 @@ func (s *sniffer) watch() {
 			return
 		case <-ticker.C:
 			s.loss.sample()
+		}
+	}
+}
+
+// watchAddresses reads whole GID tables, which is slow: Close does not wait for it.
+func (s *sniffer) watchAddresses() {
+	for {
+		select {
+		case <-s.closing:
+			return
 		case <-s.addressChanged:
 			// A device that cannot be found keeps its addresses until it is reopened.
 			if target, err := rdma.Resolve(s.options.Port.String()); err == nil {
