@@ -86,6 +86,14 @@ func (s *sniffer) readRest(batch *packet.Batch) {
 	if s.poll(batch) {
 		return
 	}
+	// A reset shows first as flushed receives, and only then as the event that names it.
+	for q.fault == queueFailed {
+		events := q.Wait(0)
+		if events == 0 {
+			break
+		}
+		s.handle(events)
+	}
 	// A device that has failed is expected to refuse.
 	if err := s.closeQueue(); err != nil && q.fault == "" {
 		s.notify("closing the device: %v", err)

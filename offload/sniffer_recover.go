@@ -71,6 +71,10 @@ func (s *sniffer) handle(events verbs.Events) {
 // fail has the queue replaced, once its remaining frames are read.
 func (s *sniffer) fail(reason, detail string) {
 	q := s.queue
+	if q.fault == queueFailed && reason == deviceFailed {
+		q.fault, s.outage.reason = reason, reason
+		s.notify("%s (%s)", reason, detail)
+	}
 	if q.fault != "" {
 		return
 	}

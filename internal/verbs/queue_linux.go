@@ -71,7 +71,8 @@ func Open(config Config) (*Queue, error) {
 		slots:     C.uint32_t(min(config.Slots, 1<<30)),
 	}
 	var shim *C.struct_shim_queue
-	if result := C.shim_open(device, &shape, &shim); result.call != nil {
+	result := C.shim_open(device, &shape, &shim) //nolint:gocritic // it trips on the pointer check that cgo generates
+	if result.call != nil {
 		if shim != nil {
 			C.shim_close(shim)
 		}
