@@ -47,3 +47,9 @@ bench: build
 	sh scripts/install-packages bench
 	$(GO) build -o bin/bench ./bench
 	sh scripts/as-root bin/bench -rocecap ./rocecap $(if $(ROUNDS),-rounds $(ROUNDS)) $(SUITE)
+
+# make hardware-check DEVICE=mlx5_0 PEER=192.0.2.2; see docs/hardware-check.md
+.PHONY: hardware-check
+hardware-check: build
+	$(GO) build -o bin/hardware-check ./scripts/hardware-check
+	sh scripts/as-root bin/hardware-check -device '$(DEVICE)' -peer '$(PEER)' -vf '$(VF)' -intrusive '$(INTRUSIVE)' $(if $(REPORT),-report '$(REPORT)')

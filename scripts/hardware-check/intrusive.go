@@ -1,0 +1,186 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/rocecap/rocecap/rdma"
+)
+
+func (r *rig) overflow(ctx context.Context) (finding, error) {
+	const load = 20_000
+	if _, err := r.rpingCommand(r.Port, load); err != nil {
+		return finding{}, err
+	}
+	c, err := r.startCapture(ctx, "auto", "-B", "1MiB", "-s", "headers")
+	if err != nil {
+		return finding{}, err
+	}
+	defer func() { _ = c.stop() }()
+	before := r.Port.Traffic()
+	emptyBefore, counterErr := r.Port.Counter("out_of_buffer")
+
+	_ = c.cmd.Process.Signal(syscall.SIGSTOP)
+	err = r.rping(ctx, r.Port, load)
+	_ = c.cmd.Process.Signal(syscall.SIGCONT)
+	if err != nil {
+		return finding{}, err
+	}
+	// The counts of a closed set may leave the port's totals.
+	emptyAfter, _ := r.Port.Counter("out_of_buffer")
+	h, err := c.finish(r.Port)
+	moved, movedErr := r.moved(before)
+	if err = errors.Join(err, movedErr); err != nil {
+		return finding{}, err
+	}
+	port := fmt.Sprintf("out_of_buffer rose by %d", emptyAfter-emptyBefore)
+	if counterErr != nil {
+		port = "the port has no out_of_buffer"
+	}
+	return found(h.Missed.Known && near(h.RoCE+h.Missed.N, moved) && (counterErr != nil || emptyAfter > emptyBefore),
+		"of %d frames, source %s saw %d, missed %v and dropped %d; %s", moved, h.Source, h.RoCE, h.Missed, h.Dropped, port)
+}
+
+// bandwidthRow is perftest's result: bytes, iterations, peak, average, message rate.
+var bandwidthRow = regexp.MustCompile(`(?m)^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)\s+[\d.]+`)
+
+func (r *rig) bandwidth(ctx context.Context) (gbits float64, err error) {
+	if !r.peer.IsValid() {
+		return 0, errNoPeer
+	}
+	time.Sleep(2 * time.Second) // for the peer's loop to start the next server
+	out, err := r.run(ctx, "ib_write_bw", "-d", r.Device.Name, "-i", strconv.Itoa(r.Port.Number), "-F", "-D", "4", "--report_gbits", r.peer.String())
+	if err != nil {
+		return 0, err
+	}
+	row := bandwidthRow.FindStringSubmatch(out)
+	if row == nil {
+		return 0, errors.New("ib_write_bw printed no result")
+	}
+	return strconv.ParseFloat(row[1], 64)
+}
+
+func (r *rig) cost(ctx context.Context) (finding, error) {
+	alone, err := r.bandwidth(ctx)
+	if err != nil {
+		return finding{}, err
+	}
+	if alone == 0 {
+		return finding{}, errors.New("ib_write_bw moved too little to measure")
+	}
+	// The sniffer copies everything even so, and the file stays small.
+	c, err := r.startCapture(ctx, "auto", "-s", "headers", "nak")
+	if err != nil {
+		return finding{}, err
+	}
+	sniffed, err := r.bandwidth(ctx)
+	h, finishErr := c.finish(r.Port)
+	if err = errors.Join(err, finishErr); err != nil {
+		return finding{}, err
+	}
+	return found(sniffed > 0.9*alone, "%.2f Gb/s alone and %.2f with source %s, which saw %d frames and missed %v", alone, sniffed, h.Source, h.Seen, h.Missed)
+}
+
+// link returns the netdev for a point that changes it, if the point can then be settled.
+func (r *rig) link(ctx context.Context) (netlink.Link, error) {
+	if err := r.rping(ctx, r.Port, 1); err != nil {
+		return nil, err
+	}
+	return netlink.LinkByName(r.Port.Netdev)
+}
+
+// awaitPort waits until the peer answers again.
+func (r *rig) awaitPort(ctx context.Context) error {
+	if !await(ctx, time.Minute, func() bool {
+		time.Sleep(time.Second)
+		now, err := rdma.Resolve(r.Port.String())
+		return err == nil && now.Port.Up && r.rping(ctx, r.Port, 1) == nil
+	}) {
+		return errors.New("the peer did not answer again within a minute")
+	}
+	return nil
+}
+
+// survives captures an rping run that follows a disturbance.
+func (r *rig) survives(ctx context.Context, disturb func() error) (finding, error) {
+	disturbed := false
+	h, err := r.captureRping(ctx, "auto", r.Port, func() error {
+		if err := disturb(); err != nil {
+			return err
+		}
+		err := r.awaitPort(ctx)
+		disturbed = err == nil
+		return err
+	})
+	switch {
+	case !disturbed:
+		return finding{}, err
+	case err != nil:
+		return found(false, "afterwards: %v", err)
+	}
+	return found(h.whole(), "afterwards, %v", h)
+}
+
+func (r *rig) oversize(ctx context.Context) (f finding, err error) {
+	link, err := r.link(ctx)
+	if err != nil {
+		return finding{}, err
+	}
+	usual := link.Attrs().MTU
+	defer func() { err = errors.Join(err, netlink.LinkSetMTU(link, usual)) }()
+	if err := netlink.LinkSetMTU(link, 1500); err != nil {
+		return finding{}, err
+	}
+	return r.survives(ctx, func() error {
+		if err := errors.Join(netlink.LinkSetMTU(link, 9000), r.awaitPort(ctx)); err != nil {
+			return err
+		}
+		// It is enough that the frames leave: the network may well drop them.
+		ping, err := r.start(ctx, "ping", "-c", "2", "-W", "1", "-M", "do", "-s", "8900", "-I", r.Netdev, r.peer.String())
+		if err != nil {
+			return err
+		}
+		_ = ping.wait()
+		return netlink.LinkSetMTU(link, usual)
+	})
+}
+
+func (r *rig) flap(ctx context.Context) (finding, error) {
+	link, err := r.link(ctx)
+	if err != nil {
+		return finding{}, err
+	}
+	return r.survives(ctx, func() error {
+		err := netlink.LinkSetDown(link)
+		time.Sleep(time.Second)
+		return errors.Join(err, netlink.LinkSetUp(link))
+	})
+}
+
+func (r *rig) xdp(ctx context.Context) (finding, error) {
+	connection, err := r.holdConnection(ctx)
+	if err != nil {
+		return finding{}, err
+	}
+	defer connection.end()
+	c, err := r.startCapture(ctx, "xdp", "--force", "nak")
+	if err != nil {
+		return finding{}, err
+	}
+	if err := c.stop(); err != nil {
+		return finding{}, err
+	}
+	if await(ctx, 15*time.Second, func() bool { return !connection.running() }) {
+		return found(false, "rping ended: %v", connection.wait())
+	}
+	return found(true, "rping was still running 15 s later")
+}
