@@ -250,9 +250,13 @@ func testLinkFlap(t *testing.T) {
 	l := openLabSniffer(t)
 	runInLab(t, "ip", "link", "set", lab.B.Interface, "down")
 	l.awaitLine("the link is down")
+	// Some kernels fail the QP with the link, and its replacement has another number.
+	settled := time.Now().Add(time.Second)
+	l.readUntil("working queue", func() bool { return time.Now().After(settled) && l.queue != nil && !l.queue.draining() })
 	runInLab(t, "ip", "link", "set", lab.B.Interface, "up")
 	l.awaitLine("the link is up")
 	time.Sleep(time.Second) // for the switch to forward again
+	l.startSender()
 	l.send(0, 10)
 	l.expect(0, 10)
 }

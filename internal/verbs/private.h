@@ -51,6 +51,7 @@ struct shim_queue {
 	struct ibv_qp *qp;
 	struct ibv_flow *flow;
 	bool armed;
+	bool in_sysfs; // whether the device could be seen there when it was opened
 	struct ibv_recv_wr requests[SHIM_BATCH];
 	struct ibv_sge buffers[SHIM_BATCH];
 	struct ibv_wc polled[SHIM_BATCH];

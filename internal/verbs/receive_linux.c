@@ -4,6 +4,7 @@
 #if SHIM_BUILT
 
 #include <poll.h>
+#include <unistd.h>
 
 #include "private.h"
 
@@ -145,6 +146,12 @@ static uint32_t take_async_events(struct shim_queue *q)
 	return events;
 }
 
+// Some drivers send no event on removal. The removal then hangs until the device is closed.
+static bool is_removed(const struct shim_queue *q)
+{
+	return q->in_sysfs && access(q->context->device->dev_path, F_OK) && errno == ENOENT;
+}
+
 uint32_t shim_wait(struct shim_queue *q, int milliseconds)
 {
 	struct pollfd fds[] = {
@@ -152,7 +159,7 @@ uint32_t shim_wait(struct shim_queue *q, int milliseconds)
 		{.fd = q->context->async_fd, .events = POLLIN},
 	};
 	if (poll(fds, 2, milliseconds) <= 0)
-		return 0;
+		return is_removed(q) ? SHIM_DEVICE_FAILED : 0;
 	uint32_t events = 0;
 	if (fds[0].revents & POLLIN)
 		events |= take_completion_event(q);

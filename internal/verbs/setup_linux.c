@@ -136,6 +136,7 @@ struct shim_result shim_open(const char *device, struct shim_shape *shape, struc
 		return shim_failed("calloc");
 	q->shape = *shape;
 	TRY(open_device(q, device));
+	q->in_sysfs = access(q->context->device->dev_path, F_OK) == 0;
 	TRY(query_limits(q));
 	query_clock(q);
 	if (!(q->channel = shim_ibv.create_comp_channel(q->context)))
