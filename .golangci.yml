@@ -41,6 +41,12 @@ linters:
       enable:
         - nilness
         - unusedwrite
+    revive:
+      enable-default-rules: true
+      rules:
+        # QPs is the plural of QP, not queries per second.
+        - name: var-naming
+          arguments: [["QPS"], []]
     nolintlint:
       require-explanation: true
       require-specific: true

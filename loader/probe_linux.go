@@ -222,7 +222,7 @@ func (p *Probe) detach() error {
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
 	Seen, RoCE, ContextDropped uint64
-	_                          uint64
+	_                          [2]uint64
 	Matched, Dropped           [packet.MaxFilters]uint64
 }
 

@@ -32,6 +32,25 @@ struct frame {
 	__u16 stripped_tci;
 };
 
+static __always_inline struct frame view_frame(void *ctx, bool is_xdp, enum direction direction)
+{
+	struct frame frame = {.ctx = ctx, .is_xdp = is_xdp, .direction = direction};
+
+	if (is_xdp) {
+		const struct xdp_md *xdp = ctx;
+		frame.data = (void *)(long)xdp->data;
+		frame.data_end = (void *)(long)xdp->data_end;
+		return frame;
+	}
+	const struct __sk_buff *skb = ctx;
+	frame.data = (void *)(long)skb->data;
+	frame.data_end = (void *)(long)skb->data_end;
+	frame.has_stripped_tag = skb->vlan_present;
+	frame.stripped_type = skb->vlan_proto;
+	frame.stripped_tci = skb->vlan_tci;
+	return frame;
+}
+
 static __always_inline __u32 frame_length(const struct frame *frame)
 {
 	if (frame->is_xdp)

@@ -36,66 +36,52 @@ static __always_inline __u32 bytes_to_keep(const struct frame *frame, const stru
 	return longest_snap(filters, headers);
 }
 
-static __always_inline void capture(const struct frame *frame)
+static __always_inline void capture(void *ctx, bool is_xdp, enum direction direction)
 {
+	struct frame frame = view_frame(ctx, is_xdp, direction);
 	struct cpu_counts *count = only_entry(&counts);
 	struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
 
 	if (!count)
 		return;
 	count->seen++;
-	if (!parse_roce(frame, &roce))
+	if (!parse_roce(&frame, &roce))
 		return;
 	count->roce++;
 
-	__u32 filters = match(frame, &roce);
+	__u32 filters = match(&frame, &roce);
 	// CM messages go on whole whatever the filter, so that a file can explain its connections.
 	if (!filters && !roce.is_cm)
 		return;
 	count_each(count->matched, filters);
-	if (!emit(frame, count, filters, bytes_to_keep(frame, &roce, filters)))
-		count_drop(filters);
-}
 
-static __always_inline int capture_skb(struct __sk_buff *skb, enum direction direction)
-{
-	const struct frame frame = {
-		.ctx = skb,
-		.data = (void *)(long)skb->data,
-		.data_end = (void *)(long)skb->data_end,
-		.direction = direction,
-		.has_stripped_tag = skb->vlan_present,
-		.stripped_type = skb->vlan_proto,
-		.stripped_tci = skb->vlan_tci,
-	};
-
-	capture(&frame);
-	return TC_CONTINUE;
+	// The verifier does not follow values through a map. With those and a fresh view
+	// of the frame, it checks emit once rather than for each path through the parser.
+	count->keep = bytes_to_keep(&frame, &roce, filters);
+	count->filters = filters;
+	barrier();
+	frame = view_frame(ctx, is_xdp, direction);
+	if (!emit(&frame, count, count->filters, count->keep))
+		count_drop(count->filters);
 }
 
 SEC("tc")
 int rocecap_in(struct __sk_buff *skb)
 {
-	return capture_skb(skb, DIRECTION_IN);
+	capture(skb, false, DIRECTION_IN);
+	return TC_CONTINUE;
 }
 
 SEC("tc")
 int rocecap_out(struct __sk_buff *skb)
 {
-	return capture_skb(skb, DIRECTION_OUT);
+	capture(skb, false, DIRECTION_OUT);
+	return TC_CONTINUE;
 }
 
 SEC("xdp.frags")
 int rocecap_xdp(struct xdp_md *xdp)
 {
-	const struct frame frame = {
-		.ctx = xdp,
-		.data = (void *)(long)xdp->data,
-		.data_end = (void *)(long)xdp->data_end,
-		.is_xdp = true,
-		.direction = DIRECTION_IN,
-	};
-
-	capture(&frame);
+	capture(xdp, true, DIRECTION_IN);
 	return XDP_PASS;
 }

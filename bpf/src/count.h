@@ -7,6 +7,7 @@
 struct cpu_counts {
 	__u64 seen, roce, context_dropped;
 	__u64 bytes_since_wakeup;
+	__u32 filters, keep; // of the frame in hand
 	__u64 matched[MAX_FILTERS], dropped[MAX_FILTERS];
 };
 

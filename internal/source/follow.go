@@ -16,8 +16,9 @@ import (
 const (
 	filterInterval = 250 * time.Millisecond
 	tableInterval  = time.Second
-	// Listing asks the driver about each QP, so it gets at most one part in this many of the time.
+	// Listing asks the driver about each QP, so a slow one is followed by a rest this many times as long.
 	listingShare = 20
+	longestRest  = 2 * time.Second
 	mostWarnings = 100
 )
 
@@ -149,7 +150,7 @@ func (f *follower) run(ctx context.Context) {
 		start := time.Now()
 		f.mu.Lock()
 		stale = f.list() || stale
-		rest = listingShare * time.Since(start)
+		rest = min(listingShare*time.Since(start), longestRest)
 		if stale && f.needed.Load() {
 			err := f.rebind()
 			if stale = err != nil; stale {
