@@ -15,14 +15,19 @@ var haveHeader = sync.OnceValue(func() bool {
 	return cc.Run() == nil
 })
 
-// ForTest boots the host for the length of a test, and fails the test if a
-// program misused libibverbs or left one of its objects alive.
-func ForTest(t testing.TB, host Host) *Machine {
+func needTools(t testing.TB) {
 	t.Helper()
 	testenv.Root(t)
 	if !haveHeader() {
 		testenv.Unavailable(t, "needs a C compiler and infiniband/verbs.h (libibverbs-dev)")
 	}
+}
+
+// ForTest boots the host for the length of a test, and fails the test if a
+// program misused libibverbs or left one of its objects alive.
+func ForTest(t testing.TB, host Host) *Machine {
+	t.Helper()
+	needTools(t)
 	m, err := Boot(host)
 	if err != nil {
 		t.Fatal(err)
