@@ -28,6 +28,7 @@ type suite struct {
 
 var suites = []suite{
 	{"capture", captureSuite},
+	{"verbs", verbsSuite},
 }
 
 // setup is what every suite is given.
@@ -41,6 +42,7 @@ type setup struct {
 }
 
 func main() {
+	beVerbsReader()
 	s := &setup{out: os.Stdout}
 	flag.StringVar(&s.rocecap, "rocecap", "./rocecap", "the `binary` to measure")
 	flag.IntVar(&s.rounds, "rounds", 7, "how many times to measure each tool")
