@@ -76,9 +76,9 @@ func TestWithoutLibibverbs(t *testing.T) {
 func TestABuildWithoutVerbsSaysSo(t *testing.T) {
 	testenv.Root(t)
 	testenv.Program(t, "cc")
-	for name, c := range map[string]struct{ cgo, hidden, word string }{
-		"no cgo":    {"0", "", "cgo"},
-		"no header": {"1", "/usr/include/infiniband", "verbs"},
+	for name, c := range map[string]struct{ cgo, hidden string }{
+		"no cgo":    {"0", ""},
+		"no header": {"1", "/usr/include/infiniband"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			binary := filepath.Join(t.TempDir(), "rocecap")
@@ -90,7 +90,7 @@ func TestABuildWithoutVerbsSaysSo(t *testing.T) {
 			if out, err := build.CombinedOutput(); err != nil {
 				t.Fatalf("%v\n%s", err, out)
 			}
-			captureWith(t, mlx5(standin.Feed{}), []string{binary}, "-d", "mlx5_0").refuses("buil", "verbs", c.word)
+			captureWith(t, mlx5(standin.Feed{}), []string{binary}, "-d", "mlx5_0").refuses("lacks verbs", "make")
 		})
 	}
 }
