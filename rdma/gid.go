@@ -8,7 +8,9 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/rocecap/rocecap/roce"
 )
@@ -29,11 +31,15 @@ var noGUID = roce.GID{0xfe, 0x80}
 
 // readGIDs returns what it could read, along with any error.
 func (p Port) readGIDs() ([]GID, error) {
-	dir := p.dir()
-	indexes, err := numbered(dir, "gids")
+	indexes, err := numbered(p.dir(), "gids")
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the GIDs of %s: %w", p, cause(err))
 	}
+	return p.readGIDSlots(indexes)
+}
+
+func (p Port) readGIDSlots(indexes []int) ([]GID, error) {
+	dir := p.dir()
 	var gids []GID
 	var firstErr error
 	unreadable := 0
@@ -75,11 +81,47 @@ func (p Port) gidType(text string) string {
 	return text
 }
 
+// gidExtents remembers how far each port's table is in use, by the port's folder.
+var gidExtents = struct {
+	sync.Mutex
+	ports map[string]gidExtent
+}{ports: map[string]gidExtent{}}
+
+type gidExtent struct {
+	end     int
+	scanned time.Time
+}
+
+// currentGIDs is readGIDs for frequent use. A table has up to 1,024 files, nearly all unused, and the kernel gives
+// a new GID the lowest free slot. So between full scans it reads only until a few slots past the last one in use.
+func (p Port) currentGIDs() []GID {
+	const margin, fullScanInterval = 4, 5 * time.Minute
+	gidExtents.Lock()
+	defer gidExtents.Unlock()
+	extent := gidExtents.ports[p.dir()]
+	var gids []GID
+	if time.Since(extent.scanned) < fullScanInterval {
+		indexes := make([]int, extent.end+margin)
+		for i := range indexes {
+			indexes[i] = i
+		}
+		gids, _ = p.readGIDSlots(indexes) // Devices reports what cannot be read
+	}
+	if len(gids) == 0 || gids[len(gids)-1].Index >= extent.end {
+		gids, _ = p.readGIDs()
+		extent.scanned = time.Now()
+	}
+	if len(gids) > 0 {
+		extent.end = gids[len(gids)-1].Index + 1
+	}
+	gidExtents.ports[p.dir()] = extent
+	return gids
+}
+
 // addresses returns each of the port's GIDs once, though the table has one entry for each RoCE version.
 func (p Port) addresses() []netip.Addr {
-	gids, _ := p.readGIDs() // Devices reports the rest
 	var addrs []netip.Addr
-	for _, gid := range gids {
+	for _, gid := range p.currentGIDs() {
 		if addr := gid.GID.Addr().Unmap(); !slices.Contains(addrs, addr) {
 			addrs = append(addrs, addr)
 		}
