@@ -45,7 +45,7 @@ $(GOLANGCI_LINT):
 # make bench SUITE=capture ROUNDS=3
 bench: build
 	sh scripts/install-packages bench
-	$(GO) build -o bin/bench ./bench
+	$(GO) build -tags verbs_h -o bin/bench ./bench
 	sh scripts/as-root bin/bench -rocecap ./rocecap $(if $(ROUNDS),-rounds $(ROUNDS)) $(SUITE)
 
 # make hardware-check DEVICE=mlx5_0 PEER=192.0.2.2; see docs/hardware-check.md

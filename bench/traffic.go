@@ -29,6 +29,8 @@ func scatteredQPNs(n int) []uint32 {
 func sendFrames(qpns []uint32, count, size int) [][]byte {
 	b := roce.Builder{
 		Version: roce.V2,
+		SrcMAC:  [6]byte{2, 0, 0, 0, 0, 1}, // as on the stand-in's first port
+		DstMAC:  [6]byte{2, 0, 0, 0, 0, 2},
 		Src:     roce.GIDFrom(netip.MustParseAddr("192.0.2.1")),
 		Dst:     roce.GIDFrom(netip.MustParseAddr("192.0.2.2")),
 		Opcode:  roce.OpSendOnly,

@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"sort"
 
@@ -43,11 +44,11 @@ func (t *Test) holds(p *roce.Packet) bool {
 		}
 		return t.has(0)
 	case FieldSrcGID:
-		return hasAddresses(p) && t.hasGID(p.Src)
+		return hasAddresses(p) && t.hasGID(&p.Src)
 	case FieldDstGID:
-		return hasAddresses(p) && t.hasGID(p.Dst)
+		return hasAddresses(p) && t.hasGID(&p.Dst)
 	case FieldGID:
-		return hasAddresses(p) && (t.hasGID(p.Src) || t.hasGID(p.Dst))
+		return hasAddresses(p) && (t.hasGID(&p.Src) || t.hasGID(&p.Dst))
 	case FieldFlow:
 		return t.hasFlow(p)
 	}
@@ -68,8 +69,30 @@ func inRanges(ranges []Range, value uint32) bool {
 	return i < len(ranges) && ranges[i].First <= value
 }
 
-func (t *Test) hasGID(gid roce.GID) bool {
-	addr := netip.AddrFrom16(gid)
-	after := sort.Search(len(t.Prefixes), func(i int) bool { return addr.Less(t.Prefixes[i].Addr()) })
-	return after > 0 && t.Prefixes[after-1].Contains(addr)
+// wordPrefix is a prefix as words, which compare several times as fast as netip's types.
+type wordPrefix struct{ high, low, highMask, lowMask uint64 }
+
+func inWords(p netip.Prefix) wordPrefix {
+	const ones = ^uint64(0)
+	bytes := p.Addr().As16()
+	return wordPrefix{
+		high: binary.BigEndian.Uint64(bytes[:8]), highMask: ^(ones >> p.Bits()),
+		low: binary.BigEndian.Uint64(bytes[8:]), lowMask: ones << (128 - p.Bits()),
+	}
+}
+
+func (t *Test) hasGID(gid *roce.GID) bool {
+	high, low := binary.BigEndian.Uint64(gid[:8]), binary.BigEndian.Uint64(gid[8:])
+	for candidates := t.words; len(candidates) > 0; {
+		middle := len(candidates) / 2
+		switch p := &candidates[middle]; {
+		case high&p.highMask == p.high && low&p.lowMask == p.low:
+			return true
+		case high < p.high || high == p.high && low < p.low:
+			candidates = candidates[:middle]
+		default:
+			candidates = candidates[middle+1:]
+		}
+	}
+	return false
 }

@@ -48,6 +48,7 @@ type Test struct {
 	// Prefixes are masked, sorted and disjoint. They are always of 128-bit
 	// addresses, with IPv4 under ::ffff:0:0/96.
 	Prefixes []netip.Prefix
+	words    []wordPrefix // the same, for Match
 	// Flows are sorted and distinct.
 	Flows []Flow
 	// Locals are the lists of GIDs that Flows refer to, each sorted.

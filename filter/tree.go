@@ -116,6 +116,10 @@ func (t *Test) normalize() {
 		}
 	}
 	t.Ranges, t.Prefixes = joinRanges(t.Ranges), prefixes
+	t.words = nil
+	for _, p := range prefixes {
+		t.words = append(t.words, inWords(p))
+	}
 }
 
 func joinRanges(all []Range) []Range {

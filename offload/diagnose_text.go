@@ -15,7 +15,7 @@ import (
 
 // Each text is a cause, a colon and a remedy, and has its entry in docs/troubleshooting.md.
 const (
-	notBuilt        = "this build of rocecap lacks verbs: run 'make' on a host with a C compiler and the header infiniband/verbs.h (libibverbs-dev or rdma-core-devel)"
+	notBuilt        = "this build of rocecap lacks verbs: run 'make' with cgo enabled, on a host with a C compiler and the header infiniband/verbs.h (libibverbs-dev or rdma-core-devel)"
 	noUverbs        = "the kernel offers no verbs to programs: run 'modprobe ib_uverbs'"
 	noNetRaw        = "a sniffer needs CAP_NET_RAW, which this process lacks: run as root, or give a container --cap-add NET_RAW"
 	netRawElsewhere = "the kernel refuses a sniffer although this process has CAP_NET_RAW: that counts only in the user namespace that owns the device, so run as the host's root, and check the SELinux or AppArmor log"

@@ -146,7 +146,9 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 			}
 		}
 		buffer := q.Buffer(c)
-		frame := packet.Frame{Data: buffer[verbs.Headroom:], Time: s.timeline.stamp(arrived)}
+		batch.Frames = append(batch.Frames, packet.Frame{})
+		frame := &batch.Frames[len(batch.Frames)-1]
+		frame.Data, frame.Time = buffer[verbs.Headroom:], s.timeline.stamp(arrived)
 		if s.options.Port.InfiniBand {
 			frame.Direction = own.infiniBandDirection(frame.Data, q.LMC)
 			frame.Data = buffer
@@ -155,7 +157,6 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 			frame.Direction = own.ethernetDirection(frame.Data)
 		}
 		frame.Length = uint32(len(frame.Data))
-		batch.Frames = append(batch.Frames, frame)
 	}
 	if oversize > 0 {
 		s.lostOversize(oversize, now)

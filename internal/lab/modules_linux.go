@@ -14,7 +14,7 @@ var bootModules = []string{"virtio_pci", "9pnet_virtio", "9p"}
 
 // guestModules are all the others that a guest can load. A kernel may have some built in, or lack them.
 var guestModules = []string{
-	"veth", "bridge", "8021q", "bonding", "dummy", "tun",
+	"veth", "bridge", "8021q", "bonding", "macvlan", "dummy", "tun",
 	"sch_ingress", "sch_netem", "cls_bpf", "cls_u32", "cls_matchall", "act_gact", "act_mirred", "xsk_diag",
 	"nf_tables", "nft_numgen", "crc32_generic", "crc32c_generic",
 	"rdma_rxe", "rdma_ucm", "ib_uverbs", "ib_umad",
