@@ -56,9 +56,9 @@ func (e examiner) openAndClose(s subject, kind source.Kind) (notes []string, err
 }
 
 // xdpRisk says why attaching XDP could hurt somebody, and how to go ahead.
-func (e examiner) xdpRisk(s subject, listQPs func(device string) ([]packet.QP, error)) string {
+func (e examiner) xdpRisk(s subject, list func(device string) ([]packet.QP, error)) string {
 	if s.hardware() {
-		qps, err := listQPs(s.Device.Name)
+		qps, err := list(s.Device.Name)
 		if err != nil {
 			return "the port's QPs cannot be listed and XDP could break them: add --force to try"
 		}

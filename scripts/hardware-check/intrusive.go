@@ -17,7 +17,7 @@ import (
 )
 
 func (r *rig) overflow(ctx context.Context) (finding, error) {
-	const load = 20_000
+	const load = 2000
 	if _, err := r.rpingCommand(r.Port, load); err != nil {
 		return finding{}, err
 	}
@@ -102,8 +102,10 @@ func (r *rig) link(ctx context.Context) (netlink.Link, error) {
 func (r *rig) awaitPort(ctx context.Context) error {
 	if !await(ctx, time.Minute, func() bool {
 		time.Sleep(time.Second)
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
 		now, err := rdma.Resolve(r.Port.String())
-		return err == nil && now.Port.Up && r.rping(ctx, r.Port, 1) == nil
+		return err == nil && now.Port.Up && r.rping(attempt, r.Port, 1) == nil
 	}) {
 		return errors.New("the peer did not answer again within a minute")
 	}

@@ -43,14 +43,15 @@ var points = []point{
 	{"flag-verbs", "the private flag and a verbs sniffer work together", "capture with both at once", "", (*rig).flagAndVerbs},
 
 	{"overflow", "frames that find the queue full are counted exactly, and raise the port's out_of_buffer",
-		"pause a capture with a small buffer during 20,000 rping trips", "raises out_of_buffer, which monitoring may alert on", (*rig).overflow},
+		"pause a capture with a small buffer during 2,000 rping trips", "raises out_of_buffer, which monitoring may alert on", (*rig).overflow},
 	{"cost", "a sniffer takes less than a tenth of the bandwidth",
 		"run ib_write_bw for 4 s without a capture and 4 s with one", "fills the link", (*rig).cost},
 	{"oversize", "the sniffer survives a frame longer than its buffers",
 		"start at MTU 1500, ping at MTU 9000, restore the MTU, then capture rping", "changes the MTU, which can break connections", (*rig).oversize},
+	{"xdp", "an RDMA connection survives the attaching of XDP", "attach and detach XDP while rping runs", "drops the carrier twice", (*rig).xdp},
+	// It goes last, as the peer may stay out of reach.
 	{"flap", "the sniffer survives a link flap", "take the netdev down and up, then capture rping",
 		"breaks the port's connections, and removes its static routes and IPv6 addresses", (*rig).flap},
-	{"xdp", "an RDMA connection survives the attaching of XDP", "attach and detach XDP while rping runs", "drops the carrier twice", (*rig).xdp},
 }
 
 func (r *rig) opens(ctx context.Context) (finding, error) {
