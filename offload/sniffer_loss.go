@@ -21,6 +21,8 @@ type backlog struct {
 	// room is how many of the buffers that were posted at the time since are not yet seen to be used.
 	room  int
 	since time.Time
+	// emptied is when the queue last held no frame, so none in it is older.
+	emptied time.Time
 }
 
 // took accounts for a poll. If that used up the room, frames may have been lost from since on.
@@ -29,6 +31,9 @@ func (b *backlog) took(completions int, emptied bool, now time.Time) (since time
 	since, full = b.since, b.room <= 0
 	if full || emptied {
 		b.room, b.since = b.slots-completions, now
+	}
+	if emptied {
+		b.emptied = now
 	}
 	return since, full
 }

@@ -74,7 +74,7 @@ func (s *sniffer) openQueue() error {
 		s.loss.forgetCount()
 	}
 	q := &snifferQueue{Queue: queue, slotSize: size, opened: time.Now()}
-	q.backlog = backlog{slots: queue.Slots, room: queue.Slots, since: q.opened}
+	q.backlog = backlog{slots: queue.Slots, room: queue.Slots, since: q.opened, emptied: q.opened}
 	if queue.ClockKHz != 0 {
 		q.clock = newDeviceClock(queue.ClockKHz, queue.ClockMask)
 		if q.clock.calibrate(queue.Ticks, s.timeline.now) != nil {

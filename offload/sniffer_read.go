@@ -124,7 +124,7 @@ func (s *sniffer) poll(batch *packet.Batch) bool {
 func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completion, now time.Time) {
 	q, own := s.queue, s.addresses.Load()
 	polled := s.timeline.observe(now)
-	earliest := s.timeline.at(q.backlog.since) - clockTolerance
+	earliest := s.timeline.at(q.backlog.emptied) - clockTolerance
 	oversize := 0
 	for _, c := range completions {
 		if c.Status == verbs.Oversize {

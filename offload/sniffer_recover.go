@@ -81,7 +81,7 @@ func (s *sniffer) fail(reason, detail string) {
 	q.fault = reason
 	_ = q.drain() // closing the queue removes a flow that this cannot
 	s.loss.forgetCount()
-	s.outage.reason, s.outage.since = reason, q.backlog.since
+	s.outage.reason, s.outage.since = reason, q.backlog.emptied
 	// A queue that fails as soon as it is built must not keep the firmware busy.
 	if time.Since(q.opened) > maxBackOff {
 		s.outage.backOff = 0
@@ -120,7 +120,7 @@ func (s *sniffer) reopen(deadline time.Time) {
 func (s *sniffer) lostOversize(frames int, now time.Time) {
 	q := s.queue
 	s.loss.add(packet.Gap{
-		From: q.backlog.since.UnixNano(), To: now.UnixNano(),
+		From: q.backlog.emptied.UnixNano(), To: now.UnixNano(),
 		Frames: packet.Exactly(uint64(frames)), Reason: frameTooLarge,
 	})
 	if !q.sawOversize {

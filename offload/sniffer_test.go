@@ -192,3 +192,14 @@ func TestERFHeader(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestAFullQueueStillHoldsOldFrames(t *testing.T) {
+	start := time.Unix(100, 0)
+	b := backlog{slots: 16, room: 16, since: start, emptied: start}
+	for second := range 10 {
+		b.took(8, false, start.Add(time.Duration(second)*time.Second))
+	}
+	if !b.emptied.Equal(start) || b.since.Equal(start) {
+		t.Errorf("after polls that never emptied the queue: %+v", b)
+	}
+}

@@ -134,6 +134,7 @@ func (s *Session) pump() error {
 		if err := s.sink.Write(&batch); err != nil {
 			return err
 		}
+		s.job.Console.tellGaps(batch.Gaps, s.source.Interfaces())
 		if len(batch.Frames) == 0 && s.output.readerGone() {
 			return syscall.EPIPE
 		}

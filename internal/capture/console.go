@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,8 +23,9 @@ const (
 
 // Console prints messages and, on a terminal, a line of progress beneath them.
 type Console struct {
-	out      io.Writer
-	terminal bool
+	out         io.Writer
+	terminal    bool
+	toldReasons []string
 
 	mu           sync.Mutex
 	lastProgress time.Time
@@ -75,6 +77,16 @@ func (c *Console) release() {
 	}
 }
 
+// tellGaps prints the first gap of each kind; the summary counts them all.
+func (c *Console) tellGaps(gaps []packet.Gap, interfaces []packet.Interface) {
+	for _, gap := range gaps {
+		if !slices.Contains(c.toldReasons, gap.Reason) {
+			c.toldReasons = append(c.toldReasons, gap.Reason)
+			c.Line(fmt.Sprintf("%s: the capture has a gap: %s (frames lost: %s)", interfaces[gap.Interface].Name, gap.Reason, gap.Frames))
+		}
+	}
+}
+
 func (c *Console) wantsProgress() bool {
 	return c.terminal && time.Since(c.lastProgress) >= progressInterval
 }
@@ -95,6 +107,9 @@ func (c *Console) progress(stats []packet.Stats, written uint64) {
 func (c *Console) summarize(t sink.Totals, path string) {
 	line := fmt.Sprintf("%d seen, %d RoCE, %d matched, %d written, %d dropped, %s missed",
 		t.Seen, t.RoCE, t.Matched, t.Written, t.Dropped, t.Missed)
+	if t.Gaps > 0 {
+		line += fmt.Sprintf(", %d gaps", t.Gaps)
+	}
 	if t.Context > 0 {
 		line += fmt.Sprintf(", %d CM messages as context", t.Context)
 	}
@@ -114,8 +129,8 @@ func hints(t sink.Totals, filter string) []string {
 		all = append(all, "frames passed, but none was RoCE (UDP port 4791 or ethertype 0x8915)")
 	case t.Matched == 0 && strings.Contains(" "+strings.ToLower(filter), " qpn"):
 		all = append(all, "the filter selected no frame: qpn tests the destination QPN, which differs between the two directions")
-	case t.Dropped > 0 || t.Missed.N > 0:
-		all = append(all, "the capture, not the network, lost the dropped and missed frames: try twice the -B, -s headers, a narrower filter or faster storage")
+	case t.Dropped > 0 || t.Missed.N > 0 || t.Gaps > 0:
+		all = append(all, "the capture, not the network, lost frames: try twice the -B, -s headers, a narrower filter or faster storage")
 	}
 	if lost := t.ContextDropped + t.ContextEvicted; lost > 0 {
 		all = append(all, fmt.Sprintf("%d CM messages or handshakes found no room, so some connections may lack their context", lost))

@@ -49,13 +49,13 @@ type output interface {
 }
 
 type sink struct {
-	out        output
-	interfaces []packet.Interface
-	limit      uint64
-	taken      uint64
-	accounts   []account
-	lastFlush  time.Time
-	context    *handshakes // nil when context is off
+	out         output
+	interfaces  []packet.Interface
+	limit       uint64
+	taken, gaps uint64
+	accounts    []account
+	lastFlush   time.Time
+	context     *handshakes // nil when context is off
 }
 
 // handshakes supplies a pcapng file with CM context.
@@ -90,6 +90,7 @@ func (s *sink) Write(batch *packet.Batch) error {
 		for _, gap := range batch.Gaps {
 			if last == nil || gap.From <= last.Time {
 				s.out.AddGap(gap)
+				s.gaps++
 			}
 		}
 		s.writeFrames(frames)

@@ -103,7 +103,7 @@ func TestAccounts(t *testing.T) {
 			must(t, err)
 			got, err := json.Marshal(totals)
 			must(t, err)
-			if string(got) != `{"source":"tc,xdp","seen":35,"roce":24,`+want+`,"missed":null,"context":0,"context_dropped":0,"context_evicted":0}` {
+			if string(got) != `{"source":"tc,xdp","seen":35,"roce":24,`+want+`,"missed":null,"context":0,"context_dropped":0,"gaps":0,"context_evicted":0}` {
 				t.Errorf("limit %d: %s, want %s", limit, got, want)
 			}
 		})

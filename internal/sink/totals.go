@@ -24,6 +24,8 @@ type Totals struct {
 	Context uint64 `json:"context"`
 	// ContextDropped counts the unmatched CM messages for which the source had no room.
 	ContextDropped uint64 `json:"context_dropped"`
+	// Gaps counts the stretches of time in which frames may have been lost.
+	Gaps uint64 `json:"gaps"`
 	// ContextEvicted counts the handshakes forgotten for want of room.
 	ContextEvicted uint64 `json:"context_evicted"`
 }
@@ -67,7 +69,7 @@ func (s *sink) counts(stats []packet.Stats) []capfile.Counts {
 }
 
 func (s *sink) totals(counts []capfile.Counts) Totals {
-	t := Totals{Missed: packet.Exactly(0)}
+	t := Totals{Missed: packet.Exactly(0), Gaps: s.gaps}
 	var sources []string
 	for i, c := range counts {
 		t.Seen += c.Seen.N

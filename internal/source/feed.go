@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -31,7 +32,8 @@ type feed struct {
 
 // copyingPort is a netdev whose NIC hands it both directions as received frames.
 type copyingPort struct {
-	mac  net.HardwareAddr
+	// macs are those of the netdev, and of the VLANs and macvlans that have GIDs on it.
+	macs []net.HardwareAddr
 	flag heldFlag
 }
 
@@ -77,7 +79,7 @@ func (p *copyingPort) complete(index uint16, batch *packet.Batch) {
 		case f.Interface != index:
 		case len(f.Data) < 12:
 			f.Direction = packet.DirectionUnknown
-		case bytes.Equal(f.Data[6:12], p.mac):
+		case slices.ContainsFunc(p.macs, func(mac net.HardwareAddr) bool { return bytes.Equal(mac, f.Data[6:12]) }):
 			f.Direction = packet.DirectionOut
 		}
 	}

@@ -81,6 +81,7 @@ func (f *follower) list() bool {
 		listed, err := rdma.QPs(device)
 		if err != nil {
 			f.warnOnce(fmt.Sprintf("%s: its QPs and their owners are unknown: %v", device, err))
+			listed = slices.DeleteFunc(f.qps(), func(qp packet.QP) bool { return qp.Device != device })
 		}
 		qps = append(qps, listed...)
 	}

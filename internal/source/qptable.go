@@ -31,6 +31,8 @@ func keyOf(qp *packet.QP) qpKey {
 type qpEntry struct {
 	qp     packet.QP
 	listed time.Time
+	// missing is when a listing first lacked it. One listing proves little, as it is no snapshot.
+	missing time.Time
 }
 
 // qpTable is the QPs that there are, or were a moment ago.
@@ -56,10 +58,15 @@ func (t *qpTable) update(qps []packet.QP, now time.Time) (changed bool) {
 		if !known || !sameQP(&old.qp, &qp) {
 			t.news[key], changed = qp, true
 		}
-		t.entries[key] = qpEntry{qp, now}
+		t.entries[key] = qpEntry{qp: qp, listed: now}
 	}
 	for key, entry := range t.entries {
-		if now.Sub(entry.listed) > linger {
+		switch {
+		case entry.listed.Equal(now):
+		case entry.missing.IsZero():
+			entry.missing = now
+			t.entries[key] = entry
+		case now.Sub(entry.missing) >= linger:
 			delete(t.entries, key)
 			changed = true
 		}

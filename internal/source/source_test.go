@@ -112,8 +112,10 @@ func TestQPTable(t *testing.T) {
 		{"new", 0, []packet.QP{connected}, true, 1, 1},
 		{"unchanged", time.Second, []packet.QP{connected}, false, 0, 1},
 		{"failed", 2 * time.Second, []packet.QP{failed}, true, 1, 1},
-		{"just gone", 3 * time.Second, nil, false, 0, 1},
-		{"long gone", 5 * time.Second, nil, true, 0, 0},
+		{"left out of a late listing", 9 * time.Second, nil, false, 0, 1},
+		{"back", 12 * time.Second, []packet.QP{failed}, false, 0, 1},
+		{"just gone", 13 * time.Second, nil, false, 0, 1},
+		{"long gone", 15 * time.Second, nil, true, 0, 0},
 	} {
 		changed := table.update(step.listing, start.Add(step.at))
 		news, all := table.takeNews(), table.all()

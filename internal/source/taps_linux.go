@@ -18,6 +18,7 @@ import (
 type netdevTap struct {
 	*netlink.LinkAttrs
 	kind Kind
+	port rdma.Port
 }
 
 func (o *opening) addNetdevs(kind Kind, t rdma.Target, names ...string) error {
@@ -33,7 +34,7 @@ func (o *opening) addNetdevs(kind Kind, t rdma.Target, names ...string) error {
 		if netdev.Flags&net.FlagUp == 0 {
 			o.Notify(fmt.Sprintf("%[1]s is down: nothing will arrive until 'ip link set %[1]s up'", netdev.Name))
 		}
-		o.netdevs = append(o.netdevs, netdevTap{netdev, kind})
+		o.netdevs = append(o.netdevs, netdevTap{netdev, kind, t.Port})
 	}
 	return nil
 }
@@ -110,6 +111,17 @@ func (o *opening) openPacketSockets() error {
 	return nil
 }
 
+func (tap netdevTap) ownMACs() []net.HardwareAddr {
+	macs := []net.HardwareAddr{tap.HardwareAddr}
+	for _, gid := range tap.port.GIDs {
+		upper, err := findNetdev(gid.Netdev)
+		if err == nil && !slices.ContainsFunc(macs, func(mac net.HardwareAddr) bool { return slices.Equal(mac, upper.HardwareAddr) }) {
+			macs = append(macs, upper.HardwareAddr)
+		}
+	}
+	return macs
+}
+
 // addFeed sets the sniffer flags only now that something listens.
 func (o *opening) addFeed(f *feed, taps ...netdevTap) error {
 	o.feeds = append(o.feeds, f)
@@ -123,7 +135,7 @@ func (o *opening) addFeed(f *feed, taps ...netdevTap) error {
 		if err != nil {
 			return err
 		}
-		f.copies[uint16(i)] = &copyingPort{mac: tap.HardwareAddr, flag: flag}
+		f.copies[uint16(i)] = &copyingPort{macs: tap.ownMACs(), flag: flag}
 		f.interfaces[i].Source = string(SnifferFlag)
 	}
 	return nil
