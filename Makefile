@@ -29,7 +29,7 @@ demo: build
 # make test PACKAGES=./filter TESTFLAGS='-run Parse -v'
 test:
 	sh scripts/install-packages test lab
-	sh scripts/as-root $(GO) test -count=1 $(TESTFLAGS) $(PACKAGES)
+	sh scripts/as-root $(GO) test -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 generate:
 	sh scripts/install-packages generate

@@ -60,7 +60,9 @@ func (i Image) Boot(ctx context.Context, job Job) (status int, err error) {
 
 	console := filepath.Join(control, "console")
 	cmd := exec.CommandContext(ctx, qemu, append(accelerators(),
-		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-cpu", "max", "-smp", "2", "-m", "2048",
+		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-cpu", "max", "-m", "2048",
+		// One CPU: on a busy host, an emulated CPU spins for whole time slices waiting for its sibling.
+		"-smp", "1",
 		"-kernel", filepath.Join(i.dir, "vmlinuz"), "-initrd", filepath.Join(i.dir, "initrd"),
 		// no_timer_check: on a busy host the kernel would take late timer interrupts for broken hardware.
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests",

@@ -88,6 +88,11 @@ func (test Test) runGuest(t *testing.T, kernel Kernel, env []string) (exchange s
 	if err != nil {
 		t.Fatal(err)
 	}
+	done, err := image.awaitTurn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer done()
 	timeout := cmp.Or(test.Timeout, 5*time.Minute)
 	// The guest's own time-out comes first, since it shows where the test hung.
 	ctx, cancel := context.WithTimeout(t.Context(), timeout+time.Minute)
