@@ -41,10 +41,12 @@ func (p *Packet) CheckICRC() ICRCStatus {
 		return ICRCUnchecked
 	case end < p.bth+bthLen+icrcLen:
 		return ICRCBad
-	case p.icrc(end-icrcLen) != binary.LittleEndian.Uint32(p.frame[end-icrcLen:]):
-		return ICRCBad
-	default:
+	case p.icrc(end-icrcLen) == binary.LittleEndian.Uint32(p.frame[end-icrcLen:]):
 		return ICRCGood
+	case p.wrapped && p.wrapper.Truncated: // a new frame check sequence may stand where the ICRC was
+		return ICRCUnchecked
+	default:
+		return ICRCBad
 	}
 }
 

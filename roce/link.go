@@ -6,10 +6,22 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// linkInfiniBand is the link type of frames that start at the local route header.
-const linkInfiniBand packet.LinkType = 247
+// The link types that only files have.
+const (
+	linkOldRaw     packet.LinkType = 12 // raw IP, in files that hold the system's own number
+	linkOldBSDRaw  packet.LinkType = 14
+	linkRaw        packet.LinkType = 101
+	linkCooked     packet.LinkType = 113
+	linkIPv4       packet.LinkType = 228
+	linkIPv6       packet.LinkType = 229
+	linkInfiniBand packet.LinkType = 247 // from the local route header on
+	linkCooked2    packet.LinkType = 276
+)
 
 const (
+	cookedLen  = 16
+	cooked2Len = 20
+
 	erfLen          = 16
 	erfTypeOffset   = 8
 	erfExtensionLen = 8
@@ -27,39 +39,110 @@ const (
 	lrhWords = 0x7ff
 )
 
-// ParseLink is Parse for a frame of any link type. It knows Ethernet, ERF that
-// holds InfiniBand or Ethernet, and bare InfiniBand (link type 247). An
-// InfiniBand frame counts if it has a whole BTH, which raw and link packets lack.
+// ParseLink is Parse for a frame of any link type. It knows Ethernet, Linux
+// cooked captures (link types 113 and 276), raw IP (101, 228 and 229), ERF that
+// holds InfiniBand or Ethernet, and bare InfiniBand (247). An InfiniBand frame
+// counts if it has a whole BTH, which raw and link packets lack.
 func (p *Packet) ParseLink(link packet.LinkType, frame []byte) bool {
 	if link == packet.LinkEthernet {
 		return p.Parse(frame)
 	}
-	return p.parseOtherLink(link, frame)
+	return p.parseAt(frame, afterLink(link, frame))
 }
 
-func (p *Packet) parseOtherLink(link packet.LinkType, frame []byte) bool {
-	if link == linkInfiniBand {
-		return p.parseLRH(frame, 0)
+// start is where a header begins, and its protocol. The zero value is nowhere.
+type start struct {
+	offset int
+	// protocol is an EtherType, or protocolLRH.
+	protocol int
+}
+
+// protocolLRH is beyond the EtherTypes, so that no frame can claim it.
+const protocolLRH = 1 << 16
+
+func afterLink(link packet.LinkType, frame []byte) start {
+	switch link {
+	case packet.LinkEthernet:
+		return afterEthernet(frame, 0)
+	case linkCooked:
+		return afterHeader(frame, cookedLen-2, cookedLen)
+	case linkCooked2:
+		return afterHeader(frame, 0, cooked2Len)
+	case linkRaw, linkOldRaw, linkOldBSDRaw, linkIPv4, linkIPv6:
+		return bareIP(frame, 0)
+	case linkInfiniBand:
+		return start{0, protocolLRH}
+	case packet.LinkERF:
+		return afterERF(frame)
+	default:
+		return start{}
 	}
-	if link != packet.LinkERF || len(frame) < erfLen {
-		return false
+}
+
+// afterHeader steps over a header that has an EtherType within it.
+func afterHeader(frame []byte, etherType, end int) start {
+	if end > len(frame) {
+		return start{}
 	}
-	start := erfLen
-	for last := erfTypeOffset; frame[last]&erfMore != 0; last, start = start, start+erfExtensionLen {
-		if start+erfExtensionLen > len(frame) {
-			return false
+	return start{end, int(binary.BigEndian.Uint16(frame[etherType:]))}
+}
+
+func afterEthernet(frame []byte, offset int) start {
+	return afterHeader(frame, offset+ethernetLen-2, offset+ethernetLen)
+}
+
+func bareIP(frame []byte, offset int) start {
+	if offset < len(frame) && frame[offset]>>4 == 6 {
+		return start{offset, etherTypeIPv6}
+	}
+	return start{offset, etherTypeIPv4}
+}
+
+func afterERF(frame []byte) start {
+	if len(frame) < erfLen {
+		return start{}
+	}
+	end := erfLen
+	for last := erfTypeOffset; frame[last]&erfMore != 0; last, end = end, end+erfExtensionLen {
+		if end+erfExtensionLen > len(frame) {
+			return start{}
 		}
 	}
 	switch frame[erfTypeOffset] &^ erfMore {
 	case erfInfiniBand:
-		return p.parseLRH(frame, start)
+		return start{end, protocolLRH}
 	case erfEthernet:
-		start += erfEthernetPad
-		if start > len(frame) || !p.Parse(frame[start:]) {
-			return false
+		return afterEthernet(frame, end+erfEthernetPad)
+	default:
+		return start{}
+	}
+}
+
+// afterTags steps over VLAN tags, and notes them in p.
+func (p *Packet) afterTags(frame []byte, at start) start {
+	p.VLANs, p.VLANCount = [2]uint16{}, 0
+	for at.protocol == etherTypeVLAN || at.protocol == etherTypeQinQ || at.protocol == etherTypeLegacyQinQ {
+		if int(p.VLANCount) == len(p.VLANs) || at.offset+vlanLen > len(frame) {
+			return start{}
 		}
-		p.frame, p.network, p.bth = frame, start+p.network, start+p.bth
-		return true
+		p.VLANs[p.VLANCount] = binary.BigEndian.Uint16(frame[at.offset:])
+		p.VLANCount++
+		at = afterHeader(frame, at.offset+2, at.offset+vlanLen)
+	}
+	return at
+}
+
+// parseAt is Parse from any offset. Parse does not call it, as its fixed offsets are faster.
+func (p *Packet) parseAt(frame []byte, at start) bool {
+	switch at = p.afterTags(frame, at); at.protocol {
+	case etherTypeIPv4:
+		return at.offset+ipv4Len <= len(frame) && p.parseIPv4(frame, at.offset)
+	case etherTypeIPv6:
+		return p.parseIPv6(frame, at.offset)
+	case EtherType:
+		return p.parseGRH(frame, V1, at.offset, at.offset+grhLen)
+	case protocolLRH:
+		return p.parseLRH(frame, at.offset)
 	default:
 		return false
 	}
@@ -71,7 +154,6 @@ func (p *Packet) parseLRH(frame []byte, lrh int) bool {
 	if len(frame) < network+bthLen {
 		return false
 	}
-	p.VLANs, p.VLANCount = [2]uint16{}, 0
 	switch frame[lrh+1] & 3 {
 	case nextGRH:
 		return p.parseGRH(frame, IB, network, network+grhLen)

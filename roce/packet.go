@@ -1,6 +1,6 @@
 // Package roce reads and writes the wire format of RDMA over Converged
 // Ethernet, versions 1 and 2. It also reads native InfiniBand, through
-// [Packet.ParseLink].
+// [Packet.ParseLink], and mirrored traffic, through [Packet.ParseWrapped].
 //
 // [Packet.Parse] classifies a frame and decodes the fields that every packet
 // has. Everything else is decoded on demand, by the methods of [Packet].
@@ -86,10 +86,13 @@ type Packet struct {
 	TrafficClass uint8
 	Opcode       Opcode
 
-	ipv4  bool // else the network header has the layout of a GRH
-	frame []byte
+	ipv4 bool // else the network header has the layout of a GRH
+	// wrapped says that wrapper is this frame's, and not an earlier one's.
+	wrapped bool
+	frame   []byte
 	// Offsets into frame. Only for version IB does a method assume what comes before network.
 	network, bth int
+	wrapper      Wrapper
 }
 
 // Parse reads an Ethernet frame, and reports whether it is RoCE: at most two
@@ -164,7 +167,7 @@ func (p *Packet) parseGRH(frame []byte, version Version, network, bth int) bool 
 
 func (p *Packet) parseBTH(frame []byte, network, bth int) {
 	header := (*[bthLen]byte)(frame[bth:])
-	p.frame, p.network, p.bth = frame, network, bth
+	p.frame, p.network, p.bth, p.wrapped = frame, network, bth, false
 	p.Opcode = Opcode(header[0])
 	p.PKey = binary.BigEndian.Uint16(header[2:])
 	p.QPN = binary.BigEndian.Uint32(header[4:]) & mask24
