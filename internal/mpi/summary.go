@@ -1,0 +1,67 @@
+// Package mpi decodes the point-to-point messages that Open MPI sends through
+// UCX on reliable connections. The format is unpublished, so whatever does not
+// fit it is counted as undecoded, and never guessed at.
+package mpi
+
+import "net/netip"
+
+// CheckedOn names the software whose traffic the decoder was checked against.
+const CheckedOn = "Open MPI 4.1.4 with UCX 1.13.1 (rc_verbs)"
+
+// Summary is what a capture shows of MPI. Counts cover all of it; lists are bounded.
+type Summary struct {
+	CheckedOn string `json:"checked_on"`
+	Messages  uint64 `json:"messages"`
+	// Bytes is the size that the messages declare.
+	Bytes uint64 `json:"bytes"`
+	// Eager, Fragmented and Rendezvous divide Messages by protocol.
+	Eager      uint64 `json:"eager"`
+	Fragmented uint64 `json:"fragmented"`
+	Rendezvous uint64 `json:"rendezvous"`
+	// Control counts UCX's own sends: wire-up, credits and acknowledgements.
+	Control uint64 `json:"control"`
+	// Pairs is the rank-to-rank table, most bytes first.
+	Pairs []Pair `json:"pairs"`
+	// First are the first messages of the capture.
+	First     []Message   `json:"first_messages"`
+	Undecoded []Undecoded `json:"undecoded"`
+	Notes     []string    `json:"notes"`
+}
+
+// Route says who sent to whom. Ranks are those within the communicator.
+type Route struct {
+	// Communicator is Open MPI's context id: 0 is MPI_COMM_WORLD.
+	Communicator uint32 `json:"communicator"`
+	From         Rank   `json:"from"`
+	// To is not on the wire. It is known if the receiver also sent on that connection and communicator.
+	To  Rank       `json:"to"`
+	Src netip.Addr `json:"src"`
+	Dst netip.Addr `json:"dst"`
+}
+
+// Pair is a row of the rank-to-rank table.
+type Pair struct {
+	Route
+	Messages uint64 `json:"messages"`
+	Bytes    uint64 `json:"bytes"`
+}
+
+// Message is one MPI send.
+type Message struct {
+	Frame uint64 `json:"frame"`
+	Route
+	// Tag is negative in the messages that make up collective operations.
+	Tag   int32  `json:"tag"`
+	Bytes uint64 `json:"bytes"`
+	// Protocol is "eager", "fragmented" or "rendezvous".
+	Protocol string `json:"protocol"`
+	// Synchronous marks an eager MPI_Ssend. A rendezvous does not tell.
+	Synchronous bool `json:"synchronous,omitempty"`
+}
+
+// Undecoded counts the operations that were not decoded for one reason.
+type Undecoded struct {
+	Reason     string `json:"reason"`
+	Count      uint64 `json:"count"`
+	FirstFrame uint64 `json:"first_frame"`
+}
