@@ -1,0 +1,109 @@
+// Package rcsim simulates reliable connections, for tests and benchmarks that need to know what really happened.
+//
+// Connections run from the hosts of side A to those of side B. The network between the sides may lose frames, and so
+// may the capture at each side. The same [Config] always gives the same frames.
+package rcsim
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// Side is one half of the network. Arrays of two are indexed by it.
+type Side int
+
+// A opens the connections. Its first host is 192.0.2.1, and B's is 192.0.2.2.
+const (
+	A Side = iota
+	B
+)
+
+// Other returns the opposite side.
+func (s Side) Other() Side { return 1 - s }
+
+// Op is a kind of message.
+type Op uint8
+
+// The kinds of message.
+const (
+	Send Op = iota
+	Write
+	Read
+	Atomic
+)
+
+// Config describes a run. The zero value is one healthy connection.
+type Config struct {
+	Seed uint64
+	// Connections (default 1) are spread over Hosts (default 1, at most 127) on each side.
+	Connections, Hosts int
+	// Messages is how many each requester posts (default 50), with at most Depth outstanding (default 4).
+	Messages, Depth int
+	// Ops are drawn from at random. The default is all four.
+	Ops []Op
+	// Messages have MinSize to MaxSize bytes (default 4096), in frames of MTU (default 1024).
+	MinSize, MaxSize int
+	MTU              roce.MTU
+	// AckEvery asks for an ACK on only every so many messages, and whenever the requester must wait for one.
+	AckEvery int
+	// Think is the longest pause between a completion and the next message.
+	Think time.Duration
+	// Stagger is the time between the starts of two connections (default 5 µs).
+	Stagger time.Duration
+	// Timeout (default 14, which is 67 ms) and Retries (default 7) govern sending again.
+	Timeout roce.Timeout
+	Retries int
+
+	// CM opens each connection with a handshake, which the network never loses.
+	CM bool
+	// BothWays makes B a requester too.
+	BothWays bool
+	// EqualQPNs gives both ends of each connection the same number.
+	EqualQPNs bool
+	// Wrap starts the PSNs just below 2^24.
+	Wrap bool
+
+	// Loss is the chance that the network loses a frame, by the side that sent it.
+	Loss [2]float64
+	// NotReady is the chance that a send finds no receive posted. The requester tries for ever.
+	NotReady  float64
+	BlackHole BlackHole
+
+	// CaptureLoss is the chance that a side's capture begins to miss frames, up to CaptureBurst (default 1) in a row.
+	CaptureLoss  [2]float64
+	CaptureBurst int
+	// Marked captures count what they missed, in the next frame's Dropped.
+	Marked bool
+	// Headers cuts frames to their headers, except for CM messages.
+	Headers bool
+	// ClockOffset and ClockDrift (a fraction) set B's clock against A's.
+	ClockOffset time.Duration
+	ClockDrift  float64
+}
+
+// BlackHole is a path that fails for good.
+type BlackHole struct {
+	// Connections is how many are hit, counted from the first.
+	Connections int
+	// After is the message of A, counted from 0, whose first sending opens the hole.
+	After int
+	// From is the side whose frames vanish.
+	From Side
+	// MinPayload spares the frames with fewer bytes of payload, as a link with too small an MTU does.
+	MinPayload int
+}
+
+func (c Config) withDefaults() Config {
+	c.Connections, c.Hosts = cmp.Or(c.Connections, 1), cmp.Or(c.Hosts, 1)
+	c.Messages, c.Depth = cmp.Or(c.Messages, 50), cmp.Or(c.Depth, 4)
+	c.MaxSize, c.MTU = max(c.MinSize, cmp.Or(c.MaxSize, 4096)), cmp.Or(c.MTU, roce.MTU1024)
+	c.AckEvery, c.CaptureBurst = cmp.Or(c.AckEvery, 1), cmp.Or(c.CaptureBurst, 1)
+	c.Timeout, c.Retries = cmp.Or(c.Timeout, 14), cmp.Or(c.Retries, 7)
+	c.Stagger = cmp.Or(c.Stagger, 5*time.Microsecond)
+	if len(c.Ops) == 0 {
+		c.Ops = []Op{Send, Write, Read, Atomic}
+	}
+	return c
+}

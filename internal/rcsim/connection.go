@@ -1,0 +1,110 @@
+package rcsim
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// connection is a pair of QPs. Each has a requester, and a responder for the other's requests.
+type connection struct {
+	*network
+	index      int
+	flows      [2]Flow
+	requesters [2]*requester
+	holeOpen   bool
+	// failed marks a QP in the error state, which neither sends nor answers.
+	failed [2]bool
+}
+
+func (n *network) newConnection(index int) *connection {
+	c := &connection{network: n, index: index}
+	a := netip.AddrFrom4([4]byte{192, 0, 2, byte(1 + 2*(index%n.Hosts))})
+	b := netip.AddrFrom4([4]byte{192, 0, 2, byte(2 + 2*(index/n.Hosts%n.Hosts))})
+	// Numbers one apart, so that one connection's QPN at B is the next one's at A.
+	qpnA, qpnB := uint32(0x11+index), uint32(0x12+index)
+	if n.EqualQPNs {
+		qpnB = qpnA
+	}
+	c.flows = [2]Flow{{Src: a, Dst: b, QPN: qpnB}, {Src: b, Dst: a, QPN: qpnA}}
+	n.truth.Connections = append(n.truth.Connections, c.flows)
+	for side := A; side <= B; side++ {
+		first := n.random.IntN(psnMask + 1)
+		if n.Wrap {
+			first = psnMask - first%n.Messages
+		}
+		r := &requester{connection: c, side: side, oldest: first, next: first, unsent: first, end: first}
+		r.peer = &responder{connection: c, side: side.Other(), expected: first, peer: r}
+		c.requesters[side] = r
+	}
+	return c
+}
+
+func (c *connection) place(from Side, psn int) Place {
+	return Place{Flow: c.flows[from], PSN: uint32(psn & psnMask)}
+}
+
+func (c *connection) open() {
+	if !c.CM {
+		c.start()
+		return
+	}
+	say := func(from Side, kind roce.CMKind, then func()) {
+		c.transmit(from, frame{cm: c.handshake(from, kind), psn: 2*c.index + int(kind/roce.CMRTU)}, func(frame) {
+			c.after(20*time.Microsecond, then)
+		})
+	}
+	say(A, roce.CMReq, func() { say(B, roce.CMRep, func() { say(A, roce.CMRTU, c.start) }) })
+}
+
+func (c *connection) start() {
+	c.requesters[A].start()
+	if c.BothWays {
+		c.requesters[B].start()
+	}
+}
+
+func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
+	id := func(side Side) uint32 { return uint32(1+side)<<28 | uint32(c.index) }
+	out, in := c.flows[from], c.flows[from.Other()]
+	cm := &roce.CM{
+		Kind: kind, TransactionID: uint64(id(A)), LocalID: id(from), RemoteID: id(from.Other()),
+		QPN: in.QPN, PSN: uint32(c.requesters[from.Other()].oldest), PKey: 0xffff,
+		ResponderResources: 16, InitiatorDepth: 16, RNRRetries: 7,
+	}
+	if kind == roce.CMReq {
+		cm.RemoteID = 0
+		cm.MTU, cm.Retries, cm.AckTimeout = c.MTU, uint8(c.Retries), c.Timeout
+		cm.CMRetries, cm.LocalCMTimeout, cm.RemoteCMTimeout = 15, 20, 20
+		cm.LocalGID, cm.RemoteGID, cm.HopLimit = roce.GIDFrom(out.Src), roce.GIDFrom(out.Dst), 64
+		cm.SetAddresses(netip.AddrPortFrom(out.Src, uint16(32768+c.index%28000)), netip.AddrPortFrom(out.Dst, 7471))
+	}
+	return cm
+}
+
+// frames returns how many frames carry size bytes.
+func (n *network) frames(size int) int { return max(1, (size+n.MTU.Bytes()-1)/n.MTU.Bytes()) }
+
+// sequence names the frames of one kind of message.
+type sequence struct{ first, middle, last, only roce.Opcode }
+
+var (
+	sends         = sequence{roce.OpSendFirst, roce.OpSendMiddle, roce.OpSendLast, roce.OpSendOnly}
+	writes        = sequence{roce.OpWriteFirst, roce.OpWriteMiddle, roce.OpWriteLast, roce.OpWriteOnly}
+	readResponses = sequence{roce.OpReadResponseFirst, roce.OpReadResponseMiddle, roce.OpReadResponseLast, roce.OpReadResponseOnly}
+)
+
+// part returns frame i of a message of size bytes.
+func (n *network) part(kind sequence, i, size int) frame {
+	f := frame{opcode: kind.middle, payload: min(n.MTU.Bytes(), size-i*n.MTU.Bytes()), length: size}
+	switch last := n.frames(size) - 1; {
+	case last == 0:
+		f.opcode = kind.only
+	case i == 0:
+		f.opcode = kind.first
+	case i == last:
+		f.opcode = kind.last
+	}
+	return f
+}

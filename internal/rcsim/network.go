@@ -1,0 +1,120 @@
+package rcsim
+
+import (
+	"container/heap"
+	"math/rand/v2"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+const (
+	// The wire keeps frames in order, since each takes as long as the next.
+	wireDelay = 4 * time.Microsecond
+	// frameTime is the least time between two requests of a QP, or two answers.
+	frameTime = 400 * time.Nanosecond
+	psnMask   = 1<<24 - 1
+)
+
+// Start is when every run begins, on A's clock.
+var Start = time.Date(2025, time.March, 1, 12, 0, 0, 0, time.UTC)
+
+// Stream simulates a run and hands over each captured frame, in time order for each side. The frame and its data are
+// reused. Memory grows with the connections and the faults, not with the frames.
+func Stream(config Config, captured func(Side, *packet.Frame)) *Truth {
+	return simulate(config, [2]bool{true, true}, captured)
+}
+
+func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame)) *Truth {
+	n := &network{Config: config.withDefaults(), truth: &Truth{}, random: rand.New(rand.NewPCG(config.Seed, 0))}
+	n.payload = make([]byte, n.MTU.Bytes())
+	for side := A; side <= B; side++ {
+		// With dice of their own, the captures have no effect on the traffic.
+		n.taps[side] = tap{side: side, random: rand.New(rand.NewPCG(config.Seed, 1+uint64(side)))}
+		if wanted[side] {
+			n.taps[side].captured = captured
+		}
+	}
+	for i := range n.Connections {
+		n.after(time.Duration(i)*n.Stagger, n.newConnection(i).open)
+	}
+	for len(n.agenda) > 0 {
+		next := n.agenda[0]
+		heap.Pop(&n.agenda)
+		n.now = next.at
+		next.happen()
+	}
+	return n.truth
+}
+
+type network struct {
+	Config
+	truth   *Truth
+	random  *rand.Rand
+	now     time.Duration
+	agenda  agenda
+	planned uint64
+	taps    [2]tap
+	payload []byte
+}
+
+func (n *network) after(delay time.Duration, happen func()) {
+	n.planned++
+	heap.Push(&n.agenda, &event{at: n.now + delay, order: n.planned, happen: happen})
+}
+
+func (n *network) chance(p float64) bool { return p > 0 && n.random.Float64() < p }
+
+// jitter returns a time from least up to twice that.
+func (n *network) jitter(least time.Duration) time.Duration {
+	return least + time.Duration(n.random.Int64N(int64(least)))
+}
+
+// frame is a frame on its way. Its PSN does not wrap.
+type frame struct {
+	opcode     roce.Opcode
+	psn        int
+	payload    int
+	length     int // of the message, for a RETH
+	ackRequest bool
+	aeth       roce.AETH
+	cm         *roce.CM
+}
+
+// transmit puts a frame on the wire, and calls arrive unless it is lost.
+func (c *connection) transmit(from Side, f frame, arrive func(frame)) {
+	number := c.taps[from].see(c, from, f)
+	swallowed := c.holeOpen && from == c.BlackHole.From && f.payload >= c.BlackHole.MinPayload
+	if f.cm == nil && (swallowed || c.chance(c.Loss[from])) {
+		c.truth.Lost = append(c.truth.Lost, Lost{Place: c.place(from, f.psn), From: from, Opcode: f.opcode, Frame: number})
+		return
+	}
+	c.after(wireDelay, func() {
+		c.taps[from.Other()].see(c, from, f)
+		if !c.failed[from.Other()] {
+			arrive(f)
+		}
+	})
+}
+
+type event struct {
+	at     time.Duration
+	order  uint64
+	happen func()
+}
+
+// agenda is a heap of what is yet to happen.
+type agenda []*event
+
+func (a agenda) Len() int      { return len(a) }
+func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a agenda) Less(i, j int) bool {
+	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
+}
+func (a *agenda) Push(e any) { *a = append(*a, e.(*event)) }
+func (a *agenda) Pop() any {
+	last := (*a)[len(*a)-1]
+	*a = (*a)[:len(*a)-1]
+	return last
+}

@@ -1,0 +1,71 @@
+package rcsim
+
+import (
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/packet"
+)
+
+func TestEveryMessageCompletesAndEveryFrameIsAccountedFor(t *testing.T) {
+	for seed := range uint64(100) {
+		config := Config{
+			Seed: seed, Connections: 3, Messages: 40, Depth: 1 + int(seed%8), AckEvery: 1 + int(seed%3),
+			BothWays: true, Wrap: seed%2 == 0, CM: seed%5 == 0, CaptureLoss: [2]float64{0.01, 0.02},
+		}
+		faulty := seed%4 != 0
+		if faulty {
+			config.Loss, config.NotReady = [2]float64{0.03, 0.03}, 0.05
+		}
+		run := Run(config)
+		if run.Completed != 3*2*40 || len(run.Stalls) > 0 || faulty != (len(run.Retries) > 0) {
+			t.Fatalf("seed %d: %d completed, %d retries, stalls %v", seed, run.Completed, len(run.Retries), run.Stalls)
+		}
+		config.CaptureLoss = [2]float64{}
+		var inFlight [2]int
+		whole := Stream(config, func(side Side, f *packet.Frame) {
+			if f.Direction == packet.DirectionOut {
+				inFlight[side]++
+			} else {
+				inFlight[side.Other()]--
+			}
+		})
+		for _, lost := range run.Lost {
+			inFlight[lost.From]--
+		}
+		if inFlight != [2]int{} || whole.Captured[B] != uint64(len(run.Views[B].Frames))+run.Missed[B] {
+			t.Fatalf("seed %d: %v frames neither arrived nor were lost, or the capture's counts are off", seed, inFlight)
+		}
+	}
+}
+
+func TestBlackHoleExhaustsTheRetries(t *testing.T) {
+	run := Run(Config{Ops: []Op{Send}, MaxSize: 64, Depth: 1, Retries: 6, BlackHole: BlackHole{Connections: 1, After: 5}})
+	if run.Completed != 5 || len(run.Lost) != 7 || len(run.Stalls) != 1 || run.Stalls[0] != run.Lost[0].Place {
+		t.Fatalf("%+v", run.Truth)
+	}
+}
+
+func TestSeedDecidesTheRun(t *testing.T) {
+	config := Config{Seed: 1, Connections: 4, Loss: [2]float64{0.02, 0.02}}
+	first, again := Run(config), Run(config)
+	config.Seed++
+	if !reflect.DeepEqual(first, again) || reflect.DeepEqual(first, Run(config)) {
+		t.Fatal("the run does not follow from the seed")
+	}
+}
+
+func TestTsharkReadsAView(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "view.pcapng")
+	truth, err := WriteView(path, Config{CM: true, MinSize: 64, Loss: [2]float64{0.05}}, B)
+	if err != nil {
+		t.Fatal(err)
+	}
+	opcodes := strings.Fields(testenv.Tshark(t, "-r", path, "-T", "fields", "-e", "infiniband.bth.opcode"))
+	if uint64(len(opcodes)) != truth.Captured[B] {
+		t.Fatalf("tshark finds %d RoCE frames of %d", len(opcodes), truth.Captured[B])
+	}
+}

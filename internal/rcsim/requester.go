@@ -1,0 +1,186 @@
+package rcsim
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// message is a posted work request. It takes the PSNs from first up to end.
+type message struct {
+	op           Op
+	number, size int
+	first, end   int
+}
+
+// fetches reports whether only the message's own response can complete it.
+func (m message) fetches() bool { return m.op == Read || m.op == Atomic }
+
+type requester struct {
+	*connection
+	side Side
+	peer *responder
+
+	queue  []message
+	posted int
+	// oldest is the first PSN not yet answered, next the one to send now, unsent the first that was never sent, and
+	// end the first that no message has.
+	oldest, next, unsent, end int
+
+	sending, timing bool
+	deadline        time.Duration
+	pausedUntil     time.Duration
+	timeouts        int
+	// recovering lasts from going back to the next progress: answers to the earlier attempt are still on their way.
+	recovering bool
+	cause      Cause
+}
+
+func (r *requester) start() {
+	for range r.Depth {
+		r.post()
+	}
+}
+
+func (r *requester) post() {
+	if r.posted == r.Messages {
+		return
+	}
+	m := message{op: r.Ops[r.random.IntN(len(r.Ops))], number: r.posted, first: r.end, size: 8}
+	if m.op != Atomic {
+		m.size = r.MinSize + r.random.IntN(r.MaxSize-r.MinSize+1)
+	}
+	m.end = m.first + r.frames(m.size)
+	r.queue, r.end = append(r.queue, m), m.end
+	r.posted++
+	r.wake()
+}
+
+func (r *requester) wake() {
+	if !r.sending {
+		r.sending = true
+		r.after(max(r.jitter(frameTime), r.pausedUntil-r.now), r.sendNext)
+	}
+}
+
+func (r *requester) sendNext() {
+	r.sending = false
+	if r.failed[r.side] || r.next == r.end {
+		return
+	}
+	defer r.wake()
+	if r.now < r.pausedUntil {
+		return
+	}
+	at := 0
+	for r.queue[at].end <= r.next {
+		at++
+	}
+	m := r.queue[at]
+	if r.side == A && r.index < r.BlackHole.Connections && m.number == r.BlackHole.After {
+		r.holeOpen = true
+	}
+	if r.cause != "" && r.next < r.unsent {
+		r.truth.Retries = append(r.truth.Retries, Retry{Place: r.place(r.side, r.next), Cause: r.cause})
+	}
+	r.cause = ""
+	f := r.request(m)
+	r.next++
+	if m.fetches() {
+		r.next = m.end
+	}
+	r.unsent = max(r.unsent, r.next)
+	r.restartTimer()
+	r.transmit(r.side, f, r.peer.receive)
+}
+
+// request returns the frame of m that has the next PSN.
+func (r *requester) request(m message) frame {
+	var f frame
+	switch done := r.next - m.first; m.op {
+	case Send:
+		f = r.part(sends, done, m.size)
+	case Write:
+		f = r.part(writes, done, m.size)
+	case Read: // When sent again, it asks only for what is missing.
+		f = frame{opcode: roce.OpReadRequest, length: m.size - done*r.MTU.Bytes()}
+	case Atomic:
+		f = frame{opcode: roce.OpCompareSwap + roce.Opcode(m.number%2)}
+	}
+	f.psn = r.next
+	f.ackRequest = m.fetches() || r.next == m.end-1 && (m.end == r.end || (m.number+1)%r.AckEvery == 0)
+	return f
+}
+
+func (r *requester) restartTimer() {
+	r.deadline = r.now + r.Timeout.Duration()
+	if !r.timing {
+		r.timing = true
+		r.after(r.Timeout.Duration(), r.checkTimer)
+	}
+}
+
+func (r *requester) checkTimer() {
+	switch {
+	case r.failed[r.side] || r.oldest == r.unsent:
+		r.timing = false
+	case r.now < r.deadline:
+		r.after(r.deadline-r.now, r.checkTimer)
+	case r.timeouts == r.Retries:
+		r.failed[r.side] = true
+		r.truth.Stalls = append(r.truth.Stalls, r.place(r.side, r.oldest))
+	default:
+		r.timing = false
+		r.timeouts++
+		r.goBack(TimedOut)
+	}
+}
+
+func (r *requester) goBack(cause Cause) {
+	r.next, r.cause, r.recovering = r.oldest, cause, true
+	r.wake()
+}
+
+func (r *requester) receive(f frame) {
+	if f.psn < r.oldest {
+		return
+	}
+	// Any answer vouches for all that precedes it, and a plain ACK for its own PSN too.
+	vouched, syndrome := f.psn, f.aeth.Syndrome
+	if f.opcode == roce.OpAck && syndrome.IsACK() {
+		vouched++
+	}
+	for r.oldest < vouched && !r.queue[0].fetches() {
+		r.advance()
+	}
+	switch {
+	case syndrome.IsRNR():
+		r.pausedUntil = r.now + syndrome.RNRDelay()
+		r.deadline = r.pausedUntil + r.Timeout.Duration()
+		r.goBack(NotReady)
+	case syndrome.IsNAK():
+		r.goBack(SequenceNAK)
+	case r.oldest < vouched:
+		if !r.recovering {
+			r.goBack(ImpliedNAK)
+		}
+	case f.opcode != roce.OpAck:
+		r.advance()
+	}
+}
+
+// advance takes the oldest PSN as answered.
+func (r *requester) advance() {
+	r.oldest++
+	r.next = max(r.next, r.oldest)
+	r.timeouts, r.recovering = 0, false
+	r.restartTimer()
+	m := r.queue[0]
+	if r.oldest < m.end {
+		return
+	}
+	r.queue = r.queue[1:]
+	r.truth.Completed++
+	r.truth.Bytes += uint64(m.size)
+	r.after(time.Duration(r.random.Int64N(int64(r.Think)+1)), r.post)
+}

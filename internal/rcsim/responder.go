@@ -1,0 +1,82 @@
+package rcsim
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// rnrNAK asks for a pause of 0.64 ms.
+const rnrNAK = roce.SyndromeRNR | 12
+
+type responder struct {
+	*connection
+	side Side
+	peer *requester
+
+	expected  int
+	completed uint32
+	// refusing lasts from a NAK until the expected PSN comes. Later PSNs get no answer meanwhile.
+	refusing  bool
+	busyUntil time.Duration
+}
+
+func (r *responder) receive(f frame) {
+	switch {
+	case f.psn < r.expected:
+		r.answer(f)
+	case f.psn > r.expected:
+		if !r.refusing {
+			r.refuse(roce.NAKSequence)
+		}
+	case (f.opcode == sends.first || f.opcode == sends.only) && r.chance(r.NotReady):
+		r.truth.NotReady = append(r.truth.NotReady, r.place(r.peer.side, f.psn))
+		r.refuse(rnrNAK)
+	default:
+		r.accept(f)
+		r.answer(f)
+	}
+}
+
+func (r *responder) refuse(why roce.Syndrome) {
+	r.refusing = true
+	r.send(frame{opcode: roce.OpAck, psn: r.expected}, why)
+}
+
+func (r *responder) accept(f frame) {
+	r.refusing = false
+	r.expected++
+	switch f.opcode {
+	case sends.first, sends.middle, writes.first, writes.middle:
+		return
+	case roce.OpReadRequest:
+		r.expected = f.psn + r.frames(f.length)
+	}
+	r.completed++
+}
+
+// answer serves new requests and duplicates alike: a duplicate's ACK names the latest PSN, not its own.
+func (r *responder) answer(f frame) {
+	switch {
+	case f.opcode == roce.OpReadRequest:
+		for i := range r.frames(f.length) {
+			response := r.part(readResponses, i, f.length)
+			response.psn = f.psn + i
+			r.send(response, roce.SyndromeACK)
+		}
+	case f.opcode.Family() == roce.FamilyAtomic:
+		r.send(frame{opcode: roce.OpAtomicAck, psn: f.psn}, roce.SyndromeACK)
+	case f.ackRequest:
+		r.send(frame{opcode: roce.OpAck, psn: r.expected - 1}, roce.SyndromeACK)
+	}
+}
+
+func (r *responder) send(f frame, syndrome roce.Syndrome) {
+	f.aeth = roce.AETH{Syndrome: syndrome, MSN: r.completed}
+	r.busyUntil = max(r.busyUntil, r.now) + r.jitter(frameTime)
+	r.after(r.busyUntil-r.now, func() {
+		if !r.failed[r.side] {
+			r.transmit(r.side, f, r.peer.receive)
+		}
+	})
+}
