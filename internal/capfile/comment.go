@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/rocecap/rocecap/packet"
 )
 
 // The kinds of structured comment. They and their fields are a stored format.
@@ -18,6 +20,7 @@ const (
 	KindPort      = "port"
 	KindQPs       = "qps"
 	KindCounts    = "counts"
+	KindCounters  = "counters"
 )
 
 const (
@@ -69,6 +72,23 @@ func (c Comment) Value(key string) string {
 		}
 	}
 	return ""
+}
+
+// Count returns the first value of key, which is unknown unless it is a number.
+func (c Comment) Count(key string) packet.Count {
+	if n, err := strconv.ParseUint(c.Value(key), 10, 64); err == nil {
+		return packet.Exactly(n)
+	}
+	return packet.Count{}
+}
+
+// ContextTime returns when the frame with a KindContext comment was captured.
+func (c Comment) ContextTime() (int64, error) {
+	at, err := time.Parse(timeLayout, c.Value("time"))
+	if err != nil {
+		return 0, invalidField(c, "time")
+	}
+	return at.UnixNano(), nil
 }
 
 // ParseComment reads the stored form. It returns ErrPlainComment for free text.

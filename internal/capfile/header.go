@@ -66,9 +66,8 @@ func (h *Header) encode(format Format, qps *qpQueue) ([]byte, error) {
 func (h *Header) encodePcap() ([]byte, error) {
 	first := h.Interfaces[0]
 	for _, iface := range h.Interfaces {
-		if iface.Link != first.Link {
-			return nil, fmt.Errorf("a pcap file holds one link type, but those of %q and %q differ: use --format pcapng",
-				first.Name, iface.Name)
+		if err := checkOneLink(first, iface); err != nil {
+			return nil, err
 		}
 	}
 	magic, snap := uint32(pcapMagicNanoseconds), uint32(packet.MaxLength)
@@ -80,6 +79,16 @@ func (h *Header) encodePcap() ([]byte, error) {
 	b = le.AppendUint64(b, 0)                     // reserved
 	b = le.AppendUint32(b, snap)
 	return le.AppendUint32(b, uint32(first.Link)), nil
+}
+
+func checkOneLink(first, other packet.Interface) error {
+	switch {
+	case other.Link == first.Link:
+		return nil
+	case first.Name == "" || other.Name == "":
+		return fmt.Errorf("a pcap file holds one link type, but there are %d and %d: use --format pcapng", first.Link, other.Link)
+	}
+	return fmt.Errorf("a pcap file holds one link type, but those of %q and %q differ: use --format pcapng", first.Name, other.Name)
 }
 
 func (h *Header) encodeSection() []byte {

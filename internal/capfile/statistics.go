@@ -17,6 +17,9 @@ type Counts struct {
 	ContextDropped uint64
 	// ContextEvicted counts the handshakes forgotten for want of room, on any interface.
 	ContextEvicted uint64
+	// LossUnknown is for frames that come from a file that does not tell its
+	// loss. Matched and dropped then go on record as unknown.
+	LossUnknown bool
 }
 
 // Close ends the file with its statistics, and returns the first error. On a
@@ -40,7 +43,7 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 	if w.Flush() != nil && w.disk == nil {
 		return
 	}
-	if w.writeStatisticsWithQPs(end, counts) {
+	if w.writeStatisticsWithTables(end, counts) {
 		return
 	}
 	for attempt := 0; w.disk == nil || !w.disk.torn; attempt++ {
@@ -62,12 +65,12 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 	}
 }
 
-// writeStatisticsWithQPs reports whether that ended the file. If not, the
-// waiting QPs count as omitted: they are not worth giving up frames for.
-func (w *Writer) writeStatisticsWithQPs(end time.Time, counts []Counts) bool {
+// writeStatisticsWithTables reports whether that ended the file. If not, the
+// waiting QPs and samples count as omitted: they are not worth giving up frames for.
+func (w *Writer) writeStatisticsWithTables(end time.Time, counts []Counts) bool {
 	all := w.qps.omitted + uint64(w.qps.waiting.Len())
-	if w.err == nil && w.qps.waiting.Len() > 0 {
-		table := w.qps.drain(nil)
+	if w.err == nil && (w.qps.waiting.Len() > 0 || w.samples > 0) {
+		table := w.qps.drain(w.counters)
 		w.qps.omitted += uint64(w.qps.waiting.Len())
 		if _, w.err = Write(w.out, w.encodeStatistics(end, counts, table)); w.err == nil || w.disk == nil {
 			return true
@@ -75,6 +78,7 @@ func (w *Writer) writeStatisticsWithQPs(end time.Time, counts []Counts) bool {
 		w.cutBack()
 	}
 	w.qps.omitted = all
+	w.samplesOmitted += w.samples
 	return false
 }
 
@@ -93,8 +97,11 @@ func (w *Writer) encodeStatistics(end time.Time, counts []Counts, table []byte) 
 
 func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, table []byte) []byte {
 	l := &w.links[index]
-	matched := max(c.Matched, l.written)
-	dropped := matched - l.written
+	var matched, dropped packet.Count
+	if !c.LossUnknown {
+		matched = packet.Exactly(max(c.Matched, l.written))
+		dropped = packet.Exactly(matched.N - l.written)
+	}
 
 	start := len(b)
 	b = le.AppendUint32(beginBlock(b, blockStatistics), uint32(index))
@@ -107,16 +114,18 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, tabl
 	if c.Missed.Known {
 		b = appendNumber(b, optStatisticsIfDrop, c.Missed.N)
 	}
-	b = appendNumber(b, optStatisticsAccepted, matched)
-	b = appendNumber(b, optStatisticsOSDrop, dropped)
+	if matched.Known {
+		b = appendNumber(b, optStatisticsAccepted, matched.N)
+		b = appendNumber(b, optStatisticsOSDrop, dropped.N)
+	}
 	b = appendNumber(b, optStatisticsDelivered, l.written)
 
 	comment := Comment{KindCounts, []Field{
 		{"seen", c.Seen.String()},
 		{"roce", c.RoCE.String()},
-		{"matched", strconv.FormatUint(matched, 10)},
+		{"matched", matched.String()},
 		{"written", strconv.FormatUint(l.written, 10)},
-		{"dropped", strconv.FormatUint(dropped, 10)},
+		{"dropped", dropped.String()},
 		{"missed", c.Missed.String()},
 		{"context", strconv.FormatUint(l.context, 10)},
 		{"context_dropped", strconv.FormatUint(c.ContextDropped, 10)},
@@ -124,6 +133,9 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, tabl
 	}}
 	if w.qps.omitted > 0 {
 		comment.Fields = append(comment.Fields, Field{"qps_omitted", strconv.FormatUint(w.qps.omitted, 10)})
+	}
+	if w.samplesOmitted > 0 {
+		comment.Fields = append(comment.Fields, Field{"samples_omitted", strconv.FormatUint(w.samplesOmitted, 10)})
 	}
 	if w.err != nil {
 		comment.Fields = append(comment.Fields, Field{"error", clip(cause(w.err).Error(), maxReason)})

@@ -31,6 +31,9 @@ type Writer struct {
 	oldPcap bool
 	err     error
 	qps     *qpQueue
+	// counters are the options that wait for the statistics, with that many samples.
+	counters                []byte
+	samples, samplesOmitted uint64
 
 	out        io.Writer
 	disk       *diskFile // nil unless out is a regular file
@@ -84,7 +87,7 @@ func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) 
 // Format returns the file's format.
 func (w *Writer) Format() Format { return w.format }
 
-// Interfaces returns those of the header.
+// Interfaces returns those of the header, and those added since.
 func (w *Writer) Interfaces() []packet.Interface { return w.interfaces }
 
 // Err returns the first error in writing.
@@ -109,7 +112,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 			w.putPcapRecord(f)
 			w.links[0].written++
 		case l.hasNews || f.Dropped != 0:
-			w.WriteCommented(f, "")
+			w.WriteCommented(f)
 		default:
 			w.putPacket(f)
 			l.written++
@@ -120,9 +123,9 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 	}
 }
 
-// WriteCommented adds a frame with a comment, which classic pcap leaves out.
-// The comment must not be of a kind that the writer itself makes.
-func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
+// WriteCommented adds a frame with comments, which classic pcap leaves out.
+// A comment must not be of a kind that the writer itself makes.
+func (w *Writer) WriteCommented(f *packet.Frame, comments ...string) {
 	if w.format == Pcap || w.err != nil {
 		w.WriteFrames([]packet.Frame{*f})
 		return
@@ -132,8 +135,10 @@ func (w *Writer) WriteCommented(f *packet.Frame, comment string) {
 	if dropped := l.dropped + uint64(f.Dropped); dropped > 0 {
 		w.buf = appendNumber(w.buf, optPacketDropCount, dropped)
 	}
-	w.buf = appendGaps(appendComment(w.buf, comment), l.gaps)
-	w.buf = w.qps.drain(w.buf)
+	for _, comment := range comments {
+		w.buf = appendComment(w.buf, comment)
+	}
+	w.buf = w.qps.drain(appendGaps(w.buf, l.gaps))
 	l.hasNews, l.dropped, l.gaps = w.qps.waiting.Len() > 0, 0, l.gaps[:0]
 	l.written++
 	w.closePacket(start)

@@ -1,0 +1,91 @@
+package capread
+
+import (
+	"encoding/binary"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Link types that only files have.
+const (
+	linkRaw        packet.LinkType = 101
+	linkCooked     packet.LinkType = 113
+	linkIPv4       packet.LinkType = 228
+	linkIPv6       packet.LinkType = 229
+	linkInfiniBand packet.LinkType = 247
+	linkCooked2    packet.LinkType = 276
+)
+
+// linkTypeOf also knows the numbers that old versions of libpcap wrote for raw IP.
+func linkTypeOf(number uint16) packet.LinkType {
+	if number == 12 || number == 14 {
+		return linkRaw
+	}
+	return packet.LinkType(number)
+}
+
+func supported(link packet.LinkType) bool {
+	switch link {
+	case packet.LinkEthernet, packet.LinkERF, linkRaw, linkCooked, linkIPv4, linkIPv6, linkInfiniBand, linkCooked2:
+		return true
+	}
+	return false
+}
+
+// link is an interface as one section of one file has it.
+type link struct {
+	// index is its place in Info.Interfaces.
+	index    uint16
+	linkType packet.LinkType
+	clock    clock
+	snap     uint32
+	// fcs is the length of the checksum that ends each frame.
+	fcs    uint32
+	frames uint64
+	loss   loss
+}
+
+// snapOf takes the snap lengths that programs write by default to mean whole frames.
+func snapOf(length uint32) packet.Snap {
+	if length >= 65535 {
+		return packet.SnapFull
+	}
+	return packet.Snap(length)
+}
+
+// setFrame starts the record afresh.
+func (f *file) setFrame(l *link, data []byte, length uint32, time int64) {
+	f.frames++
+	l.frames++
+	r := &f.record
+	r.Data, r.Time, r.Length = data[:len(data):len(data)], time, max(length, uint32(len(data)))
+	r.Dropped, r.Filters, r.Interface, r.Direction = 0, 0, l.index, packet.DirectionUnknown
+	r.File, r.Link, r.Context, r.ContextTime, r.Comments = f.index, l.linkType, false, 0, nil
+}
+
+// applyLink takes off an FCS, and reads the direction from a link header that has it.
+func (r *Record) applyLink(fcs uint32) {
+	switch {
+	case r.Link == packet.LinkEthernet:
+		if fcs != 0 && r.Length >= fcs {
+			r.Length -= fcs
+			r.Data = r.Data[:min(uint32(len(r.Data)), r.Length)]
+		}
+	case r.Direction != packet.DirectionUnknown:
+	case r.Link == linkCooked && len(r.Data) >= 2:
+		r.Direction = cookedDirection(binary.BigEndian.Uint16(r.Data))
+	case r.Link == linkCooked2 && len(r.Data) > 10:
+		r.Direction = cookedDirection(uint16(r.Data[10]))
+	}
+}
+
+func cookedDirection(packetType uint16) packet.Direction {
+	const outgoing = 4 // the lower values are all kinds of incoming
+	switch {
+	case packetType < outgoing:
+		return packet.DirectionIn
+	case packetType == outgoing:
+		return packet.DirectionOut
+	}
+	return packet.DirectionUnknown
+}

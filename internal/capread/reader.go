@@ -1,0 +1,127 @@
+// Package capread reads capture files: pcap and pcapng, plain or compressed,
+// one or several merged by time. docs/files.md describes what it takes.
+package capread
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+)
+
+// Stdin is the path that means standard input.
+const Stdin = "-"
+
+// Reader yields the frames of capture files. It belongs to one goroutine.
+type Reader struct {
+	catalog
+	merge
+	// only is the file, if there is just one.
+	only   *file
+	number uint64
+	// failure is the first file's error, and end what Next returns once all files have ended.
+	failure, end error
+	onWait       func()
+}
+
+// Open checks that each path is a capture file. Several are merged by time.
+func Open(paths []string) (*Reader, error) {
+	if len(paths) == 0 {
+		return nil, errors.New("no capture file was named: give a path, or - for standard input")
+	}
+	r := new(Reader)
+	r.info.Files = make([]FileInfo, len(paths))
+	for i, path := range paths {
+		r.info.Files[i].Path = path
+	}
+	var err error
+	if len(paths) == 1 {
+		r.only, err = openFile(&r.catalog, 0, largeBuffer, r.wait)
+	} else {
+		err = r.plan(paths)
+	}
+	if err != nil {
+		_ = r.Close() // nothing was written
+		return nil, err
+	}
+	return r, nil
+}
+
+// OnWait has Next call f before each read from a pipe, which may block. That is the time to flush output.
+func (r *Reader) OnWait(f func()) { r.onWait = f }
+
+func (r *Reader) wait() {
+	if r.onWait != nil {
+		r.onWait()
+	}
+}
+
+// Info returns what is known so far. The pointer stays the same.
+func (r *Reader) Info() *Info { return &r.info }
+
+// Next returns the next frame. The record and all that it points to are valid
+// until the next call. The error is io.EOF at the end, also of a file cut
+// short, which Warnings tells of. A corrupt file ends early, and its error
+// comes in place of io.EOF, after the frames of the other files.
+func (r *Reader) Next() (*Record, error) {
+	f := r.only
+	if f == nil {
+		f = r.nextMerged()
+	} else if err := f.next(); err != nil {
+		r.retire(f, err)
+		r.only, f = nil, nil
+	}
+	if f == nil {
+		return nil, r.finish()
+	}
+	r.number += 1 + f.unnumbered
+	f.unnumbered = 0
+	record := &f.record
+	record.Number, record.Gaps, record.QPs = r.number, nil, nil
+	if f.news.any() || r.info.Trailing.any() {
+		r.info.Trailing.take(&f.news)
+		record.Gaps, record.QPs = r.info.Trailing.Gaps, r.info.Trailing.QPs
+		r.info.Trailing = News{}
+	}
+	return record, nil
+}
+
+// retire closes a file that has ended with err.
+func (r *Reader) retire(f *file, err error) {
+	r.number += f.unnumbered
+	r.info.Trailing.take(&f.news)
+	r.fail(f.finish(err))
+}
+
+func (r *Reader) fail(err error) {
+	switch {
+	case err == nil:
+	case r.failure == nil:
+		r.failure = err
+	default:
+		r.warn(err.Error())
+	}
+}
+
+func (r *Reader) finish() error {
+	if r.end == nil {
+		r.conclude()
+		if r.end = r.failure; r.end == nil {
+			r.end = io.EOF
+		}
+	}
+	return r.end
+}
+
+// Close releases the files that have not been read to their end.
+func (r *Reader) Close() error {
+	for _, f := range append(append(r.active, r.unread...), r.only) {
+		if f != nil {
+			f.source.close()
+		}
+	}
+	r.only, r.merge = nil, merge{}
+	if r.end == nil {
+		r.end = fs.ErrClosed
+	}
+	return nil
+}
