@@ -29,6 +29,7 @@ demo: build
 # make test PACKAGES=./filter TESTFLAGS='-run Parse -v'
 test:
 	sh scripts/install-packages test lab
+	command -v chromium || command -v chromium-browser || command -v google-chrome || sh scripts/install-packages browser || true
 	sh scripts/as-root $(GO) test -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 generate:
