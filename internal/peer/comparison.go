@@ -1,0 +1,96 @@
+// Package peer compares captures taken at the two ends of a path, and tells
+// which direction lost which frames.
+//
+// Frames are paired by what the network cannot change, never by their time. A
+// frame without a partner is blamed on the network only if the receiving end
+// was capturing, would have kept it, and shows no sign of having had it.
+package peer
+
+import (
+	"net/netip"
+	"time"
+)
+
+const (
+	// MaxFrames is the most RoCE frames that either end's files may hold.
+	MaxFrames = 10_000_000
+	// MaxFlows is the most flows (source, destination, QPN) of both ends together.
+	MaxFlows = 500_000
+	// MaxLost is the most frames that a Comparison lists. Its counts go on.
+	MaxLost = 10_000
+)
+
+// Relation says what two captures have to do with each other.
+type Relation string
+
+// The relations. Only TwoEnds can show loss.
+const (
+	TwoEnds   Relation = "two-ends"
+	SamePlace Relation = "same-place"
+	Unrelated Relation = "unrelated"
+)
+
+// Side names one of the two captures.
+type Side string
+
+// The sides, after the arguments of Compare.
+const (
+	Local  Side = "local"
+	Remote Side = "remote"
+)
+
+// Comparison is what two captures show together.
+type Comparison struct {
+	Relation Relation `json:"relation"`
+	// Verdict is one sentence.
+	Verdict string `json:"verdict"`
+	// Matched counts the frames that both captures hold.
+	Matched int `json:"matched"`
+	// Directions has those with the most loss first.
+	Directions []Direction `json:"directions"`
+	// Lost has an entry for each lost copy, at most MaxLost: first those of the
+	// local capture, then those of the remote one, each in frame order.
+	Lost []Lost `json:"lost"`
+	// ClockOffset is how far the remote clock is ahead of the local one where
+	// the overlap begins. ClockChange is what drift and jumps add by its end.
+	ClockOffset time.Duration `json:"clock_offset_ns"`
+	ClockChange time.Duration `json:"clock_change_ns"`
+	// RoundTrip is the median time there and back between the two places of
+	// capture. It is 0 if unknown, and ClockOffset then includes the delay.
+	RoundTrip time.Duration `json:"round_trip_ns,omitzero"`
+	Notes     []string      `json:"notes,omitzero"`
+}
+
+// Direction accounts for the frames from one address to another.
+type Direction struct {
+	Src netip.Addr `json:"src"`
+	Dst netip.Addr `json:"dst"`
+	// Upstream is the capture nearer to Src, or empty if nothing tells.
+	Upstream Side `json:"upstream,omitzero"`
+	// Matched frames are in both captures.
+	Matched int `json:"matched"`
+	// Lost frames left one end and did not reach the other.
+	Lost int `json:"lost"`
+	// CaptureMissed frames arrived, although one capture lacks them.
+	CaptureMissed int `json:"capture_missed"`
+	// Uncertain frames were lost by either the network or a capture.
+	Uncertain int `json:"uncertain"`
+	// NotCompared frames passed while the other end was not capturing, or are
+	// of a flow or kind that it seems to have filtered out.
+	NotCompared int `json:"not_compared"`
+}
+
+// Lost is one copy of a frame that the network lost.
+type Lost struct {
+	Src    netip.Addr `json:"src"`
+	Dst    netip.Addr `json:"dst"`
+	QPN    uint32     `json:"qpn"`
+	PSN    uint32     `json:"psn"`
+	Opcode string     `json:"opcode"`
+	// Frame is the frame's number in the capture that Side names.
+	Frame uint64 `json:"frame"`
+	Side  Side   `json:"side"`
+	// AfterEnd is set if it was sent after the receiver's last captured frame.
+	// It is lost provided that this capture was still running.
+	AfterEnd bool `json:"after_end,omitzero"`
+}
