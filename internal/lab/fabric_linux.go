@@ -82,28 +82,6 @@ rule add pref 200 from OWN_IP to PEER_IP lookup TABLE
 `)
 }
 
-// Drop makes the switch lose RoCE frames from one end, until Heal. The frames are counted from 0, starting now;
-// with no numbers, all are lost.
-func (Fabric) Drop(from End, frames ...int) error {
-	rule := "udp dport 4791"
-	if len(frames) > 0 {
-		chosen := make([]string, len(frames))
-		for i, frame := range frames {
-			chosen[i] = strconv.Itoa(frame)
-		}
-		rule += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
-	}
-	return feed(fmt.Sprintf(`add table netdev lab
-add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
-add rule netdev lab %[1]s %[2]s drop
-`, from.port, rule), "nft", "--file", "-")
-}
-
-// Heal ends every Drop.
-func (Fabric) Heal() error {
-	return feed("add table netdev lab\ndelete table netdev lab\n", "nft", "--file", "-")
-}
-
 func feed(input, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
 	cmd.Stdin = strings.NewReader(input)

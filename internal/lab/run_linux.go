@@ -21,6 +21,8 @@ type Test struct {
 	Kernels []Kernel
 	// NeedsBinary has the host build rocecap, for Binary to find in the guest.
 	NeedsBinary bool
+	// NeedsTraffic has the host compile the program behind Fabric.Connect.
+	NeedsTraffic bool
 	// Timeout bounds each guest's life. The default is five minutes.
 	Timeout time.Duration
 	// Guest runs as root. A boot takes seconds, so give it many subtests.
@@ -47,6 +49,13 @@ func Run(t *testing.T, test Test) {
 	env := []string{"CI=" + os.Getenv("CI")}
 	if test.NeedsBinary {
 		env = append(env, binaryVariable+"="+testenv.Binary(t))
+	}
+	if test.NeedsTraffic {
+		entry, err := BuildTraffic(t.TempDir())
+		if err != nil {
+			testenv.Unavailable(t, err.Error())
+		}
+		env = append(env, entry)
 	}
 	if test.Kernels == nil {
 		test.Kernels = Kernels
