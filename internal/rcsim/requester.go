@@ -46,7 +46,7 @@ func (r *requester) post() {
 	if r.posted == r.Messages {
 		return
 	}
-	m := message{op: r.Ops[r.random.IntN(len(r.Ops))], number: r.posted, first: r.end, size: 8}
+	m := message{op: r.Ops[r.random.IntN(len(r.Ops))], number: r.posted, first: r.end}
 	if m.op != Atomic {
 		m.size = r.MinSize + r.random.IntN(r.MaxSize-r.MinSize+1)
 	}

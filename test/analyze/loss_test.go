@@ -1,0 +1,146 @@
+package analyze
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/rcsim"
+)
+
+// lostOn returns the frames lost in either direction of the flow's connection.
+func lostOn(run *rcsim.Result, flow rcsim.Flow) (lost []rcsim.Lost) {
+	for _, flows := range run.Connections {
+		for _, l := range run.Lost {
+			if slices.Contains(flows[:], flow) && slices.Contains(flows[:], l.Flow) {
+				lost = append(lost, l)
+			}
+		}
+	}
+	return lost
+}
+
+// retriesOf returns the distinct places from which a flow was sent again.
+func retriesOf(run *rcsim.Result, flow rcsim.Flow) (places []rcsim.Place) {
+	for _, retry := range run.Retries {
+		if retry.Flow == flow {
+			places = append(places, retry.Place)
+		}
+	}
+	return slices.Compact(places)
+}
+
+// onlyTrueLoss accepts no alarm but a warning of loss on a connection that had some. If exact, it must also name a PSN
+// that was lost or gone back to, and there are no more warnings than lost frames.
+func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
+	return func(r *analysis.Result) error {
+		for _, f := range alarms(r) {
+			place := placeOf(f)
+			lost := lostOn(run, place.Flow)
+			named := slices.Contains(retriesOf(run, place.Flow), place) ||
+				slices.ContainsFunc(lost, func(l rcsim.Lost) bool { return l.PSN == place.PSN })
+			switch {
+			case f.Kind != analysis.KindLoss || f.Severity != analysis.Warning:
+				return fmt.Errorf("all work succeeded, yet %s: %v", f.Kind, f)
+			case len(lost) == 0:
+				return fmt.Errorf("the connection lost nothing, yet %v", f)
+			case exact && !named:
+				return fmt.Errorf("that PSN was neither lost nor gone back to: %v", f)
+			case exact && len(placesOf(r, analysis.KindLoss, place.Flow)) > len(lost):
+				return fmt.Errorf("more warnings than the %d lost frames, such as %v", len(lost), f)
+			}
+		}
+		return nil
+	}
+}
+
+func (t *trial) addNetworkLoss() {
+	rate := oneOf(t.random, 0.005, 0.02, 0.05)
+	t.config.Loss = oneOf(t.random, [2]float64{rate, 0}, [2]float64{0, rate}, [2]float64{rate, rate})
+}
+
+func TestNetworkLossIsFoundAtTheRequester(t *testing.T) {
+	forSeeds(t, func(t *trial) {
+		t.addNetworkLoss()
+		run := rcsim.Run(t.config)
+		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
+			for _, flows := range run.Connections {
+				flow := flows[rcsim.A]
+				if retries := retriesOf(run, flow); len(retries) > 0 && len(placesOf(r, analysis.KindLoss, flow)) == 0 {
+					return fmt.Errorf("no loss found, though it went back to %v", retries)
+				}
+			}
+			return onlyTrueLoss(run, true)(r)
+		})
+	})
+}
+
+// With one frame outstanding, episodes cannot overlap, so there is only one right list.
+func TestEachEpisodeIsOneFinding(t *testing.T) {
+	forSeeds(t, func(t *trial) {
+		t.addNetworkLoss()
+		t.config.Depth, t.config.MaxSize = 1, 200
+		run := rcsim.Run(t.config)
+		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
+			for _, flows := range run.Connections {
+				got, want := placesOf(r, analysis.KindLoss, flows[rcsim.A]), retriesOf(run, flows[rcsim.A])
+				if !slices.Equal(got, want) {
+					return fmt.Errorf("loss at %v, not %v", got, want)
+				}
+			}
+			return nil
+		})
+	})
+}
+
+func TestNAKedLossHasItsPSNAtBothEnds(t *testing.T) {
+	forSeeds(t, func(t *trial) {
+		t.config.Loss, t.config.BothWays = [2]float64{0.01, 0}, false
+		run := rcsim.Run(t.config)
+		for _, side := range sides {
+			t.look(run, side, whole, func(r *analysis.Result) error {
+				for _, retry := range run.Retries {
+					got := placesOf(r, analysis.KindLoss, retry.Flow)
+					if retry.Cause == rcsim.SequenceNAK && len(lostOn(run, retry.Flow)) == 1 && !slices.Equal(got, []rcsim.Place{retry.Place}) {
+						return fmt.Errorf("loss at %v, not %v", got, retry.Place)
+					}
+				}
+				return onlyTrueLoss(run, true)(r)
+			})
+		}
+	})
+}
+
+func TestPartialViewsOfLossInventNothing(t *testing.T) {
+	forSeeds(t, func(t *trial) {
+		t.addNetworkLoss()
+		run := rcsim.Run(t.config)
+		for _, side := range sides {
+			for _, c := range []cut{whole, late, onlyOut, onlyIn} {
+				t.look(run, side, c, onlyTrueLoss(run, false))
+			}
+		}
+	})
+}
+
+func TestNetworkLossIsToldFromCaptureLoss(t *testing.T) {
+	forSeeds(t, func(t *trial) {
+		t.config.Connections, t.config.Wrap = 8, t.config.Wrap && t.config.CM
+		t.config.Loss, t.config.CaptureLoss = [2]float64{0.005, 0.005}, [2]float64{0.02, 0.02}
+		run := rcsim.Run(t.config)
+		for _, side := range sides {
+			t.look(run, side, whole, onlyTrueLoss(run, false))
+		}
+		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
+			// The capture may have missed the evidence of one or two episodes, but hardly of three.
+			for _, flows := range run.Connections {
+				flow := flows[rcsim.A]
+				if retries := retriesOf(run, flow); len(retries) > 2 && len(placesOf(r, analysis.KindLoss, flow)) == 0 {
+					return fmt.Errorf("no loss found, though it went back to %v", retries)
+				}
+			}
+			return nil
+		})
+	})
+}
