@@ -1,0 +1,89 @@
+package report
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/diagnosis"
+)
+
+const (
+	maxCautions = 3
+	maxNotes    = 50
+)
+
+// fileName leaves out the folder: a report gets passed around.
+func fileName(f capread.FileInfo) string {
+	if f.Path == capread.Stdin {
+		return "standard input"
+	}
+	return filepath.Base(f.Path)
+}
+
+func captureName(r *diagnosis.Report) string {
+	var parts []string
+	if len(r.Files) > 0 {
+		name := fileName(r.Files[0])
+		if len(r.Files) > 1 {
+			name += " and " + plural(len(r.Files)-1, "more file")
+		}
+		parts = append(parts, name)
+	}
+	if !r.Start.IsZero() {
+		parts = append(parts, clock(r.Start.UnixNano()))
+	}
+	return strings.Join(parts, " · ")
+}
+
+// cautions are what must be read along with the verdict.
+func cautions(r *diagnosis.Report) []string {
+	var lines []string
+	if r.Peer != nil {
+		lines = append(lines, "Both ends compared: "+arrows(r.Peer.Verdict))
+	}
+	for _, warning := range r.Warnings[:min(len(r.Warnings), maxCautions)] {
+		lines = append(lines, "Warning: "+warning)
+	}
+	return lines
+}
+
+func captureCards(r *diagnosis.Report) []card {
+	out := card{Lead: "The capture does not say whether it lost frames, so a missing frame alone is not blamed on the network."}
+	switch dropped := r.CaptureDropped; {
+	case dropped.Known && dropped.N == 0:
+		out.Lead = "By its own count, the capture lost no frame."
+	case dropped.Known:
+		out.Lead = "The capture itself lost " + plural(dropped.N, "frame") + ". That is not the network's loss."
+	}
+	if r.Copies > 0 {
+		out.Lead += " It holds " + plural(r.Copies, "frame") + " more than once."
+	}
+	files := newTable("", "File", "Format", "Written by", "State", "#Frames", "#Of an unknown link type")
+	for _, f := range r.Files {
+		state := ""
+		if f.CutShort {
+			state = "cut short"
+		}
+		files.add(fileName(f), strings.TrimSpace(f.Format+" "+f.Compression), f.Application, state, count(f.Frames), unlessZero(f.Unsupported))
+	}
+	gaps := newTable("Gaps in the capture", "What is missing")
+	comments := newTable("Comments in the file", "Text")
+	gaps.cellLimit, comments.cellLimit = maxText, maxText
+	for _, f := range r.Findings {
+		if f.Kind == analysis.KindCaptureGap {
+			gaps.add(arrows(f.Summary))
+		}
+	}
+	for _, comment := range r.Comments {
+		comments.add(comment)
+	}
+	out.Tables = []*table{files.dropEmptyColumns(), gaps, comments}
+	out.Notes = slices.Concat(r.Warnings, r.Notes)
+	if more := len(out.Notes) - maxNotes; more > 0 {
+		out.Notes = append(out.Notes[:maxNotes], "And "+count(more)+" more: see rocecap analyze --json.")
+	}
+	return []card{out}
+}

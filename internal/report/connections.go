@@ -1,0 +1,189 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+)
+
+// So many connections get charts. The table has them all.
+const (
+	maxTroubled = 12
+	maxHealthy  = 3
+)
+
+func anchor(connection int) string { return "connection-" + number(connection) }
+
+// add adds the counts of both directions to sum.
+func add(sum *analysis.Direction, c *analysis.Connection) {
+	for i := range c.Directions {
+		d := &c.Directions[i]
+		sum.Frames += d.Frames
+		sum.Bytes += d.Bytes
+		sum.BitsPerSecond += d.BitsPerSecond
+		sum.Retransmissions += d.Retransmissions
+		sum.NAKs += d.NAKs
+		sum.RNRs += d.RNRs
+		sum.CNPs += d.CNPs
+	}
+}
+
+func trouble(c *analysis.Connection) int {
+	return slices.Index([]analysis.Severity{analysis.Info, analysis.Warning, analysis.Error}, c.Severity) + 1
+}
+
+// rankConnections puts the troubled first, as they came, and then the busiest.
+func rankConnections(connections []*analysis.Connection) []*analysis.Connection {
+	bytes := func(c *analysis.Connection) uint64 { return c.Directions[0].Bytes + c.Directions[1].Bytes }
+	ranked := slices.Clone(connections)
+	slices.SortStableFunc(ranked, func(a, b *analysis.Connection) int {
+		if trouble(a) > 0 || trouble(b) > 0 {
+			return trouble(b) - trouble(a)
+		}
+		return cmp.Compare(bytes(b), bytes(a))
+	})
+	return ranked
+}
+
+func chooseCharted(ranked []*analysis.Connection) []*analysis.Connection {
+	var troubled, healthy []*analysis.Connection
+	for _, c := range ranked {
+		if trouble(c) > 0 && len(troubled) < maxTroubled {
+			troubled = append(troubled, c)
+		} else if trouble(c) == 0 && len(healthy) < maxHealthy {
+			healthy = append(healthy, c)
+		}
+	}
+	return append(troubled, healthy...)
+}
+
+func connectionCards(r *analysis.Result, ranked, charted []*analysis.Connection) []card {
+	var cards []card
+	for _, c := range charted {
+		cards = append(cards, connectionCard(r, c))
+	}
+	if len(charted) < len(ranked) || r.OmittedConnections > 0 {
+		all := card{Title: "All connections", Subtitle: "troubled first, then the busiest", Tables: []*table{connectionTable(ranked)}}
+		all.Notes = append(all.Notes, "To chart another connection, select its frames with rocecap read -f 'qpn A,B' -w FILE, and analyze that file.")
+		if r.OmittedConnections > 0 {
+			all.Notes = append(all.Notes, "Followed but not listed: "+plural(r.OmittedConnections, "connection")+".")
+		}
+		cards = append(cards, all)
+	}
+	return cards
+}
+
+func connectionCard(r *analysis.Result, c *analysis.Connection) card {
+	facts := []string{"connection " + number(c.ID), c.Transport}
+	if c.MTU != 0 {
+		facts = append(facts, "MTU "+number(c.MTU))
+	}
+	if c.Port != 0 {
+		facts = append(facts, "port "+number(c.Port))
+	}
+	facts = append(facts, fmt.Sprintf("frames %d–%d", c.FirstFrame, c.LastFrame))
+	out := card{
+		ID: anchor(c.ID), Tone: cmp.Or(string(c.Severity), "ok"),
+		Title: endName(&c.Ends[0]) + " ⇄ " + endName(&c.Ends[1]), Subtitle: strings.Join(facts, " · "),
+		Tables: []*table{directionTable(c)},
+	}
+	origin := r.Start.UnixNano()
+	var flows []flow
+	var acks, reads []analysis.Bucket
+	for from := range c.Directions {
+		d := &c.Directions[from]
+		out.Sequence = append(out.Sequence, sequenceCharts(d, directionName(c, from), worstFinding(r, c, from), origin)...)
+		flows = append(flows, flow{"from " + shortName(&c.Ends[from]), d.Throughput})
+		acks, reads = append(acks, d.AckLatency.Buckets...), append(reads, d.ReadLatency.Buckets...)
+	}
+	out.Legend = legend(c)
+	// With one connection these would repeat the charts of all traffic.
+	if len(r.Connections) > 1 {
+		out.Charts = present(throughputChart(flows, origin), latencyChart("ACK latency", acks), latencyChart("READ latency", reads))
+	}
+	return out
+}
+
+// worstFinding returns the first finding about one direction, or the zero Finding.
+func worstFinding(r *analysis.Result, c *analysis.Connection, from int) analysis.Finding {
+	for _, f := range r.Findings {
+		if f.Connection == c.ID && f.Src == c.Ends[from].Address {
+			return f
+		}
+	}
+	return analysis.Finding{}
+}
+
+func shortName(e *analysis.End) string {
+	if e.QPN == nil {
+		return e.Address
+	}
+	return e.Address + " QP " + qpn(*e.QPN)
+}
+
+func endName(e *analysis.End) string {
+	if e.Owner == nil {
+		return shortName(e)
+	}
+	owner := *e.Owner
+	owner.Command = clip(owner.Command, maxName)
+	return shortName(e) + " (" + analysis.OwnerText(owner) + ")"
+}
+
+func directionName(c *analysis.Connection, from int) string {
+	if c.Ends[0].Address == c.Ends[1].Address {
+		return shortName(&c.Ends[from]) + " → " + shortName(&c.Ends[1-from])
+	}
+	return c.Ends[from].Address + " → " + c.Ends[1-from].Address
+}
+
+func directionTable(c *analysis.Connection) *table {
+	t := newTable("", "Sent by", "#Frames", "#Payload", "#Rate", "Operations", "#Resent", "#Retry after", "#Reordered",
+		"Answers", "#Bad ICRC", "#ACK p50 / p99", "#READ p50 / p99", "#DSCP", "ECN")
+	for from := range c.Directions {
+		d := &c.Directions[from]
+		var dscp []string
+		for _, code := range d.DSCP {
+			dscp = append(dscp, number(code))
+		}
+		retry := ""
+		if d.RetryInterval.Count > 0 {
+			retry = duration(d.RetryInterval.P50)
+		}
+		o := d.Operations
+		t.add(shortName(&c.Ends[from]), count(d.Frames), size(d.Bytes), rate(d.BitsPerSecond),
+			tally([]string{"SEND", "WRITE", "READ", "atomic", "other"}, o.Send, o.Write, o.Read, o.Atomic, o.Other),
+			unlessZero(d.Retransmissions), retry, unlessZero(d.Reordered),
+			tally([]string{"ACK", "NAK", "RNR", "CNP"}, d.ACKs, d.NAKs, d.RNRs, d.CNPs), unlessZero(d.BadICRC),
+			percentiles(d.AckLatency), percentiles(d.ReadLatency), strings.Join(dscp, ", "),
+			tally([]string{"not ECT", "ECT(0)", "ECT(1)", "CE"}, d.ECN.NotECT, d.ECN.ECT0, d.ECN.ECT1, d.ECN.CE))
+	}
+	return t.dropEmptyColumns()
+}
+
+func percentiles(l analysis.Latency) string {
+	if l.Count == 0 {
+		return ""
+	}
+	return duration(l.P50) + " / " + duration(l.P99)
+}
+
+func connectionTable(ranked []*analysis.Connection) *table {
+	t := newTable("", "#No.", "State", "One end", "Other end", "Type", "#Frames", "#Payload", "#Rate", "#Resent", "#NAKs", "#RNR", "#CNPs", "#ACK p99")
+	t.room = largeTable
+	for _, c := range ranked {
+		var sum analysis.Direction
+		add(&sum, c)
+		ack := ""
+		if a, b := &c.Directions[0].AckLatency, &c.Directions[1].AckLatency; a.Count+b.Count > 0 {
+			ack = duration(max(a.P99, b.P99))
+		}
+		t.add(number(c.ID), cmp.Or(string(c.Severity), "ok"), endName(&c.Ends[0]), endName(&c.Ends[1]), c.Transport,
+			count(sum.Frames), size(sum.Bytes), rate(sum.BitsPerSecond),
+			unlessZero(sum.Retransmissions), unlessZero(sum.NAKs), unlessZero(sum.RNRs), unlessZero(sum.CNPs), ack)
+	}
+	return t.dropEmptyColumns()
+}

@@ -1,0 +1,109 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+)
+
+const smallHeight = 150
+
+// present drops the charts that had nothing to show.
+func present(charts ...*chart) []*chart {
+	return slices.DeleteFunc(charts, func(c *chart) bool { return c == nil })
+}
+
+func trafficCards(r *analysis.Result) []card {
+	charts := present(throughputChart([]flow{{Throughput: r.Throughput}}, r.Start.UnixNano()),
+		latencyChart("ACK latency", r.AckLatency.Buckets), latencyChart("READ latency", r.ReadLatency.Buckets))
+	if len(charts) == 0 {
+		return nil
+	}
+	t := newTable("", "Latency at the point of capture", "#Samples", "#Least", "#p50", "#p90", "#p99", "#Most")
+	for i, l := range []analysis.Latency{r.AckLatency, r.ReadLatency} {
+		if l.Count > 0 {
+			t.add([]string{"Request to its ACK", "READ to its last response"}[i], count(l.Count),
+				duration(l.Min), duration(l.P50), duration(l.P90), duration(l.P99), duration(l.Max))
+		}
+	}
+	return []card{{Charts: charts, Tables: []*table{t}}}
+}
+
+type flow struct {
+	name string
+	analysis.Throughput
+}
+
+// throughputChart plots up to two flows, or returns nil if they are empty.
+func throughputChart(flows []flow, origin int64) *chart {
+	x, y := nothing, interval{0, 1}
+	series := make([][]point, len(flows))
+	for i, f := range flows {
+		if f.Step <= 0 || len(f.Bytes) == 0 {
+			continue
+		}
+		for j := range len(f.Bytes) + 1 { // one more point ends the last step
+			bytes := f.Bytes[min(j, len(f.Bytes)-1)]
+			p := point{float64(f.Start-origin) + float64(j)*float64(f.Step), float64(bytes) * 8e9 / float64(f.Step)}
+			series[i], x, y = append(series[i], p), x.with(p.x), y.with(p.y*1.05)
+		}
+	}
+	if x == nothing {
+		return nil
+	}
+	c := newChart("Throughput", false, smallHeight, x, y)
+	c.Caption = "on the wire"
+	c.timeAxis()
+	c.valueAxis(rateUnits)
+	for i, f := range flows {
+		class := []string{"data", "second"}[i]
+		c.steps(class, series[i])
+		if f.name != "" && len(series[i]) > 0 {
+			c.Key = append(c.Key, legendEntry{Kind: class, Name: f.name})
+			c.Caption = ""
+		}
+	}
+	return c
+}
+
+// latencyChart is a histogram over a logarithmic time axis, or nil without samples.
+func latencyChart(title string, buckets []analysis.Bucket) *chart {
+	if len(buckets) == 0 {
+		return nil
+	}
+	// Bins are groups of the analysis's buckets, which divide each power of two evenly.
+	const binsPerOctave = 4
+	edge := func(bin int) float64 {
+		return math.Ldexp(1+float64(bin%binsPerOctave)/binsPerOctave, bin/binsPerOctave)
+	}
+	var bins [64 * binsPerOctave]uint64
+	var total uint64
+	x, y := nothing, interval{0, 1}
+	for _, b := range buckets {
+		fraction, exponent := math.Frexp(float64(max(b.From, 1)))
+		bin := (exponent-1)*binsPerOctave + int((2*fraction-1)*binsPerOctave)
+		bins[bin] += b.Count
+		total += b.Count
+		x, y = x.with(math.Log10(edge(bin))).with(math.Log10(edge(bin+1))), y.with(float64(bins[bin])*1.05)
+	}
+	c := newChart(title, false, smallHeight, interval{math.Floor(x.low), math.Ceil(x.high)}, y)
+	c.Caption = plural(total, "sample") + ", logarithmic scale"
+	c.valueAxis(countUnits)
+	for decade := c.x.low; decade <= c.x.high; decade += math.Ceil(c.x.length() / 8) {
+		c.xTick(decade, duration(math.Pow(10, decade)))
+		if c.x.length() <= 2 && decade < c.x.high {
+			for _, factor := range []float64{2, 5} {
+				c.xTick(decade+math.Log10(factor), duration(factor*math.Pow(10, decade)))
+			}
+		}
+	}
+	for bin, n := range bins {
+		if n > 0 {
+			from, to := edge(bin), edge(bin+1)
+			c.bar("data", interval{math.Log10(from), math.Log10(to)}, float64(n), fmt.Sprintf("%s to %s: %s", duration(from), duration(to), count(n)))
+		}
+	}
+	return c
+}
