@@ -35,7 +35,10 @@ type Builder struct {
 	Payload []byte
 }
 
-const builderHopLimit = 64
+const (
+	builderHopLimit = 64
+	nextHeaderBTH   = 0x1b
+)
 
 // SetCM makes the frame a connection management message, by setting Opcode,
 // QPN, DETH and Payload. Private data is padded or cut to its fixed size.
@@ -59,7 +62,6 @@ func (b *Builder) Append(dst []byte) []byte {
 	dst = b.appendEthernet(dst)
 	switch {
 	case p.Version == V1:
-		const nextHeaderBTH = 0x1b
 		dst = binary.BigEndian.AppendUint16(dst, EtherType)
 		p.network = len(dst)
 		dst = b.appendGRH(dst, nextHeaderBTH, length)
@@ -79,7 +81,7 @@ func (b *Builder) Append(dst []byte) []byte {
 	p.frame = dst
 	dst = binary.LittleEndian.AppendUint32(dst, p.icrc(len(dst)))
 	if p.Version == V2 && !p.ipv4 {
-		setUDPv6Checksum(dst[p.network:])
+		setUDPChecksum(dst[p.network+8:][:32], dst[p.bth-udpLen:])
 	}
 	return dst
 }
@@ -183,20 +185,23 @@ func appendLength(dst []byte, length int) []byte {
 	return binary.BigEndian.AppendUint16(dst, uint16(length))
 }
 
-// setUDPv6Checksum fills in the checksum that IPv6 requires. The ICRC does not cover it.
-func setUDPv6Checksum(ip []byte) {
-	// The addresses run straight into the datagram, which leaves two fields of the pseudo-header.
-	sum := internetChecksum(uint32(protocolUDP+len(ip)-grhLen), ip[8:])
+// setUDPChecksum fills in the checksum that IPv6 requires. The ICRC does not cover it.
+func setUDPChecksum(addresses, datagram []byte) {
+	pseudoHeader := ^internetChecksum(uint32(protocolUDP+len(datagram)), addresses)
+	sum := internetChecksum(uint32(pseudoHeader), datagram)
 	if sum == 0 {
 		sum = 0xffff
 	}
-	binary.BigEndian.PutUint16(ip[grhLen+6:], sum)
+	binary.BigEndian.PutUint16(datagram[6:], sum)
 }
 
-// internetChecksum adds an even number of bytes to sum, and finishes it.
+// internetChecksum adds data to sum, and finishes it.
 func internetChecksum(sum uint32, data []byte) uint16 {
 	for ; len(data) >= 2; data = data[2:] {
 		sum += uint32(binary.BigEndian.Uint16(data))
+	}
+	if len(data) == 1 {
+		sum += uint32(data[0]) << 8
 	}
 	for sum > 0xffff {
 		sum = sum>>16 + sum&0xffff

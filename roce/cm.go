@@ -122,14 +122,20 @@ func (p *Packet) CMKind() (CMKind, bool) {
 // its fields but the private data were captured. A message of unknown kind has
 // only Kind and TransactionID.
 func (p *Packet) CM() (CM, bool) {
-	kind, ok := p.CMKind()
-	if !ok {
+	if !p.IsCM() {
 		return CM{}, false
 	}
-	start := p.bth + madOffset
-	mad := p.capturedPart(start, start+madLen)
+	return decodeMAD(p.capturedPart(p.bth+madOffset, p.bth+madOffset+madLen))
+}
+
+func decodeMAD(mad []byte) (CM, bool) {
+	const kindOffset = 16
+	if len(mad) < kindOffset+2 {
+		return CM{}, false
+	}
+	kind := CMKind(binary.BigEndian.Uint16(mad[kindOffset:]))
 	cm := CM{Kind: kind, TransactionID: binary.BigEndian.Uint64(mad[8:])}
-	codec := cmCodec{body: p.capturedPart(start+madHeaderLen, start+madLen)}
+	codec := cmCodec{body: mad[min(madHeaderLen, len(mad)):]}
 	codec.message(&cm)
 	if codec.cut {
 		return CM{}, false

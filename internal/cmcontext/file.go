@@ -47,16 +47,23 @@ func (file *File) Concerns(f *packet.Frame) bool {
 // observed and which is about to be written. It returns each message once.
 // The frames have their true times, and are valid until the next Observe.
 func (file *File) Before(f *packet.Frame) []packet.Frame {
-	m, p := file.memory, &file.memory.packet
-	if !m.parse(f) {
+	if !file.memory.parse(f) {
 		return nil
 	}
+	return file.BeforeParsed(&file.memory.packet)
+}
+
+// BeforeParsed is Before for a caller who has parsed the frame.
+func (file *File) BeforeParsed(p *roce.Packet) []packet.Frame {
+	m := file.memory
 	if p.IsCM() {
+		m.setEnds(p)
 		return file.beforeCM(p)
 	}
 	if file.pendingQPNs[p.QPN%qpnBuckets] == 0 {
 		return nil
 	}
+	m.setEnds(p)
 	h := m.flows[flow{m.src, m.dst, p.QPN}]
 	if _, ok := file.pending[h]; !ok {
 		return nil

@@ -82,13 +82,14 @@ type Memory struct {
 	evicted               uint64
 	files                 map[*File]struct{}
 	interfaces            []packet.Interface
-	// What parse last read.
+	// What parse and setEnds last read.
 	packet   roce.Packet
 	src, dst roce.GID
 }
 
 // NewMemory returns a memory of up to capacity connections, and a quarter as
-// many requests that wait for a reply. interfaces are those of the frames.
+// many requests that wait for a reply. interfaces are those of the frames;
+// ObserveParsed and BeforeParsed do without.
 func NewMemory(capacity int, interfaces []packet.Interface) *Memory {
 	return &Memory{
 		interfaces: interfaces,
@@ -104,13 +105,18 @@ func (m *Memory) Evicted() uint64 { return m.evicted }
 
 // Observe learns from the frame if it is a CM message, whether or not it matched a filter.
 func (m *Memory) Observe(f *packet.Frame) {
-	if len(f.Data) < shortestCM || len(f.Data) > longestCM || !m.parse(f) {
-		return
+	if len(f.Data) >= shortestCM && len(f.Data) <= longestCM && m.parse(f) {
+		m.ObserveParsed(f, &m.packet)
 	}
-	cm, ok := m.packet.CM()
+}
+
+// ObserveParsed is Observe for a caller who has parsed the frame into p.
+func (m *Memory) ObserveParsed(f *packet.Frame, p *roce.Packet) {
+	cm, ok := p.CM()
 	if !ok {
 		return
 	}
+	m.setEnds(p)
 	h, s := m.find(&cm)
 	switch {
 	case h != nil:
@@ -124,17 +130,17 @@ func (m *Memory) Observe(f *packet.Frame) {
 	}
 }
 
-// parse reads a frame and its two ends. On InfiniBand those are the LIDs, since
-// a handshake and its connection need not agree on having a GRH.
 func (m *Memory) parse(f *packet.Frame) bool {
-	if !m.packet.ParseLink(m.interfaces[f.Interface].Link, f.Data) {
-		return false
-	}
-	m.src, m.dst = m.packet.Src, m.packet.Dst
-	if lrh, ok := m.packet.LRH(); ok {
+	return m.packet.ParseLink(m.interfaces[f.Interface].Link, f.Data)
+}
+
+// setEnds takes the LIDs on InfiniBand, since a handshake and its connection
+// need not agree on having a GRH.
+func (m *Memory) setEnds(p *roce.Packet) {
+	m.src, m.dst = p.Src, p.Dst
+	if lrh, ok := p.LRH(); ok {
 		m.src, m.dst = lidAddress(lrh.SLID), lidAddress(lrh.DLID)
 	}
-	return true
 }
 
 func lidAddress(lid uint16) roce.GID { return roce.GID{byte(lid >> 8), byte(lid)} }

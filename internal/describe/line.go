@@ -1,4 +1,4 @@
-// Package describe puts a RoCE or InfiniBand packet into one line of text.
+// Package describe puts a RoCE or InfiniBand packet into one line of text, or of JSON.
 //
 // A line holds only numbers, addresses and fixed words, never bytes from the
 // wire, so it is safe to print. Where the filter language has a word for a
@@ -25,6 +25,12 @@ func AppendLine(dst []byte, p *roce.Packet) []byte {
 	}
 	if p.CE() {
 		l = l.word("CE")
+	}
+	if wrapper, ok := p.Wrapper(); ok {
+		if l = l.word("in"); wrapper.HasID {
+			return l.decimal(wrapper.Kind.String(), uint64(wrapper.ID))
+		}
+		return l.word(wrapper.Kind.String())
 	}
 	return l
 }
