@@ -13,7 +13,7 @@ func demoCommand() *cobra.Command {
 	var path string
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Capture a generated conversation with a lost frame; needs root and no hardware",
+		Short: "Capture and diagnose a generated conversation with a lost frame; needs root and no hardware",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if path == "" || path == capture.Stdout {

@@ -40,10 +40,12 @@ func (j Job) selection() source.Selection { return j.Request.Selections[0] }
 
 // Session is a capture that has started: from now on no frame is missed.
 type Session struct {
-	job    Job
-	source packet.Source
-	sink   sink.Sink
-	output output
+	job      Job
+	source   packet.Source
+	sink     sink.Sink
+	output   output
+	file     *capfile.Writer // nil for text
+	counters counterBaseline
 }
 
 // Start opens the source and only then the output, so that a failed start
@@ -70,14 +72,18 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := job.openSink(output, src, start)
+	out, file, err := job.openSink(output, src, start)
 	if err != nil {
 		_ = src.Close()
 		return nil, err
 	}
+	session := &Session{job: job, source: src, sink: out, output: output, file: file}
+	if job.Request.QPTable {
+		session.counters = readBaseline(src.Ports())
+	}
 	job.Console.release()
 	job.announce(src.Interfaces())
-	return &Session{job, src, out, output}, nil
+	return session, nil
 }
 
 func (j Job) announce(interfaces []packet.Interface) {
@@ -108,6 +114,9 @@ func (s *Session) Run(ctx context.Context) (sink.Totals, error) {
 	stop()
 	stopErr := <-stopped
 	stats, statsErr := s.source.Stats()
+	if risen := s.counters.risen(); len(risen) > 0 {
+		s.file.AddCounters(risen)
+	}
 	totals, sinkErr := s.sink.Close(stats)
 	closeErr := s.source.Close()
 

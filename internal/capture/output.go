@@ -45,9 +45,9 @@ func (o output) close() {
 	}
 }
 
-func (j Job) openSink(out output, src *source.Live, start time.Time) (sink.Sink, error) {
+func (j Job) openSink(out output, src *source.Live, start time.Time) (sink.Sink, *capfile.Writer, error) {
 	if j.Path == "" {
-		return sink.NewText(out.stream, src.Interfaces(), j.Sink), nil
+		return sink.NewText(out.stream, src.Interfaces(), j.Sink), nil, nil
 	}
 	header := capfile.Header{
 		Interfaces:  src.Interfaces(),
@@ -65,7 +65,7 @@ func (j Job) openSink(out output, src *source.Live, start time.Time) (sink.Sink,
 		writer, err = capfile.Create(j.Path, j.Format, header)
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return sink.NewFile(writer, j.Sink), nil
+	return sink.NewFile(writer, j.Sink), writer, nil
 }

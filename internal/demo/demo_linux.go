@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
@@ -14,12 +17,14 @@ import (
 	"github.com/rocecap/rocecap/internal/capture"
 	"github.com/rocecap/rocecap/internal/conversation"
 	"github.com/rocecap/rocecap/internal/describe"
+	"github.com/rocecap/rocecap/internal/diagnosis"
 	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/report"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// Run plays the conversation, lists it on out, and leaves its capture at path.
+// Run plays the conversation, lists it on out with the verdict, and leaves its capture at path.
 func Run(ctx context.Context, path string, out io.Writer, console *capture.Console) error {
 	selection, err := filter.Parse("gid 192.0.2.1")
 	if err != nil {
@@ -62,7 +67,37 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 	if totals.Written != uint64(len(frames)) {
 		return fmt.Errorf("played %d frames but captured %d: please report this, with the kernel's version", len(frames), totals.Written)
 	}
+	return explain(path, out, console)
+}
+
+// explain prints the verdict, and leaves the report beside the capture.
+func explain(path string, out io.Writer, console *capture.Console) error {
+	found, err := diagnosis.Run(diagnosis.Options{Paths: []string{path}})
+	if err != nil {
+		return err
+	}
+	page := path + ".html"
+	if extension := filepath.Ext(path); strings.HasPrefix(extension, ".pcap") {
+		page = strings.TrimSuffix(path, extension) + ".html"
+	}
+	if err := report.Save(page, found); err != nil {
+		return err
+	}
+	for _, result := range []string{path, page} {
+		giveToCaller(result)
+	}
+	fmt.Fprintf(out, "\n%s\n", found.Verdict)
+	console.Line("open " + page + " in a browser for the report, or " + path + " in Wireshark")
 	return nil
+}
+
+// giveToCaller lets whoever ran sudo open a private file that holds only made-up traffic.
+func giveToCaller(path string) {
+	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if info, err := os.Lstat(path); cmp.Or(uidErr, gidErr, err) == nil && info.Mode().IsRegular() {
+		_ = os.Lchown(path, uid, gid) // Root can still open it.
+	}
 }
 
 // play sends each frame from its own end, on time. The capture is at the

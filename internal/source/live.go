@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // Live is the open sources of a request, as one packet.Source.
@@ -14,6 +15,7 @@ type Live struct {
 	merger     *merger // nil with a single feed
 	interfaces []packet.Interface
 	follower   *follower
+	ports      []rdma.Port
 	notify     func(string)
 
 	endWatchers context.CancelFunc
@@ -24,6 +26,9 @@ func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notif
 	l := &Live{feeds: feeds, follower: follower, notify: notify}
 	for _, f := range feeds {
 		l.interfaces = append(l.interfaces, f.interfaces...)
+	}
+	for _, w := range watches {
+		l.ports = append(l.ports, w.port)
 	}
 	if len(feeds) > 1 {
 		l.merger = newMerger(feeds, l.Stop)
@@ -50,6 +55,9 @@ func (l *Live) eachFeed(do func(*feed) error) error {
 
 // Interfaces lists where frames come from.
 func (l *Live) Interfaces() []packet.Interface { return l.interfaces }
+
+// Ports lists the RDMA ports among the targets.
+func (l *Live) Ports() []rdma.Port { return l.ports }
 
 // QPs returns the targets' QPs as last listed, with those that have just gone.
 // It is empty unless the request or a filter asked for them.

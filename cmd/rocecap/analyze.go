@@ -1,0 +1,96 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/report"
+	"github.com/rocecap/rocecap/internal/samefile"
+)
+
+type analyzeFlags struct {
+	diagnosis.Options
+	asJSON, all bool
+	page        string
+}
+
+func analyzeCommand() *cobra.Command {
+	var f analyzeFlags
+	cmd := &cobra.Command{
+		Use:     "analyze FILE...",
+		Aliases: []string{"analyse"},
+		Short:   "Say what went wrong in a capture",
+		Long: `Follow each connection of a capture and say what went wrong, verdict first.
+Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`,
+		Example: `  rocecap analyze out.pcapng
+  rocecap analyze client.pcapng --peer server.pcapng --html report.html`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			f.Paths = paths
+			if err := f.check(); err != nil {
+				return usageError{err}
+			}
+			found, err := diagnosis.Run(f.Options)
+			if found == nil {
+				return err
+			}
+			return cmp.Or(capture.UnlessClosedPipe(f.write(cmd, found, err == nil)), err)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.asJSON, "json", false, "print JSON instead of text")
+	flags.StringVar(&f.page, "html", "", "also write a self-contained page to this `FILE`, or with - to stdout instead")
+	flags.StringArrayVar(&f.Peer, "peer", nil, "the other end's capture `FILE`, to tell which direction lost frames; may be repeated")
+	flags.BoolVar(&f.MPI, "mpi", false, "decode Open MPI's messages over UCX")
+	flags.BoolVar(&f.all, "all", false, "list every finding and connection in the text")
+	return cmd
+}
+
+func (f *analyzeFlags) check() error {
+	inputs := slices.Concat(f.Paths, f.Peer)
+	switch {
+	case len(f.Peer) > 0 && slices.Contains(inputs, "-"):
+		return errors.New("--peer reads the files more than once: save stdin to a file first")
+	case f.page == capture.Stdout && f.asJSON:
+		return errors.New("--json and --html - would both go to stdout: give --html a file")
+	}
+	for _, input := range inputs {
+		if input == "-" {
+			input = "/dev/stdin"
+		}
+		if f.page != "" && samefile.Paths(f.page, input) {
+			return fmt.Errorf("--html would overwrite the capture %q: give the page a name of its own", input)
+		}
+	}
+	return nil
+}
+
+func (f *analyzeFlags) write(cmd *cobra.Command, found *diagnosis.Report, whole bool) error {
+	console := capture.NewConsole(cmd.ErrOrStderr())
+	warnings := found.Warnings
+	if !whole {
+		warnings = warnings[:len(warnings)-1] // The last is the error, which main prints.
+	}
+	for _, warning := range warnings {
+		console.Line(warning)
+	}
+	if f.page == capture.Stdout {
+		return report.Write(cmd.OutOrStdout(), found)
+	}
+	if f.page != "" {
+		if err := report.Save(f.page, found); err != nil {
+			return err
+		}
+	}
+	if f.asJSON {
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(found)
+	}
+	return found.WriteText(cmd.OutOrStdout(), f.all)
+}
