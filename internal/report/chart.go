@@ -142,16 +142,19 @@ func (c *chart) valueAxis(among []unit) {
 
 // dots draws points, leaving out those that another already covers.
 func (c *chart) dots(class string, points []point) {
+	if len(points) == 0 {
+		return
+	}
 	var d strings.Builder
 	drawn := map[[2]int]bool{}
 	for _, p := range points {
 		x, y := c.atX(p.x), c.atY(p.y)
 		if cell := [2]int{int(x / 2), int(y / 2)}; !drawn[cell] {
 			drawn[cell] = true
-			fmt.Fprintf(&d, "M%g %gh0", x, y)
+			fmt.Fprintf(&d, "M%.0f %.0fh0", x, y)
 		}
 	}
-	if len(drawn) > 120 {
+	if len(drawn) > 120 && class == "data" {
 		class += " dense"
 	}
 	c.Paths = append(c.Paths, path{Class: "dots " + class, D: d.String()})

@@ -74,8 +74,8 @@ func findings(r *analysis.Result, charted []*analysis.Connection) (first []findi
 	if len(first) == len(r.Findings) {
 		return first, nil
 	}
-	all = newTable("All findings", "Severity", "Kind", "#Connection", "What happened", "Advice")
-	all.room, all.cellLimit = largeTable/2, maxText
+	all = newTable("", "Severity", "Kind", "#Connection", "What happened", "Advice")
+	all.room, all.cellLimit = largeTable/4, maxText
 	for _, f := range r.Findings {
 		all.add(string(f.Severity), string(f.Kind), connectionNumber(f.Connection), arrows(f.Summary), f.Advice)
 	}

@@ -10,7 +10,7 @@ import (
 const (
 	psnMask        = 1<<24 - 1
 	sequenceHeight = 250
-	maxSymbols     = 150 // of one kind in one chart
+	maxSymbols     = 16 // of one kind in one chart; further marks are dots of its colour
 	// A close-up shows this many PSNs before the trouble.
 	leadIn = 8
 )
@@ -162,18 +162,21 @@ func (s sequence) plot(title, caption string, wide bool, height int, x, y interv
 	}
 	c.dots("data", points)
 	for _, style := range markStyles {
-		drawn := map[[2]int]bool{}
+		var crowd []point
+		symbols := 0
 		for _, m := range s.Marks {
 			p := s.at(m.Point)
-			x, y := c.atX(p.x), c.atY(p.y)
-			cell := [2]int{int(x / 3), int(y / 3)}
-			if m.Kind != style.mark || !inside(p) || drawn[cell] || len(drawn) == maxSymbols {
-				continue
+			switch {
+			case m.Kind != style.mark || !inside(p):
+			case symbols == maxSymbols:
+				crowd = append(crowd, p)
+			default:
+				symbols++
+				hint := fmt.Sprintf("%s: PSN %d, frame %d, at %s", style.Name, m.PSN&psnMask, m.Frame, duration(p.x))
+				c.Symbols = append(c.Symbols, symbol{c.atX(p.x), c.atY(p.y), style.Kind, hint})
 			}
-			drawn[cell] = true
-			hint := fmt.Sprintf("%s: PSN %d, frame %d, at %s", style.Name, m.PSN&psnMask, m.Frame, duration(p.x))
-			c.Symbols = append(c.Symbols, symbol{x, y, style.Kind, hint})
 		}
+		c.dots(style.Kind, crowd)
 	}
 	return c
 }
