@@ -11,13 +11,13 @@ import (
 type Summary struct {
 	Counts
 	QueueCount int `json:"queue_count"`
-	// Queues holds those with trouble first, then the rest as they connected.
+	// Queues holds those with trouble first, then the rest.
 	Queues     []Queue     `json:"queues"`
 	Operations []Operation `json:"operations"`
 	// Failures and Unfinished are the first of Failed and of NeverCompleted.
 	Failures   []Command `json:"failures"`
 	Unfinished []Command `json:"unfinished"`
-	// Slowest are the reads, writes and other commands that took longest.
+	// Slowest are the commands that took longest.
 	Slowest []Command `json:"slowest"`
 	// First are the first commands of the capture.
 	First []Command `json:"first_commands"`

@@ -1,0 +1,158 @@
+package mpi
+
+import (
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/roce"
+)
+
+const (
+	maxLinks = 1 << 16
+	// maxSenders and maxKept bound the ranks and the messages held for all open connections.
+	maxSenders, maxKept = 1 << 18, 1 << 16
+	maxPairs            = 1 << 16
+	maxListed           = 200
+)
+
+// Decoder is an analysis.Tracker that follows Open MPI's messages.
+type Decoder struct {
+	links         map[*analysis.Connection]*link
+	senders, kept int
+
+	summary   Summary
+	pairs     map[Route]*Pair
+	undecoded [len(reasons)]seen
+	// holes and unfinished tell that the figures are too low, and unlisted that the table is.
+	holes, unfinished, unlisted uint64
+}
+
+// New returns a Decoder, to give to analysis.New.
+func New() *Decoder {
+	return &Decoder{links: map[*analysis.Connection]*link{}, pairs: map[Route]*Pair{}}
+}
+
+// Connected does nothing: UCX sets its queue pairs up without CM.
+func (*Decoder) Connected(*analysis.Connection, *roce.CM, *roce.CM, *capread.Record) {}
+
+// Frame reads the sends of reliable connections, and counts the operations that it cannot read.
+func (d *Decoder) Frame(c *analysis.Connection, from int, p *roce.Packet, r *capread.Record, fresh bool) {
+	op := p.Opcode
+	switch {
+	case op.IsCNP():
+	case !op.Known() || op.Transport() != roce.RC:
+		d.undecoded[otherTransport].one(r.Number)
+	case !fresh:
+	case op.Family() == roce.FamilySend:
+		d.send(c, from, p, r.Number)
+	case op == roce.OpWriteFirst, op == roce.OpWriteOnly, op == roce.OpWriteOnlyImmediate,
+		op == roce.OpReadRequest, op == roce.OpCompareSwap, op == roce.OpFetchAdd:
+		d.undecoded[oneSided].one(r.Number)
+	}
+}
+
+// Hole notes that sends may be missing, or may come again.
+func (d *Decoder) Hole(c *analysis.Connection, from int) {
+	if l := d.links[c]; l != nil {
+		l[from].sequence.afterHole = true
+	}
+}
+
+// Merged joins the two directions of a connection.
+func (d *Decoder) Merged(kept, gone *analysis.Connection) {
+	old := d.links[gone]
+	if old == nil {
+		return
+	}
+	delete(d.links, gone)
+	if d.links[kept] == nil {
+		d.links[kept] = new(link)
+	}
+	d.links[kept][1] = old[0]
+}
+
+// Closed adds c to the summary, and frees what was held for it.
+func (d *Decoder) Closed(c *analysis.Connection) {
+	if l := d.links[c]; l != nil {
+		delete(d.links, c)
+		d.settle(l)
+	}
+}
+
+func (d *Decoder) send(c *analysis.Connection, from int, p *roce.Packet, frame uint64) {
+	op := p.Opcode
+	starts := op == roce.OpSendFirst || op == roce.OpSendOnly || op == roce.OpSendOnlyImmediate || op == roce.OpSendOnlyInvalidate
+	l := d.links[c]
+	if l == nil {
+		if !starts {
+			return
+		}
+		if len(d.links) >= maxLinks {
+			d.undecoded[overLimit].one(frame)
+			return
+		}
+		l = new(link)
+		d.links[c] = l
+	}
+	f := &l[from]
+	if !f.sequence.isNew(p.PSN) {
+		return
+	}
+	payload, length := p.Payload()
+	if !starts {
+		f.extend(p.PSN, length, op != roce.OpSendMiddle)
+		return
+	}
+	f.abandon()
+	if f.sends.count == 0 {
+		f.src, f.dst = p.Src.Addr(), p.Dst.Addr()
+	}
+	f.sends.one(frame)
+	m, verdict := parse(payload, length)
+	switch {
+	case verdict == cutShort:
+		f.cut.one(frame)
+	case verdict == misfit || op != roce.OpSendFirst && op != roce.OpSendOnly:
+		f.misfits.one(frame)
+	case m.id == idEagerOnly, m.id == idEagerFirst, m.id == idSyncOnly, m.id == idSyncFirst, m.id == idReadyToSend:
+		d.message(f, &m, p, frame)
+	default:
+		f.takeControl(&m, &l[1-from])
+	}
+}
+
+func (d *Decoder) message(f *flow, m *activeMessage, p *roce.Packet, frame uint64) {
+	tag, rank, communicator := m.envelope()
+	s := f.senders[communicator]
+	if s == nil {
+		// Bytes that are not envelopes name a new communicator each time, and must not use up the room.
+		if d.senders >= maxSenders || len(f.senders) >= 8 && 2*f.misfits.count > f.sends.count {
+			f.misfits.one(frame)
+			return
+		}
+		if f.senders == nil {
+			f.senders = map[uint32]*sender{}
+		}
+		s = &sender{rank: rank}
+		f.senders[communicator] = s
+		d.senders++
+	}
+	if s.rank != rank { // a process has one rank in a communicator
+		f.misfits.one(frame)
+		return
+	}
+	protocol, size := f.count(m)
+	s.messages++
+	s.bytes += size
+	listed := -1
+	if len(f.first) < maxListed && d.kept < maxKept {
+		listed = len(f.first)
+		d.kept++
+		f.first = append(f.first, Message{
+			Frame: frame, Route: Route{Communicator: communicator}, Tag: tag, Bytes: size,
+			Protocol: protocol, Synchronous: m.id == idSyncOnly || m.id == idSyncFirst,
+		})
+	}
+	if protocol == eager && p.Opcode == roce.OpSendFirst {
+		f.open.sender, f.open.listed, f.open.nextPSN = s, listed, nextPSN(p.PSN)
+	}
+}

@@ -1,0 +1,133 @@
+package mpi
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+)
+
+const (
+	noPayload = iota
+	unknownHeader
+	notUCX
+	oneSided
+	otherTransport
+	overLimit
+)
+
+var reasons = [...]string{
+	noPayload:      "sends captured without their payload",
+	unknownHeader:  "sends on UCX connections that do not fit the known format",
+	notUCX:         "sends on connections not recognised as UCX",
+	oneSided:       "RDMA reads, writes and atomics, which carry no envelope",
+	otherTransport: "frames of transports other than RC, such as UCX's wire-up on UD",
+	overLimit:      "sends on connections past the limit of those open at once",
+}
+
+// settle judges a connection, and adds it to the summary.
+func (d *Decoder) settle(l *link) {
+	isUCX := l.isUCX()
+	for i := range l {
+		f := &l[i]
+		d.senders -= len(f.senders)
+		d.kept -= len(f.first)
+		d.undecoded[noPayload].add(f.cut)
+		if isUCX {
+			d.accept(f, &l[1-i])
+		} else {
+			d.undecoded[notUCX].add(seen{f.sends.count - f.cut.count, f.sends.frame})
+		}
+	}
+}
+
+func (d *Decoder) accept(f, peer *flow) {
+	f.abandon()
+	d.undecoded[unknownHeader].add(f.misfits)
+	d.holes += uint64(len(f.sequence.holes))
+	d.unfinished += f.unfinished
+	sum := &d.summary
+	sum.Eager += f.eager
+	sum.Fragmented += f.fragmented
+	sum.Rendezvous += f.rendezvous
+	sum.Control += f.control
+	for _, communicator := range slices.Sorted(maps.Keys(f.senders)) {
+		s, route := f.senders[communicator], f.route(communicator, peer)
+		sum.Messages += s.messages
+		sum.Bytes += s.bytes
+		if d.pairs[route] == nil {
+			if len(d.pairs) == maxPairs {
+				d.unlisted += s.messages
+				continue
+			}
+			d.pairs[route] = &Pair{Route: route}
+		}
+		d.pairs[route].Messages += s.messages
+		d.pairs[route].Bytes += s.bytes
+	}
+	if len(f.first) == 0 {
+		return
+	}
+	for _, m := range f.first {
+		m.Route = f.route(m.Communicator, peer)
+		sum.First = append(sum.First, m)
+	}
+	slices.SortFunc(sum.First, func(a, b Message) int { return cmp.Compare(a.Frame, b.Frame) })
+	sum.First = sum.First[:min(len(sum.First), maxListed)]
+}
+
+func (f *flow) route(communicator uint32, peer *flow) Route {
+	route := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.src, Dst: f.dst}
+	if receiver := peer.senders[communicator]; receiver != nil {
+		route.To = receiver.rank
+	}
+	return route
+}
+
+// Finish returns the summary, which is never nil: it says so if there was no MPI.
+// The Decoder is of no use afterwards.
+func (d *Decoder) Finish() *Summary {
+	for _, c := range slices.SortedFunc(maps.Keys(d.links), func(a, b *analysis.Connection) int { return cmp.Compare(a.ID, b.ID) }) {
+		d.Closed(c)
+	}
+	sum := &d.summary
+	sum.CheckedOn = CheckedOn
+	// JSON gets empty lists, not nulls.
+	sum.Pairs, sum.Undecoded, sum.First = []Pair{}, []Undecoded{}, append([]Message{}, sum.First...)
+	for _, p := range d.pairs {
+		sum.Pairs = append(sum.Pairs, *p)
+	}
+	slices.SortFunc(sum.Pairs, func(a, b Pair) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Communicator, b.Communicator),
+			cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To), a.Src.Compare(b.Src), a.Dst.Compare(b.Dst))
+	})
+	for i, s := range d.undecoded {
+		if s.count > 0 {
+			sum.Undecoded = append(sum.Undecoded, Undecoded{Reason: reasons[i], Count: s.count, FirstFrame: s.frame})
+		}
+	}
+	sum.Notes = d.notes()
+	return sum
+}
+
+func (d *Decoder) notes() []string {
+	notes := []string{}
+	switch {
+	case d.undecoded[noPayload].count > 0:
+		notes = append(notes, "MPI's headers are in the payload, which this capture lacks. Capture whole frames to decode them.")
+	case d.summary.Messages == 0:
+		notes = append(notes, "No traffic of Open MPI over UCX was recognised.")
+	}
+	if d.holes+d.unfinished > 0 {
+		notes = append(notes, "The capture lacks frames of these connections, so counts and sizes may be too low.")
+	}
+	if slices.ContainsFunc(d.summary.Pairs, func(p Pair) bool { return p.To == UnknownRank }) {
+		notes = append(notes, "A receiver's rank is not on the wire: it is unknown where the receiver sent nothing back on that communicator.")
+	}
+	if d.unlisted > 0 {
+		notes = append(notes, fmt.Sprintf("The table is full at %d pairs, and leaves out %d messages.", maxPairs, d.unlisted))
+	}
+	return notes
+}

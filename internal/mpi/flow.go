@@ -1,0 +1,134 @@
+package mpi
+
+import "net/netip"
+
+// The protocols of a Message.
+const (
+	eager      = "eager"
+	fragmented = "fragmented"
+	rendezvous = "rendezvous"
+)
+
+// flow is what one end of a connection sent. It is decoded on trial: the
+// figures reach the summary only if the connection proves to be UCX.
+type flow struct {
+	src, dst netip.Addr
+	sequence sequence
+
+	senders                                map[uint32]*sender // by communicator
+	first                                  []Message
+	eager, fragmented, rendezvous, control uint64
+	sends, misfits, cut                    seen
+	unfinished                             uint64
+
+	// open is the eager message whose last frame is still to come.
+	open struct {
+		sender  *sender
+		listed  int // its index in first, or -1
+		nextPSN uint32
+	}
+	// What the next fragment, or the other end's answer, must name to be proof.
+	message, request uint64
+	wiredUp, proven  bool
+}
+
+// sender is a flow's traffic on one communicator, where it has one rank.
+type sender struct {
+	rank            Rank
+	messages, bytes uint64
+}
+
+// seen counts operations, and remembers the first.
+type seen struct{ count, frame uint64 }
+
+func (s *seen) add(o seen) {
+	if o.count > 0 && (s.count == 0 || o.frame < s.frame) {
+		s.frame = o.frame
+	}
+	s.count += o.count
+}
+
+func (s *seen) one(frame uint64) { s.add(seen{1, frame}) }
+
+// link is the two flows of a connection.
+type link [2]flow
+
+// isUCX asks for something that other traffic does not show by chance, and for few sends that do not fit.
+func (l *link) isUCX() bool {
+	a, b := &l[0], &l[1]
+	if 2*(a.misfits.count+b.misfits.count) >= a.sends.count+b.sends.count {
+		return false
+	}
+	if a.proven || b.proven || (a.wiredUp || b.wiredUp) && a.misfits.count+b.misfits.count == 0 {
+		return true
+	}
+	// Two ranks of one communicator talk to each other.
+	for communicator, s := range a.senders {
+		if peer := b.senders[communicator]; peer != nil && peer.rank != s.rank {
+			return true
+		}
+	}
+	return false
+}
+
+// takeControl takes a send that starts no message, and looks in it for proof of UCX.
+func (f *flow) takeControl(m *activeMessage, peer *flow) {
+	switch m.id {
+	case idEagerMiddle:
+		f.proven = f.proven || f.message != 0 && m.word(0) == f.message
+		return
+	case idBulkData:
+		return
+	case idWireup:
+		const request, ack = 1, 3
+		f.wiredUp = f.wiredUp || f.sends.count == 1 && m.header[0] >= request && m.header[0] <= ack && le.Uint64(m.header[4:]) != 0
+	case idSyncAck, idReadDone, idReadyToRecv:
+		f.proven = f.proven || peer.request != 0 && m.word(0) == peer.request
+	case 0:
+		f.proven = f.proven || len(peer.senders) > 0
+	}
+	f.control++
+}
+
+// count takes a send that starts a message, and returns the message's protocol and size.
+func (f *flow) count(m *activeMessage) (protocol string, size uint64) {
+	switch m.id {
+	case idEagerFirst, idSyncFirst:
+		f.fragmented++
+		f.message = m.word(2)
+		return fragmented, m.word(1)
+	case idReadyToSend:
+		f.rendezvous++
+		f.request = m.word(2)
+		return rendezvous, m.word(4)
+	case idSyncOnly:
+		f.request = m.word(2)
+	}
+	f.eager++
+	return eager, m.data
+}
+
+// extend adds a later frame of a send to the eager message that it belongs to.
+func (f *flow) extend(psn uint32, length int, last bool) {
+	if f.open.sender == nil || psn != f.open.nextPSN {
+		return
+	}
+	f.open.sender.bytes += uint64(length)
+	if f.open.listed >= 0 {
+		f.first[f.open.listed].Bytes += uint64(length)
+	}
+	f.open.nextPSN = nextPSN(psn)
+	if last {
+		f.open.sender = nil
+	}
+}
+
+// abandon gives up on the rest of the open message.
+func (f *flow) abandon() {
+	if f.open.sender != nil {
+		f.unfinished++
+		f.open.sender = nil
+	}
+}
+
+func nextPSN(psn uint32) uint32 { return (psn + 1) & 0xffffff }
