@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), analyzeCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
+	root.AddCommand(captureCommand(), readCommand(), analyzeCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
 	return root
 }
 

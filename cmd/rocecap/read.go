@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/reading"
+)
+
+func readCommand() *cobra.Command {
+	var job reading.Job
+	var filterText string
+	cmd := &cobra.Command{
+		Use:   "read FILE... [flags]",
+		Short: "Decode capture files, or select frames from them into a new one",
+		Long: `Decode the RoCE frames of capture files, or select some into a new file.
+
+Files are pcap or pcapng, plain, gzip or zstd; - is stdin. Several are merged by time.
+Filters are those of 'rocecap capture', without lqpn, pid and comm.
+
+Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --until take:
+  2026-01-31T14:05:09.5Z    with a zone of its own
+  '2026-01-31 14:05:09.5'   local time, as the text prints it
+  14:05:09.5                local time on the day of the first frame
+  +1.5s                     from the first frame
+  @1769868309.5             Unix time`,
+		Example: `  rocecap read run.pcapng -f 'nak or rnr or cm'
+  rocecap read run.pcapng --json | jq 'select(.icrc == "bad")'
+  rocecap read a.pcapng b.pcap.zst -f 'qpn 0x12,0x13' --since +2s -w part.pcapng`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			job.Paths, job.Output, job.Messages = args, cmd.OutOrStdout(), cmd.ErrOrStderr()
+			if err := completeRead(&job, cmd, filterText); err != nil {
+				return usageError{err}
+			}
+			return capture.UnlessClosedPipe(job.Run())
+		},
+	}
+	parseMoment := func(text string) (reading.Moment, error) { return reading.ParseMoment(text, time.Local) }
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&filterText, "filter", "f", "", "select the frames that match this `FILTER`")
+	flags.Var(parsed(&job.Since, parseMoment, "TIME", ""), "since", "select frames at or after this time")
+	flags.Var(parsed(&job.Until, parseMoment, "TIME", ""), "until", "select frames at or before this time")
+	flags.VarP(parsed(&job.Limit, parseCount, "N", ""), "count", "c", "stop after this many selected frames")
+	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each frame")
+	flags.StringVarP(&job.Write, "write", "w", "", "write the selection to this `FILE`, or with - to stdout")
+	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
+	flags.BoolVar(&job.NoContext, "no-context", false, "leave out the CM messages that were not selected")
+	return cmd
+}
+
+// completeRead adds what depends on more than one flag, and checks the whole.
+func completeRead(job *reading.Job, cmd *cobra.Command, filterText string) (err error) {
+	if !cmd.Flags().Changed("format") {
+		job.Format = capfile.FormatOf(job.Write)
+	} else if job.Write == "" {
+		return errors.New("--format is the format of a file: add -w FILE, or -w - for stdout")
+	}
+	switch {
+	case len(job.Paths) == 0:
+		return errors.New("nothing to read: name a capture file, or - for stdin")
+	case job.Write == "" && cmd.Flags().Changed("write"):
+		return errors.New("-w has an empty name: give a file, or - for stdout")
+	case job.Write != "" && job.JSON:
+		return errors.New("-w writes a capture file and --json prints: choose one, and save JSON with > FILE")
+	case job.Write == reading.Standard && capture.IsTerminal(job.Output):
+		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or leave -w out for text")
+	}
+	if job.Filter, err = filter.Parse(filterText); err != nil {
+		return err
+	}
+	return job.Check()
+}

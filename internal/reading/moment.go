@@ -1,0 +1,132 @@
+package reading
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/plaintext"
+)
+
+// Moment is a time as a user gives it. The zero value is none.
+type Moment struct {
+	kind   momentKind
+	time   time.Time
+	offset time.Duration
+}
+
+type momentKind uint8
+
+const (
+	noMoment momentKind = iota
+	absolute
+	timeOfDay
+	sinceFirstFrame
+)
+
+var (
+	plainNumber = regexp.MustCompile(`^[0-9]+(\.[0-9]*)?$`)
+	// A zone may be set off by a space, and UTC has several names.
+	zoneSuffix = regexp.MustCompile(` ?(Z|UTC|GMT)$| ([+-][0-9:]+)( [A-Z]+)?$`)
+)
+
+// earliestUnixTime, in 2001, parts bare numbers into offsets and Unix times.
+const earliestUnixTime = 1e9 * time.Second
+
+// ParseMoment reads a date and time, a time of day, a Unix time, or an offset
+// from the first frame. Without a zone of its own, a time is in local.
+func ParseMoment(text string, local *time.Location) (Moment, error) {
+	tidy := strings.Join(strings.Fields(text), " ")
+	if m, ok := parseSeconds(tidy); ok {
+		return m, nil
+	}
+	if m, ok := parseCalendar(strings.ToUpper(tidy), local); ok {
+		return m, nil
+	}
+	return Moment{}, fmt.Errorf("%s is not a time: use a form like 2026-01-31T14:05:09Z, '2026-01-31 14:05' or 14:05:09.5 in local time, "+
+		"or +30s from the first frame", plaintext.Quote(text))
+}
+
+func parseSeconds(text string) (Moment, bool) {
+	amount, unix := strings.CutPrefix(text, "@")
+	amount, relative := strings.CutPrefix(amount, "+")
+	bare := plainNumber.MatchString(amount)
+	if bare {
+		amount += "s"
+	}
+	d, err := time.ParseDuration(amount)
+	switch {
+	case err != nil || d < 0:
+		return Moment{}, false
+	case unix || bare && !relative && d >= earliestUnixTime:
+		return Moment{kind: absolute, time: time.Unix(0, int64(d))}, bare
+	}
+	return Moment{kind: sinceFirstFrame, offset: d}, true
+}
+
+func parseCalendar(text string, local *time.Location) (Moment, bool) {
+	if match := zoneSuffix.FindStringSubmatch(text); match != nil {
+		if text = strings.TrimSuffix(text, match[0]) + match[2]; match[1] != "" {
+			text += "Z"
+		}
+	}
+	text = strings.ReplaceAll(text, "/", "-")
+	for _, layout := range []string{
+		"2006-1-2T15:04:05", "2006-1-2 15:04:05", "2006-1-2T15:04", "2006-1-2 15:04", "2006-1-2", "20060102T150405", "15:04:05", "15:04",
+	} {
+		for _, zone := range []string{"", "Z07:00", "Z0700", "Z07"} {
+			t, err := time.ParseInLocation(layout+zone, text, local)
+			switch {
+			case err != nil:
+			case strings.HasPrefix(layout, "2006"):
+				return Moment{kind: absolute, time: t}, true
+			default:
+				return Moment{kind: timeOfDay, time: t}, true
+			}
+		}
+	}
+	return Moment{}, false
+}
+
+// resolve returns Unix nanoseconds, given those of the first frame, or else none.
+func (m Moment) resolve(first, none int64) int64 {
+	t, start := m.time, time.Unix(0, first)
+	switch m.kind {
+	case noMoment:
+		return none
+	case sinceFirstFrame:
+		t = start.Add(m.offset)
+	case timeOfDay:
+		year, month, day := start.In(t.Location()).Date()
+		t = time.Date(year, month, day, t.Hour(), t.Minute(), t.Second(), t.Nanosecond(), t.Location())
+		if start.Sub(t) > 12*time.Hour { // the capture runs past midnight
+			t = t.AddDate(0, 0, 1)
+		}
+	case absolute:
+	}
+	return int64(t.Sub(time.Unix(0, 0))) // which saturates, where UnixNano would wrap
+}
+
+// window is a span of Unix nanoseconds, with both ends included.
+type window struct{ since, until int64 }
+
+func newWindow(since, until Moment, first int64) window {
+	return window{since.resolve(first, math.MinInt64), until.resolve(first, math.MaxInt64)}
+}
+
+func (w window) holds(at int64) bool { return at >= w.since && at <= w.until }
+
+func (w window) overlaps(from, to int64) bool { return to >= w.since && from <= w.until }
+
+func (w window) String() string {
+	var ends []string
+	if w.since != math.MinInt64 {
+		ends = append(ends, "since "+time.Unix(0, w.since).Format(time.RFC3339Nano))
+	}
+	if w.until != math.MaxInt64 {
+		ends = append(ends, "until "+time.Unix(0, w.until).Format(time.RFC3339Nano))
+	}
+	return strings.Join(ends, " ")
+}
