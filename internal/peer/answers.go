@@ -2,7 +2,6 @@ package peer
 
 import (
 	"cmp"
-	"container/heap"
 	"maps"
 	"slices"
 
@@ -54,7 +53,7 @@ type answer uint8
 
 const (
 	noAnswer   answer = iota
-	arrived           // acknowledged, and no other copy explains that
+	arrived           // the last copy before an acknowledgement
 	askedAgain        // named by a sequence NAK that both captures hold
 	stuck             // still unacknowledged when the capture ends, in a flow that keeps retrying
 )
@@ -77,19 +76,6 @@ func (l *psnLine) place(psn uint32) int64 {
 	return l.last
 }
 
-// psnHeap yields the lowest PSN first.
-type psnHeap []int64
-
-func (h *psnHeap) Len() int           { return len(*h) }
-func (h *psnHeap) Less(i, j int) bool { return (*h)[i] < (*h)[j] }
-func (h *psnHeap) Swap(i, j int)      { (*h)[i], (*h)[j] = (*h)[j], (*h)[i] }
-func (h *psnHeap) Push(psn any)       { *h = append(*h, psn.(int64)) }
-func (h *psnHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
-}
-
 // dialogue follows one flow's requests and their responses, in the sender's capture.
 type dialogue struct {
 	frames  []frame
@@ -101,7 +87,7 @@ type dialogue struct {
 	// latest the last copy of those PSNs, matched or not.
 	open   map[int64][]int32
 	latest map[int64]int32
-	order  psnHeap
+	order  []int64 // the keys of open, sorted. New ones nearly always go last.
 }
 
 // hearAnswers fills in the answer to each unmatched request of a flow.
@@ -163,7 +149,8 @@ func (d *dialogue) request(i int32) {
 		if f.matched() {
 			return
 		}
-		heap.Push(&d.order, psn)
+		at, _ := slices.BinarySearch(d.order, psn)
+		d.order = slices.Insert(d.order, at, psn)
 	}
 	d.latest[psn] = i
 	if !f.matched() {
@@ -185,7 +172,8 @@ func (d *dialogue) response(i int32) {
 		}
 	}
 	for len(d.order) > 0 && d.order[0] <= received {
-		done := heap.Pop(&d.order).(int64)
+		done := d.order[0]
+		d.order = d.order[1:]
 		// Only the last copy is known to have come: it ended the retries.
 		if last := d.latest[done]; !d.frames[last].matched() && done >= d.expected {
 			d.answers[last] = arrived
@@ -215,4 +203,30 @@ func (d *dialogue) finish(lastHeard int32) {
 			}
 		}
 	}
+}
+
+// unheard reports whether the requester acts as if no response of the flow ever
+// came: from first to last it repeats itself, although nothing asks it to.
+func (s *study) unheard(fl *flow) bool {
+	frames := s.ends[fl.route.upstream].frames
+	refuses := func(i int32) bool { return !frames[i].syndrome.IsACK() }
+	if fl.reverse == none || slices.ContainsFunc(fl.frames[fl.route.upstream], refuses) {
+		return false
+	}
+	var psns []uint32
+	for _, i := range s.flows[fl.reverse].frames[fl.route.upstream] {
+		if frames[i].isRequest() {
+			psns = append(psns, frames[i].psn)
+		}
+	}
+	first, last := 0, 0
+	for _, psn := range psns {
+		if psn == psns[0] {
+			first++
+		}
+		if psn == psns[len(psns)-1] {
+			last++
+		}
+	}
+	return min(first, last) >= stuckCopies
 }

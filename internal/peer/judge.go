@@ -59,12 +59,12 @@ func (s *study) judge() [2][]fate {
 func (t *trial) flow(fl *flow) {
 	frames, own := t.here.frames, fl.frames[t.e]
 	var matches []int32
-	sent := map[uint64]int{} // copies of each PSN that has an unmatched one
+	sent := map[uint64]tally{} // for each PSN that has an unmatched copy
 	for _, i := range own {
 		if f := &frames[i]; f.matched() {
 			matches = append(matches, f.partner)
 		} else {
-			sent[copyKey(f)] = 0
+			sent[copyKey(f)] = tally{}
 		}
 	}
 	if len(sent) == 0 {
@@ -72,13 +72,14 @@ func (t *trial) flow(fl *flow) {
 	}
 	for _, i := range own {
 		if n, ok := sent[copyKey(&frames[i])]; ok {
-			sent[copyKey(&frames[i])] = n + 1
+			sent[copyKey(&frames[i])] = tally{n.copies + 1, n.someMatched || frames[i].matched()}
 		}
 	}
 	upstream := fl.route.upstream == t.e
 	if upstream {
 		t.hearAnswers(fl, t.answers)
 	}
+	unheard := upstream && len(matches) == 0 && !t.otherFilter() && t.unheard(fl)
 	passed := 0
 	for _, i := range own {
 		f := &frames[i]
@@ -87,9 +88,9 @@ func (t *trial) flow(fl *flow) {
 			continue
 		}
 		v := vicinity{
-			visible: len(matches) > 0 && t.there.kinds&f.kind() != 0 && !t.filteredNAK(f),
+			visible: unheard && f.isResponse() || len(matches) > 0 && t.there.kinds&f.kind() != 0 && !t.filteredNAK(f),
 			dropped: t.droppedNear(matches, passed),
-			copies:  sent[copyKey(f)],
+			tally:   sent[copyKey(f)],
 			later:   len(matches) - passed,
 		}
 		if upstream {
@@ -114,12 +115,18 @@ func copyKey(f *frame) uint64 {
 	return key
 }
 
+// tally describes the copies of one PSN in one capture.
+type tally struct {
+	copies      int
+	someMatched bool
+}
+
 // vicinity is what the rest of its flow says of an unmatched frame.
 type vicinity struct {
 	visible bool // the other capture keeps frames of this flow and kind
 	dropped bool // it admits to a loss about where the frame belongs
-	copies  int  // of this PSN in this capture
-	later   int  // matched frames that follow
+	tally
+	later int // matched frames that follow
 }
 
 // filteredNAK reports whether f is a NAK that the other capture's filter may have left out.
@@ -160,15 +167,15 @@ func (t *trial) sentFate(fl *flow, i int32, v vicinity) fate {
 		return notCompared
 	case !running && (answer != stuck || t.stopped(r)):
 		return notCompared
-	case answer == arrived:
+	case answer == arrived && !v.someMatched:
 		return captureMissed
-	case v.dropped || !r.oriented:
+	case answer == arrived || v.dropped || !r.oriented:
 		return uncertain
 	case !running && t.there.dropsAnywhere:
 		return uncertain
 	case !running:
 		return lostAfterEnd
-	case f.isResponse() && f.opcode.Family() == roce.FamilyRead && v.copies == 1:
+	case f.isResponse() && f.opcode.Family() != roce.FamilyAck && v.copies == 1:
 		// A requester asks again for data that it lacks, unless it had no time to.
 		const amplyLater = 256
 		if v.later >= amplyLater {

@@ -41,8 +41,8 @@ func randomConfig(seed uint64) (rcsim.Config, *rand.Rand) {
 // score counts the listed frames that were really lost, and returns the others.
 func score(c *Comparison, truth *rcsim.Truth) (right int, wrong []Lost) {
 	for _, l := range c.Lost {
-		if slices.ContainsFunc(truth.Lost, func(real rcsim.Lost) bool {
-			return sides[real.From] == l.Side && real.Frame == l.Frame && real.Place == rcsim.Place{Flow: rcsim.Flow{Src: l.Src, Dst: l.Dst, QPN: l.QPN}, PSN: l.PSN}
+		if slices.ContainsFunc(truth.Lost, func(gone rcsim.Lost) bool {
+			return sides[gone.From] == l.Side && gone.Frame == l.Frame && gone.Place == rcsim.Place{Flow: rcsim.Flow{Src: l.Src, Dst: l.Dst, QPN: l.QPN}, PSN: l.PSN}
 		}) {
 			right++
 		} else {
@@ -128,8 +128,8 @@ func TestHealthyNetworkIsNeverBlamed(t *testing.T) {
 
 func TestBlackHoles(t *testing.T) {
 	for seed := range uint64(40) {
-		hole := rcsim.BlackHole{Connections: 1, After: 10, From: rcsim.Side(seed % 2), MinPayload: int(seed / 2 % 2 * 1000)}
-		run := rcsim.Run(rcsim.Config{Seed: seed, Connections: 1 + int(seed%3), Headers: true, BlackHole: hole, ClockOffset: -year})
+		hole := rcsim.BlackHole{Connections: 1, After: int(seed / 4 % 2 * 10), From: rcsim.Side(seed % 2), MinPayload: int(seed / 2 % 2 * 1000)}
+		run := rcsim.Run(rcsim.Config{Seed: seed, Connections: 1 + int(seed%3), Headers: true, CM: true, BlackHole: hole, ClockOffset: -year})
 		c := compareViews(t, run.Views, ".pcap")
 		// The last round of answers leaves after the requester's last frame.
 		if right, wrong := score(c, run.Truth); len(wrong) > 0 || right < len(run.Lost)*3/4 {

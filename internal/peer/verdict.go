@@ -71,9 +71,10 @@ func (s *study) verdict(c *Comparison) string {
 		return "The two captures have no frame in common: they are of different traffic or different times, or nothing got through."
 	}
 	var lossy []string
-	doubtful, others := 0, 0
+	doubtful, others, skipped := 0, 0, 0
 	for _, d := range c.Directions {
 		doubtful += d.Uncertain
+		skipped += d.NotCompared
 		if d.Lost > 0 && len(lossy) < 2 {
 			lossy = append(lossy, fmt.Sprintf("%d of %s from %s to %s", d.Lost,
 				frames(d.Matched+d.Lost+d.CaptureMissed+d.Uncertain), d.Src, d.Dst))
@@ -84,8 +85,10 @@ func (s *study) verdict(c *Comparison) string {
 	switch {
 	case len(lossy) == 0 && doubtful > 0:
 		return fmt.Sprintf("No loss is proven: one capture lacks %s that either it or the network may have lost.", frames(doubtful))
+	case len(lossy) == 0 && skipped > 0:
+		return fmt.Sprintf("No frame was lost where the captures overlap (%s in both, %d not compared).", frames(c.Matched), skipped)
 	case len(lossy) == 0:
-		return fmt.Sprintf("No frame was lost between the two captures where they can be compared (%s in both).", frames(c.Matched))
+		return fmt.Sprintf("No frame was lost in either direction (%s in both captures).", frames(c.Matched))
 	}
 	text := "The network lost " + strings.Join(lossy, " and ")
 	if len(lossy) == 1 {
