@@ -18,10 +18,11 @@ func TestGuest(t *testing.T) {
 		testenv.Program(t, program)
 	}
 	Run(t, Test{
-		Kernels: []Kernel{Linux612},
+		Kernels: []Kernel{Linux612}, NeedsTraffic: true,
 		Guest: func(t *testing.T) {
 			t.Run("isolation", testIsolation)
 			t.Run("fabric", testFabric)
+			t.Run("traffic", testTraffic)
 			if err := os.WriteFile(filepath.Join(Exchange, "note"), []byte("from the guest"), 0o644); err != nil {
 				t.Fatal(err)
 			}

@@ -64,6 +64,9 @@ type Config struct {
 	EqualQPNs bool
 	// Wrap starts the PSNs just below 2^24.
 	Wrap bool
+	// Talkative responders do as Soft-RoCE does: they acknowledge every duplicate, and follow an RNR NAK with a
+	// sequence NAK if more frames come.
+	Talkative bool
 
 	// Loss is the chance that the network loses a frame, by the side that sent it.
 	Loss [2]float64

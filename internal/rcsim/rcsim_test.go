@@ -14,7 +14,7 @@ func TestEveryMessageCompletesAndEveryFrameIsAccountedFor(t *testing.T) {
 	for seed := range uint64(100) {
 		config := Config{
 			Seed: seed, Connections: 3, Messages: 40, Depth: 1 + int(seed%8), AckEvery: 1 + int(seed%3),
-			BothWays: true, Wrap: seed%2 == 0, CM: seed%5 == 0, CaptureLoss: [2]float64{0.01, 0.02},
+			BothWays: true, Talkative: seed%7 < 3, Wrap: seed%2 == 0, CM: seed%5 == 0, CaptureLoss: [2]float64{0.01, 0.02},
 		}
 		faulty := seed%4 != 0
 		if faulty {

@@ -159,7 +159,9 @@ func (r *requester) receive(f frame) {
 		r.deadline = r.pausedUntil + r.Timeout.Duration()
 		r.goBack(NotReady)
 	case syndrome.IsNAK():
-		r.goBack(SequenceNAK)
+		if r.now >= r.pausedUntil {
+			r.goBack(SequenceNAK)
+		}
 	case r.oldest < vouched:
 		if !r.recovering {
 			r.goBack(ImpliedNAK)

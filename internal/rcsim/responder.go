@@ -24,6 +24,7 @@ type responder struct {
 func (r *responder) receive(f frame) {
 	switch {
 	case f.psn < r.expected:
+		f.ackRequest = f.ackRequest || r.Talkative
 		r.answer(f)
 	case f.psn > r.expected:
 		if !r.refusing {
@@ -39,7 +40,7 @@ func (r *responder) receive(f frame) {
 }
 
 func (r *responder) refuse(why roce.Syndrome) {
-	r.refusing = true
+	r.refusing = why.IsNAK() || !r.Talkative
 	r.send(frame{opcode: roce.OpAck, psn: r.expected}, why)
 }
 

@@ -47,6 +47,7 @@ func forSeeds(t *testing.T, property func(*trial)) {
 				MTU: oneOf(random, roce.MTU256, roce.MTU1024), MaxSize: oneOf(random, 200, 1500, 3000),
 				Think: oneOf(random, 0, 50*time.Microsecond, time.Second),
 				CM:    coin(), BothWays: coin(), EqualQPNs: coin(), Wrap: coin(), Headers: coin(), Marked: coin(),
+				Talkative: coin(),
 			}
 			// Without CM, nothing on the wire pairs connections that use the same PSNs at the same time.
 			if config.Wrap && !config.CM {
