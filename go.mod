@@ -17,7 +17,7 @@ require (
 
 require (
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
-	github.com/klauspost/compress v1.20.5 // indirect
+	github.com/klauspost/compress v1.20.5
 	github.com/rogpeppe/go-internal v1.16.0 // indirect
 	golang.org/x/net v0.64.0 // indirect
 )
