@@ -56,7 +56,7 @@ type link [2]flow
 // isUCX asks for something that other traffic does not show by chance, and for few sends that do not fit.
 func (l *link) isUCX() bool {
 	a, b := &l[0], &l[1]
-	if 2*(a.misfits.count+b.misfits.count) >= a.sends.count+b.sends.count {
+	if len(a.senders)+len(b.senders) == 0 || 2*(a.misfits.count+b.misfits.count) >= a.sends.count+b.sends.count {
 		return false
 	}
 	if a.proven || b.proven || (a.wiredUp || b.wiredUp) && a.misfits.count+b.misfits.count == 0 {
