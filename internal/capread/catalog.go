@@ -59,9 +59,9 @@ func (c *catalog) warn(text string) {
 	switch warnings := c.info.Warnings; {
 	case len(warnings) > maxWarnings || slices.Contains(warnings, text):
 	case len(warnings) == maxWarnings:
-		c.info.Warnings = append(warnings, "further warnings are left out")
+		c.info.Warnings = append(c.info.Warnings, "further warnings are left out")
 	default:
-		c.info.Warnings = append(warnings, text)
+		c.info.Warnings = append(c.info.Warnings, text)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 // corruption says what is wrong with the record or block that is being read.
-type corruption string //nolint:errname // reads better where it is made
+type corruption string
 
 func (c corruption) Error() string { return string(c) }
 

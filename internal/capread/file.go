@@ -50,8 +50,8 @@ type file struct {
 	// links are the interfaces of the current section.
 	links []link
 	pcap  pcapVariant
-	// frames counts as Wireshark does. unnumbered are the blocks among them that
-	// hold no frame, and that the merged stream has yet to count.
+	// unnumbered counts the blocks since the last frame handed out that hold
+	// none and yet take a frame number.
 	frames, unnumbered uint64
 	news               News
 	qps                capfile.QPReader

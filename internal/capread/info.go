@@ -63,8 +63,7 @@ type FileInfo struct {
 	// Compression is "gzip", "zstd" or empty.
 	Compression string `json:"compression,omitzero"`
 	Application string `json:"application,omitzero"`
-	// Frames is the count that Wireshark gives, which includes custom blocks.
-	// It is set when the file ends.
+	// Frames is set when the file ends. Record.Number may exceed it, as custom blocks take numbers too.
 	Frames uint64 `json:"frames"`
 	// Unsupported counts the frames of a link type that rocecap cannot decode.
 	Unsupported uint64 `json:"unsupported,omitzero"`

@@ -80,7 +80,6 @@ func (f *file) nextBlock() error {
 			err = f.readStatistics(body)
 		default:
 			if takesNumber(kind) {
-				f.frames++
 				f.unnumbered++
 			}
 		}
