@@ -29,6 +29,7 @@ type suite struct {
 var suites = []suite{
 	{"capture", captureSuite},
 	{"verbs", verbsSuite},
+	{"files", filesSuite},
 }
 
 // setup is what every suite is given.

@@ -1,0 +1,2 @@
+// Package read tests "rocecap read" through the built binary.
+package read
