@@ -112,7 +112,12 @@ func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
 func (a agenda) Less(i, j int) bool {
 	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
 }
-func (a *agenda) Push(e any) { *a = append(*a, e.(*event)) }
+func (a *agenda) Push(e any) {
+	if e, ok := e.(*event); ok {
+		*a = append(*a, e)
+	}
+}
+
 func (a *agenda) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
