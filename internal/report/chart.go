@@ -134,7 +134,7 @@ func (c *chart) timeAxis() {
 
 // valueAxis labels y as a quantity.
 func (c *chart) valueAxis(among []unit) {
-	values, step := ticks(c.y, 4)
+	values, step := ticks(c.y, 5)
 	for _, v := range values {
 		c.yTick(v, tickText(v, step, unitFor(values[len(values)-1], among)))
 	}

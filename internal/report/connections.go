@@ -102,7 +102,7 @@ func connectionCard(r *analysis.Result, c *analysis.Connection) card {
 	out.Legend = legend(c)
 	// With one connection these would repeat the charts of all traffic.
 	if len(r.Connections) > 1 {
-		out.Charts = present(throughputChart(flows, origin), latencyChart("ACK latency", acks), latencyChart("READ latency", reads))
+		out.Charts = trafficCharts(flows, acks, reads, origin)
 	}
 	return out
 }
@@ -159,7 +159,7 @@ func directionTable(c *analysis.Connection) *table {
 			unlessZero(d.Retransmissions), retry, unlessZero(d.Reordered),
 			tally([]string{"ACK", "NAK", "RNR", "CNP"}, d.ACKs, d.NAKs, d.RNRs, d.CNPs), unlessZero(d.BadICRC),
 			percentiles(d.AckLatency), percentiles(d.ReadLatency), strings.Join(dscp, ", "),
-			tally([]string{"not ECT", "ECT(0)", "ECT(1)", "CE"}, d.ECN.NotECT, d.ECN.ECT0, d.ECN.ECT1, d.ECN.CE))
+			tally([]string{"not ECT", "ECT(0)", "ECT(1)", "CE"}, d.ECN.NotECT, d.ECN.ECT0, d.ECN.ECT1, d.ECN.CE)) //nolint:misspell // ECN-capable transport
 	}
 	return t.dropEmptyColumns()
 }

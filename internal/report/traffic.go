@@ -10,14 +10,15 @@ import (
 
 const smallHeight = 150
 
-// present drops the charts that had nothing to show.
-func present(charts ...*chart) []*chart {
+// trafficCharts returns those that have something to show, in full rows.
+func trafficCharts(flows []flow, acks, reads []analysis.Bucket, origin int64) []*chart {
+	wide := (len(acks) == 0) == (len(reads) == 0)
+	charts := []*chart{throughputChart(flows, wide, origin), latencyChart("ACK latency", acks), latencyChart("READ latency", reads)}
 	return slices.DeleteFunc(charts, func(c *chart) bool { return c == nil })
 }
 
 func trafficCards(r *analysis.Result) []card {
-	charts := present(throughputChart([]flow{{Throughput: r.Throughput}}, r.Start.UnixNano()),
-		latencyChart("ACK latency", r.AckLatency.Buckets), latencyChart("READ latency", r.ReadLatency.Buckets))
+	charts := trafficCharts([]flow{{Throughput: r.Throughput}}, r.AckLatency.Buckets, r.ReadLatency.Buckets, r.Start.UnixNano())
 	if len(charts) == 0 {
 		return nil
 	}
@@ -37,7 +38,7 @@ type flow struct {
 }
 
 // throughputChart plots up to two flows, or returns nil if they are empty.
-func throughputChart(flows []flow, origin int64) *chart {
+func throughputChart(flows []flow, wide bool, origin int64) *chart {
 	x, y := nothing, interval{0, 1}
 	series := make([][]point, len(flows))
 	for i, f := range flows {
@@ -53,7 +54,7 @@ func throughputChart(flows []flow, origin int64) *chart {
 	if x == nothing {
 		return nil
 	}
-	c := newChart("Throughput", false, smallHeight, x, y)
+	c := newChart("Throughput", wide, smallHeight, x, y)
 	c.Caption = "on the wire"
 	c.timeAxis()
 	c.valueAxis(rateUnits)
