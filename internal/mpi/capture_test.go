@@ -86,3 +86,11 @@ func TestOtherCapturesHoldNoMPI(t *testing.T) {
 		}
 	}
 }
+
+func TestOtherApplicationsAreNotMPI(t *testing.T) {
+	for _, name := range []string{"nccl-ring-node0", "send-bw", "rc-pingpong", "rping-cm"} {
+		if s := decode(t, testenv.Public(t, "rxe-"+name+".pcap"), 0, 9000); s.Messages > 0 || len(s.Undecoded) == 0 {
+			t.Errorf("%s: %+v", name, s)
+		}
+	}
+}
