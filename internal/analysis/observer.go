@@ -19,9 +19,8 @@ type Observer interface {
 	// Connected tells of a CM handshake. End 0 sent the request. The messages are valid during the call.
 	Connected(c *Connection, request, reply *roce.CM, at *capread.Record)
 	// Frame tells of a frame that the end from sent, other than CM messages,
-	// copies and corrupt frames. fresh is true once for each PSN of a request or
-	// READ response, in rising order: a frame ahead of a hole that a NAK or a
-	// retry later fills is fresh again then, after a call of Hole.
+	// copies and corrupt frames. fresh is true the first time that the PSN of a
+	// request or of a READ response is seen, which may be out of order.
 	Frame(c *Connection, from int, p *roce.Packet, r *capread.Record, fresh bool)
 	// Hole tells that the next fresh frame of this end does not follow on the last: reassembly must restart.
 	Hole(c *Connection, from int)
