@@ -191,7 +191,8 @@ func TestPeerNamesWhatTheSwitchDropped(t *testing.T) {
 		"17-reordering":          nil,
 		"18-mtu-black-hole":      slices.Repeat([]flowPSN{request(20, 4000)}, 7),
 		"20-many-qps-loss":       {request(50, 11000), request(53, 14006), request(56, 17007), request(57, 18011), request(63, 24003)},
-		"21-answers-black-hole":  slices.Repeat([]flowPSN{answer(69, 7004)}, 5),
+		// The fifth ACK left after the last frame of the requester's file, which does not say when its capture ended.
+		"21-answers-black-hole": slices.Repeat([]flowPSN{answer(69, 7004)}, 4),
 	} {
 		requester, responder := recording(t, name), recording(t, name+".responder-view")
 		for _, views := range [][2]string{{requester, responder}, {responder, requester}} {
