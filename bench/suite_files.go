@@ -31,7 +31,7 @@ const (
 
 // filesSuite measures read and analyze on simulated traffic.
 func filesSuite(ctx context.Context, s *setup) error {
-	fmt.Fprintf(s.out, "%d frames of %d connections: sends, writes, reads and atomics of up to 4 KiB, with 1 frame in 10,000 lost.\n", fileFrames, fileConnections)
+	fmt.Fprintf(s.out, "%d frames of %d connections: sends, writes, reads and atomics of up to 4 frames, with 1 frame in 10,000 lost.\n", fileFrames, fileConnections)
 	fmt.Fprintln(s.out, "Wall-clock milliseconds, files on tmpfs: median (quartiles).")
 	var targets []target
 	rows := [][]string{{"Input", "read -f -w", "tcpdump -r -w", "analyze"}}
@@ -92,6 +92,9 @@ func (in fileInput) write(out io.Writer, frames int) (qpns []uint32, err error) 
 		Seed: 1, Connections: fileConnections, Hosts: 4, Messages: frames/fileConnections/leastFramesAMessage + 1,
 		CM: true, Loss: [2]float64{1e-4, 1e-4}, Headers: in.headers,
 	}
+	if in.headers { // the same frames, with less payload to make and throw away
+		config.MTU, config.MaxSize = roce.MTU256, 1024
+	}
 	var p roce.Packet
 	written, seen := 0, map[uint32]bool{1: true}
 	rcsim.Stream(config, func(side rcsim.Side, f *packet.Frame) {
@@ -123,6 +126,9 @@ func (s *setup) timeFileCommands(ctx context.Context, path string, qpns []uint32
 		{s.rocecap, "analyze", path},
 	}
 	err = s.interleave(ctx, len(commands), func(_, i int) error {
+		if outputs := []string{ours, theirs}; i < len(outputs) {
+			_ = os.Remove(outputs[i]) // or emptying the last round's would be timed too
+		}
 		took, err := timeCommand(ctx, commands[i]...)
 		times[i] = append(times[i], took)
 		return err
