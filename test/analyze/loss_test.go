@@ -31,12 +31,33 @@ func retriesOf(run *rcsim.Result, flow rcsim.Flow) (places []rcsim.Place) {
 	return slices.Compact(places)
 }
 
+// answeredFlow returns the flow that a finding means when the capture has only its answers, which lack its QPN.
+func answeredFlow(run *rcsim.Result, r *analysis.Result, f analysis.Finding) rcsim.Flow {
+	for _, c := range r.Connections {
+		if c.ID != f.Connection {
+			continue
+		}
+		seen := []rcsim.Flow{placeOf(c.About(0)).Flow, placeOf(c.About(1)).Flow}
+		for _, flows := range run.Connections {
+			for _, side := range sides {
+				if slices.Contains(seen, flows[side.Other()]) && flows[side].Src == placeOf(f).Src {
+					return flows[side]
+				}
+			}
+		}
+	}
+	return rcsim.Flow{}
+}
+
 // onlyTrueLoss accepts no alarm but a warning of loss on a connection that had some. If exact, it must also name a PSN
 // that was lost or gone back to, and there are no more warnings than lost frames.
 func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
 	return func(r *analysis.Result) error {
 		for _, f := range alarms(r) {
 			place := placeOf(f)
+			if f.QPN == nil {
+				place.Flow = answeredFlow(run, r, f)
+			}
 			lost := lostOn(run, place.Flow)
 			named := slices.Contains(retriesOf(run, place.Flow), place) ||
 				slices.ContainsFunc(lost, func(l rcsim.Lost) bool { return l.PSN == place.PSN })
