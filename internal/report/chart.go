@@ -197,9 +197,12 @@ func (c *chart) shade(class string, across interval, hint string) {
 	c.Bands = append(c.Bands, band{left, max(math.Round(c.atX(across.high)-left), 2), class, hint})
 }
 
-// callout writes text above p, toward the side that has room.
+// callout writes text below p, where a rising sequence leaves room.
 func (c *chart) callout(p point, text string) {
-	l := label{X: c.atX(p.x) - 6, Y: max(c.atY(p.y)-12, 10), Text: text, Anchor: "start"}
+	l := label{X: c.atX(p.x) - 6, Y: c.atY(p.y) + 21, Text: text, Anchor: "start"}
+	if l.Y > c.Bottom-3 {
+		l.Y -= 33
+	}
 	if l.X > c.Right-6.5*float64(len(text)) {
 		l.X, l.Anchor = l.X+12, "end"
 	}

@@ -109,8 +109,9 @@ func connectionCard(r *analysis.Result, c *analysis.Connection) card {
 
 // worstFinding returns the first finding about one direction, or the zero Finding.
 func worstFinding(r *analysis.Result, c *analysis.Connection, from int) analysis.Finding {
+	to := c.Ends[1-from].QPN // on loopback only this tells the directions apart
 	for _, f := range r.Findings {
-		if f.Connection == c.ID && f.Src == c.Ends[from].Address {
+		if f.Connection == c.ID && f.Src == c.Ends[from].Address && (f.QPN == nil || to == nil || *f.QPN == *to) {
 			return f
 		}
 	}

@@ -62,7 +62,10 @@ func headline(r *diagnosis.Report) []figure {
 func findings(r *analysis.Result, charted []*analysis.Connection) (first []finding, all *table) {
 	advised := map[string]bool{verdict(r).Advice: true}
 	for _, f := range r.Findings[:min(len(r.Findings), maxSpelledOut)] {
-		view := finding{Tone: string(f.Severity), Label: string(f.Kind), Summary: arrows(f.Summary), Frames: frameList(f.Frames)}
+		view := finding{Tone: string(f.Severity), Label: string(f.Kind), Summary: arrows(f.Summary)}
+		if !strings.Contains(f.Summary, "(frame") {
+			view.Frames = frameList(f.Frames)
+		}
 		if !advised[f.Advice] {
 			view.Advice, advised[f.Advice] = f.Advice, true
 		}

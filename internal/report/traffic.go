@@ -37,6 +37,17 @@ type flow struct {
 	analysis.Throughput
 }
 
+// coarsen joins steps so short that they would show single frames, and not a rate.
+func coarsen(t analysis.Throughput) analysis.Throughput {
+	const maxSteps = 100
+	factor := (len(t.Bytes) + maxSteps - 1) / maxSteps
+	sums := make([]uint64, (len(t.Bytes)+factor-1)/factor)
+	for i, n := range t.Bytes {
+		sums[i/factor] += n
+	}
+	return analysis.Throughput{Start: t.Start, Step: t.Step * int64(factor), Bytes: sums}
+}
+
 // throughputChart plots up to two flows, or returns nil if they are empty.
 func throughputChart(flows []flow, wide bool, origin int64) *chart {
 	x, y := nothing, interval{0, 1}
@@ -45,6 +56,7 @@ func throughputChart(flows []flow, wide bool, origin int64) *chart {
 		if f.Step <= 0 || len(f.Bytes) == 0 {
 			continue
 		}
+		f.Throughput = coarsen(f.Throughput)
 		for j := range len(f.Bytes) + 1 { // one more point ends the last step
 			bytes := f.Bytes[min(j, len(f.Bytes)-1)]
 			p := point{float64(f.Start-origin) + float64(j)*float64(f.Step), float64(bytes) * 8e9 / float64(f.Step)}

@@ -1,0 +1,268 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/packet"
+)
+
+func render(t *testing.T, r *diagnosis.Report) string {
+	t.Helper()
+	var page strings.Builder
+	if err := Write(&page, r); err != nil {
+		t.Fatal(err)
+	}
+	return page.String()
+}
+
+func diagnose(t *testing.T, name string, peers ...string) *diagnosis.Report {
+	t.Helper()
+	path := func(name string) string {
+		return filepath.Join(testenv.RepoDir(t), "testdata", "softroce", name+".pcap")
+	}
+	options := diagnosis.Options{Paths: []string{path(name)}, MPI: strings.Contains(name, "mpi")}
+	for _, peer := range peers {
+		options.Peer = append(options.Peer, path(peer))
+	}
+	r, err := diagnosis.Run(options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+// large is a result of n busy connections, of which every other one lost frames and the last stalled.
+func large(n int) *diagnosis.Report {
+	start := time.Unix(1_700_000_000, 0)
+	d := analysis.Direction{Frames: 123_456, Bytes: 1 << 30, BitsPerSecond: 25e9, Retransmissions: 1234, NAKs: 500,
+		Throughput: analysis.Throughput{Start: start.UnixNano(), Step: 1e6}}
+	for i := range int64(1000) {
+		p := analysis.Point{Time: start.UnixNano() + i*1e6, PSN: 1<<24 - 1000 + i*7919%2000, Frame: uint64(i + 1)}
+		d.Points = append(d.Points, p)
+		d.Marks = append(d.Marks, analysis.Mark{Point: p, Kind: markStyles[i%4].mark})
+		d.Throughput.Bytes = append(d.Throughput.Bytes, uint64(i*7919%1000))
+		d.AckLatency.Buckets = append(d.AckLatency.Buckets, analysis.Bucket{From: time.Duration(i * i), To: time.Duration(i*i + 1), Count: 1})
+	}
+	r := &analysis.Result{Frames: 1e6, RoCEFrames: 1e6, Start: start, End: start.Add(2 * time.Second), Throughput: d.Throughput}
+	var found []analysis.Finding
+	for i := range n {
+		number := uint32(0x1000 + i)
+		owner := &packet.Owner{PID: 100_000 + i, Command: "trainer"}
+		c := &analysis.Connection{ID: i + 1, Transport: "RC", Directions: [2]analysis.Direction{d, d}, Ends: [2]analysis.End{
+			{Address: "2001:db8:aaaa:bbbb:cccc:dddd:eeee:1", QPN: &number, Owner: owner},
+			{Address: "2001:db8:aaaa:bbbb:cccc:dddd:eeee:2", QPN: &number},
+		}}
+		if i%2 == 1 {
+			f := c.About(0)
+			f.Kind, f.Severity, f.Summary, f.Advice = analysis.KindLoss, analysis.Warning, c.String()+": lost.", strings.Repeat("Look. ", 30)
+			if i == n-1 {
+				f.Kind, f.Severity = analysis.KindStall, analysis.Error
+			}
+			c.Severity, found = f.Severity, append(found, f)
+		}
+		r.Connections = append(r.Connections, c)
+		r.QPs = append(r.QPs, packet.QP{Device: "mlx5_0", Port: 1, LQPN: number, Type: "RC", State: "RTS", Owner: *owner})
+	}
+	r.AddFindings(found...)
+	return &diagnosis.Report{Result: r}
+}
+
+const attack = "</script></title><img src=x onerror=alert(1)>\"'\u202e\x1b\xff"
+
+// hostile has the attack in every string of a report, those added in future too.
+func hostile(t *testing.T) *diagnosis.Report {
+	t.Helper()
+	var fill func(v reflect.Value, length int)
+	fill = func(v reflect.Value, length int) {
+		if !v.CanSet() {
+			return
+		}
+		switch v.Kind() {
+		case reflect.String:
+			if v.Type() == reflect.TypeFor[string]() { // not the enumerations
+				v.SetString(attack)
+			}
+		case reflect.Pointer:
+			v.Set(reflect.New(v.Type().Elem()))
+			fill(v.Elem(), length)
+		case reflect.Struct:
+			for i := range v.NumField() {
+				fill(v.Field(i), length)
+			}
+		case reflect.Slice:
+			v.Set(reflect.MakeSlice(v.Type(), length, length))
+			fallthrough
+		case reflect.Array:
+			for i := range v.Len() {
+				fill(v.Index(i), 2)
+			}
+		}
+	}
+	var r *diagnosis.Report
+	fill(reflect.ValueOf(&r).Elem(), pageSize+1)
+	r.Counters[0].Samples[1].Value = 1
+	return r
+}
+
+func TestHostileStringsStayText(t *testing.T) {
+	page := render(t, hostile(t))
+	for _, raw := range []string{"<img", "</script></title>", "\u202e", "\x1b", "\xff", "ZgotmplZ", "NaN", "Inf"} {
+		if i := strings.Index(page, raw); i >= 0 {
+			t.Errorf("the page has %q: %q", raw, page[max(0, i-80):i+len(raw)])
+		}
+	}
+	sections := strings.Split(page, "<section")[1:]
+	if len(sections) != 10 {
+		t.Errorf("%d sections, want all 10", len(sections))
+	}
+	for _, section := range sections {
+		if !strings.Contains(section, "&lt;img src=x") && !strings.HasPrefix(section, ` id="traffic"`) {
+			t.Errorf("the text is missing from <section%.30s", section)
+		}
+	}
+}
+
+func TestStaysLight(t *testing.T) {
+	for _, n := range []int{10_000, 30_000} {
+		page := render(t, large(n))
+		elements := strings.Count(page, "<") - strings.Count(page, "</")
+		t.Logf("%d connections: %d bytes, %d elements", n, len(page), elements)
+		if len(page) > 5<<20 || elements > 25_000 {
+			t.Errorf("%d connections: %d bytes and %d elements", n, len(page), elements)
+		}
+		_, rest, _ := strings.Cut(page, `<article class="card" id="`)
+		if want := fmt.Sprintf(`connection-%d"`, n); !strings.HasPrefix(rest, want) {
+			t.Errorf("the first card is %.20s, want the stalled %s", rest, want)
+		}
+	}
+}
+
+func TestTableCountsWhatItLeavesOut(t *testing.T) {
+	rows := newTable("", "Text")
+	for range 5000 {
+		rows.add(strings.Repeat("<", 1000))
+	}
+	if len(rows.Rows)+rows.Omitted != 5000 || len(rows.Rows)*maxCell*len(`\u003c`) > smallTable*11/10 {
+		t.Errorf("%d rows kept and %d omitted", len(rows.Rows), rows.Omitted)
+	}
+}
+
+func TestRealCaptures(t *testing.T) {
+	wanted := map[string][]string{
+		"01-rc-send":       {"verdict ok", "PSN against time", "Throughput", "ACK latency", "DSCP", "ECN"},
+		"06a-loss-seqnak":  {"verdict warning", "Close-up", "NAK: PSN 4106", "NAK: PSN 4143", "NAK: PSN 4188", "Retry: PSN 4106"},
+		"07-rnr-exceeded":  {"verdict error", "RNR NAK: PSN"},
+		"08-blackhole":     {"verdict error", "6 retries marked"},
+		"09-remote-access": {"verdict error", "NAK: PSN"},
+		"10-cm-reject":     {"verdict error", "cm-reject"},
+		"12-nvmeof":        {"verdict ok", `id="nvme"`, "Slowest commands"},
+		"13-mpi-ucx":       {"verdict ok", `class="matrix"`, "Open MPI"},
+	}
+	for _, path := range testenv.SoftRoCE(t) {
+		name := strings.TrimSuffix(filepath.Base(path), ".pcap")
+		page := render(t, diagnose(t, name))
+		for _, want := range wanted[name] {
+			if !strings.Contains(page, want) {
+				t.Errorf("%s: no %q", name, want)
+			}
+		}
+		for _, unwanted := range []string{"NaN", "Inf ", "ZgotmplZ", "%!", "://", filepath.Dir(path)} {
+			if strings.Contains(page, unwanted) {
+				t.Errorf("%s: has %q", name, unwanted)
+			}
+		}
+	}
+}
+
+func TestPeerSectionNamesTheLostFrames(t *testing.T) {
+	page := render(t, diagnose(t, "06a-loss-seqnak", "06a-loss-seqnak.responder-view"))
+	_, section, _ := strings.Cut(page, `<section id="peer"`)
+	section, _, _ = strings.Cut(section, "</section>")
+	for _, psn := range []string{">4106<", ">4143<", ">4188<"} {
+		if !strings.Contains(section, psn) {
+			t.Errorf("no %s in %s", psn, section)
+		}
+	}
+}
+
+// Retries within 60 ms at the end of a minute would be one blot on the whole plot.
+func TestCloseUpSeparatesRetries(t *testing.T) {
+	var d analysis.Direction
+	for i := range int64(600) {
+		d.Points = append(d.Points, analysis.Point{Time: i * 1e8, PSN: 1<<24 - 595 + i})
+	}
+	for range 6 {
+		last := d.Points[len(d.Points)-1]
+		last.Time += 1e7
+		d.Points, d.Marks = append(d.Points, last), append(d.Marks, analysis.Mark{Point: last, Kind: analysis.MarkRetransmission})
+	}
+	charts := sequenceCharts(&d, "", analysis.Finding{}, 0)
+	if len(charts) != 2 || len(charts[1].Symbols) != 6 {
+		t.Fatalf("want a close-up with 6 marks, got %d charts", len(charts))
+	}
+	near := charts[1]
+	for i := 1; i < 6; i++ {
+		if gap := near.Symbols[i].X - near.Symbols[i-1].X; gap < 40 {
+			t.Errorf("retry %d is %g pixels from the one before", i, gap)
+		}
+	}
+	if got := near.Callouts[0].Text; got != "PSN 4: 6 retries marked" {
+		t.Errorf("callout %q does not have the wire's PSN", got)
+	}
+}
+
+func TestEmptyCaptureIsNotCalledHealthy(t *testing.T) {
+	r := &analysis.Result{}
+	r.AddFindings()
+	page := render(t, &diagnosis.Report{Result: r})
+	if !strings.Contains(page, "verdict info") || !strings.Contains(page, "<dd>unknown</dd>") {
+		t.Errorf("want no verdict and unknown loss in %s", page)
+	}
+}
+
+func TestWriteErrorIsReturned(t *testing.T) {
+	reader, writer := io.Pipe()
+	_ = reader.Close()
+	if err := Write(writer, large(2)); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestCounterResetIsANewBaseline(t *testing.T) {
+	got := rises(capfile.Counter{Samples: []capfile.Sample{{Value: 10}, {Value: 13}, {Value: 1}, {Value: 3}}})
+	if !slices.Equal(got, []uint64{0, 3, 3, 5}) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestCoarseningKeepsTheRate(t *testing.T) {
+	got := coarsen(analysis.Throughput{Step: 10, Bytes: slices.Repeat([]uint64{7}, 300)})
+	if got.Step != 30 || !slices.Equal(got.Bytes, slices.Repeat([]uint64{21}, 100)) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestFormats(t *testing.T) {
+	for _, c := range [][2]string{
+		{count(1234567), "1,234,567"}, {count(-123), "-123"},
+		{duration(999_700.0), "1 ms"}, {duration(67_108_864.0), "67.1 ms"}, {duration(time.Hour), "3,600 s"},
+		{rate(25e9), "25 Gbit/s"}, {frameList([]uint64{11, 12, 13, 20}), "frames 11–13, 20"},
+		{tickText(1.0005e9, 5e5, unit{1e9, "s"}), "1.0005 s"}, {clip("aaaaé", 5), "aaaa…"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
+	}
+}
