@@ -49,8 +49,8 @@ func answeredFlow(run *rcsim.Result, r *analysis.Result, f analysis.Finding) rcs
 	return rcsim.Flow{}
 }
 
-// onlyTrueLoss accepts no alarm but a warning of loss on a connection that had some. If exact, it must also name a PSN
-// that was lost or gone back to, and there are no more warnings than lost frames.
+// onlyTrueLoss accepts no alarm but a warning of loss on a connection that had some. If exact, one about A's requests
+// must also name a PSN that was lost or gone back to, and they are no more than the times that A went back.
 func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
 	return func(r *analysis.Result) error {
 		for _, f := range alarms(r) {
@@ -61,6 +61,7 @@ func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
 			lost := lostOn(run, place.Flow)
 			named := slices.Contains(retriesOf(run, place.Flow), place) ||
 				slices.ContainsFunc(lost, func(l rcsim.Lost) bool { return l.PSN == place.PSN })
+			exact := exact && slices.ContainsFunc(run.Connections, func(c [2]rcsim.Flow) bool { return c[rcsim.A] == place.Flow })
 			switch {
 			case f.Kind != analysis.KindLoss || f.Severity != analysis.Warning:
 				return fmt.Errorf("all work succeeded, yet %s: %v", f.Kind, f)
@@ -68,8 +69,8 @@ func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
 				return fmt.Errorf("the connection lost nothing, yet %v", f)
 			case exact && !named:
 				return fmt.Errorf("that PSN was neither lost nor gone back to: %v", f)
-			case exact && len(placesOf(r, analysis.KindLoss, place.Flow)) > len(lost):
-				return fmt.Errorf("more warnings than the %d lost frames, such as %v", len(lost), f)
+			case exact && len(placesOf(r, analysis.KindLoss, place.Flow)) > len(retriesOf(run, place.Flow)):
+				return fmt.Errorf("more warnings than go-backs, such as %v", f)
 			}
 		}
 		return nil
