@@ -17,6 +17,7 @@ func (s *responseSequence) add(fr *frame) (fresh, wentBack bool) {
 	psn, op := extend(s.next, fr.psn), fr.opcode.Operation()
 	if !s.started || psn < s.next-1<<22 {
 		*s = responseSequence{started: true, next: psn, holes: holes{forgotten: s.holes.below(s.next)}}
+		s.skipped.add(psn-maxWindow, psn)
 	}
 	opens := op == roce.OpReadResponseFirst || op == roce.OpReadResponseOnly
 	if psn >= s.next {
@@ -76,6 +77,9 @@ func (a *Analyzer) answered(f *flow, ans *answer) {
 	psn := extend(f.acked, ans.psn)
 	if f.started && (psn < f.acked-maxWindow || psn > max(f.next+f.slack, f.acked)+maxWindow) {
 		return
+	}
+	if !f.heard && ans.syndrome == roce.NAKSequence {
+		f.acked = min(f.acked, psn)
 	}
 	f.heard = true
 	if f.slack != 0 && psn >= f.next && psn < f.next+f.slack {

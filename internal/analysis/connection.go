@@ -17,8 +17,8 @@ type Connection struct {
 	ID int `json:"id"`
 	// Transport is RC, UC, UD or XRC, or "other".
 	Transport string `json:"transport"`
-	// Paired is how the two directions were matched: "cm", "qp-table", "psn"
-	// or "deth". It is empty if they were not.
+	// Paired is how the two directions were matched: "cm", "qp-table", "psn",
+	// "udp-port" or "deth". It is empty if they were not.
 	Paired string `json:"paired,omitzero"`
 	Ends   [2]End `json:"ends"`
 	// Directions[i] is what Ends[i] sent.

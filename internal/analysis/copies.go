@@ -26,7 +26,7 @@ type sighting struct {
 }
 
 func sightingOf(r *capread.Record, p *roce.Packet, fr *frame) sighting {
-	s := sighting{place: uint64(r.Interface)<<24 | uint64(r.File)<<40 | uint64(r.Direction)<<16 | uint64(p.VLANs[0]&0xfff)}
+	s := sighting{place: uint64(r.Interface)<<24 | uint64(r.Direction)<<16 | uint64(p.VLANs[0]&0xfff)}
 	data := r.Data
 	if (r.Link == packet.LinkEthernet || r.Link == linkCookedV2) && len(data) >= 12 {
 		s.place ^= binary.LittleEndian.Uint64(data[4:]) * 0x9e3779b97f4a7c15

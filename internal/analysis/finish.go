@@ -17,8 +17,10 @@ func (a *Analyzer) Finish(info *capread.Info) *Result {
 		info = &capread.Info{}
 	}
 	r := &a.result
-	for i := range info.QPs {
-		a.qps.add(&info.QPs[i], a.now.frame+1)
+	for _, qps := range [][]packet.QP{info.QPs, info.Trailing.QPs} {
+		for i := range qps {
+			a.qps.add(&qps[i], a.now.frame+1)
+		}
 	}
 	a.pairTheRest()
 	for _, h := range a.handshakes.order {

@@ -10,8 +10,6 @@ import (
 const (
 	// stallTries unanswered transmissions make a stall, and sureTries do so even if the capture may have lost the last answer.
 	stallTries, sureTries = 3, 5
-	// usualTries is what a QP with the usual retry counts of 6 or 7 gets through before it fails.
-	usualTries = 7
 	// quietIntervals without a retry show that the sender has stopped trying, even one that backs off.
 	quietIntervals = 8
 	// ethernetPayload is the largest path MTU that fits Ethernet's usual 1500 bytes.
@@ -37,7 +35,7 @@ func (a *Analyzer) judge(f *flow, final bool) {
 		a.stall(f)
 	case e.rnrs > 0:
 		a.notReady(f, recovered)
-	case final && e.answered && e.answers >= f.tryBudget(usualTries) && f.lastFresh.frame < e.lastTry.frame:
+	case final && e.answered && e.answers >= max(stallTries, f.tryBudget(sureTries)) && f.lastFresh.frame < e.lastTry.frame:
 		a.answersLost(f)
 	default:
 		a.loss(f, recovered)
@@ -58,6 +56,9 @@ func (a *Analyzer) stalled(f *flow) bool {
 	switch {
 	case e.silent < 2:
 		return false
+	case !f.heard && e.psn != f.first.psn:
+		// It got this far, so it has answers that the capture lacks.
+		return e.silent >= sureTries
 	case e.naks > 0 || e.smallerPassed:
 		return e.silent > stallTries || e.silent == stallTries && quiet && f.heard
 	default:
@@ -90,6 +91,8 @@ func (a *Analyzer) loss(f *flow, recovered bool) {
 		d.Summary = fmt.Sprintf("PSN %d was lost or overtaken, and drew a NAK", psn)
 	case e.request.isRead() && (e.replay || !f.started):
 		d.Summary = fmt.Sprintf("the READ response with PSN %d was lost and asked for again", psn)
+	case e.request.isRead():
+		d.Summary = fmt.Sprintf("the READ at PSN %d or its response was lost", psn)
 	case e.replay:
 		d.Summary = fmt.Sprintf("PSN %d was answered, but the answer was lost or late", psn)
 	default:
@@ -98,7 +101,7 @@ func (a *Analyzer) loss(f *flow, recovered bool) {
 	if e.resent > 0 {
 		d.Summary += fmt.Sprintf("; %s sent again", plural(e.resent, "frame"))
 	}
-	if e.answered && e.answeredAt.frame != 0 {
+	if e.answered && e.answeredAt.frame > e.start.frame {
 		d.Summary += ", recovered in " + duration(e.answeredAt.time-e.start.time)
 	}
 	if !recovered {

@@ -106,7 +106,11 @@ func (f *flow) fit(from *flow, ans *answer) (sent, bool) {
 		return sent{}, false
 	}
 	psn := extend(f.next, ans.psn)
-	if psn < f.floor || psn >= f.next+f.slack || !f.waiting() || !f.conn.reliable {
+	floor := f.floor
+	if ans.syndrome == roce.NAKSequence {
+		floor -= freeHistory // the very first frames may be the lost ones
+	}
+	if psn < floor || psn >= f.next+f.slack || !f.waiting() || !f.conn.reliable {
 		return sent{}, false
 	}
 	s := f.history.find(psn)
@@ -133,6 +137,20 @@ func portsProve(x, y *flow) bool {
 	label ^= label >> 40
 	port := 0xc000 | uint16(label&0x3fff^label&0xfc000>>14)
 	return x.port == port && y.port == port
+}
+
+// portPartner returns the other direction of a UC flow, which has no answers to be known by.
+func (a *Analyzer) portPartner(f *flow) *flow {
+	if f.conn.reliable || f.key.source != 0 || a.spareSearch < 0 {
+		return nil
+	}
+	a.spareSearch -= len(f.back.waiting)
+	for _, other := range f.back.waiting {
+		if other != f && other.waiting() && !other.conn.reliable && portsProve(f, other) {
+			return other
+		}
+	}
+	return nil
 }
 
 // refusal returns the unpaired flow whose latest answer was a NAK for this PSN of f, or for any if psn is negative.
@@ -189,6 +207,8 @@ func (a *Analyzer) pairTheRest() {
 		if f := c.flows[0]; !c.closed && f.waiting() {
 			if other := a.tablePartner(f); other != nil {
 				a.pair(f, other, "qp-table")
+			} else if other := a.portPartner(f); other != nil {
+				a.pair(f, other, "udp-port")
 			}
 		}
 	}
