@@ -20,6 +20,7 @@ const (
 	captureMapCpuRings    = "cpu_rings"
 	captureMapDropTotal   = "drop_total"
 	captureMapFlows       = "flows"
+	captureMapLanes       = "lanes"
 	captureMapLocals      = "locals"
 	captureMapPages       = "pages"
 	captureMapPrefixes    = "prefixes"
@@ -31,6 +32,7 @@ const (
 	captureProgRocecapXdp = "rocecap_xdp"
 	captureVarFilterCount = "filter_count"
 	captureVarInterface   = "interface"
+	captureVarLaneSize    = "lane_size"
 	captureVarOpcodes     = "opcodes"
 	captureVarPlan        = "plan"
 	captureVarRooms       = "rooms"
@@ -93,6 +95,7 @@ type captureMapSpecs struct {
 	CpuRings   *ebpf.MapSpec `ebpf:"cpu_rings"`
 	DropTotal  *ebpf.MapSpec `ebpf:"drop_total"`
 	Flows      *ebpf.MapSpec `ebpf:"flows"`
+	Lanes      *ebpf.MapSpec `ebpf:"lanes"`
 	Locals     *ebpf.MapSpec `ebpf:"locals"`
 	Pages      *ebpf.MapSpec `ebpf:"pages"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
@@ -107,6 +110,7 @@ type captureMapSpecs struct {
 type captureVariableSpecs struct {
 	FilterCount *ebpf.VariableSpec `ebpf:"filter_count"`
 	Interface   *ebpf.VariableSpec `ebpf:"interface"`
+	LaneSize    *ebpf.VariableSpec `ebpf:"lane_size"`
 	Opcodes     *ebpf.VariableSpec `ebpf:"opcodes"`
 	Plan        *ebpf.VariableSpec `ebpf:"plan"`
 	Rooms       *ebpf.VariableSpec `ebpf:"rooms"`
@@ -138,6 +142,7 @@ type captureMaps struct {
 	CpuRings   *ebpf.Map `ebpf:"cpu_rings"`
 	DropTotal  *ebpf.Map `ebpf:"drop_total"`
 	Flows      *ebpf.Map `ebpf:"flows"`
+	Lanes      *ebpf.Map `ebpf:"lanes"`
 	Locals     *ebpf.Map `ebpf:"locals"`
 	Pages      *ebpf.Map `ebpf:"pages"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
@@ -152,6 +157,7 @@ func (m *captureMaps) Close() error {
 		m.CpuRings,
 		m.DropTotal,
 		m.Flows,
+		m.Lanes,
 		m.Locals,
 		m.Pages,
 		m.Prefixes,
@@ -167,6 +173,7 @@ func (m *captureMaps) Close() error {
 type captureVariables struct {
 	FilterCount *ebpf.Variable `ebpf:"filter_count"`
 	Interface   *ebpf.Variable `ebpf:"interface"`
+	LaneSize    *ebpf.Variable `ebpf:"lane_size"`
 	Opcodes     *ebpf.Variable `ebpf:"opcodes"`
 	Plan        *ebpf.Variable `ebpf:"plan"`
 	Rooms       *ebpf.Variable `ebpf:"rooms"`

@@ -30,12 +30,18 @@ type bench struct {
 
 func newBench(t *testing.T, selections []Selection) *bench {
 	t.Helper()
-	probe, err := Load(Options{Targets: []Target{{Mode: ModeTCIngress}, {Mode: ModeXDP}}, Selections: selections, BufferSize: 8 << 20})
+	return newBenchWith(t, Options{Selections: selections})
+}
+
+func newBenchWith(t *testing.T, options Options) *bench {
+	t.Helper()
+	options.Targets, options.BufferSize = []Target{{Mode: ModeTCIngress}, {Mode: ModeXDP}}, 8<<20
+	probe, err := Load(options)
 	if err != nil {
 		t.Fatalf("%+v", err)
 	}
 	t.Cleanup(func() { _ = probe.Close() })
-	return &bench{probe: probe, selections: selections}
+	return &bench{probe: probe, selections: options.Selections}
 }
 
 // expect records what the Go parser and matcher make of the frame.
@@ -241,7 +247,13 @@ func TestAgreesAtTheLimits(t *testing.T) {
 
 func TestEveryLengthComesBackWhole(t *testing.T) {
 	testenv.Root(t)
-	b := newBench(t, []Selection{{Filter: mustParse(t, "")}})
+	for _, weakOrdering := range []bool{false, true} {
+		everyLength(t, newBenchWith(t, Options{Selections: []Selection{{Filter: mustParse(t, "")}}, weakOrdering: weakOrdering}))
+	}
+}
+
+func everyLength(t *testing.T, b *bench) {
+	t.Helper()
 	for length := 54; length <= 9300; length++ {
 		if !b.run(t, 1, writeFrame(1, 2, length), nil) {
 			t.Fatalf("the kernel refused %d bytes", length)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -45,6 +46,9 @@ type Options struct {
 	// BufferSize is the memory for all the rings together, rounded to what the
 	// kernel accepts. 0 means DefaultBufferSize.
 	BufferSize int64
+
+	// weakOrdering takes the path of CPUs other than x86.
+	weakOrdering bool
 }
 
 // Probe is the BPF side of a capture. Its methods are safe for concurrent use.
@@ -52,6 +56,7 @@ type Probe struct {
 	spec     *ebpf.CollectionSpec
 	maps     mapSet
 	cpuRings []*ebpf.Map
+	hasLanes bool
 
 	mu    sync.Mutex
 	ports []*port
@@ -90,7 +95,7 @@ func Load(options Options) (*Probe, error) {
 }
 
 func (p *Probe) load(options Options) error {
-	if err := p.createRings(cmp.Or(options.BufferSize, DefaultBufferSize)); err != nil {
+	if err := p.createRings(cmp.Or(options.BufferSize, DefaultBufferSize), runtime.GOARCH == "amd64" && !options.weakOrdering); err != nil {
 		return err
 	}
 	for _, target := range options.Targets {

@@ -33,7 +33,7 @@ func divideBuffer(total int64, cpus int) ringSizes {
 }
 
 // createRings makes the shared ring and one for each CPU.
-func (p *Probe) createRings(total int64) error {
+func (p *Probe) createRings(total int64, useLanes bool) error {
 	cpus, err := ebpf.PossibleCPU()
 	if err != nil {
 		return explain("count the CPUs", err)
@@ -45,8 +45,26 @@ func (p *Probe) createRings(total int64) error {
 	if err := p.maps.create(p.spec, "shared_ring", int(sizes.shared)); err != nil {
 		return err
 	}
+	if !useLanes {
+		return firstError(p.createLanes(1, 0), p.createCPURings(cpus, sizes.perCPU))
+	}
+	// awaitRunningPrograms needs one ring even so.
+	return firstError(p.createLanes(cpus, sizes.perCPU), p.createCPURings(1, int64(os.Getpagesize())))
+}
+
+func (p *Probe) createLanes(cpus int, size int64) error {
+	const slack = 10 << 10 // LANE_SLACK in bpf/src/rings.h
+	p.spec.Maps["lanes"].ValueSize += uint32(size + slack)
+	if err := p.spec.Variables["lane_size"].Set(uint32(size)); err != nil {
+		return explain("configure the BPF programs", err)
+	}
+	p.hasLanes = size > 0
+	return p.maps.create(p.spec, "lanes", cpus)
+}
+
+func (p *Probe) createCPURings(cpus int, size int64) error {
 	perCPU := p.spec.Maps["cpu_rings"].InnerMap
-	perCPU.MaxEntries = uint32(sizes.perCPU)
+	perCPU.MaxEntries = uint32(size)
 	if err := p.maps.create(p.spec, "cpu_rings", cpus); err != nil {
 		return err
 	}
@@ -79,8 +97,11 @@ func (p *Probe) registerRing(cpu int) error {
 // ended, which the kernel guarantees after any update to a map of maps.
 func (p *Probe) awaitRunningPrograms() error { return p.registerRing(0) }
 
-// Rings returns the ring buffers that the programs write to, for package ring
+// Rings returns the maps that the programs write to, for package ring
 // to drain. The probe keeps ownership of them.
 func (p *Probe) Rings() []*ebpf.Map {
+	if p.hasLanes {
+		return []*ebpf.Map{p.maps["shared_ring"], p.maps["lanes"]}
+	}
 	return append([]*ebpf.Map{p.maps["shared_ring"]}, p.cpuRings...)
 }

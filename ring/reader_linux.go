@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -20,6 +21,9 @@ const (
 	batchBytes  = 512 << 10
 )
 
+// storeDelay is ample for a reservation in a lane to reach other CPUs, since no fence hurries it.
+const storeDelay = int64(50 * time.Microsecond)
+
 // Reader merges the ring buffers of a loader.Probe into one stream.
 //
 // It works in rounds. A round notes the time, then collects every record
@@ -27,6 +31,7 @@ const (
 // yet to come can be older than the noted time: all before it can go out.
 type Reader struct {
 	rings    []*ringbuf
+	mappings mappings
 	epoll    int
 	events   []unix.EpollEvent
 	clock    clock
@@ -61,7 +66,12 @@ func NewReader(rings []*ebpf.Map, interfaces int) (*Reader, error) {
 }
 
 func (r *Reader) add(m *ebpf.Map) error {
-	ring, err := mapRingbuf(m)
+	if m.Type() == ebpf.Array {
+		lanes, err := r.mappings.lanes(m)
+		r.rings = append(r.rings, lanes...)
+		return err
+	}
+	ring, err := r.mappings.ringbuf(m)
 	if err != nil {
 		return err
 	}
@@ -103,7 +113,7 @@ func (r *Reader) startRound() error {
 		}
 	}
 	r.lastRound = r.finished.Load()
-	r.horizon = r.clock.sync()
+	r.horizon = r.clock.sync() - storeDelay
 	if r.lastRound {
 		r.horizon = math.MaxInt64
 	}
@@ -160,9 +170,7 @@ func (r *Reader) Close() error {
 	if r.epoll < 0 {
 		return nil
 	}
-	for _, ring := range r.rings {
-		ring.unmap()
-	}
+	r.mappings.unmap()
 	err := unix.Close(r.epoll)
 	r.rings, r.ready, r.epoll = nil, nil, -1
 	return err

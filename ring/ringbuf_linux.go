@@ -2,13 +2,10 @@ package ring
 
 import (
 	"encoding/binary"
-	"fmt"
-	"os"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,9 +20,6 @@ type record struct {
 	dataOffset       uint8
 }
 
-// longestRecord exceeds any that the programs reserve.
-const longestRecord = 128 << 10
-
 // An entry is a committed record that has not been handed out.
 type entry struct {
 	time int64
@@ -35,12 +29,11 @@ type entry struct {
 	offset  uint32
 }
 
-// ringbuf is one mapped BPF ring buffer.
+// ringbuf is one of the kernel's ring buffers, or a CPU's lane, which has the same layout.
 type ringbuf struct {
-	consumerPage, mapped []byte
-	consumer, producer   *atomic.Uint64
-	data                 []byte
-	mask                 uint64
+	consumer, producer *atomic.Uint64
+	data               []byte
+	mask               uint64
 
 	scanned  uint64  // the position up to which records are in pending
 	pending  []entry // in time order
@@ -48,35 +41,16 @@ type ringbuf struct {
 	released uint64
 }
 
-func mapRingbuf(m *ebpf.Map) (*ringbuf, error) {
-	page, size := os.Getpagesize(), int(m.MaxEntries())
-	consumerPage, err := unix.Mmap(m.FD(), 0, page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return nil, fmt.Errorf("map a ring buffer: %w", err)
-	}
-	// The kernel offers the data twice over so that no record wraps. Mapping
-	// only what one record can reach keeps it from counting twice as resident.
-	mapped, err := unix.Mmap(m.FD(), int64(page), page+size+min(size, longestRecord), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		_ = unix.Munmap(consumerPage)
-		return nil, fmt.Errorf("map a ring buffer: %w", err)
-	}
+func newRingbuf(consumer, producer, data []byte, size int) *ringbuf {
 	r := &ringbuf{
-		consumerPage: consumerPage,
-		mapped:       mapped,
-		consumer:     (*atomic.Uint64)(unsafe.Pointer(&consumerPage[0])),
-		producer:     (*atomic.Uint64)(unsafe.Pointer(&mapped[0])),
-		data:         mapped[page:],
-		mask:         uint64(size - 1),
+		consumer: (*atomic.Uint64)(unsafe.Pointer(&consumer[0])),
+		producer: (*atomic.Uint64)(unsafe.Pointer(&producer[0])),
+		data:     data,
+		mask:     uint64(size - 1),
 	}
 	r.scanned = r.consumer.Load()
 	r.released = r.scanned
-	return r, nil
-}
-
-func (r *ringbuf) unmap() {
-	_ = unix.Munmap(r.consumerPage)
-	_ = unix.Munmap(r.mapped)
+	return r
 }
 
 // scan adds to pending every record reserved so far.

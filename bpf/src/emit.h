@@ -1,8 +1,9 @@
-// Copies a frame into this CPU's ring or, when that is full, the shared one.
+// Copies a frame into a record.
 #pragma once
 
 #include "count.h"
 #include "parse.h"
+#include "rings.h"
 
 // Package ring reads this layout.
 struct record {
@@ -17,16 +18,6 @@ struct record {
 	__u8 headroom[VLAN_TAG_LEN];
 	__u8 data[];
 };
-
-struct ring {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-} shared_ring SEC(".maps");
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__type(key, __u32);
-	__array(values, struct ring);
-} cpu_rings SEC(".maps");
 
 SETTING __u16 interface;
 // The reader is woken once for this many bytes, and otherwise by its own timer.
@@ -75,22 +66,13 @@ static __always_inline bool copy_short(const struct frame *frame, struct record 
 	return true;
 }
 
-static __always_inline struct record *reserve(__u64 size)
-{
-	__u32 cpu = bpf_get_smp_processor_id();
-	void *own = bpf_map_lookup_elem(&cpu_rings, &cpu);
-	struct record *record = own ? bpf_ringbuf_reserve(own, size, 0) : NULL;
-
-	return record ?: bpf_ringbuf_reserve(&shared_ring, size, 0);
-}
-
-static __always_inline __u64 wakeup_flag(struct cpu_counts *count, __u64 size)
+static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size)
 {
 	count->bytes_since_wakeup += size;
 	if (count->bytes_since_wakeup < wakeup_bytes)
-		return BPF_RB_NO_WAKEUP;
+		return false;
 	count->bytes_since_wakeup = 0;
-	return BPF_RB_FORCE_WAKEUP;
+	return true;
 }
 
 // keep counts bytes as they were on the wire, a stripped tag included.
@@ -112,7 +94,9 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	}
 	opaque(room);
 
-	struct record *record = reserve(sizeof(*record) + room);
+	__u64 size = sizeof(struct record) + room;
+	struct reservation reservation = reserve(size);
+	struct record *record = reservation.record;
 	if (!record)
 		return false;
 	// The reader's time order relies on the stamp following the reservation.
@@ -127,7 +111,7 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	opaque(last);
 	copied = last + 1;
 	if (!copy_short(frame, record, room) && !frame_load(frame, 0, record->data, copied)) {
-		bpf_ringbuf_discard(record, BPF_RB_NO_WAKEUP);
+		discard(reservation, size);
 		return false;
 	}
 	record->length = length;
@@ -138,6 +122,6 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	record->data_offset = __builtin_offsetof(struct record, data);
 	if (frame->has_stripped_tag)
 		restore_tag(frame, record);
-	bpf_ringbuf_submit(record, wakeup_flag(count, sizeof(*record) + room));
+	submit(reservation, size, is_wakeup_due(count, size));
 	return true;
 }

@@ -1,0 +1,55 @@
+package ring
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// mappings is the kernel memory that a reader has mapped.
+type mappings [][]byte
+
+func (all *mappings) add(m *ebpf.Map, offset, length, protection int) ([]byte, error) {
+	memory, err := unix.Mmap(m.FD(), int64(offset), length, protection, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map a ring buffer: %w", err)
+	}
+	*all = append(*all, memory)
+	return memory, nil
+}
+
+func (all *mappings) ringbuf(m *ebpf.Map) (*ringbuf, error) {
+	const longestRecord = 128 << 10
+	page, size := os.Getpagesize(), int(m.MaxEntries())
+	consumer, err := all.add(m, 0, page, unix.PROT_READ|unix.PROT_WRITE)
+	if err != nil {
+		return nil, err
+	}
+	// The kernel offers the data twice over so that no record wraps. Mapping
+	// only what one record can reach keeps it from counting twice as resident.
+	rest, err := all.add(m, page, page+size+min(size, longestRecord), unix.PROT_READ)
+	if err != nil {
+		return nil, err
+	}
+	return newRingbuf(consumer, rest, rest[page:], size), nil
+}
+
+// lanes maps an array of struct lane, from bpf/src/rings.h.
+func (all *mappings) lanes(m *ebpf.Map) (lanes []*ringbuf, err error) {
+	const consumerOffset, dataOffset, slack = 64, 128, 10 << 10
+	stride := int(m.ValueSize())
+	memory, err := all.add(m, 0, stride*int(m.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE)
+	for ; len(memory) >= stride; memory = memory[stride:] {
+		lanes = append(lanes, newRingbuf(memory[consumerOffset:], memory, memory[dataOffset:stride], stride-dataOffset-slack))
+	}
+	return lanes, err
+}
+
+func (all *mappings) unmap() {
+	for _, memory := range *all {
+		_ = unix.Munmap(memory)
+	}
+	*all = nil
+}
