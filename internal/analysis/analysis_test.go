@@ -87,7 +87,7 @@ func TestQPsInLockStepArePairedInOrder(t *testing.T) {
 	s := newScript()
 	for psn := range uint32(20) {
 		for _, answering := range []bool{false, true} {
-			for i := range uint32(50) {
+			for i := range uint32(400) {
 				if s.qpA, s.qpB = 100+i, 500+i; answering {
 					s.answer(psn, psn+1, roce.SyndromeACK)
 				} else {
@@ -99,7 +99,7 @@ func TestQPsInLockStepArePairedInOrder(t *testing.T) {
 	r := s.finish()
 	expect(t, r, "")
 	for _, c := range r.Connections {
-		if c.Paired == "" || *c.Ends[1].QPN != *c.Ends[0].QPN+400 || c.Directions[0].AckLatency.P50 != 100*time.Microsecond {
+		if c.Paired == "" || *c.Ends[1].QPN != *c.Ends[0].QPN+400 || c.Directions[0].AckLatency.P50 != 800*time.Microsecond {
 			t.Fatalf("%v has latency %v", c, c.Directions[0].AckLatency.P50)
 		}
 	}

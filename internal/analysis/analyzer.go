@@ -25,6 +25,7 @@ type Analyzer struct {
 
 	flows      flowTable
 	handshakes handshakeTable
+	openings   openings
 	qps        qpTable
 	losses     captureLoss
 	drafts     []draft

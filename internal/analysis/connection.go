@@ -141,7 +141,7 @@ type Operations struct {
 
 // ECN counts frames by their ECN field.
 type ECN struct {
-	NotECT uint64 `json:"not_ect"`
+	NotECT uint64 `json:"not_capable"`
 	ECT0   uint64 `json:"ect0"`
 	ECT1   uint64 `json:"ect1"`
 	CE     uint64 `json:"ce"`

@@ -280,4 +280,5 @@ func (a *Analyzer) evict() {
 	for _, r := range order[:len(order)/4] {
 		a.close(r.c)
 	}
+	a.openings = openings{} // it would keep the closed flows in memory
 }

@@ -42,17 +42,16 @@ type attempts struct {
 	frames      frameList
 }
 
-// add counts a message, and reports false if it is a copy of one that was counted.
-func (t *attempts) add(at moment, place uint64) bool {
+// add counts a message, unless it is a copy of one that was counted.
+func (t *attempts) add(at moment, place uint64) {
 	if t.count == 0 {
 		t.first, t.place = at, place
 	} else if place != t.place || at.time-t.last.time < handoverTime {
-		return false
+		return
 	}
 	t.count++
 	t.last = at
 	t.frames.add(at.frame)
-	return true
 }
 
 type handshakeTable struct {

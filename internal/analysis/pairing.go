@@ -67,12 +67,13 @@ func (a *Analyzer) bestFit(f *flow, ans *answer) (best *flow, fits int, certain 
 	for len(f.back.waiting) != 0 && !f.back.waiting[0].waiting() {
 		f.back.waiting = f.back.waiting[1:]
 	}
-	a.spareSearch -= len(f.back.waiting)
+	candidates := a.openings.candidates(f.back, ans.psn)
+	a.spareSearch -= len(candidates)
 	var bestAt int64
 	var bestFree bool
 	var samePort *flow
 	samePorts := 0
-	for _, other := range f.back.waiting {
+	for _, other := range candidates {
 		request, ok := other.fit(f, ans)
 		if !ok {
 			continue

@@ -146,6 +146,9 @@ func (a *Analyzer) advance(f *flow, fr *frame, psn, span int64) {
 		f.slack = min(framesFor(fr.length, minMTU)-span, 1<<22)
 	}
 	f.resending, f.late.frame, f.lastFresh = false, 0, fr.moment
+	if f.history.total < unheardHistory && f.conn.reliable && f.waiting() {
+		a.openings.add(f, fr.psn)
+	}
 	limit := freeHistory
 	if f.heard {
 		limit = longestHistory
