@@ -1,0 +1,33 @@
+package control
+
+import "time"
+
+// A connection carries one request and one reply, each a line of JSON. The
+// client keeps it open meanwhile: closing it gives up the wait.
+type request struct {
+	Command string `json:"command"`
+	Policy  string `json:"policy,omitempty"`
+}
+
+type reply struct {
+	Error string `json:"error,omitempty"`
+	// Rejected says that Error lists mistakes in the configuration file.
+	Rejected  bool       `json:"rejected,omitempty"`
+	Status    *Status    `json:"status,omitempty"`
+	Incidents []Incident `json:"incidents,omitempty"`
+}
+
+const (
+	commandStatus   = "status"
+	commandSnapshot = "snapshot"
+	commandReload   = "reload"
+)
+
+const (
+	maxRequest = 4 << 10
+	maxReply   = 16 << 20
+	maxClients = 64
+	// transferLimit is the time that a client has to send its request, and
+	// again to take the reply.
+	transferLimit = 5 * time.Second
+)

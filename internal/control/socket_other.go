@@ -1,0 +1,14 @@
+//go:build !linux
+
+package control
+
+import (
+	"errors"
+	"net"
+)
+
+var errNeedsLinux = errors.New("the daemon needs Linux")
+
+func listenPrivately(string) (net.Listener, func(), error) { return nil, nil, errNeedsLinux }
+
+func admit(net.Conn) error { return errNeedsLinux }

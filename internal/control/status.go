@@ -1,0 +1,101 @@
+// Package control is the daemon's Unix socket: its server, its client, and
+// what passes between them.
+package control
+
+import (
+	"context"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Daemon is what the socket gives access to. Its methods are called from
+// several goroutines at once.
+type Daemon interface {
+	Status() Status
+	// Snapshot returns once the incidents are published. The policy "" means
+	// all. Incidents returned beside an error reach the client too.
+	Snapshot(ctx context.Context, policy string) ([]Incident, error)
+	// Reload's error is taken for a mistake in the configuration file.
+	Reload() error
+}
+
+// The states of a policy.
+const (
+	Capturing = "capturing"
+	Armed     = "armed"   // until a counter fires
+	Paused    = "paused"  // by max_rate
+	Waiting   = "waiting" // for its device
+)
+
+// States lists every state of a policy.
+var States = []string{Capturing, Armed, Paused, Waiting}
+
+// Status is the daemon at one moment, and the output of "status --json".
+type Status struct {
+	Version         string         `json:"version"`
+	Started         time.Time      `json:"started"`
+	Config          string         `json:"config"`
+	Directory       string         `json:"directory"`
+	Disk            Disk           `json:"disk"`
+	Reloads         uint64         `json:"reloads"` // that succeeded
+	ReloadFailures  uint64         `json:"reload_failures"`
+	LastReloadError string         `json:"last_reload_error"` // "" once a reload has succeeded
+	Policies        []PolicyStatus `json:"policies"`
+}
+
+// Disk is the directory's use of its file system, in bytes.
+type Disk struct {
+	Bytes  int64 `json:"bytes"`
+	Budget int64 `json:"budget"`
+	Free   int64 `json:"free"`
+}
+
+// PolicyStatus is one policy's state, and its counts since it started.
+type PolicyStatus struct {
+	Name   string `json:"name"`
+	Target string `json:"target"`
+	Source string `json:"source"`
+	State  string `json:"state"`
+	// Error is why the policy is waiting or cannot write at present. Any text
+	// here makes the daemon unhealthy.
+	Error string `json:"error"`
+
+	Seen    uint64       `json:"seen"`
+	RoCE    uint64       `json:"roce"`
+	Matched uint64       `json:"matched"`
+	Written uint64       `json:"written"`
+	Dropped uint64       `json:"dropped"`
+	Queued  uint64       `json:"queued"`
+	Missed  packet.Count `json:"missed"`
+	Gaps    uint64       `json:"gaps"`
+
+	HistorySeconds float64 `json:"history_seconds"`
+	Flows          int     `json:"flows"`
+	FlowsEvicted   uint64  `json:"flows_evicted"`
+
+	Files           uint64    `json:"files"`
+	Incidents       uint64    `json:"incidents"`
+	IncidentsFailed uint64    `json:"incidents_failed"`
+	Suppressed      uint64    `json:"suppressed"`
+	HooksFailed     uint64    `json:"hooks_failed"`
+	LastIncident    *Incident `json:"last_incident"`
+}
+
+// Incident is a published incident.
+type Incident struct {
+	ID       string    `json:"id"`
+	Policy   string    `json:"policy"`
+	Time     time.Time `json:"time"`
+	Path     string    `json:"path"`
+	Verdict  string    `json:"verdict"`
+	Severity string    `json:"severity"`
+}
+
+// Problem says why the policy is not doing its job, or is "".
+func (p *PolicyStatus) Problem() string {
+	if p.Error == "" && p.State == Waiting {
+		return "waiting for " + p.Target
+	}
+	return p.Error
+}
