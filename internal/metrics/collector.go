@@ -1,0 +1,96 @@
+package metrics
+
+import (
+	"maps"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/plaintext"
+)
+
+// collector turns one status into one scrape. It keeps nothing, so a policy's
+// series go when the policy does. Labels come from the configuration and from
+// fixed lists, never from the wire.
+type collector struct{ status func() control.Status }
+
+// Describe sends nothing, since which series exist depends on the status.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := c.status()
+	all := series{out: out}
+	all.with("version", s.Version).gauge("build_info", "Always 1; the label gives the version.", 1)
+	all.gauge("disk_used_bytes", "Size of the files under the directory.", float64(s.Disk.Bytes))
+	all.gauge("disk_budget_bytes", "The configured disk_budget.", float64(s.Disk.Budget))
+	all.gauge("disk_free_bytes", "Free space on the directory's file system.", float64(s.Disk.Free))
+	all.counter("reloads_total", "Reloads that took effect.", s.Reloads)
+	all.counter("reload_failures_total", "Reloads that were refused.", s.ReloadFailures)
+	all.gauge("last_reload_successful", "0 if the latest reload was refused, else 1.", oneIf(s.LastReloadError == ""))
+	for i := range s.Policies {
+		collectPolicy(all.with("policy", s.Policies[i].Name), &s.Policies[i])
+	}
+}
+
+func collectPolicy(s series, p *control.PolicyStatus) {
+	s.with("target", p.Target).with("source", p.Source).gauge("policy_info", "Always 1; the labels give the device and the source.", 1)
+	for _, state := range control.States {
+		s.with("state", state).gauge("policy_state", "1 for the state that the policy is in, 0 for the others.", oneIf(p.State == state))
+	}
+	s.gauge("policy_healthy", "0 while the policy is waiting or cannot write, else 1.", oneIf(p.Problem() == ""))
+
+	s.counter("frames_seen_total", "Frames that the source looked at.", p.Seen)
+	s.counter("frames_roce_total", "Frames seen that were RoCE.", p.RoCE)
+	s.counter("frames_matched_total", "Frames that matched the filter.", p.Matched)
+	s.counter("frames_written_total", "Matched frames that were kept.", p.Written)
+	s.counter("frames_dropped_total", "Matched frames that the capture lost.", p.Dropped)
+	if p.Missed.Known {
+		s.counter("frames_missed_total", "Frames lost before the filter saw them; absent when unknown.", p.Missed.N)
+	}
+	s.gauge("frames_queued", "Matched frames on their way to disk.", float64(p.Queued))
+	s.counter("gaps_total", "Stretches of time in which frames may be missing.", p.Gaps)
+	s.counter("files_total", "Routine files published.", p.Files)
+
+	s.gauge("history_seconds", "The past that the recorder holds without holes.", p.HistorySeconds)
+	s.gauge("flows", "Flows whose last frames the recorder holds.", float64(p.Flows))
+	s.counter("flows_evicted_total", "Flows forgotten to make room for others.", p.FlowsEvicted)
+
+	s.counter("incidents_total", "Incidents published.", p.Incidents)
+	s.counter("incident_failures_total", "Incidents that could not be written.", p.IncidentsFailed)
+	s.counter("triggers_suppressed_total", "Firings that made no incident.", p.Suppressed)
+	s.counter("hook_failures_total", "Runs of on_incident that failed or timed out.", p.HooksFailed)
+	if p.LastIncident != nil {
+		s.gauge("last_incident_timestamp_seconds", "Unix time of the latest incident; absent before the first.", float64(p.LastIncident.Time.UnixMilli())/1e3)
+	}
+}
+
+// series sends values that share some labels.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s series) with(name, value string) series {
+	labels := prometheus.Labels{name: plaintext.Line(value)} // invalid UTF-8 would fail the scrape
+	maps.Copy(labels, s.labels)
+	return series{s.out, labels}
+}
+
+func (s series) gauge(name, help string, value float64) {
+	s.send(name, help, prometheus.GaugeValue, value)
+}
+
+func (s series) counter(name, help string, value uint64) {
+	s.send(name, help, prometheus.CounterValue, float64(value))
+}
+
+func (s series) send(name, help string, kind prometheus.ValueType, value float64) {
+	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc("rocecap_"+name, help, nil, s.labels), kind, value)
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
