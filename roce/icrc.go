@@ -68,6 +68,9 @@ var icrcSeed = crc32.ChecksumIEEE([]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xf
 
 // icrc computes the CRC of the packet up to an offset in the frame.
 func (p *Packet) icrc(end int) uint32 {
+	if p.ipv4 && p.bth-p.network == ipv4Len+udpLen {
+		return crc32.Update(plainIPv4CRC(p.frame[p.network:]), crc32.IEEETable, p.frame[p.bth+bthLen:end])
+	}
 	variant := grhVariant
 	if p.ipv4 {
 		variant = ipv4Variant
@@ -84,6 +87,29 @@ func (p *Packet) icrc(end int) uint32 {
 		crc = updateMasked(crc, p.frame[p.network:p.bth], variant)
 	}
 	return updateMasked(crc, p.frame[p.bth:end], bthVariant)
+}
+
+// wordTables[k][b] is the CRC of the byte b with k zeros after it.
+var wordTables = func() (t [8][256]uint32) {
+	t[0] = *crc32.IEEETable
+	for k := 1; k < len(t); k++ {
+		for b, crc := range t[k-1] {
+			t[k][b] = t[0][byte(crc)] ^ crc>>8
+		}
+	}
+	return t
+}()
+
+// plainIPv4CRC covers the commonest headers, IPv4 without options, UDP and the BTH, eight bytes at a time.
+func plainIPv4CRC(headers []byte) uint32 {
+	crc, t := ^icrcSeed, &wordTables
+	// The variant bits, as little-endian words.
+	for i, ones := range [...]uint64{0xff00, 0xffff00ff, 0, 0xffff0000, 0xff} {
+		w := (binary.LittleEndian.Uint64(headers[8*i:]) | ones) ^ uint64(crc)
+		crc = t[7][byte(w)] ^ t[6][byte(w>>8)] ^ t[5][byte(w>>16)] ^ t[4][byte(w>>24)] ^
+			t[3][byte(w>>32)] ^ t[2][byte(w>>40)] ^ t[1][byte(w>>48)] ^ t[0][byte(w>>56)]
+	}
+	return ^crc
 }
 
 // updateMasked adds data to a CRC, with ones ORed over its first bytes. It

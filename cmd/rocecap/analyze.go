@@ -31,7 +31,6 @@ func analyzeCommand() *cobra.Command {
 Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`,
 		Example: `  rocecap analyze out.pcapng
   rocecap analyze client.pcapng --peer server.pcapng --html report.html`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			f.Paths = paths
 			if err := f.check(); err != nil {
@@ -56,6 +55,8 @@ Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`
 func (f *analyzeFlags) check() error {
 	inputs := slices.Concat(f.Paths, f.Peer)
 	switch {
+	case len(f.Paths) == 0:
+		return errors.New("nothing to analyze: name a capture file, or - for stdin")
 	case len(f.Peer) > 0 && slices.Contains(inputs, "-"):
 		return errors.New("--peer reads the files more than once: save stdin to a file first")
 	case f.page == capture.Stdout && f.asJSON:
@@ -68,6 +69,9 @@ func (f *analyzeFlags) check() error {
 		if f.page != "" && samefile.Paths(f.page, input) {
 			return fmt.Errorf("--html would overwrite the capture %q: give the page a name of its own", input)
 		}
+	}
+	if f.page != capture.Stdout && report.WouldReplaceCapture(f.page) {
+		return fmt.Errorf("--html would overwrite %q, which looks like a capture: give the page a name of its own", f.page)
 	}
 	return nil
 }

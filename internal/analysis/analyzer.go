@@ -28,6 +28,8 @@ type Analyzer struct {
 	openings   openings
 	qps        qpTable
 	losses     captureLoss
+	cuts       cutHeaders
+	numbered   numberedFrames
 	drafts     []draft
 	drafted    map[draftClass]int
 
@@ -118,6 +120,8 @@ type frame struct {
 	role     role
 	syndrome roce.Syndrome
 	asksAck  bool
+	// cut is set on an acknowledgement whose AETH was not captured.
+	cut bool
 }
 
 type role uint8
@@ -163,7 +167,7 @@ func (f *frame) read(p *roce.Packet) {
 		if aeth, ok := p.AETH(); ok {
 			f.syndrome, f.msn = aeth.Syndrome, aeth.MSN
 		} else if f.opcode.Operation() == roce.OpAck {
-			f.role = roleOther // cut so short that it may as well be a NAK
+			f.role, f.cut = roleOther, true // cut so short that it may as well be a NAK
 		}
 	default:
 	}
@@ -187,14 +191,14 @@ func (a *Analyzer) transport(r *capread.Record, p *roce.Packet) {
 	fr.read(p)
 	f := a.flowOf(p, fr.role)
 	seen := sightingOf(r, p, &fr)
-	if f.isCopy(&seen, &fr) {
+	port, _ := p.SourcePort()
+	if a.isNumberedCopy(f, &seen, port) || f.isCopy(&seen, &fr) {
 		a.result.Copies++
 		return
 	}
 	corrupt := p.CheckICRC() == roce.ICRCBad
 	// A corrupt PSN must not steer the analysis, unless the whole capture was rewritten.
 	trusted := !corrupt || f.stats.Frames == f.stats.BadICRC || f.expects(&fr)
-	port, _ := p.SourcePort()
 	if trusted && a.isReused(f, &fr, port) {
 		a.close(f.conn)
 		f = a.flowOf(p, fr.role)
@@ -218,6 +222,10 @@ func (a *Analyzer) transport(r *capread.Record, p *roce.Packet) {
 		to := f.peer()
 		a.mark(to, MarkCNP, max(to.next-1, 0), fr.moment)
 	case roleOther:
+		if fr.cut {
+			a.cuts.add(&a.cuts.answers, r)
+			f.route.cutAnswer = fr.moment
+		}
 	}
 	if fresh {
 		f.stats.Bytes += uint64(fr.size)

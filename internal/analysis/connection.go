@@ -124,7 +124,7 @@ type Direction struct {
 	AckLatency  Latency `json:"ack_latency,omitzero"`
 	ReadLatency Latency `json:"read_latency,omitzero"`
 
-	// Points are a sample of this end's requests, and Marks the first events that befell them.
+	// Points are a sample of this end's requests, and Marks the first and last events that befell them.
 	Points     []Point    `json:"-"`
 	Marks      []Mark     `json:"-"`
 	Throughput Throughput `json:"-"`

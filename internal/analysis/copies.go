@@ -62,6 +62,8 @@ type sightings struct {
 	places     []uint64
 	lastIPID   uint16
 	countingID bool
+	// firstCopied is set once a repeat of the first frame has been taken for a copy.
+	firstCopied bool
 	// The highest PSNs seen, each with bit 24 set.
 	topRequest, topAnswer uint32
 }
@@ -136,8 +138,6 @@ func (f *flow) matchesRecent(seen *sighting, fr *frame, bit uint64) bool {
 	elapsed := fr.time - newest.time
 	var echo bool
 	switch {
-	case s.countingID && seen.ipID != 0 && elapsed < mirrorTime:
-		echo = true // a retransmission would have a new IP identification
 	case newest.identity&echoed != 0:
 	case s.echoes > 0 && s.echoes*4 >= s.stored-age:
 		echo = elapsed < mirrorTime

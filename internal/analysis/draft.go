@@ -25,6 +25,10 @@ type draft struct {
 	// awaited is the answer whose absence the finding rests on, and answerDue when it would have come.
 	awaited   *roce.Builder
 	answerDue *stretch
+	// answersCut is set if answers came then, but too little of them was captured.
+	answersCut bool
+	// sample is a frame of a flow that lacks PSNs, to try the filter on.
+	sample *roce.Builder
 	// unproven is the summary that is left if the capture could not have shown that answer.
 	unproven string
 	// holes are when frames went missing, in a finding that stands only if the capture lost none then.
@@ -51,7 +55,7 @@ func (a *Analyzer) hasRoom(c *conn, kind Kind, severity Severity) bool {
 }
 
 func (c *Connection) worsen(s Severity) {
-	if c.Severity == "" || s.rank() < c.Severity.rank() {
+	if s.Worse(c.Severity) {
 		c.Severity = s
 	}
 }
@@ -86,8 +90,12 @@ func (a *Analyzer) finding(d *draft, filters captureFilters) (Finding, bool) {
 	f := d.Finding
 	doubt := ""
 	switch {
+	case d.sample != nil && filters.thin(*d.sample, c.Ends[1-from].QPN):
+		return f, false
+	case d.answersCut:
+		doubt = "Answers came, but were cut too short to tell ACKs from NAKs, so the outcome is unknown: " + a.cuts.remedy()
 	case d.awaited != nil && filters.hide(d.awaited, c.Ends[from].QPN, d.flow == nil || d.flow.heard):
-		doubt = "The capture's filter leaves out the answers, so the outcome is unknown: capture both directions."
+		doubt = "The capture's filter leaves out " + answerName(d.awaited.Opcode) + " to this QP, so the outcome is unknown: use a filter that keeps them."
 	case d.answerDue != nil && a.losses.declaredIn(*d.answerDue):
 		doubt = "The capture lost frames just when the answer was due, so the outcome is unknown: capture with a larger buffer or a narrower filter."
 	case d.holes != nil && (!a.losses.placed || filters.selective() || slices.ContainsFunc(d.holes, a.losses.declaredIn)):
@@ -107,6 +115,17 @@ func (a *Analyzer) finding(d *draft, filters captureFilters) (Finding, bool) {
 	f.Summary = c.Path(from) + ": " + f.Summary + frameText(f.Frames) + "."
 	c.worsen(f.Severity)
 	return f, true
+}
+
+func answerName(op roce.Opcode) string {
+	switch op.Operation() {
+	case roce.OpAck, roce.OpAtomicAck:
+		return "ACKs"
+	case roce.OpReadResponseOnly:
+		return "READ responses"
+	default:
+		return "CM replies"
+	}
 }
 
 // frameText returns " (frames 3, 11-17)", with the middle of a long list left out.

@@ -50,6 +50,7 @@ func (a *Analyzer) Finish(info *capread.Info) *Result {
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.latency(), a.readLatency.latency()
 	r.Notes = a.notes(info.Dropped, filters)
+	r.cuts = a.cuts
 	r.AddFindings(findings...)
 	result := *r
 	return &result
@@ -67,7 +68,9 @@ func (a *Analyzer) notes(dropped packet.Count, filters captureFilters) []string 
 		notes = append(notes, "The file does not say whether the capture lost frames, so only a NAK or a repeated PSN counts as loss.")
 	}
 	for _, f := range filters[:min(len(filters), 8)] {
-		if f.text != "" {
+		if f.foreign {
+			notes = append(notes, "Another program filtered the capture by "+plaintext.Quote(f.text)+", which is taken to keep whole connections.")
+		} else if f.text != "" {
 			notes = append(notes, "The capture was filtered by "+plaintext.Quote(f.text)+".")
 		}
 	}
@@ -82,6 +85,11 @@ func (a *Analyzer) notes(dropped packet.Count, filters captureFilters) []string 
 	}
 	note(oneWay, "Only one direction of %s was found.", "reliable connection")
 	note(r.Copies, "Left out as copies made by a mirror or a second point of capture: %s.", "frame")
+	if r.Copies > 0 {
+		notes = append(notes, "If this merges the captures of two ends, give one as --peer instead, to learn which direction lost frames.")
+	}
+	note(a.cuts.answers, "Cut too short to tell an ACK from a NAK: %s; "+a.cuts.remedy(), "answer")
+	note(a.cuts.messages, "Cut short, which hides refusals and NVMe-oF: %s; "+a.cuts.remedy(), "CM message")
 	note(a.jumps, "The clock jumped back %s; intervals leave the jumps out.", "time")
 	note(omitted, "Counted but not listed: %s.", "more finding")
 	note(r.OmittedConnections, "Followed but not listed: %s.", "more connection")
@@ -169,7 +177,7 @@ func (f *flow) direction() Direction {
 	d.DSCP = dscpList(f.dscps)
 	d.ECN = ECN{NotECT: f.ecn[0], ECT1: f.ecn[1], ECT0: f.ecn[2], CE: f.ecn[3]}
 	d.AckLatency, d.ReadLatency, d.RetryInterval = f.ackLatency.latency(), f.readLatency.latency(), f.retryInterval.latency()
-	d.Points, d.Throughput = f.points.points(), f.throughput.throughput()
+	d.Points, d.Throughput = f.plotted(), f.throughput.throughput()
 	return d
 }
 

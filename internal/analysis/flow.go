@@ -35,6 +35,8 @@ type route struct {
 	replaying []*flow
 	// delivered is the largest payload known to have arrived, or -1.
 	delivered int64
+	// cutAnswer is the last acknowledgement that was captured without its AETH.
+	cutAnswer moment
 	users     int
 }
 

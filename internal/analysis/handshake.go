@@ -64,6 +64,12 @@ type handshakeTable struct {
 // management follows a datagram to QP 0 or 1.
 func (a *Analyzer) management(r *capread.Record, p *roce.Packet) {
 	route := routeOf(p)
+	seen := sightingOf(r, p, &frame{psn: p.PSN, opcode: p.Opcode})
+	if seen.ipID != 0 && a.numbered.repeats(&flowKey{routeKey: route, qpn: p.QPN}, seen.identity, false) {
+		a.result.Copies++
+		return
+	}
+	a.cuts.addManagement(r, p)
 	cm, ok := p.CM()
 	if !ok {
 		if kind, _ := p.CMKind(); kind == roce.CMRej {
@@ -74,7 +80,7 @@ func (a *Analyzer) management(r *capread.Record, p *roce.Packet) {
 	if p.CheckICRC() == roce.ICRCBad {
 		a.corruptManagement(route, p.PSN)
 	}
-	place := sightingOf(r, p, &frame{}).place
+	place := seen.place
 	// The message comes from the end that sent the REQ, or from the other.
 	active, passive := handshakeKey{route, cm.LocalID}, handshakeKey{route.reverse(), cm.RemoteID}
 	h, from := a.handshakes.byKey[passive], 1

@@ -23,6 +23,8 @@ func (a *Analyzer) reportGaps(f *flow) {
 		Frames:  f.noted().afterHoles.numbers,
 		Summary: fmt.Sprintf("the capture lacks %s that nobody asked for again", plural(missing, "PSN")),
 		Advice:  "The capture, its filter or a mirror port left them out: the network is not blamed."}}
+	d.sample = new(f.sample)
+	d.sample.Opcode = f.first.opcode.Transport()
 	if len(f.holes.open) != 0 && f.holes.forgotten == 0 {
 		d.PSN = new(wire(f.holes.open[0].from))
 	}

@@ -140,7 +140,8 @@ func (a *Analyzer) stall(f *flow) {
 		d.Kind, d.Advice = KindMTU, mtuAdvice
 		d.Summary += "; of its message only the short last frame arrives"
 	case large:
-		d.Advice += fmt.Sprintf(" Check the network's MTU too: it needs frames of %d payload bytes, and %s.", size, onlySmaller(passed))
+		d.Hint = fmt.Sprintf(" Check the network's MTU too: it needs frames of %d payload bytes, and %s.", size, onlySmaller(passed))
+		d.Advice += d.Hint
 	case !f.heard && e.psn == f.first.psn && c.handshake == nil:
 		d.Advice = fmt.Sprintf("Nothing was ever answered, and this frame has %d payload bytes: check the GID index, RoCE version "+
 			"and MTU at both ends, and capture at %s to see whether it arrives.", size, peer)
@@ -151,6 +152,8 @@ func (a *Analyzer) stall(f *flow) {
 	if e.silent < min(sureTries, f.tryBudget(sureTries)) {
 		d.answerDue = &stretch{e.lastTry.time - a.skew, e.lastTry.time - a.skew + e.interval}
 	}
+	cut := f.back.cutAnswer
+	d.answersCut = cut.frame != 0 && cut.time >= e.lastTry.time-e.interval
 	d.unproven = e.sentTimes()
 	a.draft(d)
 }

@@ -48,6 +48,7 @@ type Result struct {
 	ReadLatency Latency    `json:"read_latency,omitzero"`
 
 	omitted [3]uint64 // by Severity.rank
+	cuts    cutHeaders
 }
 
 // Severity says what a finding meant for the work.
@@ -70,6 +71,9 @@ func (s Severity) rank() int {
 		return 2
 	}
 }
+
+// Worse reports whether s is graver than other, which may be empty.
+func (s Severity) Worse(other Severity) bool { return other == "" || s.rank() < other.rank() }
 
 // Kind names a finding.
 type Kind string
@@ -101,6 +105,10 @@ type Finding struct {
 	Advice  string `json:"advice"`
 	// Frames are the numbers of the frames that show it, in order. A long list is cut.
 	Frames []uint64 `json:"frames"`
+	// Side is "remote" if the finding comes from the peer's capture, as Frames and Time then do.
+	Side string `json:"side,omitzero"`
+	// Hint is the end of Advice that holds whichever direction lost the frames.
+	Hint string `json:"-"`
 	// Src, Dst, QPN and PSN are the flow and the first PSN of the frame that failed.
 	Src   string        `json:"src,omitzero"`
 	Dst   string        `json:"dst,omitzero"`
@@ -160,6 +168,9 @@ func (r *Result) verdict() string {
 		plural(r.RoCEFrames, "RoCE frame"), plural(uint64(len(r.Connections))+r.OmittedConnections, "connection"))
 	if slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Kind == KindCaptureGap }) {
 		verdict += " The capture itself lacks frames."
+	}
+	if n := r.cuts.answers + r.cuts.messages; n > 0 {
+		verdict += fmt.Sprintf(" But a fault may hide in %s cut short: %s", plural(n, "frame"), r.cuts.remedy())
 	}
 	return verdict
 }

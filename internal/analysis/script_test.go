@@ -58,7 +58,7 @@ func (s *script) put(fromB bool, b roce.Builder) {
 		r.Number++
 		s.wait(2 * time.Microsecond)
 		s.analyzer.Add(r, &p)
-		r.Dropped, r.QPs = 0, nil
+		r.Dropped, r.QPs, r.Gaps = 0, nil, nil
 	}
 }
 
@@ -91,7 +91,9 @@ func (s *script) cm(fromB bool, cm roce.CM) {
 	s.put(fromB, b)
 }
 
-func (s *script) filter(text string) { s.info.Interfaces = []capread.Interface{{Filter: text}} }
+func (s *script) filter(text string) {
+	s.info.Interfaces = []capread.Interface{{Filter: text, Rocecap: true}}
+}
 
 func (s *script) finish() *Result { return s.analyzer.Finish(&s.info) }
 

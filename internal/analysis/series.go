@@ -1,7 +1,9 @@
 package analysis
 
 import (
+	"cmp"
 	"math/bits"
+	"slices"
 	"time"
 )
 
@@ -17,12 +19,31 @@ func (a *Analyzer) mark(f *flow, kind MarkKind, psn int64, at moment) {
 		f.detail = fullDetail
 	}
 	limit := f.detail / 2
-	if kind == MarkCNP {
-		limit /= 2 // leave room for what matters more
+	if kind == MarkCNP && len(f.stats.Marks) >= limit/2 {
+		return // leave room for what matters more
 	}
-	if len(f.stats.Marks) < limit {
-		f.stats.Marks = append(f.stats.Marks, Mark{Point{at.time, psn, at.frame}, kind})
+	if len(f.stats.Marks) >= limit {
+		// The first half stays, and the rest follows the end, where a flow fails.
+		f.stats.Marks = slices.Delete(f.stats.Marks, limit/2, limit*3/4)
 	}
+	f.stats.Marks = append(f.stats.Marks, Mark{Point{at.time, psn, at.frame}, kind})
+}
+
+// plotted returns the flow's sample of requests, with those around its last mark put back.
+func (f *flow) plotted() []Point {
+	points, marks := f.points.points(), f.stats.Marks
+	if f.points.shift == 0 || len(marks) == 0 {
+		return points
+	}
+	const around = 16
+	last := marks[len(marks)-1].PSN
+	for i := f.history.oldest; i < f.history.total; i++ {
+		if s := f.history.at(i); s.psn >= last-around && s.psn <= last+around {
+			points = append(points, Point{s.time, s.psn, s.frame})
+		}
+	}
+	slices.SortFunc(points, func(a, b Point) int { return cmp.Compare(a.Frame, b.Frame) })
+	return slices.Compact(points)
 }
 
 // pointSeries keeps every 2^shift-th point, and the last.

@@ -107,22 +107,24 @@ type captureFilters []captureFilter
 
 type captureFilter struct {
 	text string
+	// foreign is set if another program wrote it, in whose language the same words may mean something else.
+	foreign bool
 	// parsed is nil if the filter cannot be tried: it is in another language, or names a file.
 	parsed *filter.Filter
 }
 
 func filtersOf(info *capread.Info) captureFilters {
 	var filters captureFilters
-	seen := map[string]bool{}
+	seen := map[captureFilter]bool{}
 	for i := range info.Interfaces {
 		text := strings.TrimSpace(info.Interfaces[i].Filter)
-		if seen[text] {
+		f := captureFilter{text: text, foreign: text != "" && !info.Interfaces[i].Rocecap}
+		if seen[f] {
 			continue
 		}
-		seen[text] = true
-		f := captureFilter{text: text}
+		seen[f] = true
 		// A capture must not make its reader open a file.
-		if !strings.Contains(text, "@") {
+		if !f.foreign && !strings.Contains(text, "@") {
 			if parsed, err := filter.Parse(text); err == nil {
 				f.parsed = parsed
 			}
@@ -137,6 +139,18 @@ func filtersOf(info *capread.Info) captureFilters {
 
 func (fs captureFilters) selective() bool {
 	return slices.ContainsFunc(fs, func(f captureFilter) bool { return f.text != "" })
+}
+
+// thin reports whether the filters leave out some of the frames that take up the PSNs of a flow to the given QP.
+func (fs captureFilters) thin(sample roce.Builder, qpn *uint32) bool {
+	transport := sample.Opcode
+	for op := roce.OpSendFirst; op <= roce.OpFetchAdd && fs.selective(); op++ {
+		sample.Opcode = transport | op
+		if op != roce.OpAck && op != roce.OpAtomicAck && sample.Opcode.Known() && fs.hide(&sample, qpn, true) {
+			return true
+		}
+	}
+	return false
 }
 
 // hide reports whether the filters would have left out this answer to the given QP, which is nil if unknown.
@@ -158,7 +172,7 @@ func (fs captureFilters) hide(awaited *roce.Builder, qpn *uint32, heard bool) bo
 		switch {
 		case f.parsed == nil:
 			// A list of QPNs is known to hold this one only if frames to it were seen.
-			return !strings.Contains(f.text, "@") || heard
+			return f.foreign || !strings.Contains(f.text, "@") || heard
 		case f.parsed.NeedsQPs() && qpn == nil:
 			return true // such tests take both directions
 		default:

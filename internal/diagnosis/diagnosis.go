@@ -74,6 +74,11 @@ func Run(options Options) (*Report, error) {
 			return nil, err
 		}
 		report.Lost = append([]peer.Lost{}, report.Peer.Lost...)
+		other, err := Run(Options{Paths: options.Peer})
+		if err != nil {
+			return nil, err
+		}
+		report.addOtherEnd(other)
 	}
 	return report, nil
 }

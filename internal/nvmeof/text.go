@@ -40,8 +40,8 @@ const allNamespaces = 0xffffffff
 // WriteText writes the summary for a terminal.
 func (s *Summary) WriteText(w io.Writer) error {
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "NVMe-oF: queues %d, commands %d, completed %d, failed %d, never completed %d, outstanding %d\n",
-		s.QueueCount, s.Commands, s.Completed, s.Failed, s.NeverCompleted, s.Outstanding)
+	fmt.Fprintf(&b, "NVMe-oF: queues %d, commands %d, completed %d, failed %d, never completed %d, outstanding %d, unknown %d\n",
+		s.QueueCount, s.Commands, s.Completed, s.Failed, s.NeverCompleted, s.Outstanding, s.Unknown)
 	shown := s.Queues[:min(len(s.Queues), textQueues)]
 	for _, q := range shown {
 		name := "admin queue"

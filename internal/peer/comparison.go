@@ -93,4 +93,6 @@ type Lost struct {
 	// AfterEnd is set if it was sent after the receiver's last captured frame.
 	// It is lost provided that this capture was still running.
 	AfterEnd bool `json:"after_end,omitzero"`
+	// Answer is set on an ACK, a NAK or a response.
+	Answer bool `json:"-"`
 }

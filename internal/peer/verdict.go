@@ -34,7 +34,7 @@ func (s *study) account(c *Comparison, fates [2][]fate) {
 					afterEnd++
 				}
 				if total++; total <= MaxLost {
-					c.Lost = append(c.Lost, Lost{r.Src, r.Dst, fl.qpn, f.psn, f.opcode.String(), f.number, s.ends[e].side, fate == lostAfterEnd})
+					c.Lost = append(c.Lost, Lost{r.Src, r.Dst, fl.qpn, f.psn, f.opcode.String(), f.number, s.ends[e].side, fate == lostAfterEnd, f.isResponse()})
 				}
 			}
 		}

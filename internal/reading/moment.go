@@ -109,6 +109,11 @@ func (m Moment) resolve(first, none int64) int64 {
 	return int64(t.Sub(time.Unix(0, 0))) // which saturates, where UnixNano would wrap
 }
 
+// after reports whether m is later than other in any capture. Times of day may lie on either side of midnight.
+func (m Moment) after(other Moment) bool {
+	return m.kind == other.kind && m.kind != timeOfDay && m.resolve(0, 0) > other.resolve(0, 0)
+}
+
 // window is a span of Unix nanoseconds, with both ends included.
 type window struct{ since, until int64 }
 

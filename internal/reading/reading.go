@@ -43,6 +43,9 @@ func (j *Job) Check() error {
 		return errors.New("lqpn, pid and comm follow this host's live QPs, so they cannot select from a file: " +
 			"use qpn and gid ('rocecap analyze' names the owners that a file records)")
 	}
+	if j.Since.after(j.Until) {
+		return errors.New("--since is later than --until, which selects nothing: swap them")
+	}
 	output := cmp.Or(j.Write, Standard)
 	for _, path := range j.Paths {
 		if samefile.Paths(output, path) && path != Standard || path == Standard && isStandardInput(output) {

@@ -2,6 +2,7 @@ package reading
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,9 +48,9 @@ func newSelection(j *Job, info *capread.Info) *selection {
 func (s *selection) begin(first int64, w window) (err error) {
 	s.window, s.start = w, max(first, w.since)
 	s.end = s.start
-	iface := firstInterface(s.info)
+	iface := s.narrowed(firstInterface(s.info))
 	s.writer, err = s.job.create(capfile.Header{
-		Interfaces: []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: both(iface.Filter, s.job.Filter.String()),
+		Interfaces: []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: iface.Filter,
 		Start: time.Unix(0, s.start), Comments: s.comments(),
 	})
 	s.links = make([]link, 1)
@@ -69,6 +70,16 @@ func (s *selection) comments() (comments []string) {
 	return comments
 }
 
+// narrowed adds the job's filter to an interface's. One in another program's language becomes a note, lest it be read as ours.
+func (s *selection) narrowed(iface capread.Interface) capread.Interface {
+	if !iface.Rocecap && iface.Filter != "" {
+		iface.Notes = append(slices.Clone(iface.Notes), "first captured with the filter "+iface.Filter)
+		iface.Filter = ""
+	}
+	iface.Filter = both(iface.Filter, s.job.Filter.String())
+	return iface
+}
+
 // both returns the filter that selects what each of two does.
 func both(a, b string) string {
 	if a == "" || b == "" || a == b {
@@ -80,8 +91,8 @@ func both(a, b string) string {
 // declare adds the interfaces that the input has brought in since the last call.
 func (s *selection) declare() error {
 	for len(s.links) < len(s.info.Interfaces) {
-		iface := &s.info.Interfaces[len(s.links)]
-		if _, err := s.writer.AddInterface(iface.Interface, both(iface.Filter, s.job.Filter.String()), iface.Snap); err != nil {
+		iface := s.narrowed(s.info.Interfaces[len(s.links)])
+		if _, err := s.writer.AddInterface(iface.Interface, iface.Filter, iface.Snap); err != nil {
 			return err
 		}
 		s.links = append(s.links, link{})

@@ -65,6 +65,9 @@ func findings(r *analysis.Result, charted []*analysis.Connection) (first []findi
 		view := finding{Tone: string(f.Severity), Label: string(f.Kind), Summary: arrows(f.Summary)}
 		if !strings.Contains(f.Summary, "(frame") {
 			view.Frames = frameList(f.Frames)
+			if f.Side != "" {
+				view.Frames += " of the peer's capture"
+			}
 		}
 		if !advised[f.Advice] {
 			view.Advice, advised[f.Advice] = f.Advice, true

@@ -76,6 +76,9 @@ func (s sequence) episode(f analysis.Finding) []analysis.Mark {
 	if len(s.Marks) == 0 {
 		return nil
 	}
+	if f.Side != "" {
+		f.Frames = nil // they are another file's
+	}
 	first := max(0, slices.IndexFunc(s.Marks, func(m analysis.Mark) bool {
 		return f.PSN != nil && uint32(m.PSN&psnMask) == *f.PSN || slices.Contains(f.Frames, m.Frame)
 	}))
