@@ -31,16 +31,24 @@ func (w *Writer) AddGap(gap packet.Gap) {
 	}
 	l := &w.links[gap.Interface]
 	l.hasNews = true
-	if len(l.gaps) < maxWaitingGaps {
-		l.gaps = append(l.gaps, gap)
-		return
+	l.gaps = MergeGap(l.gaps, gap)
+}
+
+// WaitingGaps returns the interface's gaps that no frame in the file carries.
+func (w *Writer) WaitingGaps(index uint16) []packet.Gap { return w.links[index].gaps }
+
+// MergeGap adds a gap to those of one interface. Once there are many, it widens the last instead.
+func MergeGap(gaps []packet.Gap, gap packet.Gap) []packet.Gap {
+	if len(gaps) < maxWaitingGaps {
+		return append(gaps, gap)
 	}
-	last := &l.gaps[len(l.gaps)-1]
+	last := &gaps[len(gaps)-1]
 	last.From, last.To = min(last.From, gap.From), max(last.To, gap.To)
 	last.Frames = last.Frames.Plus(gap.Frames)
 	if last.Reason != gap.Reason {
 		last.Reason = "several reasons"
 	}
+	return gaps
 }
 
 func appendGaps(b []byte, gaps []packet.Gap) []byte {

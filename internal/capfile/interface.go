@@ -32,6 +32,7 @@ func (w *Writer) writeInterface(block []byte) error {
 		return w.err
 	}
 	_, w.err = Write(w.out, block)
+	w.flushed += int64(len(block))
 	switch {
 	case w.disk == nil:
 	case w.err != nil:

@@ -48,6 +48,9 @@ func (w *Writer) AddQPs(qps []packet.QP) {
 	}
 }
 
+// OmitQPs records that n entries were lost before they reached the writer.
+func (w *Writer) OmitQPs(n uint64) { w.qps.omitted += n }
+
 func qpOf(e *list.Element) *packet.QP {
 	qp, _ := e.Value.(*packet.QP)
 	return qp

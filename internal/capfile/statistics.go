@@ -44,12 +44,13 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 		return
 	}
 	if w.writeStatisticsWithTables(end, counts) {
+		w.complete = w.err == nil
 		return
 	}
 	for attempt := 0; w.disk == nil || !w.disk.torn; attempt++ {
 		blocks := w.encodeStatistics(end, counts, nil)
 		_, err := Write(w.out, blocks)
-		w.err = cmp.Or(w.err, err)
+		w.err, w.complete = cmp.Or(w.err, err), err == nil
 		if err == nil || w.disk == nil {
 			return
 		}

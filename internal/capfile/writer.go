@@ -41,6 +41,9 @@ type Writer struct {
 	interfaces []packet.Interface
 	start      time.Time
 	closed     bool
+	// flushed counts the bytes handed to out, and complete is set once they include the statistics.
+	flushed  int64
+	complete bool
 }
 
 // link is the state of one interface. Classic pcap counts all frames on the first.
@@ -79,6 +82,7 @@ func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) 
 		start:      h.Start,
 		oldPcap:    h.OldPcap,
 		qps:        qps,
+		flushed:    int64(len(header)),
 	}
 	w.AddQPs(nil) // those that the header had no room for
 	return w, nil
@@ -102,6 +106,15 @@ func (w *Writer) Written() (frames, context uint64) {
 	}
 	return frames, context
 }
+
+// WrittenOn is the first count of Written for one interface of a pcapng file.
+func (w *Writer) WrittenOn(index uint16) uint64 { return w.links[index].written }
+
+// Size is the length of the file with its buffer, until Close or an error.
+func (w *Writer) Size() int64 { return w.flushed + int64(len(w.buf)) }
+
+// Complete reports whether Close ended the file with its statistics, which it may despite an error.
+func (w *Writer) Complete() bool { return w.complete }
 
 // WriteFrames adds the frames to the file.
 func (w *Writer) WriteFrames(frames []packet.Frame) {
@@ -174,6 +187,7 @@ func (w *Writer) flush() {
 		n = w.forgetUnwritten(n)
 	}
 	w.buf = w.buf[:0]
+	w.flushed += int64(n)
 	if w.disk != nil {
 		w.disk.end += int64(n)
 		if err != nil {

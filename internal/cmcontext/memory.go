@@ -53,6 +53,8 @@ type handshake struct {
 	request, reply end
 	frames         [steps]packet.Frame
 	place          *list.Element
+	// lapsed is set once an Archive has no more use for it.
+	lapsed bool
 }
 
 func (h *handshake) has(s step) bool { return h.frames[s].Data != nil }
@@ -64,10 +66,17 @@ func (h *handshake) flows() [2]flow {
 }
 
 // keep copies the frame, unless it is a repeat.
-func (h *handshake) keep(s step, f *packet.Frame) {
-	if !h.has(s) {
-		h.frames[s] = *f
-		h.frames[s].Data, h.frames[s].Dropped = bytes.Clone(f.Data), 0
+func (m *Memory) keep(h *handshake, s step, f *packet.Frame) {
+	if h.has(s) {
+		return
+	}
+	h.frames[s] = *f
+	h.frames[s].Dropped = 0
+	if !m.sharing {
+		h.frames[s].Data = bytes.Clone(f.Data)
+	}
+	if m.archive != nil {
+		m.archive.note(h, h.frames[s])
 	}
 }
 
@@ -82,6 +91,9 @@ type Memory struct {
 	evicted               uint64
 	files                 map[*File]struct{}
 	interfaces            []packet.Interface
+	archive               *Archive // nil unless the memory is an Archive's
+	// sharing is set while the frames observed are immutable, and need no copy.
+	sharing bool
 	// What parse and setEnds last read.
 	packet   roce.Packet
 	src, dst roce.GID
@@ -103,9 +115,26 @@ func NewMemory(capacity int, interfaces []packet.Interface) *Memory {
 // Evicted counts the handshakes that were forgotten for want of room.
 func (m *Memory) Evicted() uint64 { return m.evicted }
 
+// SetInterfaces replaces the interfaces of the frames to come.
+func (m *Memory) SetInterfaces(interfaces []packet.Interface) { m.interfaces = interfaces }
+
+// Recall observes an Archive's frames, and shares their data with it.
+func (m *Memory) Recall(frames []packet.Frame) {
+	m.sharing = true
+	for i := range frames {
+		if int(frames[i].Interface) < len(m.interfaces) {
+			m.Observe(&frames[i])
+		}
+	}
+	m.sharing = false
+}
+
+// MayBeCM reports whether the frame has the length of a CM message.
+func MayBeCM(f *packet.Frame) bool { return len(f.Data) >= shortestCM && len(f.Data) <= longestCM }
+
 // Observe learns from the frame if it is a CM message, whether or not it matched a filter.
 func (m *Memory) Observe(f *packet.Frame) {
-	if len(f.Data) >= shortestCM && len(f.Data) <= longestCM && m.parse(f) {
+	if MayBeCM(f) && m.parse(f) {
 		m.ObserveParsed(f, &m.packet)
 	}
 }
@@ -120,13 +149,13 @@ func (m *Memory) ObserveParsed(f *packet.Frame, p *roce.Packet) {
 	h, s := m.find(&cm)
 	switch {
 	case h != nil:
-		h.keep(s, f)
+		m.keep(h, s, f)
 	case cm.Kind == roce.CMReq:
 		m.request(exchange{m.src, m.dst, cm.LocalID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRep:
 		m.reply(exchange{m.dst, m.src, cm.RemoteID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRej, cm.Kind == roce.CMDReq, cm.Kind == roce.CMDRep:
-		m.disconnect(&cm)
+		m.disconnect(&cm, f)
 	}
 }
 
@@ -168,7 +197,7 @@ func (m *Memory) request(x exchange, client end, f *packet.Frame) {
 	// An id or a QPN in new use means that its old connection ended unseen.
 	m.forget(m.exchanges[x])
 	m.forget(m.flows[h.flows()[0]])
-	h.keep(stepRequest, f)
+	m.keep(h, stepRequest, f)
 	m.exchanges[x] = h
 	m.enqueue(&m.unanswered, h, max(m.capacity/4, 1))
 }
@@ -180,7 +209,7 @@ func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
 		return
 	}
 	h.reply = server
-	h.keep(stepReply, f)
+	m.keep(h, stepReply, f)
 	for _, direction := range h.flows() {
 		m.forget(m.flows[direction])
 	}
@@ -196,7 +225,7 @@ func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
 
 // disconnect handles a message that either end may send. Hosts choose ids on
 // their own, so both ids must fit; a REJ may come before the server has one.
-func (m *Memory) disconnect(cm *roce.CM) {
+func (m *Memory) disconnect(cm *roce.CM, f *packet.Frame) {
 	drop := func(x exchange, serverID uint32) {
 		h := m.exchanges[x]
 		if h == nil {
@@ -204,6 +233,9 @@ func (m *Memory) disconnect(cm *roce.CM) {
 		}
 		early := cm.Kind == roce.CMRej && (!h.has(stepReply) || serverID == 0)
 		if early || h.has(stepReply) && h.reply.id == serverID {
+			if m.archive != nil {
+				m.archive.noteEnd(h, f)
+			}
 			m.forget(h)
 		}
 	}
@@ -215,6 +247,7 @@ func (m *Memory) enqueue(queue *list.List, h *handshake, limit int) {
 	h.place = queue.PushBack(h)
 	if queue.Len() > limit {
 		oldest, _ := queue.Front().Value.(*handshake)
+		oldest.lapsed = true
 		m.forget(oldest)
 		m.evicted++
 	}
@@ -227,6 +260,9 @@ func (m *Memory) forget(h *handshake) {
 	for file := range m.files {
 		file.settle(h)
 		delete(file.held, h)
+	}
+	if m.archive != nil {
+		m.archive.retire(h)
 	}
 	delete(m.exchanges, h.exchange)
 	if !h.has(stepReply) {

@@ -1,0 +1,89 @@
+package cmcontext
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// SaveArchive replaces the file at path, all at once, with a pcapng file of an
+// Archive's frames. On an error the old file stays.
+func SaveArchive(path string, frames []packet.Frame, link packet.LinkType) error {
+	draft := path + ".new"
+	w, err := capfile.Create(draft, capfile.Pcapng, capfile.Header{
+		Interfaces:  []packet.Interface{{Name: "handshakes", Source: "archive", Link: link}},
+		Application: "rocecap",
+	})
+	if err != nil {
+		return err
+	}
+	for _, f := range frames {
+		f.Interface = 0
+		w.WriteFrames([]packet.Frame{f})
+	}
+	if err = w.Close(time.Now(), nil); err == nil {
+		err = syncFile(draft)
+	}
+	if err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
+		_ = os.Remove(draft) // the next save replaces it anyway
+	}
+	return err
+}
+
+func syncFile(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// LoadArchive reads what SaveArchive wrote. The archive is never nil: with an
+// error it has whatever came before the damage. The error is os.ErrNotExist if
+// there is no file.
+func LoadArchive(path string) (*Archive, error) {
+	a := NewArchive()
+	if _, err := os.Stat(path); err != nil {
+		return a, err
+	}
+	if err := a.replay(path); err != nil {
+		return a, fmt.Errorf("some saved handshakes are lost, and their connections get no context until they are made again: %w", err)
+	}
+	return a, nil
+}
+
+func (a *Archive) replay(path string) error {
+	r, err := capread.Open([]string{path})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		a.replayed = 0
+		_ = r.Close() // only read from
+	}()
+	var p roce.Packet
+	for {
+		record, err := r.Next()
+		switch {
+		case errors.Is(err, io.EOF) && r.Info().Files[0].CutShort:
+			return fmt.Errorf("%q is cut short", path)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case p.ParseLink(record.Link, record.Data):
+			a.replayed, record.Interface = record.Time, 0
+			a.Observe(&record.Frame, &p)
+		}
+	}
+}
