@@ -12,7 +12,7 @@ import (
 
 const (
 	// DefaultSocket is the daemon's control socket when the file names none.
-	DefaultSocket = "/run/rocecap/rocecap.sock"
+	DefaultSocket = "/run/rocecap/control.sock"
 	// AutoDevice, as a policy's Device, means the host's only RDMA port.
 	AutoDevice = "auto"
 )

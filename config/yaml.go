@@ -1,0 +1,130 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var (
+	yamlComplaint = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	oddIndent     = regexp.MustCompile(`(?m)^ *(?:- +)?([\t\x{a0}])[\t\x{a0} ]*[^\s#\x{a0}]`)
+)
+
+func parseYAML(data []byte) (*node, error) {
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, explainYAML(data, err)
+		}
+		if len(document.Content) == 0 || document.Content[0].ShortTag() == "!!null" {
+			continue
+		}
+		if root != nil {
+			return nil, syntax(document.Line, "a second YAML document starts here: remove the --- and keep one list of policies")
+		}
+		root = document.Content[0]
+	}
+	if root == nil {
+		return &node{}, nil
+	}
+	return fromYAML(root, 0, &allowance{})
+}
+
+func explainYAML(data []byte, err error) error {
+	if at := oddIndent.FindSubmatchIndex(data); at != nil {
+		what := "a no-break space"
+		if data[at[2]] == '\t' {
+			what = "a tab"
+		}
+		return syntax(indexLines(data).at(at[2]), "this line is indented with %s, which YAML forbids: use plain spaces", what)
+	}
+	parts := yamlComplaint.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	advice := "check the indentation, the space after each colon, and the quotes near here"
+	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic") || strings.Contains(parts[2], "any token") {
+		advice = "put a value that starts with *, &, @ or % in quotes"
+	}
+	return syntax(line, "not valid YAML: %.200s: %s", parts[2], advice)
+}
+
+func fromYAML(y *yaml.Node, depth int, used *allowance) (*node, error) {
+	if err := used.spend(y.Line, depth, len(y.Value)); err != nil {
+		return nil, err
+	}
+	if y.Style&yaml.TaggedStyle != 0 && y.Tag != "!!str" {
+		return nil, syntax(y.Line, "YAML reads %.64s as a tag: put the value in quotes, or remove the tag", y.Tag)
+	}
+	n := &node{line: y.Line}
+	switch y.Kind {
+	case yaml.AliasNode:
+		return fromYAML(y.Alias, depth+1, used)
+	case yaml.MappingNode:
+		return fromYAMLMapping(y, depth, used)
+	case yaml.SequenceNode:
+		n.shape = list
+		for _, item := range y.Content {
+			child, err := fromYAML(item, depth+1, used)
+			if err != nil {
+				return nil, err
+			}
+			n.children = append(n.children, child)
+		}
+	default:
+		if y.ShortTag() != "!!null" {
+			n.shape, n.text = scalar, y.Value
+		}
+	}
+	return n, nil
+}
+
+func fromYAMLMapping(y *yaml.Node, depth int, used *allowance) (*node, error) {
+	n := &node{shape: mapping, line: y.Line}
+	var merged []*node
+	present := map[string]bool{}
+	for pair := range slices.Chunk(y.Content, 2) {
+		key := pair[0]
+		if key.Kind != yaml.ScalarNode {
+			return nil, syntax(key.Line, "a key must be a word: is a template's {{ }} left unfilled?")
+		}
+		if err := used.spend(key.Line, depth, len(key.Value)); err != nil {
+			return nil, err
+		}
+		child, err := fromYAML(pair[1], depth+1, used)
+		switch {
+		case err != nil:
+			return nil, err
+		case key.ShortTag() != "!!merge":
+			child.key, child.line = key.Value, key.Line
+			n.children = append(n.children, child)
+			present[foldKey(child.key)] = true
+		case child.shape == list:
+			merged = append(merged, child.children...)
+		default:
+			merged = append(merged, child)
+		}
+	}
+	// With <<, a mapping's own keys win, and then the earlier of those merged.
+	for _, from := range merged {
+		if from.shape != mapping {
+			return nil, syntax(from.line, "<< needs a group of keys, as in <<: *first")
+		}
+		fresh := slices.DeleteFunc(from.children, func(child *node) bool { return present[foldKey(child.key)] })
+		for _, child := range fresh {
+			present[foldKey(child.key)] = true
+		}
+		n.children = append(n.children, fresh...)
+	}
+	return n, nil
+}
