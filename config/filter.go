@@ -11,7 +11,7 @@ import (
 )
 
 // filterWord splits a filter as its own lexer does, so that only a word's leading @ names a file.
-var filterWord = regexp.MustCompile(`@?"[^"]*"|@?'[^']*'|[^\s\p{Z},()]+`)
+var filterWord = regexp.MustCompile(`@"[^"]*"|@'[^']*'|"@[^"]*"|'@[^']*'|[^\s\p{Z},()]+`)
 
 // filterIn reads a filter whose list files are relative to a folder.
 func filterIn(folder string) func(string) (*filter.Filter, error) {
