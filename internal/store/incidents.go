@@ -1,0 +1,94 @@
+package store
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxDocument is the most of a JSON file that a listing reads.
+const maxDocument = 256 << 20
+
+// Listed is an incident in a listing. Its JSON form is that of incidents --json.
+type Listed struct {
+	ID     string    `json:"id"`
+	Policy string    `json:"policy"`
+	Time   time.Time `json:"time"`
+	// Trigger is the first trigger's kind and name.
+	Trigger  string `json:"trigger"`
+	Verdict  string `json:"verdict"`
+	Severity string `json:"severity"`
+	// Path is the capture's, and empty if that is gone.
+	Path       string `json:"path"`
+	JSONPath   string `json:"json_path"`
+	Unfinished bool   `json:"unfinished,omitempty"`
+}
+
+// Incidents lists the incidents under a directory, oldest first, with those copied
+// from elsewhere. It needs no lock. A damaged JSON file is listed as such.
+func Incidents(directory string) ([]Listed, error) {
+	policies, err := os.ReadDir(directory)
+	if err != nil {
+		return nil, err
+	}
+	var all []Listed
+	for _, policy := range policies {
+		folder := filepath.Join(directory, policy.Name(), incidentFolder)
+		if !policy.IsDir() || policy.Name()[0] == '.' || policy.Name() == "lost+found" {
+			continue
+		}
+		if info, err := os.Lstat(folder); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+			continue
+		}
+		entries, err := os.ReadDir(folder)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			id, isJSON := strings.CutSuffix(entry.Name(), extJSON)
+			if _, dated := timeOf(id); !isJSON || !dated || !entry.Type().IsRegular() {
+				continue
+			}
+			listed, err := describe(folder, policy.Name(), id)
+			if err == nil {
+				all = append(all, listed)
+			} else if !errors.Is(err, fs.ErrNotExist) { // the daemon may just have deleted it
+				return nil, err
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b Listed) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Policy, b.Policy))
+	})
+	return all, nil
+}
+
+func describe(folder, policy, id string) (Listed, error) {
+	listed := Listed{ID: id, Policy: policy, JSONPath: filepath.Join(folder, id+extJSON)}
+	listed.Time, _ = timeOf(id)
+	if path := filepath.Join(folder, id+extCapture); exists(path) {
+		listed.Path = path
+	}
+	file, err := os.Open(listed.JSONPath)
+	if err != nil {
+		return Listed{}, err
+	}
+	defer func() { _ = file.Close() }() // only read from
+	var about summary
+	if err := json.NewDecoder(io.LimitReader(file, maxDocument)).Decode(&about); err != nil {
+		listed.Verdict = fmt.Sprintf("Its JSON file is damaged (%v): run rocecap analyze on the capture.", err)
+		return listed, nil
+	}
+	listed.Time = cmp.Or(about.Time, listed.Time).UTC()
+	listed.Trigger = strings.Join(slices.Compact(strings.Fields(about.Trigger.Kind+" "+about.Trigger.Name)), " ")
+	listed.Verdict, listed.Severity, listed.Unfinished = about.Verdict, about.Severity, about.Unfinished
+	return listed, nil
+}

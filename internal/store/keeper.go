@@ -1,0 +1,48 @@
+package store
+
+import "time"
+
+// keeper holds the limits while nothing is being written.
+func (s *Store) keeper() {
+	defer close(s.keeperDone)
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	swept := time.Now()
+	for {
+		select {
+		case <-s.stop:
+			return
+		case <-tick.C:
+		}
+		s.mu.Lock()
+		perEntry := idlePerEntry
+		if s.starved {
+			perEntry = busyPerEntry
+		}
+		due := time.Since(swept) >= time.Duration(s.entries)*perEntry
+		s.mu.Unlock()
+		if due {
+			s.rescan()
+			s.expire(time.Now())
+			swept = time.Now()
+		}
+		s.enforce()
+	}
+}
+
+// expire goes by a file's last write, so that its newest frame is kept for the whole time.
+func (s *Store) expire(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var old []key
+	for _, it := range s.routine.items {
+		if keep := s.keep[it.policy]; keep > 0 && now.Sub(it.modified) > keep {
+			old = append(old, it.key)
+		}
+	}
+	for _, k := range old {
+		if _, found := s.routine.find(k); found {
+			s.evict(k)
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package store
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The layout is a stored format.
+const (
+	incidentFolder = "incidents"
+	stateFolder    = ".state"
+	identityFile   = "identity"
+	pidFile        = "pid"
+
+	timeLayout = "20060102T150405.000000000Z"
+	tagBytes   = 4
+	idLength   = len(timeLayout) + 1 + 2*tagBytes
+
+	extCapture = ".pcapng"
+	extZstd    = ".pcapng.zst"
+	extJSON    = ".json"
+	// extSwap marks, under a dot name, that a compressed file is replacing its original.
+	extSwap = ".swap"
+)
+
+// key names a routine file or an incident's pair of files.
+type key struct {
+	id, policy string
+	incident   bool
+}
+
+func (k key) compare(other key) int {
+	return cmp.Or(strings.Compare(k.id, other.id), strings.Compare(k.policy, other.policy))
+}
+
+// extensions are those of the published files, in the order in which they appear.
+func (k key) extensions() []string {
+	if k.incident {
+		return []string{extCapture, extJSON}
+	}
+	return []string{extCapture, extZstd}
+}
+
+func (s *Store) folder(k key) string {
+	if k.incident {
+		return filepath.Join(s.directory, k.policy, incidentFolder)
+	}
+	return filepath.Join(s.directory, k.policy)
+}
+
+func (s *Store) published(k key, ext string) string { return filepath.Join(s.folder(k), k.id+ext) }
+func (s *Store) hidden(k key, ext string) string    { return filepath.Join(s.folder(k), "."+k.id+ext) }
+
+// identity is a directory's random name. An ID ends in a hash of it, the folder
+// and the time, which tells the store's own files from look-alikes without an
+// index that a crash could leave behind the truth.
+type identity string
+
+func (i identity) id(k key, stamp string) string {
+	folder := k.policy
+	if k.incident {
+		folder += "/" + incidentFolder
+	}
+	sum := sha256.Sum256([]byte(string(i) + "/" + folder + "/" + stamp))
+	return stamp + "-" + hex.EncodeToString(sum[:tagBytes])
+}
+
+// owns returns the key of a file in the given folder, if the store named it.
+func (i identity) owns(folder key, name string) (k key, hidden, ok bool) {
+	name, hidden = strings.CutPrefix(name, ".")
+	if len(name) <= idLength {
+		return key{}, false, false
+	}
+	k = folder
+	k.id = name[:idLength]
+	ext := name[idLength:]
+	known := slices.Contains(k.extensions(), ext) || hidden && !k.incident && ext == extSwap
+	return k, hidden, known && k.id == i.id(k, name[:len(timeLayout)])
+}
+
+// timeOf returns the time that a name starts with.
+func timeOf(name string) (time.Time, bool) {
+	t, err := time.Parse(timeLayout, name[:min(len(name), len(timeLayout))])
+	return t, err == nil
+}
