@@ -1,0 +1,98 @@
+package metrics
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/packet"
+)
+
+var busy = control.PolicyStatus{
+	Name: "a", Target: "eth\"\xff", Source: "tc", State: control.Capturing,
+	Seen: 1, RoCE: 2, Matched: 3, Written: 4, Dropped: 5, Queued: 6, Missed: packet.Exactly(7), Gaps: 8, HistorySeconds: 9.5,
+	Flows: 10, FlowsEvicted: 11, Files: 12, Incidents: 13, IncidentsFailed: 14, Suppressed: 15, HooksFailed: 16,
+	LastIncident: &control.Incident{Time: time.Unix(17, 0)},
+}
+
+func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, string) {
+	t.Helper()
+	s, err := Listen("127.0.0.1:0", func() control.Status { return control.Status{Policies: policies} }, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	response, err := http.Get("http://" + s.Addr().String() + path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return response.StatusCode, string(body)
+}
+
+func TestValues(t *testing.T) {
+	_, page := get(t, "/metrics", busy, control.PolicyStatus{Name: "b", State: control.Waiting})
+	for name, value := range map[string]string{
+		"frames_seen_total": "1", "frames_roce_total": "2", "frames_matched_total": "3", "frames_written_total": "4",
+		"frames_dropped_total": "5", "frames_queued": "6", "frames_missed_total": "7", "gaps_total": "8", "history_seconds": "9.5",
+		"flows": "10", "flows_evicted_total": "11", "files_total": "12", "incidents_total": "13", "incident_failures_total": "14",
+		"triggers_suppressed_total": "15", "hook_failures_total": "16", "last_incident_timestamp_seconds": "17", "policy_healthy": "1",
+	} {
+		if want := "\nrocecap_" + name + `{policy="a"} ` + value + "\n"; !strings.Contains(page, want) {
+			t.Errorf("no %q", want)
+		}
+	}
+	for text, want := range map[string]bool{
+		`state{policy="b",state="waiting"} 1`: true, `state{policy="b",state="capturing"} 0`: true, `healthy{policy="b"} 0`: true,
+		`target="eth\"\\xff"`: true, `missed_total{policy="b"}`: false, `timestamp_seconds{policy="b"}`: false,
+	} {
+		if strings.Contains(page, text) != want {
+			t.Errorf("%s: want present = %v", text, want)
+		}
+	}
+}
+
+func TestTheManualListsEveryMetric(t *testing.T) {
+	manual, err := os.ReadFile(filepath.Join(testenv.RepoDir(t), "docs", "operations.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	list := func(pattern, text string) (metrics []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+			metrics = append(metrics, match[1]+" "+match[2])
+		}
+		slices.Sort(metrics)
+		return metrics
+	}
+	_, page := get(t, "/metrics", busy)
+	served, listed := list(`# TYPE (rocecap_\w+) (\w+)`, page), list("\\| `(rocecap_\\w+)` \\| (\\w+)", string(manual))
+	if len(served) == 0 || !slices.Equal(served, listed) {
+		t.Errorf("served %q\nlisted %q", served, listed)
+	}
+}
+
+func TestHealth(t *testing.T) {
+	fine := []control.PolicyStatus{busy, {Name: "b", State: control.Armed}, {Name: "c", State: control.Paused}}
+	if code, body := get(t, "/healthz", fine...); code != http.StatusOK || body != "ok\n" {
+		t.Errorf("%d %q", code, body)
+	}
+	code, body := get(t, "/healthz", busy,
+		control.PolicyStatus{Name: "b", State: control.Waiting, Target: "mlx5_0"},
+		control.PolicyStatus{Name: "c", State: control.Capturing, Error: "disk full"})
+	if code != http.StatusServiceUnavailable || body != "b: waiting for mlx5_0\nc: disk full\n" {
+		t.Errorf("%d %q", code, body)
+	}
+}
