@@ -1,0 +1,116 @@
+package recording
+
+import (
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/packet"
+)
+
+func TestRotatedFilesStandAlone(t *testing.T) {
+	const limit = 256 << 10
+	r := newRig(t, t.TempDir(), 1<<30, Options{
+		Header: header, Record: config.Record{RotateSize: limit}, Context: handshake(0), QPs: func() []packet.QP { return table },
+	})
+	r.send(3000)
+	files := r.audit()
+	if len(files) != 13 || r.Stats().Dropped != 0 {
+		t.Errorf("%d files, %+v", len(files), r.Stats())
+	}
+	for _, c := range files {
+		if info, _ := os.Stat(c.path); info.Size() > limit || c.context != 2 || len(c.QPs) != 1 || !c.Dropped.Known {
+			t.Errorf("%s: %d bytes, %d context frames, %d QPs, loss %v", c.path, info.Size(), c.context, len(c.QPs), c.Dropped)
+		}
+	}
+}
+
+func TestTheTimerRotatesAndLeavesNoEmptyFile(t *testing.T) {
+	r := newRig(t, t.TempDir(), 1<<30, Options{Header: header, Record: config.Record{RotateEvery: 20 * time.Millisecond}})
+	r.send(1)
+	r.until("the timer", func(s Stats) bool { return s.Files == 1 })
+	r.AddGap(packet.Gap{From: 1, To: 2, Reason: "paused"})
+	r.EndBatch()
+	time.Sleep(80 * time.Millisecond)
+	r.send(1)
+	if files := r.audit(); len(files) != 2 || len(files[1].Gaps) != 1 {
+		t.Errorf("want two files, the second with the gap: %+v", files)
+	}
+}
+
+func TestOnlyANewHeaderRotates(t *testing.T) {
+	r := newRig(t, t.TempDir(), 1<<30, Options{Context: handshake(0)})
+	r.send(2) // with no interface to put them on
+	r.SetHeader(header, config.Record{})
+	r.send(1)
+	r.drain()
+	if files := r.read(); len(files) != 1 || files[0].frames != 1 {
+		t.Errorf("a lone frame is not in the pending file: %+v", files)
+	}
+	r.SetHeader(header, config.Record{Keep: time.Hour})
+	r.send(1)
+	changed := header
+	changed.Filter = "qpn 20"
+	r.SetHeader(changed, config.Record{})
+	r.send(1)
+	files := r.audit()
+	if len(files) != 2 || files[0].frames != 2 || files[0].placed != 2 || files[1].Interfaces[0].Filter != "qpn 20" || files[1].context != 2 {
+		t.Errorf("%+v", files)
+	}
+}
+
+func TestAStalledWriterCostsCountedFramesButNoHandshake(t *testing.T) {
+	stall := make(chan struct{})
+	r := newRig(t, t.TempDir(), 1<<30, Options{Header: header, QPs: func() []packet.QP { <-stall; return nil }})
+	r.send(20000)
+	for range 500 { // fills what the longer frames left
+		r.add(packet.Frame{Data: r.data[:60], Filters: 1})
+	}
+	for _, f := range handshake(1) {
+		r.add(f)
+	}
+	r.send(10)
+	if held, s := allQueues.Load(), r.Stats(); held > queueLimit+chunkSize || s.Dropped < 4000 || s.Queued < 15000 {
+		t.Errorf("%d bytes held, %+v", held, s)
+	}
+	if n := testing.AllocsPerRun(100, func() { r.send(1) }); n != 0 {
+		t.Errorf("%v allocations for a dropped frame", n)
+	}
+	close(stall)
+	r.drain()
+	r.send(1)
+	if c := r.audit()[0]; c.context != 2 || c.placed != r.Stats().Dropped {
+		t.Errorf("%d context frames, %d drops placed, %+v", c.context, c.placed, r.Stats())
+	}
+}
+
+func TestABudgetBelowTheRotationSizeLosesNothing(t *testing.T) {
+	r := newRig(t, t.TempDir(), 1<<20, Options{Header: header, Record: config.Record{RotateSize: 1 << 30}})
+	r.send(5000)
+	if err := r.Close(); err != nil || r.Stats().Written != 5000 || r.Stats().Files < 5 {
+		t.Errorf("%+v, %v", r.Stats(), err)
+	}
+}
+
+func TestQueuesShareTheirRoom(t *testing.T) {
+	f := packet.Frame{Data: make([]byte, 4000), Filters: 1}
+	for _, turn := range []int{1, 1 << 20} { // all at once, and one after another
+		var shared atomic.Int64
+		var queues []*queue
+		for range 32 {
+			queues = append(queues, newQueue(&shared))
+		}
+		for before := int64(-1); before != shared.Load(); {
+			before = shared.Load()
+			for _, q := range queues {
+				for i := 0; i < 40*turn && q.putFrame(&f, ordinary); i++ {
+				}
+			}
+		}
+		if shared.Load() > 40<<20 || queues[31].held.Load() < queueFloor || turn == 1 && shared.Load() > sharedLimit {
+			t.Errorf("turns of %d: %d bytes in all, %d in the last", turn, shared.Load(), queues[31].held.Load())
+		}
+	}
+}
