@@ -14,7 +14,10 @@ import (
 
 var parsers = map[string]func([]byte) (*node, error){"yaml": parseYAML, "toml": parseTOML, "json": parseJSON}
 
-var tomlHeader = regexp.MustCompile(`(?m)^\s*(\[\[\s*policies\s*\]\]|policies\s*=)`)
+var (
+	tomlHeader = regexp.MustCompile(`(?m)^\s*(\[\[\s*policies\s*\]\]|policies\s*=)`)
+	codeFence  = regexp.MustCompile("(?m)^```")
+)
 
 // Load reads a YAML, TOML or JSON file, and the list files that its filters name.
 // It looks at nothing else on the host. The error lists every mistake, a line each.
@@ -83,7 +86,9 @@ func (d *decoder) Decoder(format string) (viper.Decoder, error) {
 
 func (d *decoder) Decode(data []byte, into map[string]any) error {
 	root, err := d.parse(data)
-	switch {
+	switch fence := codeFence.FindIndex(data); {
+	case err != nil && fence != nil:
+		return syntax(indexLines(data).at(fence[0]), "a Markdown code fence was pasted along: remove the lines with ```")
 	case err != nil:
 		return err
 	case root.shape == null:

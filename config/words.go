@@ -26,8 +26,9 @@ var (
 	counterClasses = []string{"qp-errors", "loss", "congestion"}
 
 	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
-	devicePattern    = regexp.MustCompile(`^[^\s/:,]{1,63}(:0*[1-9]\d{0,3})?$`)
+	devicePattern    = regexp.MustCompile(`^[\w.+@-]{1,63}(:0*[1-9]\d{0,3})?$`)
 	interfacePattern = regexp.MustCompile(`^[^\s/:,]{1,127}$`)
+	counterPattern   = regexp.MustCompile(`^[[:graph:]]+$`)
 	hostPattern      = regexp.MustCompile(`^[A-Za-z0-9_.-]*$`)
 )
 
@@ -76,7 +77,7 @@ func parseDevice(text string) (string, error) {
 	if strings.EqualFold(text, AutoDevice) {
 		return AutoDevice, nil
 	}
-	if !devicePattern.MatchString(text) || plaintext.Line(text) != text {
+	if !devicePattern.MatchString(text) {
 		return "", fmt.Errorf("%s is not an RDMA device: write one like mlx5_0 or mlx5_0:1, or auto (see 'rocecap devices')", plaintext.Quote(text))
 	}
 	return text, nil
@@ -100,7 +101,7 @@ func parseCounter(text string) (string, error) {
 		return "", fmt.Errorf("%s is an event: write event: %[1]s", text)
 	}
 	_, err := path.Match(text, "")
-	if err != nil || text == "" || strings.Contains(text, ",") || strings.ContainsFunc(text, unicode.IsSpace) {
+	if err != nil || !counterPattern.MatchString(text) || strings.Contains(text, ",") {
 		return "", fmt.Errorf("%s is not a counter: give one name, one glob like \"*_err\", or one of %s", plaintext.Quote(text), strings.Join(counterClasses, ", "))
 	}
 	return text, nil

@@ -14,10 +14,15 @@ import (
 
 var (
 	yamlComplaint = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	oddGap        = regexp.MustCompile(`(?m)^[ -]*\w+:[^\P{Zs} ]`)
 	oddIndent     = regexp.MustCompile(`(?m)^ *(?:- +)?([\t\x{a0}])[\t\x{a0} ]*[^\s#\x{a0}]`)
 )
 
 func parseYAML(data []byte) (*node, error) {
+	// This one need not fail: it can turn the line into part of a value.
+	if at := oddGap.FindIndex(data); at != nil {
+		return nil, syntax(indexLines(data).at(at[0]), "the colon is followed by a no-break or wide space: type a plain one")
+	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
