@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), readCommand(), analyzeCommand(), checkCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
+	root.AddCommand(captureCommand(), incidentsCommand(), readCommand(), analyzeCommand(), checkCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
 	root.AddCommand(statusCommand(), snapshotCommand(), reloadCommand())
 	return root
 }
