@@ -13,7 +13,7 @@ import (
 const (
 	// DefaultSocket is the daemon's control socket when the file names none.
 	DefaultSocket = "/run/rocecap/control.sock"
-	// AutoDevice, as a policy's Device, means the host's only RDMA port.
+	// AutoDevice is the Device that means the host's only RDMA port.
 	AutoDevice = "auto"
 )
 

@@ -37,6 +37,7 @@ func TestEachMistakeIsReportedOnce(t *testing.T) {
 		{"policies: [{name: a}]", "policies[0].device: is missing"},
 		{"policies: [{name: ../a, device: auto}]", "cannot name a folder"},
 		{"policies: [{name: a, device: 'mlx5_0:0'}]", "not an RDMA device"},
+		{"policies: [{name: a, device: auto.}]", `did you mean "auto"?`},
 		{policies(33), "the limit is 32"},
 		{bomb, "too many values"},
 		{"a: &a [*a]", "contains itself"},

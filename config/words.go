@@ -74,8 +74,8 @@ func parseName(text string) (string, error) {
 }
 
 func parseDevice(text string) (string, error) {
-	if strings.EqualFold(text, AutoDevice) {
-		return AutoDevice, nil
+	if _, near := suggest.Nearest(text, []string{AutoDevice}); near && !strings.ContainsAny(text, "0123456789") {
+		return oneOf(AutoDevice)(text)
 	}
 	if !devicePattern.MatchString(text) {
 		return "", fmt.Errorf("%s is not an RDMA device: write one like mlx5_0 or mlx5_0:1, or auto (see 'rocecap devices')", plaintext.Quote(text))
