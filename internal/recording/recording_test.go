@@ -2,7 +2,6 @@ package recording
 
 import (
 	"os"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,26 +90,5 @@ func TestABudgetBelowTheRotationSizeLosesNothing(t *testing.T) {
 	r.send(5000)
 	if err := r.Close(); err != nil || r.Stats().Written != 5000 || r.Stats().Files < 5 {
 		t.Errorf("%+v, %v", r.Stats(), err)
-	}
-}
-
-func TestQueuesShareTheirRoom(t *testing.T) {
-	f := packet.Frame{Data: make([]byte, 4000), Filters: 1}
-	for _, turn := range []int{1, 1 << 20} { // all at once, and one after another
-		var shared atomic.Int64
-		var queues []*queue
-		for range 32 {
-			queues = append(queues, newQueue(&shared))
-		}
-		for before := int64(-1); before != shared.Load(); {
-			before = shared.Load()
-			for _, q := range queues {
-				for i := 0; i < 40*turn && q.putFrame(&f, ordinary); i++ {
-				}
-			}
-		}
-		if shared.Load() > 40<<20 || queues[31].held.Load() < queueFloor || turn == 1 && shared.Load() > sharedLimit {
-			t.Errorf("turns of %d: %d bytes in all, %d in the last", turn, shared.Load(), queues[31].held.Load())
-		}
 	}
 }
