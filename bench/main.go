@@ -30,6 +30,7 @@ var suites = []suite{
 	{"capture", captureSuite},
 	{"verbs", verbsSuite},
 	{"files", filesSuite},
+	{"daemon", daemonSuite},
 }
 
 // setup is what every suite is given.
