@@ -30,7 +30,7 @@ type Analyzer struct {
 	losses     captureLoss
 	cuts       cutHeaders
 	numbered   numberedFrames
-	drafts     []draft
+	drafts     []*draft
 	drafted    map[draftClass]int
 
 	throughput              bins

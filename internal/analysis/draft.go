@@ -69,7 +69,7 @@ func (a *Analyzer) draft(d draft) {
 	a.drafted[draftClass{d.Kind, d.Severity}]++
 	d.Frames = slices.Compact(slices.Sorted(slices.Values(d.Frames)))
 	d.Time = time.Unix(0, d.at.time-a.skew).UTC()
-	a.drafts = append(a.drafts, d)
+	a.drafts = append(a.drafts, new(d))
 }
 
 func (d *draft) subject() (*conn, int) {

@@ -33,10 +33,11 @@ func (a *Analyzer) Finish(info *capread.Info) *Result {
 	a.losses.finish(info, a.latestAt)
 
 	filters := filtersOf(info)
-	findings := a.losses.findings()
-	for i := range a.drafts {
-		if f, ok := a.finding(&a.drafts[i], filters); ok {
-			findings = append(findings, f)
+	// Room is made once: growing the list would leave several times its size as garbage.
+	r.Findings = append(make([]Finding, 0, len(a.drafts)+1), a.losses.findings()...)
+	for _, d := range a.drafts {
+		if f, ok := a.finding(d, filters); ok {
+			r.Findings = append(r.Findings, f)
 		}
 	}
 	for _, c := range a.flows.listed {
@@ -51,7 +52,7 @@ func (a *Analyzer) Finish(info *capread.Info) *Result {
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.latency(), a.readLatency.latency()
 	r.Notes = a.notes(info.Dropped, filters)
 	r.cuts = a.cuts
-	r.AddFindings(findings...)
+	r.AddFindings()
 	result := *r
 	return &result
 }

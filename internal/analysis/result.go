@@ -128,11 +128,11 @@ func (f Finding) String() string {
 
 // AddFindings adds findings in their order, and brings the verdict up to date.
 func (r *Result) AddFindings(findings ...Finding) {
-	for _, f := range findings {
-		if f.Frames == nil {
+	r.Findings = append(r.Findings, findings...)
+	for i := range r.Findings {
+		if f := &r.Findings[i]; f.Frames == nil {
 			f.Frames = []uint64{}
 		}
-		r.Findings = append(r.Findings, f)
 	}
 	first := func(f Finding) uint64 {
 		if len(f.Frames) == 0 {
