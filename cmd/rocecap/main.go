@@ -58,7 +58,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), incidentsCommand(), readCommand(), analyzeCommand(), checkCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
+	root.AddCommand(captureCommand(), incidentsCommand(), readCommand(), analyzeCommand(), runCommand(), checkCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
 	root.AddCommand(statusCommand(), snapshotCommand(), reloadCommand())
 	return root
 }
@@ -74,6 +74,10 @@ func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) 
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signals = append(signals, syscall.SIGHUP)
 	}
+	return untilSignal(cmd, signals...)
+}
+
+func untilSignal(cmd *cobra.Command, signals ...os.Signal) (context.Context, context.CancelFunc) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), signals...)
 	context.AfterFunc(ctx, stop)
 	return ctx, stop

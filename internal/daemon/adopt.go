@@ -1,0 +1,88 @@
+package daemon
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/source"
+)
+
+// adopt makes the tap's policies those given. One that keeps its name keeps its
+// slot, so that none of its frames goes astray.
+func (t *tap) adopt(configs []config.Policy, poll time.Duration) (failure error) {
+	t.poll = poll
+	t.remove(func(p *policy) bool {
+		return !slices.ContainsFunc(configs, func(c config.Policy) bool { return c.Name == p.Name })
+	})
+	t.harvest()
+	for _, c := range configs {
+		slot := slices.IndexFunc(t.slots[:], func(p *policy) bool { return p != nil && p.Name == c.Name })
+		if slot >= 0 && t.slots[slot].canBecome(&c) {
+			t.mu.Lock()
+			t.slots[slot].become(c)
+			t.mu.Unlock()
+			continue
+		}
+		p, err := newPolicy(t, c)
+		if err != nil {
+			failure = cmp.Or(failure, err)
+			continue
+		}
+		if slot < 0 {
+			slot = slices.Index(t.slots[:], nil)
+		}
+		t.mu.Lock()
+		if old := t.slots[slot]; old != nil {
+			p.active = old.active
+			old.retire()
+		}
+		t.slots[slot] = p
+		t.mu.Unlock()
+	}
+	t.nextOpen = time.Time{}
+	t.follow(change{})
+	return cmp.Or(failure, t.reconcile(time.Now()))
+}
+
+// remove lets the frames that were selected for the policies arrive, so that
+// they are neither lost nor given to the slots' next owners.
+func (t *tap) remove(unwanted func(*policy) bool) {
+	var slots []int
+	for slot, p := range t.policies() {
+		if unwanted(p) {
+			slots = append(slots, slot)
+		}
+	}
+	if len(slots) > 0 && t.live != nil {
+		selections := slices.Clone(t.installed)
+		for _, slot := range slots {
+			if slot < len(selections) {
+				selections[slot] = source.Selection{}
+			}
+		}
+		if t.install(selections) != nil {
+			t.closeSource("the filters were being changed")
+		}
+		t.awaitFrames(time.Now())
+		t.harvest()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, slot := range slots {
+		t.slots[slot].retire()
+		t.slots[slot] = nil
+	}
+}
+
+func (t *tap) awaitFrames(until time.Time) {
+	for ; t.live != nil && time.Since(until) < 2*time.Second; time.Sleep(5 * time.Millisecond) {
+		t.mu.Lock()
+		arrived := t.horizon >= until.UnixNano()
+		t.mu.Unlock()
+		if arrived {
+			return
+		}
+	}
+}

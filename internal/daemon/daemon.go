@@ -1,0 +1,238 @@
+// Package daemon runs policies: it keeps their sources open, records their
+// frames, and turns their triggers into incidents.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/metrics"
+	"github.com/rocecap/rocecap/internal/service"
+	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/version"
+)
+
+// hookGrace is how long a shutdown waits for on_incident commands.
+const hookGrace = 5 * time.Second
+
+// ConfigError is a mistake that the user must correct in the configuration.
+type ConfigError struct{ error }
+
+func (e ConfigError) Unwrap() error { return e.error }
+
+// shared is what every tap and policy uses.
+type shared struct {
+	log   *slog.Logger
+	store *store.Store
+	// retiring counts the policies that are finishing their files, and hooks the running commands.
+	retiring, hooks sync.WaitGroup
+	hookContext     context.Context
+}
+
+// Daemon is a running configuration.
+type Daemon struct {
+	shared
+	path    string
+	started time.Time
+
+	changing sync.Mutex // held for a whole reload
+	stopped  bool
+
+	mu                      sync.Mutex
+	config                  *config.Config
+	taps                    []*tap
+	reloads, reloadFailures uint64
+	lastReloadError         string
+}
+
+// Run follows the configuration file until ctx ends, and reloads it at each signal.
+func Run(ctx context.Context, path string, reload <-chan os.Signal, log *slog.Logger) error {
+	d := &Daemon{shared: shared{log: log}, path: path, started: time.Now()}
+	c, err := d.load()
+	if err != nil {
+		return err
+	}
+	if d.store, err = store.Open(store.Options{Directory: c.Directory, Budget: c.DiskBudget, MinFree: c.MinFree, Log: log}); err != nil {
+		return err
+	}
+	defer d.store.Close()
+	d.config = c
+
+	// Requests wait for the start, but a socket that is taken fails before anything is attached.
+	d.changing.Lock()
+	closeServers, err := d.listen(c)
+	if err != nil {
+		d.changing.Unlock()
+		return err
+	}
+	defer closeServers()
+	var endHooks context.CancelFunc
+	d.hookContext, endHooks = context.WithCancel(context.WithoutCancel(ctx))
+	defer d.shutDown(endHooks)
+	err = d.start(c)
+	d.changing.Unlock()
+	if err != nil {
+		return err
+	}
+
+	service.Ready()
+	go service.Watchdog(ctx, d.alive)
+	for {
+		select {
+		case <-reload:
+			_ = d.Reload() // It logs its own failure.
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (d *Daemon) load() (*config.Config, error) {
+	c, err := config.Load(d.path)
+	if err == nil {
+		err = checkAgainstHost(c)
+	}
+	if err != nil {
+		return nil, ConfigError{err}
+	}
+	for _, warning := range c.Warnings() {
+		d.log.Warn(warning)
+	}
+	return c, nil
+}
+
+func (d *Daemon) listen(c *config.Config) (closeAll func(), err error) {
+	socket, err := control.Listen(c.Socket, d, d.log)
+	if err != nil {
+		return nil, err
+	}
+	if c.Metrics == "" {
+		return func() { _ = socket.Close() }, nil
+	}
+	web, err := metrics.Listen(c.Metrics, d.Status, d.log)
+	if err != nil {
+		_ = socket.Close()
+		return nil, err
+	}
+	return func() { _, _ = web.Close(), socket.Close() }, nil
+}
+
+// start fails if no policy can work, other than for a device that is not there yet.
+func (d *Daemon) start(c *config.Config) error {
+	d.log.Info("starting", "version", version.String(), "config", d.path, "directory", c.Directory)
+	if err := d.apply(c); err != nil {
+		return err
+	}
+	var failures []error
+	for _, t := range d.currentTaps() {
+		problem := t.currentProblem()
+		if problem == nil || errors.Is(problem, os.ErrNotExist) {
+			return nil
+		}
+		failures = append(failures, problem)
+	}
+	return errors.Join(failures...)
+}
+
+func (d *Daemon) currentTaps() []*tap {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.taps
+}
+
+func (d *Daemon) alive() bool {
+	return !slices.ContainsFunc(d.currentTaps(), (*tap).isStuck)
+}
+
+func (d *Daemon) shutDown(endHooks context.CancelFunc) {
+	service.Stopping()
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	d.stopped = true
+	closeTaps(d.currentTaps())
+	d.retiring.Wait()
+	defer time.AfterFunc(hookGrace, endHooks).Stop()
+	d.hooks.Wait()
+	d.log.Info("stopped")
+}
+
+func closeTaps(taps []*tap) {
+	var closing sync.WaitGroup
+	for _, t := range taps {
+		closing.Go(t.close)
+	}
+	closing.Wait()
+}
+
+// Status reports on the daemon and each policy, in the configuration's order.
+func (d *Daemon) Status() control.Status {
+	d.mu.Lock()
+	c, taps := d.config, d.taps
+	status := control.Status{
+		Version: version.String(), Started: d.started, Config: d.path, Directory: c.Directory,
+		Reloads: d.reloads, ReloadFailures: d.reloadFailures, LastReloadError: d.lastReloadError,
+	}
+	d.mu.Unlock()
+	usage := d.store.Usage()
+	status.Disk.Bytes, status.Disk.Budget, status.Disk.Free = usage.Bytes, usage.Budget, usage.Free
+
+	byName := map[string]control.PolicyStatus{}
+	for _, t := range taps {
+		for _, p := range t.status() {
+			byName[p.Name] = p
+		}
+	}
+	for _, p := range c.Policies {
+		if s, running := byName[p.Name]; running {
+			status.Policies = append(status.Policies, s)
+		}
+	}
+	return status
+}
+
+// Snapshot makes an incident of one policy's recent past, or of all that have a recorder.
+func (d *Daemon) Snapshot(ctx context.Context, name string) ([]control.Incident, error) {
+	var open []*openIncident
+	var failures []error
+	for _, t := range d.currentTaps() {
+		started, err := t.snapshot(name)
+		open, failures = append(open, started...), append(failures, err)
+	}
+	if len(open) == 0 && errors.Join(failures...) == nil {
+		return nil, d.nothingToSnapshot(name)
+	}
+	var incidents []control.Incident
+	for _, o := range open {
+		select {
+		case <-o.done:
+		case <-ctx.Done():
+			return incidents, ctx.Err()
+		}
+		if o.err == nil {
+			incidents = append(incidents, o.result)
+		}
+		failures = append(failures, o.err)
+	}
+	return incidents, errors.Join(failures...)
+}
+
+func (d *Daemon) nothingToSnapshot(name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var names []string
+	for _, p := range d.config.Policies {
+		names = append(names, p.Name)
+	}
+	if name != "" && !slices.Contains(names, name) {
+		return fmt.Errorf("no policy %q: there are %q", name, names)
+	}
+	return errors.New("nothing is held in memory: add a recorder section to the policy, and reload")
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package daemon
+
+func netdevIndex(string) int { return 0 }
