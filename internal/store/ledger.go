@@ -29,10 +29,10 @@ func (s *shelf) put(it item) {
 	s.bytes += it.size
 }
 
-func (s *shelf) take(k key) (item, bool) {
+func (s *shelf) take(k key) item {
 	at, found := s.find(k)
 	if !found {
-		return item{}, false
+		return item{}
 	}
 	it := s.items[at]
 	if at == 0 { // the usual case, which must not move the rest
@@ -41,7 +41,7 @@ func (s *shelf) take(k key) (item, bool) {
 		s.items = slices.Delete(s.items, at, at+1)
 	}
 	s.bytes -= it.size
-	return it, true
+	return it
 }
 
 type purpose uint8
@@ -108,7 +108,7 @@ func (l *ledger) hold(k key, p purpose) *claim {
 	if l.claims[k] != nil {
 		return nil
 	}
-	it, _ := l.shelf(k).take(k)
+	it := l.shelf(k).take(k)
 	c := &claim{key: k, purpose: p, bytes: it.size, base: it.size}
 	l.claims[k] = c
 	if l.touched != nil {
