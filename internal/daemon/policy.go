@@ -74,7 +74,7 @@ func newPolicy(t *tap, c config.Policy) (*policy, error) {
 		handshakes := t.handshakes.Frames()
 		t.mu.Unlock()
 		p.recording = recording.Start(recording.Options{
-			Policy: c.Name, Record: *c.Record, Header: p.header(), Store: t.store, Context: handshakes, Log: p.log,
+			Policy: c.Name, Record: *c.Record, Header: p.header(), Store: t.store, Context: handshakes, Log: t.log,
 			QPs: func() []packet.QP {
 				t.mu.Lock()
 				defer t.mu.Unlock()

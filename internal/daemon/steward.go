@@ -114,7 +114,9 @@ func (t *tap) follow(c change) {
 	}
 	if c.device || c.netdev {
 		t.nextOpen, t.backOff = time.Time{}, 0
-		t.closeSource("the device was away")
+		if c.netdev || !t.outlivesRename() {
+			t.closeSource("the device was away")
+		}
 		t.mu.Lock()
 		t.label = t.place.label()
 		t.mu.Unlock()
@@ -140,6 +142,12 @@ func (t *tap) follow(c change) {
 		p.counters = counters
 		t.mu.Unlock()
 	}
+}
+
+// outlivesRename reports whether the source hangs on the netdev alone, and is still the right one.
+func (t *tap) outlivesRename() bool {
+	device := t.place.target.Device
+	return t.place.err == nil && (device == nil || device.Software) && t.interfaces[0].Source != string(source.Verbs)
 }
 
 func (t *tap) closeSampler() {
