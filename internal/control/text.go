@@ -46,7 +46,7 @@ func WriteIncidents(w io.Writer, incidents []Incident) error {
 }
 
 func (i *Incident) verdict() string {
-	if i.Severity == "" {
+	if i.Severity == "" || strings.HasPrefix(i.Verdict, i.Severity+": ") {
 		return i.Verdict
 	}
 	return i.Severity + ": " + i.Verdict
