@@ -27,7 +27,7 @@ const (
 	closingBytes = 64 << 10
 	// reserveStep spares the store a call for each frame.
 	reserveStep = 256 << 10
-	// keptWhenShort is how long a list can stay when room is short.
+	// keptWhenShort is how many QPs stay when room is short.
 	keptWhenShort = 16
 )
 
@@ -208,9 +208,6 @@ func (c *captureFile) close(ending *Ending, doc *document) error {
 	c.writer.AddCounters(counters)
 	totals, err := c.sink.Close(nil)
 	doc.Frames, doc.Dropped = totals.Written, totals.Dropped
-	if info, err := os.Stat(c.pending.Path()); err == nil {
-		c.size = info.Size()
-	}
 	for _, l := range c.lost {
 		if from := time.Unix(0, l.from).UTC(); l.to != 0 && from.Before(doc.Span.To) {
 			doc.setSpan(min(doc.Span.From.UnixNano(), l.from), l.from)

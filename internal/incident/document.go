@@ -108,25 +108,6 @@ func (d *document) setAnalysis(report *diagnosis.Report) {
 	d.Verdict = fmt.Sprintf("%s: %s. %s", d.Severity, cause, seen)
 }
 
-// shorten cuts the lists that can be long. The capture can be analyzed again.
-func (d *document) shorten() {
-	d.warn("for want of room, the lists in the JSON file are cut short")
-	d.QPs = append([]packet.QP{}, fewQPs(d.QPs)...)
-	d.Counters = d.Counters[:min(len(d.Counters), keptWhenShort)]
-	if r := d.Analysis; r != nil {
-		r.OmittedConnections += uint64(len(r.Connections))
-		r.Connections, r.QPs, r.NVMe = []*analysis.Connection{}, nil, nil
-		kept := min(len(r.Findings), keptWhenShort)
-		for _, f := range r.Findings[kept:] {
-			if r.OmittedFindings == nil {
-				r.OmittedFindings = map[analysis.Kind]uint64{}
-			}
-			r.OmittedFindings[f.Kind]++
-		}
-		r.Findings = r.Findings[:kept]
-	}
-}
-
 func (d *document) encode() ([]byte, error) {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)

@@ -96,7 +96,7 @@ func publish(file *captureFile, doc *document) (path, jsonPath string, err error
 	return file.pending.PublishIncident(text)
 }
 
-// analyze returns the JSON text, without its long lists if there is no room for them.
+// analyze returns the JSON text.
 func analyze(file *captureFile, doc *document) ([]byte, error) {
 	analyzing.Lock()
 	defer analyzing.Unlock()
@@ -106,10 +106,5 @@ func analyze(file *captureFile, doc *document) ([]byte, error) {
 	}
 	doc.setAnalysis(report)
 	defer func() { doc.Analysis = nil }() // its memory goes with the lock
-	text, err := doc.encode()
-	if err == nil && file.reserve(int64(len(text))) != nil {
-		doc.shorten()
-		return doc.encode()
-	}
-	return text, err
+	return doc.encode()
 }

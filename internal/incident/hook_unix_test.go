@@ -1,0 +1,44 @@
+//go:build unix
+
+package incident
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestHookGetsTextAndReportsTheEndOfItsOutput(t *testing.T) {
+	t.Setenv("NOTIFY_SOCKET", "unused")
+	script := `seq 100000; echo "[$ROCECAP_VERDICT|$ROCECAP_JSON|$NOTIFY_SOCKET|$0|$#]"; exit 3`
+	err := RunHook(t.Context(), []string{"sh", "-c", script, "$HOME *"}, time.Minute, &Incident{Verdict: "$(echo x)", JSONPath: "a.json"})
+	if err == nil || !strings.HasSuffix(err.Error(), "[$(echo x)|a.json||$HOME *|0]") || len(err.Error()) > 2*keptOutput {
+		t.Errorf("got %v", err)
+	}
+	if err := RunHook(t.Context(), []string{"true"}, time.Minute, &Incident{}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestTimeLimitKillsTheHooksChildren(t *testing.T) {
+	fifo := filepath.Join(t.TempDir(), "fifo")
+	if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	reader, err := os.OpenFile(fifo, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = reader.Close() }()
+	err = RunHook(t.Context(), []string{"sh", "-c", `(sleep 5; echo survived) >"$0" & wait`, fifo}, 300*time.Millisecond, &Incident{})
+	if err == nil || !strings.Contains(err.Error(), "time limit") {
+		t.Errorf("got %v", err)
+	}
+	if text, _ := io.ReadAll(reader); len(text) > 0 {
+		t.Errorf("the child %s", text)
+	}
+}
