@@ -21,6 +21,8 @@ const (
 type Owners struct {
 	entries map[ownerKey]*ownerEntry
 	largest int
+	// updated is the time of the last Update.
+	updated int64
 }
 
 // ownerKey keeps a QP apart from a later one with its number.
@@ -31,16 +33,25 @@ type ownerKey struct {
 }
 
 type ownerEntry struct {
-	qp   packet.QP
-	seen int64
+	qp packet.QP
+	// heard is when Update last had the QP, and seen the latest that it may have existed.
+	heard, seen int64
 }
 
 // NewOwners returns an empty memory.
 func NewOwners() *Owners { return &Owners{entries: map[ownerKey]*ownerEntry{}} }
 
-// Update notes that the QPs exist now. Give it changes as they come, and the whole table every few seconds:
-// a QP that it no longer hears of counts as gone.
+// Update notes that the QPs exist now. Give it changes as they come, and the whole table whenever that
+// changes: a QP that a table lacks counts as gone from then on.
 func (o *Owners) Update(qps []packet.QP, now time.Time) {
+	if now.UnixNano()-o.updated > int64(time.Second) {
+		for _, entry := range o.entries {
+			if o.current(entry) {
+				entry.seen = now.UnixNano()
+			}
+		}
+	}
+	o.updated = now.UnixNano()
 	o.largest = max(o.largest, len(qps))
 	for i := range qps {
 		qp := &qps[i]
@@ -51,7 +62,7 @@ func (o *Owners) Update(qps []packet.QP, now time.Time) {
 			entry = new(ownerEntry)
 			o.entries[key] = entry
 		}
-		entry.qp, entry.seen = *qp, now.UnixNano()
+		entry.qp, entry.heard, entry.seen = *qp, o.updated, o.updated
 	}
 	if len(o.entries) > o.largest+maxGone {
 		keys := o.oldestFirst()
@@ -61,9 +72,12 @@ func (o *Owners) Update(qps []packet.QP, now time.Time) {
 	}
 }
 
+// current reports whether the QP was in the last table, however long ago that came.
+func (o *Owners) current(e *ownerEntry) bool { return o.updated-e.heard < int64(time.Second) }
+
 func (o *Owners) oldestFirst() []ownerKey {
 	return slices.SortedFunc(maps.Keys(o.entries), func(a, b ownerKey) int {
-		return cmp.Or(cmp.Compare(o.entries[a].seen, o.entries[b].seen), cmp.Compare(a.lqpn, b.lqpn))
+		return cmp.Or(cmp.Compare(o.entries[a].heard, o.entries[b].heard), cmp.Compare(a.lqpn, b.lqpn))
 	})
 }
 
@@ -72,7 +86,7 @@ func (o *Owners) oldestFirst() []ownerKey {
 func (o *Owners) Since(from time.Time) []packet.QP {
 	var qps []packet.QP
 	for _, key := range o.oldestFirst() {
-		if entry := o.entries[key]; !time.Unix(0, entry.seen).Add(listingSlack).Before(from) {
+		if entry := o.entries[key]; o.current(entry) || !time.Unix(0, entry.seen).Add(listingSlack).Before(from) {
 			qps = append(qps, entry.qp)
 		}
 	}

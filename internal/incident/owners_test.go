@@ -23,3 +23,15 @@ func TestOwnersOutliveTheirQPsWithinABound(t *testing.T) {
 		t.Errorf("got %d QPs: %+v", len(qps), qps)
 	}
 }
+
+func TestQPOfAnUnchangedTableIsKnownUntilItGoes(t *testing.T) {
+	o, start := NewOwners(), time.Unix(1_700_000_000, 0)
+	o.Update([]packet.QP{{LQPN: 1}}, start)
+	if len(o.Since(start.Add(time.Hour))) != 1 {
+		t.Error("forgotten while it lives")
+	}
+	o.Update(nil, start.Add(2*time.Hour))
+	if len(o.Since(start.Add(2*time.Hour-time.Minute))) != 1 || len(o.Since(start.Add(3*time.Hour))) != 0 {
+		t.Error("its end is not dated at the table that lacks it")
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
@@ -71,9 +70,9 @@ func TestQPErrorNeedsEvidenceAndFiresOnce(t *testing.T) {
 	failed := packet.QP{Device: "rxe0", LQPN: 17, State: "ERR", Owner: packet.Owner{PID: 42, Command: "fio"}}
 	closed := packet.QP{Device: "rxe0", LQPN: 18, State: "ERR"}
 	known := map[uint32]string{}
-	check := func(at time.Duration, want int, changed ...packet.QP) []Firing {
+	check := func(at int, want int, changed ...packet.QP) []Firing {
 		t.Helper()
-		firings := w.QPs(changed, nil, func(qp *packet.QP) string { return known[qp.LQPN] }, start.Add(at*time.Second))
+		firings := w.QPs(changed, nil, func(qp *packet.QP) string { return known[qp.LQPN] }, second(float64(at)))
 		if len(firings) != want {
 			t.Fatalf("at %d s: %v", at, firings)
 		}
