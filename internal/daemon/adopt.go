@@ -43,7 +43,10 @@ func (t *tap) adopt(configs []config.Policy, poll time.Duration) (failure error)
 	}
 	t.nextOpen = time.Time{}
 	t.follow(change{})
-	return cmp.Or(failure, t.reconcile(time.Now()))
+	if failure = cmp.Or(failure, t.reconcile(time.Now())); failure != nil {
+		t.report(failure)
+	}
+	return failure
 }
 
 // remove lets the frames that were selected for the policies arrive, so that

@@ -31,6 +31,11 @@ func (d *Daemon) Reload() error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if err != nil && c == d.config {
+		// The file is in force. A policy that could not follow says so in the status.
+		d.log.Error("a policy did not take the new configuration", "error", err)
+		err = nil
+	}
 	if err != nil {
 		d.reloadFailures++
 		d.lastReloadError = err.Error()
