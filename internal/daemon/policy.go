@@ -34,6 +34,8 @@ type policy struct {
 	gate      *trigger.Gate
 	counters  *trigger.Counters // nil while the device is away
 
+	countersFail bool // for the steward alone
+
 	// active says that the source is selecting its frames.
 	active bool
 	// awake is set on a policy that is armed on trigger, for the length of an incident.

@@ -96,8 +96,12 @@ func (t *tap) step(now time.Time) {
 		if p.counters == nil {
 			continue
 		}
-		// A counter that cannot be read belongs to a device that is going, which follow tells of.
-		if firings, _ := p.counters.Poll(now); len(firings) > 0 {
+		firings, err := p.counters.Poll(now)
+		if err != nil && !p.countersFail {
+			p.log.Warn("its counter triggers cannot fire for now", "error", err)
+		}
+		p.countersFail = err != nil
+		if len(firings) > 0 {
 			t.fireAwake(p, firings, func() {})
 		}
 	}
