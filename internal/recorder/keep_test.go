@@ -1,0 +1,143 @@
+package recorder
+
+import (
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
+	for seed := range uint64(6) {
+		g := newRig(t, MinMemory)
+		config := rcsim.Config{Seed: seed, Connections: 8, Messages: 4000, Depth: 8, MaxSize: 8192, CM: seed%2 == 0,
+			Wrap: seed == 1, EqualQPNs: seed == 2, BothWays: seed == 3, Timeout: 8, BlackHole: rcsim.BlackHole{Connections: 1, After: 100}}
+		if config.BothWays {
+			// A READ whose responses are lost beyond the capture is no stall to the analysis, even in a whole capture.
+			config.Ops = []rcsim.Op{rcsim.Send, rcsim.Write}
+		}
+		truth := rcsim.Stream(config, func(side rcsim.Side, f *packet.Frame) {
+			if side == rcsim.A {
+				g.feed(f)
+			}
+		})
+		if laps := g.ring.head / uint64(len(g.ring.bytes)); laps <= 100 || g.stalls != len(truth.Stalls) {
+			t.Fatalf("seed %d: %d laps, and %d stalls of %d", seed, laps, g.stalls, len(truth.Stalls))
+		}
+		for _, from := range []int64{0, g.Stats().Oldest + 1} {
+			stalls := 0
+			for _, f := range diagnose(t, g, from).Findings {
+				if f.Kind == analysis.KindStall && f.Severity == analysis.Error && f.Count == 8 &&
+					slices.ContainsFunc(truth.Stalls, func(p rcsim.Place) bool { return p.QPN == *f.QPN && p.PSN == *f.PSN }) {
+					stalls++
+				} else if f.Kind != analysis.KindCaptureGap {
+					t.Errorf("seed %d: false finding: %s %s", seed, f.Kind, f.Summary)
+				}
+			}
+			if stalls == 0 || stalls != len(truth.Stalls) {
+				t.Errorf("seed %d: %d stalls found of %v", seed, stalls, truth.Stalls)
+			}
+		}
+	}
+}
+
+func diagnose(t *testing.T, g *rig, from int64) *diagnosis.Report {
+	path := filepath.Join(t.TempDir(), "incident.pcapng")
+	w, err := capfile.Create(path, capfile.Pcapng, capfile.Header{Interfaces: []packet.Interface{{Name: "sim0", Link: packet.LinkEthernet}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := g.Snapshot(from)
+	s.End()
+	drain(t, s, func(b *packet.Batch) {
+		for _, gap := range b.Gaps {
+			w.AddGap(gap)
+		}
+		w.WriteFrames(b.Frames)
+	})
+	written, _ := w.Written()
+	if err := w.Close(time.Unix(0, g.newest), []capfile.Counts{{Matched: written, Missed: packet.Exactly(0)}}); err != nil {
+		t.Fatal(err)
+	}
+	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{path}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func TestTroubleSurvivesAMillionFlows(t *testing.T) {
+	g := newRig(t, MinMemory)
+	g.exchange(0, 199)
+	g.retry(3000, 200, 209)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	g.noise(1_000_000, 1_000_000, 0)
+	g.noise(50_000, 100, 1000)
+	runtime.ReadMemStats(&after)
+	if grown := after.TotalAlloc - before.TotalAlloc; grown > 1<<16 {
+		t.Errorf("allocated %d bytes", grown)
+	}
+	if s := g.Stats(); s.FlowsEvicted < 999_000 || s.Flows > len(g.flows.slots) {
+		t.Errorf("%+v", s)
+	}
+	requests, answers := g.held(t, g.now, 18), g.held(t, g.now, 17)
+	if count(requests, 150) != 1 || count(requests, 200) != 1+2*keptRepeats || len(answers) != lastFrames {
+		t.Errorf("requests %v, answers %v", requests, answers)
+	}
+}
+
+func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
+	for _, noise := range []int{10, 20_000} {
+		g := newRig(t, MinMemory)
+		g.exchange(0, 99)
+		g.answer(100, roce.NAKSequence)
+		g.retry(2, 100, 110)
+		g.exchange(111, 500)
+		g.pause(2 * time.Second)
+		g.exchange(501, 600)
+		active := g.now - 1000
+		g.noise(noise, 4, 0)
+		if psns := g.held(t, g.now, 18); len(psns) != 0 {
+			t.Errorf("an idle healthy flow is held: %v", psns)
+		}
+		if psns := g.held(t, active, 18); len(psns) != lastFrames || psns[0] != 601-lastFrames {
+			t.Errorf("after the pin's release: %v", psns)
+		}
+		if psns := g.held(t, active, 17); len(psns) != lastFrames+1 || psns[0] != 100 {
+			t.Errorf("the NAK and the last answers: %v", psns)
+		}
+	}
+}
+
+func TestLayout(t *testing.T) {
+	if unsafe.Sizeof(flow{}) != 192 || unsafe.Sizeof(set{}) != 64 || recordSize != 40 {
+		t.Errorf("a flow has %d bytes, a set %d and a record %d", unsafe.Sizeof(flow{}), unsafe.Sizeof(set{}), recordSize)
+	}
+	if _, err := New(MinMemory - 1); err == nil {
+		t.Error("too little memory is accepted")
+	}
+}
+
+func BenchmarkAdd(b *testing.B) {
+	for _, c := range []struct {
+		name           string
+		flows, payload int
+	}{{"16 flows", 16, 12}, {"1000 flows", 1000, 12}, {"50000 flows", 50_000, 12}, {"a million flows", 1e6, 12}, {"16 flows of 4KiB", 16, 4096}} {
+		b.Run(c.name, func(b *testing.B) {
+			g := newRig(b, 256<<20)
+			g.noise(400<<20/(100+c.payload), c.flows, c.payload)
+			b.ResetTimer()
+			g.noise(b.N, c.flows, c.payload)
+		})
+	}
+}
