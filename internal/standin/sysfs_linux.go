@@ -2,6 +2,7 @@ package standin
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -147,9 +148,11 @@ func writeFile(name string, data []byte) error {
 
 // SetCounter changes a counter, named as in Port.Counters, while programs run.
 func (m *Machine) SetCounter(device string, port int, name string, value uint64) error {
-	next := filepath.Join(m.dir, "counter")
-	if err := writeFile(next, fmt.Appendln(nil, value)); err != nil {
+	// In place, as in sysfs, for a reader that keeps the file open. One width leaves nothing of the old value.
+	file, err := os.OpenFile(m.dir+portPath(device, port)+name, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
 		return err
 	}
-	return os.Rename(next, m.dir+portPath(device, port)+name)
+	_, err = fmt.Fprintf(file, "%020d\n", value)
+	return errors.Join(err, file.Close())
 }
