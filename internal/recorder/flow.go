@@ -13,7 +13,7 @@ const (
 	lastFrames = 64
 	// keptRepeats is how many of an episode's first repeats are kept, and how many of its latest.
 	keptRepeats = 16
-	// keptNotices NAKs and CM messages are kept, until the flow has sent noticeLife frames since.
+	// keptNotices records of classNotice are kept, until the flow has sent noticeLife frames since.
 	keptNotices, noticeLife = 16, 1 << 15
 	// lately is how long trouble counts after a flow's last frame.
 	lately = int64(2 * time.Minute)

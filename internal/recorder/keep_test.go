@@ -21,10 +21,6 @@ func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
 		g := newRig(t, MinMemory)
 		config := rcsim.Config{Seed: seed, Connections: 8, Messages: 4000, Depth: 8, MaxSize: 8192, CM: seed%2 == 0,
 			Wrap: seed == 1, EqualQPNs: seed == 2, BothWays: seed == 3, Timeout: 8, BlackHole: rcsim.BlackHole{Connections: 1, After: 100}}
-		if config.BothWays {
-			// A READ whose responses are lost beyond the capture is no stall to the analysis, even in a whole capture.
-			config.Ops = []rcsim.Op{rcsim.Send, rcsim.Write}
-		}
 		truth := rcsim.Stream(config, func(side rcsim.Side, f *packet.Frame) {
 			if side == rcsim.A {
 				g.feed(f)
@@ -113,8 +109,8 @@ func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
 		if psns := g.held(t, active, 18); len(psns) != lastFrames || psns[0] != 601-lastFrames {
 			t.Errorf("after the pin's release: %v", psns)
 		}
-		if psns := g.held(t, active, 17); len(psns) != lastFrames+1 || psns[0] != 100 {
-			t.Errorf("the NAK and the last answers: %v", psns)
+		if psns := g.held(t, active, 17); len(psns) != lastFrames+2 || psns[0] != 100 {
+			t.Errorf("the NAK, the answer to the retry and the last answers: %v", psns)
 		}
 	}
 }

@@ -14,7 +14,7 @@ const (
 	classPlain       class = iota
 	classFirstRepeat       // among the first repeats of an episode's PSN
 	classRepeat            // a later one
-	classNotice            // a NAK or a CM message
+	classNotice            // a NAK, a CM message or the answer to a retry
 	classGap               // no frame, but a gap of the source
 	classPad               // the unused end of the ring
 )

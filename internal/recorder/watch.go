@@ -211,13 +211,14 @@ func (r *Recorder) answer(f *flow, rec *record, p *roce.Packet) {
 	case f.fatal && rec.time-f.fatalAt > echoTime:
 		f.fatal = false // a failed QP answers nothing, so this is a new one
 	}
-	if rec.time < r.marks.until && (!refused || syndrome.IsRNR()) {
-		r.hear(p, refused)
+	if rec.time < r.marks.until && (!refused || syndrome.IsRNR()) && r.hear(p, refused) {
+		f.notice(rec) // it shows that the retry arrived, and so which direction is at fault
 	}
 }
 
 // hear tells the episodes of the opposite direction of an ACK or an RNR NAK that fits them.
-func (r *Recorder) hear(p *roce.Packet, notReady bool) {
+// It reports whether this is the first ACK since a retry.
+func (r *Recorder) hear(p *roce.Packet, notReady bool) (first bool) {
 	back := route(&p.Dst, &p.Src)
 	for step := range uint32(2) {
 		b, tag := r.marks.at(back, 0, p.PSN>>blockBits-step)
@@ -230,10 +231,12 @@ func (r *Recorder) hear(p *roce.Packet, notReady bool) {
 			switch past := distance(e.psn, p.PSN); {
 			case !e.open || past < 0 || distance(f.topPSN, p.PSN) > 0:
 			case !notReady:
+				first = first || !e.answered
 				e.answered, e.silent = true, 0
 			case past == 0:
 				e.tries, e.silent = 0, 0
 			}
 		}
 	}
+	return first
 }
