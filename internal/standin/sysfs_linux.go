@@ -148,11 +148,11 @@ func writeFile(name string, data []byte) error {
 
 // SetCounter changes a counter, named as in Port.Counters, while programs run.
 func (m *Machine) SetCounter(device string, port int, name string, value uint64) error {
-	// In place, as in sysfs, for a reader that keeps the file open. One width leaves nothing of the old value.
+	// In place, as in sysfs, for a reader that keeps the file open. Cutting it last means it is never empty.
 	file, err := os.OpenFile(m.dir+portPath(device, port)+name, os.O_WRONLY|os.O_CREATE, 0o644)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(file, "%020d\n", value)
-	return errors.Join(err, file.Close())
+	n, err := fmt.Fprintln(file, value)
+	return errors.Join(err, file.Truncate(int64(n)), file.Close())
 }
