@@ -24,8 +24,9 @@ func TestResolve(t *testing.T) {
 		},
 	}
 	for name, want := range map[string]string{
-		"mlx4_0":      "mlx4_0:2  []",
-		" mlx4_0:1 ":  "mlx4_0:1  []",
+		"mlx4_0": "mlx4_0:2  []",
+		" mlx4_0:1 "://nolint:gocritic // the stray spaces are under test
+		"mlx4_0:1  []",
 		"mlx4_0/1":    "mlx4_0:1  []",
 		"mlx5_bond_0": "mlx5_bond_0:1 e0 [e0 e1]",
 		"lag.5":       "mlx5_bond_0:1 lag.5 [e0 e1]",

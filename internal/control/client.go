@@ -21,7 +21,7 @@ type Client struct{ Socket string }
 type RejectedError struct{ Mistakes string }
 
 func (e *RejectedError) Error() string {
-	return "the daemon keeps its old configuration:\n" + e.Mistakes
+	return "the reload failed:\n" + e.Mistakes
 }
 
 // Status asks for the daemon's state.

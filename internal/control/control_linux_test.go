@@ -190,7 +190,7 @@ func TestCommands(t *testing.T) {
 		{"snapshot --json", good.Socket, 1, `"path": "/d/1.pcapng"`, "gpu: disk full"},
 		{"snapshot slow --timeout 50ms", bad.Socket, 1, "", "did not answer in time"},
 		{"reload", good.Socket, 0, "", "reloaded"},
-		{"reload", bad.Socket, 2, "", "old configuration:\na: wrong\nb: wrong\n"},
+		{"reload", bad.Socket, 2, "", "reload failed:\na: wrong\nb: wrong\n"},
 	} {
 		cmd := exec.Command(binary, append(strings.Fields(c.args), "--socket", c.socket)...)
 		var stderr bytes.Buffer

@@ -43,8 +43,9 @@ func (t *tap) adopt(configs []config.Policy, poll time.Duration) (failure error)
 	}
 	t.nextOpen = time.Time{}
 	t.follow(change{})
-	if failure = cmp.Or(failure, t.reconcile(time.Now())); failure != nil {
-		t.report(failure)
+	t.reconcile(time.Now())
+	if largest := slices.MaxFunc(configs, func(a, b config.Policy) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.live != nil && largest.Buffer != t.buffer {
+		t.log.Warn("the new buffer size waits for a restart, since reopening the source would lose frames", "target", t.name)
 	}
 	return failure
 }

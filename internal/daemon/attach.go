@@ -15,8 +15,8 @@ import (
 const longestBackOff = 30 * time.Second
 
 // reconcile opens, changes or closes the source, so that it selects the frames
-// of the policies that want them now. It fails only if the filters are refused.
-func (t *tap) reconcile(now time.Time) error {
+// of the policies that want them now. What fails is reported, and tried again.
+func (t *tap) reconcile(now time.Time) {
 	var selections []source.Selection
 	t.mu.Lock()
 	for slot, p := range t.policies() {
@@ -34,7 +34,8 @@ func (t *tap) reconcile(now time.Time) error {
 		if err := t.install(selections); err != nil {
 			// Frames must not be recorded under a filter that did not select them.
 			t.closeSource("the filters could not be changed")
-			return fmt.Errorf("%s: %w", t.name, err)
+			t.report(err)
+			return
 		}
 		t.markActive("")
 	case t.place.err == nil && !now.Before(t.nextOpen):
@@ -45,7 +46,6 @@ func (t *tap) reconcile(now time.Time) error {
 			t.nextOpen = now.Add(t.backOff)
 		}
 	}
-	return nil
 }
 
 func (t *tap) install(selections []source.Selection) error {
@@ -68,6 +68,7 @@ func (t *tap) openSource(selections []source.Selection) error {
 	for _, p := range t.policies() {
 		request.BufferSize, request.Force = max(request.BufferSize, p.Buffer), request.Force || p.Force
 	}
+	t.buffer = request.BufferSize
 	live, err := source.Open(request)
 	if err != nil {
 		return err
@@ -82,6 +83,7 @@ func (t *tap) openSource(selections []source.Selection) error {
 	t.mu.Lock()
 	t.interfaces = live.Interfaces()
 	for _, p := range t.policies() {
+		p.loss.early = 0
 		p.describeFiles()
 	}
 	t.mu.Unlock()
@@ -99,7 +101,7 @@ func (t *tap) markActive(reason string) {
 	t.mu.Lock()
 	for slot, p := range t.policies() {
 		active := t.live != nil && slot < len(t.installed) && t.installed[slot].Filter != nil
-		why := "waiting for a trigger"
+		why := waitingForTrigger
 		if p.busy {
 			why = "the port was above max_rate"
 		}
@@ -168,7 +170,10 @@ func (t *tap) harvest() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for slot, p := range t.policies() {
-		p.tally.Dropped += total.Dropped[slot] - last.Dropped[slot]
+		if rise := total.Dropped[slot] - min(total.Dropped[slot], last.Dropped[slot]); rise > 0 {
+			p.tally.Dropped += rise
+			p.loss.countedAt = time.Now().UnixNano()
+		}
 		if p.active {
 			p.tally.Seen += total.Seen - last.Seen
 			p.tally.RoCE += total.RoCE - last.RoCE

@@ -7,13 +7,21 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/cmcontext"
+	"github.com/rocecap/rocecap/internal/source"
 )
 
 const saveInterval = 2 * time.Second
 
 // The handshakes outlive the daemon, since connections do.
 func (t *tap) handshakePath() string {
-	return t.store.StatePath("handshakes-" + url.QueryEscape(t.name) + ".pcapng")
+	name := "handshakes-" + url.QueryEscape(t.name)
+	if t.kind != source.Auto {
+		name += "," + string(t.kind)
+	}
+	if t.mirror {
+		name += ",mirror"
+	}
+	return t.store.StatePath(name + ".pcapng")
 }
 
 func (t *tap) loadHandshakes() {

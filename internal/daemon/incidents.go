@@ -9,8 +9,8 @@ import (
 	"github.com/rocecap/rocecap/internal/trigger"
 )
 
-// mostWriting bounds the incidents of a policy that wait for a slow disk or a slow hook.
-const mostWriting = 4
+// These bound what a slow disk or a slow hook can make a policy hold.
+const mostWriting, mostHooks = 4, 16
 
 // openIncident is an incident from its first trigger until its files are published.
 type openIncident struct {
@@ -26,7 +26,7 @@ type openIncident struct {
 func (p *policy) fire(firings []trigger.Firing) {
 	for _, firing := range firings {
 		if p.open == nil && p.writing >= mostWriting {
-			p.tally.Suppressed++
+			p.tally.Suppressed += max(firing.Count, 1)
 		} else if p.gate.Offer(firing) == trigger.Opened {
 			p.beginIncident(firing)
 		}
@@ -77,9 +77,9 @@ func (p *policy) write(open *openIncident, job incident.Job) {
 
 	p.tap.mu.Lock()
 	defer p.tap.mu.Unlock()
+	p.writing--
 	if open.err = err; err != nil {
 		p.tally.IncidentsFailed++
-		p.writing--
 		return
 	}
 	open.result = control.Incident{
@@ -87,21 +87,25 @@ func (p *policy) write(open *openIncident, job incident.Job) {
 	}
 	p.tally.Incidents++
 	p.tally.LastIncident = &open.result
-	argv, timeout := p.OnIncident, p.OnIncidentTimeout
-	p.tap.hooks.Go(func() { p.runHook(argv, timeout, written) })
+	switch argv, timeout := p.OnIncident, p.OnIncidentTimeout; {
+	case len(argv) == 0:
+	case p.hooks >= mostHooks:
+		p.tally.HooksFailed++
+		p.log.Error("on_incident was skipped: too many are still running", "id", written.ID)
+	default:
+		p.hooks++
+		p.tap.hooks.Go(func() { p.runHook(argv, timeout, written) })
+	}
 }
 
 func (p *policy) runHook(argv []string, timeout time.Duration, written *incident.Incident) {
-	var err error
-	if len(argv) > 0 {
-		err = incident.RunHook(p.tap.hookContext, argv, timeout, written)
-	}
+	err := incident.RunHook(p.tap.hookContext, argv, timeout, written)
 	if err != nil {
 		p.log.Error("on_incident failed", "id", written.ID, "error", err)
 	}
 	p.tap.mu.Lock()
 	defer p.tap.mu.Unlock()
-	p.writing--
+	p.hooks--
 	if err != nil {
 		p.tally.HooksFailed++
 	}

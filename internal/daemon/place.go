@@ -47,6 +47,8 @@ func find(name string) (rdma.Target, error) {
 		return rdma.Resolve(devices[0].Name)
 	case len(all) == 0:
 		return rdma.Target{}, fmt.Errorf("this host has no RDMA device yet: %w", os.ErrNotExist)
+	case len(up) == 0:
+		return rdma.Target{}, fmt.Errorf("none of %s is up yet: %w", strings.Join(all, ", "), os.ErrNotExist)
 	}
 	return rdma.Target{}, fmt.Errorf("%w: name one of %s", errSeveralPorts, strings.Join(all, ", "))
 }
@@ -55,9 +57,10 @@ func find(name string) (rdma.Target, error) {
 type place struct {
 	name string
 	// target and index are what was last found, if ever.
-	target rdma.Target
-	index  int
-	err    error
+	target      rdma.Target
+	index       int
+	err         error
+	namesNetdev bool
 
 	devices    []os.FileInfo
 	nextSearch time.Time
@@ -90,8 +93,10 @@ func (p *place) refresh(now time.Time, force bool) change {
 	}
 	p.devices, p.nextSearch = devices, now.Add(searchInterval)
 	target, err := find(p.name)
-	if err != nil && before.err == nil {
-		if renamed, renamedErr := find(p.formerSelf()); renamedErr == nil {
+	if err == nil {
+		p.namesNetdev = target.Device == nil || p.name != config.AutoDevice && !strings.HasPrefix(p.name, target.Device.Name)
+	} else if name := p.formerSelf(); name != "" {
+		if renamed, renamedErr := find(name); renamedErr == nil {
 			target, err = renamed, nil
 		}
 	}
@@ -109,10 +114,13 @@ func (p *place) netdevIsThere() bool {
 	return p.target.Netdev == "" || netdevIndex(p.target.Netdev) == p.index
 }
 
-// formerSelf returns the new name of what was last found, or "".
+// formerSelf returns the present name of what was last found, or "".
 func (p *place) formerSelf() string {
-	if netdev, err := net.InterfaceByIndex(p.index); err == nil && netdev.Name != p.target.Netdev {
-		return netdev.Name
+	if p.namesNetdev {
+		if netdev, err := net.InterfaceByIndex(p.index); err == nil {
+			return netdev.Name
+		}
+		return ""
 	}
 	if p.target.Device == nil || p.target.Device.NodeGUID == "" {
 		return ""

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -22,6 +23,11 @@ import (
 // headerRoom holds any frame's headers through the BTH.
 const headerRoom = 128
 
+// longestLag is how far behind the frames may be before an incident stops waiting for them.
+const longestLag = 4 * time.Second
+
+const waitingForTrigger = "waiting for a trigger"
+
 // policy is a running policy. Its tap's mutex guards it.
 type policy struct {
 	config.Policy
@@ -34,6 +40,8 @@ type policy struct {
 	gate      *trigger.Gate
 	counters  *trigger.Counters // nil while the device is away
 
+	// badCounters is why some counter triggers are off.
+	badCounters  error
 	countersFail bool // for the steward alone
 
 	// active says that the source is selecting its frames.
@@ -45,15 +53,15 @@ type policy struct {
 	// blind is the gap that began when it last stopped being active.
 	blind packet.Gap
 
-	open    *openIncident
-	writing int
+	open           *openIncident
+	writing, hooks int
 	// toldSuppressed is how many suppressed triggers earlier incidents have told of.
 	toldSuppressed uint64
 	writers        sync.WaitGroup
 
-	frame     packet.Frame // the one in hand, cut to the snap length
-	gapBefore []uint32     // by interface
-	taken     uint64
+	frame packet.Frame // the one in hand, cut to the snap length
+	loss  loss
+	taken uint64
 	// tally has the counts that are not the recorder's or the recording's.
 	tally control.PolicyStatus
 }
@@ -62,7 +70,13 @@ type policy struct {
 func newPolicy(t *tap, c config.Policy) (*policy, error) {
 	p := &policy{
 		Policy: c, tap: t, log: t.log.With("policy", c.Name), wire: trigger.NewWire(c.Triggers),
-		gapBefore: make([]uint32, len(t.interfaces)), tally: control.PolicyStatus{Missed: packet.Exactly(0)},
+		loss: loss{pending: make([]uint32, len(t.interfaces))}, tally: control.PolicyStatus{Missed: packet.Exactly(0)},
+	}
+	if c.OnTrigger || t.place.err != nil {
+		p.blind = packet.Gap{From: time.Now().UnixNano(), Reason: "waiting for the device"}
+		if c.OnTrigger {
+			p.blind.Reason = waitingForTrigger
+		}
 	}
 	if c.Recorder != nil {
 		var err error
@@ -100,7 +114,7 @@ func (p *policy) canBecome(c *config.Policy) bool {
 
 func (p *policy) become(c config.Policy) {
 	if !slices.EqualFunc(p.Triggers, c.Triggers, sameTrigger) {
-		p.wire, p.counters = trigger.NewWire(c.Triggers), nil
+		p.wire, p.counters, p.badCounters = trigger.NewWire(c.Triggers), nil, nil
 	}
 	if c.Recorder != nil {
 		p.gate.SetAfter(c.Recorder.After)
@@ -121,8 +135,8 @@ func (p *policy) header() capfile.Header {
 }
 
 func (p *policy) describeFiles() {
-	if len(p.gapBefore) != len(p.tap.interfaces) {
-		p.gapBefore = make([]uint32, len(p.tap.interfaces))
+	if len(p.loss.pending) != len(p.tap.interfaces) {
+		p.loss.pending = make([]uint32, len(p.tap.interfaces))
 	}
 	if p.recording != nil {
 		p.recording.SetHeader(p.header(), *p.Record)
@@ -145,8 +159,7 @@ func (p *policy) add(f *packet.Frame, parsed *roce.Packet, matched uint32) {
 	own := &p.frame
 	own.Data = f.Data[:min(len(f.Data), source.Keep(p.Snap, parsed))]
 	own.Time, own.Length, own.Interface, own.Direction = f.Time, f.Length, f.Interface, f.Direction
-	own.Filters, own.Dropped = matched, p.gapBefore[f.Interface]
-	p.gapBefore[f.Interface] = 0
+	own.Filters, own.Dropped = matched, p.loss.place(f.Interface)
 	p.taken += uint64(matched)
 	if p.recording != nil {
 		p.recording.Add(own)
@@ -182,6 +195,12 @@ func (p *policy) setActive(active bool, reason string, now time.Time) {
 	p.blind = packet.Gap{From: now.UnixNano(), Reason: reason}
 }
 
+func (p *policy) recordLastDrops() {
+	if gap, ok := p.loss.unplaced(p.tally.Dropped, p.frame.Time); ok {
+		p.addGap(gap)
+	}
+}
+
 func (p *policy) recordBlindness(now time.Time) {
 	if p.blind.Reason == "" {
 		return
@@ -195,6 +214,9 @@ func (p *policy) recordBlindness(now time.Time) {
 }
 
 func (p *policy) endBatch(changed []packet.QP, now time.Time) {
+	if p.tap.horizon > p.loss.countedAt {
+		p.recordLastDrops()
+	}
 	if p.recording != nil {
 		if len(changed) > 0 {
 			p.recording.AddQPs(changed)
@@ -207,7 +229,8 @@ func (p *policy) endBatch(changed []packet.QP, now time.Time) {
 	p.recorder.EndBatch()
 	p.fire(p.wire.QPs(changed, func() []packet.QP { return p.tap.currentQPs }, p.evidence, now))
 	// An incident ends by the frames' time, so that those still on their way get in.
-	if triggers, due := p.gate.Due(time.Unix(0, min(p.tap.horizon, now.UnixNano()))); due {
+	reached := min(max(p.tap.horizon, now.Add(-longestLag).UnixNano()), now.UnixNano())
+	if triggers, due := p.gate.Due(time.Unix(0, reached)); due {
 		p.endIncident(triggers)
 	}
 }
@@ -247,8 +270,8 @@ func (p *policy) status() control.PolicyStatus {
 }
 
 func (p *policy) state() (state, problem string) {
-	if p.tap.problem != nil {
-		problem = p.tap.problem.Error()
+	if err := cmp.Or(p.tap.problem, p.badCounters); err != nil {
+		problem = err.Error()
 	}
 	switch {
 	case p.active:
@@ -264,6 +287,7 @@ func (p *policy) state() (state, problem string) {
 
 // retire finishes the policy's files in the background. It must have left its slot.
 func (p *policy) retire() {
+	p.recordLastDrops()
 	p.recordBlindness(time.Now())
 	if p.open != nil {
 		triggers, _ := p.gate.Flush()

@@ -47,6 +47,7 @@ func (t *tap) dispatch(batch *packet.Batch) {
 			active |= 1 << slot
 			for _, gap := range batch.Gaps {
 				p.addGap(gap)
+				p.loss.placed += gap.Frames.N
 			}
 		}
 	}
@@ -68,7 +69,9 @@ func (t *tap) dispatch(batch *packet.Batch) {
 func (t *tap) dispatchFrame(f *packet.Frame, parsed *roce.Packet, active uint32) {
 	if f.Dropped != 0 {
 		for _, p := range t.policies() {
-			p.gapBefore[f.Interface] += f.Dropped
+			if p.active {
+				p.loss.observe(f)
+			}
 		}
 	}
 	// The source selected it as RoCE, and keeps at least its headers.

@@ -32,9 +32,9 @@ func (d *Daemon) Reload() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if err != nil && c == d.config {
-		// The file is in force. A policy that could not follow says so in the status.
-		d.log.Error("a policy did not take the new configuration", "error", err)
-		err = nil
+		err = fmt.Errorf("%w\nthe rest of the new configuration is in force", err)
+	} else if err != nil {
+		err = fmt.Errorf("%w\nthe daemon keeps its old configuration", err)
 	}
 	if err != nil {
 		d.reloadFailures++

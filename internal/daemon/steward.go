@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/trigger"
 	"github.com/rocecap/rocecap/packet"
@@ -31,6 +32,7 @@ type stewardship struct {
 	live      *source.Live // nil while closed
 	pumpEnded chan error
 	installed []source.Selection
+	buffer    int64
 	harvested packet.Stats
 	nextOpen  time.Time
 	backOff   time.Duration
@@ -102,6 +104,7 @@ func (t *tap) step(now time.Time) {
 		}
 		p.countersFail = err != nil
 		if len(firings) > 0 {
+			t.harvest()
 			t.fireAwake(p, firings, func() {})
 		}
 	}
@@ -137,15 +140,27 @@ func (t *tap) follow(c change) {
 		if p.counters != nil || p.recorder == nil || t.place.target.Device == nil && !watchesCounters(&p.Policy) || len(p.Triggers) == 0 {
 			continue
 		}
-		counters, err := trigger.NewCounters(p.Triggers, t.sampler, p.Recorder.Before+p.Recorder.After)
-		if err != nil {
-			t.report(err)
-			continue
-		}
-		t.mu.Lock()
-		p.counters = counters
-		t.mu.Unlock()
+		t.watchCounters(p)
 	}
+}
+
+// watchCounters keeps the triggers that can fire, on a device that came too late to be checked at the start.
+func (t *tap) watchCounters(p *policy) {
+	history := p.Recorder.Before + p.Recorder.After
+	counters, failure := trigger.NewCounters(p.Triggers, t.sampler, history)
+	if failure != nil {
+		usable := slices.DeleteFunc(slices.Clone(p.Triggers), func(one config.Trigger) bool {
+			_, err := trigger.NewCounters([]config.Trigger{one}, t.sampler, 0)
+			return err != nil
+		})
+		counters, _ = trigger.NewCounters(usable, t.sampler, history) // With none, the next look tries again.
+		if p.badCounters == nil {
+			p.log.Error("a trigger cannot fire", "error", failure)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p.counters, p.badCounters = counters, failure
 }
 
 // outlivesRename reports whether the source hangs on the netdev alone, and is still the right one.

@@ -73,12 +73,13 @@ func (r *Recorder) makeRoom(asker *flow, need int) bool {
 		}
 		c := &s.cells[s.hand]
 		f := &r.flows.slots[c.record.slot]
-		if exhausted {
+		switch {
+		case exhausted:
 			r.evict(f)
-		} else if r.worth(f, since) == healthy {
+		case r.worth(f, since) == healthy:
 			r.evict(f)
 			s.skipped = 0
-		} else {
+		default:
 			s.hand = c.later.Load()
 			s.skipped++
 		}
