@@ -85,11 +85,12 @@ func (d *document) setEnding(e *Ending) {
 	}
 }
 
-// setAnalysis takes the report's verdict if it found a fault, and otherwise says what fired. The report may be nil.
+// setAnalysis takes the verdict from the report if that found a fault, and otherwise says what fired. The report may be nil.
 func (d *document) setAnalysis(report *diagnosis.Report) {
 	d.Analysis = report
 	if report != nil && len(report.Findings) > 0 && report.Findings[0].Severity != analysis.Info {
-		d.Verdict, d.Severity = report.Verdict, report.Findings[0].Severity
+		chosen := nearestOfTheWorst(report.Findings, d.Time)
+		d.Verdict, d.Severity = chosen.String(), chosen.Severity
 		return
 	}
 	// A snapshot says the least, so any other trigger speaks in its place.
@@ -106,6 +107,18 @@ func (d *document) setAnalysis(report *diagnosis.Report) {
 		seen = "The capture shows " + strings.TrimPrefix(report.Verdict, "ok: ")
 	}
 	d.Verdict = fmt.Sprintf("%s: %s. %s", d.Severity, cause, seen)
+}
+
+// nearestOfTheWorst keeps an earlier failure that the recorder still holds from speaking for this one.
+// The findings come worst first.
+func nearestOfTheWorst(findings []analysis.Finding, fired time.Time) analysis.Finding {
+	chosen := findings[0]
+	for _, f := range findings {
+		if f.Severity == chosen.Severity && f.Time.Sub(fired).Abs() < chosen.Time.Sub(fired).Abs() {
+			chosen = f
+		}
+	}
+	return chosen
 }
 
 func (d *document) encode() ([]byte, error) {
