@@ -155,6 +155,7 @@ func wantWiresharkOpens(t *testing.T, paths []string, frames int) {
 type incident struct {
 	Schema           int
 	ID, Policy, Host string
+	Verdict          string
 	Trigger          firing
 	Triggers         []firing
 	Counters         []struct{ Name string }

@@ -100,8 +100,8 @@ policies:
 	frames := framesOf(t, i.capture)
 	wantPSNs(t, "before the trigger", psnsTo(mainQP, frames), series(0, 11))
 	wantPSNs(t, "after the trigger", psnsTo(0x200, frames), series(0, 5))
-	d.await("the verdict in the log", func() bool { return strings.Contains(d.log(), verdict.Summary[:20]) })
-	if listed := string(d.ask("incidents")); !strings.Contains(listed, i.ID) || !strings.Contains(listed, verdict.Summary[:20]) {
+	d.await("the verdict in the log", func() bool { return strings.Contains(d.log(), i.Verdict[:30]) })
+	if listed := string(d.ask("incidents")); !strings.Contains(listed, i.ID) || !strings.Contains(listed, i.Verdict[:30]) {
 		t.Errorf("incidents lists:\n%s", listed)
 	}
 
@@ -119,6 +119,17 @@ policies:
 	time.Sleep(1100 * time.Millisecond)
 	w.send(answer(0x400, 1, rnrNAK))
 	d.incident("eager", 2).firedBy(t, "frame", "rnr")
+}
+
+func TestVerdictIsAboutWhatFired(t *testing.T) {
+	w := newWire(t)
+	d := w.daemon(`policies: [{name: all, interface: near, recorder: {memory: 4MiB, after: 10ms}, triggers: [{frame: nak, cooldown: 0s}]}]`).start().ready(1)
+	for n, qpn := range []uint32{0x100, 0x200} {
+		w.send(request(qpn, 0, 64), answer(qpn, 0, remoteAccessNAK))
+		if i := d.incident("all", n+1); len(i.Analysis.Findings) != n+1 || !strings.Contains(i.Verdict, fmt.Sprintf("%#x", qpn)) {
+			t.Errorf("after the NAK of QP %#x, the verdict is %q among %+v", qpn, i.Verdict, i.Analysis.Findings)
+		}
+	}
 }
 
 func TestStopFinishesAnOpenIncident(t *testing.T) {

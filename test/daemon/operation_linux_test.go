@@ -67,6 +67,11 @@ func (w wire) ip(commands string) {
 	w.run(commands, "ip", "-batch", "-")
 }
 
+func (w wire) awaitCarrier(ifname string) {
+	w.t.Helper()
+	eventually(w.t, "the carrier", func() bool { return strings.Contains(w.run("", "ip", "link", "show", ifname), "state UP") })
+}
+
 func TestInterfaceComesAndGoes(t *testing.T) {
 	w := newWire(t)
 	d := w.daemon(`
@@ -94,7 +99,7 @@ policies:
 			}
 			continue
 		}
-		eventually(t, "the carrier", func() bool { return strings.Contains(w.run("", "ip", "link", "show", "feed"), "state UP") })
+		w.awaitCarrier("feed")
 		w.sendOn("feed", request(mainQP, sent, 64))
 		sent++
 		d.untilMatched("fickle", sent)

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,7 +18,7 @@ import (
 )
 
 // patience bounds every wait. It is long because it is for hangs: nothing here measures speed.
-const patience = time.Minute
+const patience = 3 * time.Minute
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
@@ -86,7 +87,7 @@ func (d *daemon) start() *daemon {
 	d.t.Helper()
 	log, err := os.Create(d.path("log"))
 	must(d.t, err)
-	argv := append(d.prefix[:len(d.prefix):len(d.prefix)], lab.Binary(d.t), "run", "-c", d.path("config.yaml"))
+	argv := slices.Concat(d.prefix, []string{lab.Binary(d.t), "run", "-c", d.path("config.yaml")})
 	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
 	// A test binary that times out runs no clean-ups. The signal follows the thread, so that must last as the test does.
 	runtime.LockOSThread()

@@ -20,12 +20,13 @@ const nvmeIncident = "nvme.pcapng"
 
 // Each failure has a policy of its own, so that none cools down another's triggers. The order matters all the same:
 // every failure puts a QP in error, and RNR exhaustion moves a counter of the class qp-errors.
+// An incident must last until the next listing of QPs to name a process that has only just started.
 const labPolicies = `
 policies:
   - name: black-hole
     device: rxe0
     snap: full
-    recorder: {memory: 8MiB, before: 5m, after: 500ms}
+    recorder: {memory: 8MiB, before: 5m, after: 3s}
     triggers: [{counter: qp-errors, cooldown: 1h}]
   - name: bad-key
     device: rxe0
@@ -33,7 +34,7 @@ policies:
     triggers: [{event: qp-error, cooldown: 1s}]
   - name: rnr
     device: rxe0
-    recorder: {memory: 8MiB, before: 5m, after: 500ms}
+    recorder: {memory: 8MiB, before: 5m, after: 3s}
     triggers: [{counter: retry_rnr_exceeded_err, cooldown: 1h}]
   - name: nvme
     device: rxe0
@@ -79,7 +80,7 @@ func testCleanRuns(t *testing.T, fabric lab.Fabric) {
 	perftest(t, "ib_read_bw")
 	perftest(t, "ib_send_bw")
 	must(t, fabric.Rping(t.Context(), 5)) // a disconnect through CM takes the QP through the error state
-	time.Sleep(2 * time.Second) // QPs are listed once a second
+	time.Sleep(2 * time.Second)           // QPs are listed once a second
 	for _, p := range d.status().Policies {
 		if p.State != "capturing" || p.Matched < 600 || p.Suppressed != 0 {
 			t.Errorf("the status is %+v", p)
@@ -150,6 +151,9 @@ func wantBlamed(t *testing.T, i incident, kind string, traffic *lab.Traffic, nam
 			f.Owner.PID == traffic.PID && f.Owner.Comm == name && strings.Contains(f.Summary, name)
 	}) {
 		t.Errorf("the findings are %+v, want the error %s of %s (%d) at PSN %d of %+v", i.Analysis.Findings, kind, name, traffic.PID, psn, qp)
+	}
+	if !strings.Contains(i.Verdict, name) {
+		t.Errorf("the verdict is not about %s: %s", name, i.Verdict)
 	}
 	if !slices.Contains(i.QPs, struct{ LQPN uint32 }{qp.RequesterQPN}) {
 		t.Errorf("the QPs %+v lack %d", i.QPs, qp.RequesterQPN)

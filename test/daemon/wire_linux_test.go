@@ -113,7 +113,7 @@ func (w wire) load(size int) *load {
 	const burst, pause = 16, 5 * time.Millisecond
 	sender, err := w.Sender(netlab.Far)
 	must(w.t, err)
-	ctx, cancel := context.WithTimeout(w.t.Context(), 5*patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), 2*patience)
 	l, done := &load{}, make(chan error)
 	go func() {
 		var err error
