@@ -16,28 +16,34 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	captureMapCounts      = "counts"
-	captureMapCpuRings    = "cpu_rings"
-	captureMapDropTotal   = "drop_total"
-	captureMapFlows       = "flows"
-	captureMapLanes       = "lanes"
-	captureMapLocals      = "locals"
-	captureMapPages       = "pages"
-	captureMapPrefixes    = "prefixes"
-	captureMapSets        = "sets"
-	captureMapSharedRing  = "shared_ring"
-	captureMapSteps       = "steps"
-	captureProgRocecapIn  = "rocecap_in"
-	captureProgRocecapOut = "rocecap_out"
-	captureProgRocecapXdp = "rocecap_xdp"
-	captureVarFilterCount = "filter_count"
-	captureVarInterface   = "interface"
-	captureVarLaneSize    = "lane_size"
-	captureVarOpcodes     = "opcodes"
-	captureVarPlan        = "plan"
-	captureVarRooms       = "rooms"
-	captureVarSnaps       = "snaps"
-	captureVarWakeupBytes = "wakeup_bytes"
+	captureMapCounts        = "counts"
+	captureMapCpuRings      = "cpu_rings"
+	captureMapDropTotal     = "drop_total"
+	captureMapFlows         = "flows"
+	captureMapLanes         = "lanes"
+	captureMapLocals        = "locals"
+	captureMapPages         = "pages"
+	captureMapPrefixes      = "prefixes"
+	captureMapSets          = "sets"
+	captureMapSharedRing    = "shared_ring"
+	captureMapSockets       = "sockets"
+	captureMapSteps         = "steps"
+	captureProgRocecapBound = "rocecap_bound"
+	captureProgRocecapIn    = "rocecap_in"
+	captureProgRocecapOut   = "rocecap_out"
+	captureProgRocecapXdp   = "rocecap_xdp"
+	captureVarDriverHasTag  = "driver_has_tag"
+	captureVarDriverHasTime = "driver_has_time"
+	captureVarFilterCount   = "filter_count"
+	captureVarInterface     = "interface"
+	captureVarIsMirror      = "is_mirror"
+	captureVarLaneSize      = "lane_size"
+	captureVarOpcodes       = "opcodes"
+	captureVarPlan          = "plan"
+	captureVarRedirects     = "redirects"
+	captureVarRooms         = "rooms"
+	captureVarSnaps         = "snaps"
+	captureVarWakeupBytes   = "wakeup_bytes"
 )
 
 // loadCapture returns the embedded CollectionSpec for capture.
@@ -82,9 +88,10 @@ type captureSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type captureProgramSpecs struct {
-	RocecapIn  *ebpf.ProgramSpec `ebpf:"rocecap_in"`
-	RocecapOut *ebpf.ProgramSpec `ebpf:"rocecap_out"`
-	RocecapXdp *ebpf.ProgramSpec `ebpf:"rocecap_xdp"`
+	RocecapBound *ebpf.ProgramSpec `ebpf:"rocecap_bound"`
+	RocecapIn    *ebpf.ProgramSpec `ebpf:"rocecap_in"`
+	RocecapOut   *ebpf.ProgramSpec `ebpf:"rocecap_out"`
+	RocecapXdp   *ebpf.ProgramSpec `ebpf:"rocecap_xdp"`
 }
 
 // captureMapSpecs contains maps before they are loaded into the kernel.
@@ -101,6 +108,7 @@ type captureMapSpecs struct {
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
 	Sets       *ebpf.MapSpec `ebpf:"sets"`
 	SharedRing *ebpf.MapSpec `ebpf:"shared_ring"`
+	Sockets    *ebpf.MapSpec `ebpf:"sockets"`
 	Steps      *ebpf.MapSpec `ebpf:"steps"`
 }
 
@@ -108,14 +116,18 @@ type captureMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type captureVariableSpecs struct {
-	FilterCount *ebpf.VariableSpec `ebpf:"filter_count"`
-	Interface   *ebpf.VariableSpec `ebpf:"interface"`
-	LaneSize    *ebpf.VariableSpec `ebpf:"lane_size"`
-	Opcodes     *ebpf.VariableSpec `ebpf:"opcodes"`
-	Plan        *ebpf.VariableSpec `ebpf:"plan"`
-	Rooms       *ebpf.VariableSpec `ebpf:"rooms"`
-	Snaps       *ebpf.VariableSpec `ebpf:"snaps"`
-	WakeupBytes *ebpf.VariableSpec `ebpf:"wakeup_bytes"`
+	DriverHasTag  *ebpf.VariableSpec `ebpf:"driver_has_tag"`
+	DriverHasTime *ebpf.VariableSpec `ebpf:"driver_has_time"`
+	FilterCount   *ebpf.VariableSpec `ebpf:"filter_count"`
+	Interface     *ebpf.VariableSpec `ebpf:"interface"`
+	IsMirror      *ebpf.VariableSpec `ebpf:"is_mirror"`
+	LaneSize      *ebpf.VariableSpec `ebpf:"lane_size"`
+	Opcodes       *ebpf.VariableSpec `ebpf:"opcodes"`
+	Plan          *ebpf.VariableSpec `ebpf:"plan"`
+	Redirects     *ebpf.VariableSpec `ebpf:"redirects"`
+	Rooms         *ebpf.VariableSpec `ebpf:"rooms"`
+	Snaps         *ebpf.VariableSpec `ebpf:"snaps"`
+	WakeupBytes   *ebpf.VariableSpec `ebpf:"wakeup_bytes"`
 }
 
 // captureObjects contains all objects after they have been loaded into the kernel.
@@ -148,6 +160,7 @@ type captureMaps struct {
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
 	Sets       *ebpf.Map `ebpf:"sets"`
 	SharedRing *ebpf.Map `ebpf:"shared_ring"`
+	Sockets    *ebpf.Map `ebpf:"sockets"`
 	Steps      *ebpf.Map `ebpf:"steps"`
 }
 
@@ -163,6 +176,7 @@ func (m *captureMaps) Close() error {
 		m.Prefixes,
 		m.Sets,
 		m.SharedRing,
+		m.Sockets,
 		m.Steps,
 	)
 }
@@ -171,27 +185,33 @@ func (m *captureMaps) Close() error {
 //
 // It can be passed to loadCaptureObjects or ebpf.CollectionSpec.LoadAndAssign.
 type captureVariables struct {
-	FilterCount *ebpf.Variable `ebpf:"filter_count"`
-	Interface   *ebpf.Variable `ebpf:"interface"`
-	LaneSize    *ebpf.Variable `ebpf:"lane_size"`
-	Opcodes     *ebpf.Variable `ebpf:"opcodes"`
-	Plan        *ebpf.Variable `ebpf:"plan"`
-	Rooms       *ebpf.Variable `ebpf:"rooms"`
-	Snaps       *ebpf.Variable `ebpf:"snaps"`
-	WakeupBytes *ebpf.Variable `ebpf:"wakeup_bytes"`
+	DriverHasTag  *ebpf.Variable `ebpf:"driver_has_tag"`
+	DriverHasTime *ebpf.Variable `ebpf:"driver_has_time"`
+	FilterCount   *ebpf.Variable `ebpf:"filter_count"`
+	Interface     *ebpf.Variable `ebpf:"interface"`
+	IsMirror      *ebpf.Variable `ebpf:"is_mirror"`
+	LaneSize      *ebpf.Variable `ebpf:"lane_size"`
+	Opcodes       *ebpf.Variable `ebpf:"opcodes"`
+	Plan          *ebpf.Variable `ebpf:"plan"`
+	Redirects     *ebpf.Variable `ebpf:"redirects"`
+	Rooms         *ebpf.Variable `ebpf:"rooms"`
+	Snaps         *ebpf.Variable `ebpf:"snaps"`
+	WakeupBytes   *ebpf.Variable `ebpf:"wakeup_bytes"`
 }
 
 // capturePrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadCaptureObjects or ebpf.CollectionSpec.LoadAndAssign.
 type capturePrograms struct {
-	RocecapIn  *ebpf.Program `ebpf:"rocecap_in"`
-	RocecapOut *ebpf.Program `ebpf:"rocecap_out"`
-	RocecapXdp *ebpf.Program `ebpf:"rocecap_xdp"`
+	RocecapBound *ebpf.Program `ebpf:"rocecap_bound"`
+	RocecapIn    *ebpf.Program `ebpf:"rocecap_in"`
+	RocecapOut   *ebpf.Program `ebpf:"rocecap_out"`
+	RocecapXdp   *ebpf.Program `ebpf:"rocecap_xdp"`
 }
 
 func (p *capturePrograms) Close() error {
 	return _CaptureClose(
+		p.RocecapBound,
 		p.RocecapIn,
 		p.RocecapOut,
 		p.RocecapXdp,

@@ -49,7 +49,7 @@ func (b *bench) expect(target int, frame []byte) {
 	stats := &b.wantStats[target]
 	stats.Seen++
 	var p roce.Packet
-	if !p.Parse(frame) {
+	if !p.ParseWrapped(packet.LinkEthernet, frame) {
 		return
 	}
 	stats.RoCE++
@@ -67,7 +67,8 @@ func (b *bench) expect(target int, frame []byte) {
 		case packet.SnapHeaders:
 			keep = max(keep, p.HeaderEnd())
 		default:
-			keep = max(keep, int(s.Snap))
+			wrapper, _ := p.Wrapper()
+			keep = max(keep, wrapper.Offset+int(s.Snap))
 		}
 	}
 	if p.IsCM() {
@@ -191,7 +192,11 @@ func agreeOnRandomFilters(t *testing.T, rounds int) {
 			t.Fatalf("%+v", err)
 		}
 		for range 1000 {
-			b.runBoth(t, filtertest.Frame(r))
+			frame := filtertest.Frame(r)
+			if r.IntN(3) == 0 {
+				frame = filtertest.Wrap(r, frame)
+			}
+			b.runBoth(t, frame)
 		}
 		b.check(t)
 	}

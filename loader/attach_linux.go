@@ -27,12 +27,12 @@ func (l bpfLink) hook() string { return l.name }
 
 func (p *port) attach() (err error) {
 	// Egress goes first: if it is refused, XDP has not yet dropped the carrier.
-	if p.Mode != ModeTCIngress {
+	if p.Mode.seesOutgoing() {
 		if p.out, err = attachTC(p.Target, p.programs.out, ebpf.AttachTCXEgress); err != nil {
 			return err
 		}
 	}
-	if p.Mode == ModeXDP {
+	if p.Mode.usesXDP() {
 		p.in, err = attachXDP(p.Target, p.programs.in)
 	} else {
 		p.in, err = attachTC(p.Target, p.programs.in, ebpf.AttachTCXIngress)

@@ -2,7 +2,6 @@ package loader
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/cilium/ebpf"
 
@@ -127,7 +126,7 @@ func configureFilters(spec *ebpf.CollectionSpec, p plan, selections []Selection)
 	for i, s := range selections {
 		switch s.Snap {
 		case packet.SnapFull:
-			snaps[i] = math.MaxUint32
+			snaps[i] = 1 << 30
 		case packet.SnapHeaders:
 			snaps[i] = 0
 		default:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/rlimit"
+	"golang.org/x/sys/unix"
 
 	"github.com/rocecap/rocecap/bpf"
 	"github.com/rocecap/rocecap/packet"
@@ -27,7 +28,19 @@ const (
 	// ModeTCIngress takes incoming frames only, for an interface on which
 	// outgoing ones come back in.
 	ModeTCIngress
+	// ModeMirror is for a port that only receives copies: XDP takes incoming
+	// frames, and RoCE ends there while all else passes.
+	ModeMirror
+	// ModeAFXDP is ModeMirror, with matching frames sent to AF_XDP sockets.
+	ModeAFXDP
 )
+
+func (m Mode) usesXDP() bool      { return m == ModeXDP || m.isMirror() }
+func (m Mode) isMirror() bool     { return m == ModeMirror || m == ModeAFXDP }
+func (m Mode) seesOutgoing() bool { return m == ModeTC || m == ModeXDP }
+
+// MaxQueues is the most receive queues that can have AF_XDP sockets.
+const MaxQueues = 1024
 
 // Target is an Ethernet interface in the caller's network namespace.
 type Target struct {
@@ -66,6 +79,7 @@ type Probe struct {
 type port struct {
 	Target
 	counters mapSet
+	metadata Metadata
 	programs programs
 	in, out  attachment
 }
@@ -100,7 +114,16 @@ func (p *Probe) load(options Options) error {
 	}
 	for _, target := range options.Targets {
 		counters := mapSet{}
-		p.ports = append(p.ports, &port{Target: target, counters: counters})
+		port := &port{Target: target, counters: counters}
+		p.ports = append(p.ports, port)
+		if target.Mode.usesXDP() {
+			port.metadata = askDriver(target.Index)
+		}
+		if target.Mode == ModeAFXDP {
+			if err := counters.create(p.spec, "sockets", MaxQueues); err != nil {
+				return err
+			}
+		}
 		if err := firstError(counters.create(p.spec, "counts", 0), counters.create(p.spec, "drop_total", 0)); err != nil {
 			return err
 		}
@@ -132,7 +155,13 @@ func (p *Probe) Select(selections []Selection) error {
 		}
 	}()
 	for i := range p.ports {
-		if spare[i], err = p.loadPrograms(spec, i, tables); err != nil {
+		spare[i], err = p.loadPrograms(spec, i, tables)
+		// Asking the driver needs the kernel's BTF, which may be missing.
+		if port := p.ports[i]; err != nil && port.in == nil && port.metadata != (Metadata{}) {
+			port.metadata = Metadata{}
+			spare[i], err = p.loadPrograms(spec, i, tables)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -150,16 +179,33 @@ func (p *Probe) Select(selections []Selection) error {
 func (p *Probe) loadPrograms(spec *ebpf.CollectionSpec, index int, tables mapSet) (programs, error) {
 	port := p.ports[index]
 	spec = spec.Copy()
-	if err := spec.Variables["interface"].Set(uint16(index)); err != nil {
+	if err := firstError(
+		spec.Variables["interface"].Set(uint16(index)),
+		spec.Variables["is_mirror"].Set(port.Mode.isMirror()),
+		spec.Variables["redirects"].Set(port.Mode == ModeAFXDP),
+		spec.Variables["driver_has_time"].Set(port.metadata.Time),
+		spec.Variables["driver_has_tag"].Set(port.metadata.VLAN),
+	); err != nil {
 		return programs{}, fmt.Errorf("configure the BPF programs: %w", err)
 	}
 	in, out := "rocecap_in", "rocecap_out"
-	switch port.Mode {
-	case ModeXDP:
+	switch {
+	case port.metadata != Metadata{}:
+		in = "rocecap_bound"
+		spec.Programs[in].Ifindex = uint32(port.Index)
+		spec.Programs[in].Flags |= unix.BPF_F_XDP_DEV_BOUND_ONLY
+	case port.Mode.usesXDP():
 		in = "rocecap_xdp"
-	case ModeTCIngress:
+	}
+	if !port.Mode.seesOutgoing() {
 		out = "" // Verifying a program is most of what Select costs.
-	case ModeTC:
+	}
+	switch {
+	case !port.Mode.usesXDP():
+		delete(spec.Maps, "sockets")
+	case port.Mode != ModeAFXDP:
+		// The program names the map but never uses it, and the kernel may lack AF_XDP.
+		spec.Maps["sockets"].Type, spec.Maps["sockets"].MaxEntries = ebpf.Array, 1
 	}
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return name != in && name != out })
 
@@ -227,7 +273,7 @@ func (p *Probe) detach() error {
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
 	Seen, RoCE, ContextDropped uint64
-	_                          [2]uint64
+	_                          [7]uint64
 	Matched, Dropped           [packet.MaxFilters]uint64
 }
 

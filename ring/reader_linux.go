@@ -21,8 +21,9 @@ const (
 	batchBytes  = 512 << 10
 )
 
-// storeDelay is ample for a reservation in a lane to reach other CPUs, since no fence hurries it.
-const storeDelay = int64(50 * time.Microsecond)
+// stampLead is how much earlier than its reservation a record may be stamped. A
+// NIC's stamp is up to 1 ms older, and no fence hurries a lane's stores to other CPUs.
+const stampLead = int64(1100 * time.Microsecond)
 
 // Reader merges the ring buffers of a loader.Probe into one stream.
 //
@@ -113,7 +114,7 @@ func (r *Reader) startRound() error {
 		}
 	}
 	r.lastRound = r.finished.Load()
-	r.horizon = r.clock.sync() - storeDelay
+	r.horizon = r.clock.sync() - stampLead
 	if r.lastRound {
 		r.horizon = math.MaxInt64
 	}

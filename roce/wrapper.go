@@ -35,6 +35,8 @@ type Wrapper struct {
 	ID    uint32
 	HasID bool
 	Kind  WrapperKind
+	// BareIP means that the inner frame has no Ethernet header.
+	BareIP bool
 	// Truncated means that a mirror, at any depth, says that it cut the frame.
 	// Only ERSPAN II and III can say so.
 	Truncated bool
@@ -102,7 +104,7 @@ func (p *Packet) unwrap(frame []byte, at start) bool {
 		}
 		truncated = truncated || w.Truncated
 		if p.parseAt(frame, at) {
-			w.Truncated = truncated
+			w.Truncated, w.BareIP = truncated, at.offset == w.Offset
 			p.wrapper, p.wrapped = w, true
 			return true
 		}

@@ -9,6 +9,7 @@
 #include <bpf/bpf_helpers.h>
 
 #define MAX_FILTERS 32
+#define NO_END 0xffffffff
 
 // A setting is fixed before loading, so the verifier deletes the code that it
 // makes unreachable.
@@ -20,11 +21,12 @@
 
 enum direction { DIRECTION_IN = 1, DIRECTION_OUT = 2 };
 
-// A frame at either hook. is_xdp is a constant in each program.
+// A frame at either hook. is_xdp and is_bound are constants in each program.
 struct frame {
 	void *ctx;
 	const void *data, *data_end; // the linear area
-	bool is_xdp;
+	__u32 end; // of the packet that wraps the frame, or NO_END
+	bool is_xdp, is_bound;
 	__u8 direction;
 	// A VLAN tag that the NIC or the stack holds outside the bytes.
 	bool has_stripped_tag;
@@ -32,23 +34,23 @@ struct frame {
 	__u16 stripped_tci;
 };
 
-static __always_inline struct frame view_frame(void *ctx, bool is_xdp, enum direction direction)
+// Reads the context afresh, so that the verifier forgets what it had learned of the frame.
+static __always_inline void look_at(struct frame *frame)
 {
-	struct frame frame = {.ctx = ctx, .is_xdp = is_xdp, .direction = direction};
-
-	if (is_xdp) {
-		const struct xdp_md *xdp = ctx;
-		frame.data = (void *)(long)xdp->data;
-		frame.data_end = (void *)(long)xdp->data_end;
-		return frame;
+	barrier();
+	frame->end = NO_END;
+	if (frame->is_xdp) {
+		const struct xdp_md *xdp = frame->ctx;
+		frame->data = (void *)(long)xdp->data;
+		frame->data_end = (void *)(long)xdp->data_end;
+		return;
 	}
-	const struct __sk_buff *skb = ctx;
-	frame.data = (void *)(long)skb->data;
-	frame.data_end = (void *)(long)skb->data_end;
-	frame.has_stripped_tag = skb->vlan_present;
-	frame.stripped_type = skb->vlan_proto;
-	frame.stripped_tci = skb->vlan_tci;
-	return frame;
+	const struct __sk_buff *skb = frame->ctx;
+	frame->data = (void *)(long)skb->data;
+	frame->data_end = (void *)(long)skb->data_end;
+	frame->has_stripped_tag = skb->vlan_present;
+	frame->stripped_type = skb->vlan_proto;
+	frame->stripped_tci = skb->vlan_tci;
 }
 
 static __always_inline __u32 frame_length(const struct frame *frame)
@@ -62,6 +64,8 @@ static __always_inline __u32 frame_length(const struct frame *frame)
 // empty, and pulling the headers in would change the frame's buffers.
 static __always_inline bool frame_load(const struct frame *frame, __u32 offset, void *to, __u64 size)
 {
+	if (offset + size > frame->end)
+		return false;
 	if (frame->is_xdp)
 		return bpf_xdp_load_bytes(frame->ctx, offset, to, size) == 0;
 	return bpf_skb_load_bytes(frame->ctx, offset, to, size) == 0;
@@ -69,13 +73,13 @@ static __always_inline bool frame_load(const struct frame *frame, __u32 offset, 
 
 // Reads a header of constant size, without a call if it is in the linear area:
 // under return-address mitigations a call costs more than all the parsing.
-// The offset must be 2 more than a multiple of 4, as an IP header's is.
+// It relies on the CPU to read unaligned words, as x86, arm64, POWER and s390 do.
 static __always_inline bool frame_read(const struct frame *frame, __u64 offset, void *to, const __u64 size)
 {
 	const void *start = frame->data + offset;
 
 	opaque(start);
-	if (start + size > frame->data_end)
+	if (start + size > frame->data_end || offset + size > frame->end)
 		return frame_load(frame, offset, to, size);
 	__builtin_memcpy(__builtin_assume_aligned(to, 4), __builtin_assume_aligned(start, 4), size);
 	return true;

@@ -1,15 +1,21 @@
-// The programs: parse, filter, truncate and stamp each frame, then hand it on untouched.
+// The programs: parse, filter, truncate and stamp each frame, then hand it on
+// untouched. Only on a mirror port do RoCE frames end here.
 #include "emit.h"
 #include "match.h"
+#include "redirect.h"
+#include "unwrap.h"
 
 // TC_ACT_UNSPEC and TCX_NEXT: later programs and filters still run.
 #define TC_CONTINUE (-1)
-#define KEEP_ALL 0xffffffff
+#define KEEP_ALL (1 << 30)
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-// The bytes that each filter keeps; 0 means through the last transport header.
+// The bytes of the inner frame that each filter keeps; 0 means through the last transport header.
 SETTING __u32 snaps[MAX_FILTERS];
+SETTING bool is_mirror;
+
+enum outcome { NOT_ROCE, SEEN, REDIRECTED };
 
 // Returns the most that any matching filter keeps. Not static, for the same
 // reason as run_many_steps.
@@ -27,61 +33,84 @@ __noinline __u32 longest_snap(__u32 filters, __u32 headers)
 
 static __always_inline __u32 bytes_to_keep(const struct frame *frame, const struct roce *roce, __u32 filters)
 {
-	__u32 headers = header_end(roce) + (frame->has_stripped_tag ? VLAN_TAG_LEN : 0);
+	__u32 tag = frame->has_stripped_tag ? VLAN_TAG_LEN : 0;
+	__u32 wrappers = roce->inner_offset ? roce->inner_offset + tag : 0;
+	__u32 headers = header_end(roce) + tag - wrappers;
 
 	if (roce->is_cm)
 		return KEEP_ALL;
 	if (filter_count == 1)
-		return snaps[0] ?: headers;
-	return longest_snap(filters, headers);
+		return wrappers + (snaps[0] ?: headers);
+	return wrappers + longest_snap(filters, headers);
 }
 
-static __always_inline void capture(void *ctx, bool is_xdp, enum direction direction)
+static __always_inline enum outcome capture(struct frame frame)
 {
-	struct frame frame = view_frame(ctx, is_xdp, direction);
 	struct cpu_counts *count = only_entry(&counts);
 	struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
 
 	if (!count)
-		return;
+		return NOT_ROCE;
 	count->seen++;
-	if (!parse_roce(&frame, &roce))
-		return;
+	look_at(&frame);
+	ask_for_tag(&frame);
+	if (!parse_roce(&frame, &roce)) {
+		look_at(&frame);
+		if (!parse_wrapped(&frame, &count->inner, &roce))
+			return NOT_ROCE;
+	}
 	count->roce++;
 
 	__u32 filters = match(&frame, &roce);
 	// CM messages go on whole whatever the filter, so that a file can explain its connections.
 	if (!filters && !roce.is_cm)
-		return;
+		return SEEN;
 	count_each(count->matched, filters);
 
-	// The verifier does not follow values through a map. With those and a fresh view
-	// of the frame, it checks emit once rather than for each path through the parser.
+	// The verifier does not follow values through a map. With those and a fresh look
+	// at the frame, it checks emit once rather than for each path through the parser.
 	count->keep = bytes_to_keep(&frame, &roce, filters);
 	count->filters = filters;
 	barrier();
-	frame = view_frame(ctx, is_xdp, direction);
+	if (frame.is_xdp && redirects && redirect(&frame, count))
+		return REDIRECTED;
+	look_at(&frame);
 	if (!emit(&frame, count, count->filters, count->keep))
 		count_drop(count->filters);
+	return SEEN;
 }
 
 SEC("tc")
 int rocecap_in(struct __sk_buff *skb)
 {
-	capture(skb, false, DIRECTION_IN);
+	capture((struct frame){.ctx = skb, .direction = DIRECTION_IN});
 	return TC_CONTINUE;
 }
 
 SEC("tc")
 int rocecap_out(struct __sk_buff *skb)
 {
-	capture(skb, false, DIRECTION_OUT);
+	capture((struct frame){.ctx = skb, .direction = DIRECTION_OUT});
 	return TC_CONTINUE;
+}
+
+static __always_inline int capture_xdp(struct xdp_md *xdp, bool is_bound)
+{
+	enum outcome outcome = capture((struct frame){.ctx = xdp, .is_xdp = true, .is_bound = is_bound, .direction = DIRECTION_IN});
+
+	if (outcome == REDIRECTED)
+		return XDP_REDIRECT;
+	return is_mirror && outcome == SEEN ? XDP_DROP : XDP_PASS;
 }
 
 SEC("xdp.frags")
 int rocecap_xdp(struct xdp_md *xdp)
 {
-	capture(xdp, true, DIRECTION_IN);
-	return XDP_PASS;
+	return capture_xdp(xdp, false);
+}
+
+SEC("xdp.frags")
+int rocecap_bound(struct xdp_md *xdp)
+{
+	return capture_xdp(xdp, true);
 }

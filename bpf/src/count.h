@@ -2,12 +2,17 @@
 #pragma once
 
 #include "base.h"
+#include "clock.h"
+#include "unwrap.h"
 
 // Both hooks run with bottom halves off, so plain additions are safe.
 struct cpu_counts {
 	__u64 seen, roce, context_dropped;
 	__u64 bytes_since_wakeup;
-	__u32 filters, keep; // of the frame in hand
+	struct nic_clock nic_clock;
+	// Of the frame in hand.
+	__u32 filters, keep;
+	struct inner inner;
 	__u64 matched[MAX_FILTERS], dropped[MAX_FILTERS];
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "count.h"
+#include "driver.h"
 #include "parse.h"
 #include "rings.h"
 
@@ -100,7 +101,7 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	if (!record)
 		return false;
 	// The reader's time order relies on the stamp following the reservation.
-	record->time = bpf_ktime_get_ns();
+	record->time = arrival_time(frame, &count->nic_clock);
 	record->drop_total = *drops;
 
 	// Older verifiers see that the size is not 0 only in this form.

@@ -6,6 +6,7 @@
 #define ETHERTYPE_OFFSET 12
 #define ETHERTYPE_IPV4 0x0800
 #define ETHERTYPE_IPV6 0x86dd
+#define ETHERTYPE_ETHERNET 0x6558
 #define ETHERTYPE_ROCE 0x8915
 #define VLAN_TAG_LEN 4
 #define VLAN_ID_MASK 0xfff
@@ -52,6 +53,7 @@ struct transport {
 
 struct roce {
 	struct gid src, dst;
+	__u32 inner_offset; // 0 without a wrapper
 	__u32 bth_offset;
 	__u32 vlans[MAX_VLAN_TAGS]; // ids in no order, or ABSENT
 	__u32 version, traffic_class, opcode, pkey, qpn;
@@ -106,20 +108,27 @@ static __always_inline struct gid mapped_gid(__be32 address)
 	return (struct gid){{0, 0, bpf_htonl(0xffff), address}};
 }
 
+static __always_inline __u32 ipv4_length(const struct ipv4 *ip)
+{
+	return (ip->version_length & 0xf) * 4;
+}
+
+// Later fragments have no transport header.
+static __always_inline bool is_first_ipv4(const struct ipv4 *ip)
+{
+	return ip->version_length >> 4 == 4 && ipv4_length(ip) >= sizeof(*ip) && !(ip->fragment & bpf_htons(IPV4_OFFSET_MASK));
+}
+
 static __always_inline bool parse_ipv4(const struct frame *frame, __u32 offset, struct roce *roce)
 {
 	struct ipv4 ip;
 
-	if (!frame_read(frame, offset, &ip, sizeof(ip)))
-		return false;
-	__u32 length = (ip.version_length & 0xf) * 4;
-	if (ip.protocol != PROTOCOL_UDP || ip.version_length >> 4 != 4 || length < sizeof(ip) ||
-	    ip.fragment & bpf_htons(IPV4_OFFSET_MASK))
+	if (!frame_read(frame, offset, &ip, sizeof(ip)) || ip.protocol != PROTOCOL_UDP || !is_first_ipv4(&ip))
 		return false;
 	roce->src = mapped_gid(ip.src);
 	roce->dst = mapped_gid(ip.dst);
 	roce->traffic_class = ip.tos;
-	roce->bth_offset = offset + length + UDP_LEN;
+	roce->bth_offset = offset + ipv4_length(&ip) + UDP_LEN;
 	return true;
 }
 
@@ -158,11 +167,11 @@ static __always_inline bool parse_transport(const struct frame *frame, struct ro
 	return true;
 }
 
-static __always_inline bool parse_roce(const struct frame *frame, struct roce *roce)
+static __always_inline bool parse_roce_at(const struct frame *frame, __u32 offset, __be16 type, struct roce *roce)
 {
-	__u32 offset = 0;
-	__be16 type = parse_ethernet(frame, &offset, roce);
-
+	roce->vlans[0] = roce->vlans[1] = ABSENT;
+	if (type == bpf_htons(ETHERTYPE_ETHERNET))
+		type = parse_ethernet(frame, &offset, roce);
 	roce->version = type == bpf_htons(ETHERTYPE_ROCE) ? 1 : 2;
 	if (type == bpf_htons(ETHERTYPE_IPV4)) {
 		if (!parse_ipv4(frame, offset, roce))
@@ -174,6 +183,11 @@ static __always_inline bool parse_roce(const struct frame *frame, struct roce *r
 		return false;
 	}
 	return parse_transport(frame, roce);
+}
+
+static __always_inline bool parse_roce(const struct frame *frame, struct roce *roce)
+{
+	return parse_roce_at(frame, 0, bpf_htons(ETHERTYPE_ETHERNET), roce);
 }
 
 static __always_inline __u32 read_syndrome(const struct frame *frame, const struct roce *roce)

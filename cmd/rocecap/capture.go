@@ -59,6 +59,8 @@ A filter joins these tests with and, or, not and parentheses:
 	flags.VarP(parsed(&job.Request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
 	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
+	flags.BoolVar(&job.Request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
+	flags.BoolVar(&job.Request.Decap, "decap", false, "strip ERSPAN, GRE and VXLAN wrappers")
 	flags.BoolVar(&job.Request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
 	flags.BoolVar(&job.Sink.NoContext, "no-context", false, "leave out the CM messages that the filter did not select")
 	flags.StringVar(&job.StatsPath, "stats-json", "", "write the final counts to this `FILE`, or with - to stdout")
@@ -76,6 +78,8 @@ func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error
 	switch {
 	case len(job.Request.Targets) == 0:
 		return errors.New("nothing to capture on: add -d DEVICE or -i NETDEV (see 'rocecap devices')")
+	case job.Request.Kind == source.AFXDP && !job.Request.Mirror:
+		return source.ErrNeedsMirror
 	case job.Path == "" && cmd.Flags().Changed("write"):
 		return errors.New("-w has an empty name: give a file, or - for stdout")
 	case job.Path == capture.Stdout && capture.IsTerminal(job.Output):

@@ -15,10 +15,10 @@ import (
 const DefaultCapacity = 8192
 
 // A CM message has a fixed size, so a frame's length rules most frames out
-// without a look at its bytes. The longest allows for tags, options and trailers.
+// without a look at its bytes. The longest allows for tags, options, wrappers and trailers.
 const (
 	shortestCM = 8 + 12 + 8 + 256 // LRH, BTH, DETH, MAD
-	longestCM  = 448
+	longestCM  = 560
 )
 
 // step is a message's place in a handshake.
@@ -160,7 +160,7 @@ func (m *Memory) ObserveParsed(f *packet.Frame, p *roce.Packet) {
 }
 
 func (m *Memory) parse(f *packet.Frame) bool {
-	return m.packet.ParseLink(m.interfaces[f.Interface].Link, f.Data)
+	return m.packet.ParseWrapped(m.interfaces[f.Interface].Link, f.Data)
 }
 
 // setEnds takes the LIDs on InfiniBand, since a handshake and its connection

@@ -81,7 +81,7 @@ func (a *Archive) replay(path string) error {
 			return nil
 		case err != nil:
 			return err
-		case p.ParseLink(record.Link, record.Data):
+		case p.ParseWrapped(record.Link, record.Data):
 			a.replayed, record.Interface = record.Time, 0
 			a.Observe(&record.Frame, &p)
 		}

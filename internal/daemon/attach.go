@@ -62,7 +62,7 @@ func (t *tap) install(selections []source.Selection) error {
 
 func (t *tap) openSource(selections []source.Selection) error {
 	request := source.Request{
-		Targets: []string{t.place.label()}, Kind: t.kind, Selections: selections, QPTable: true,
+		Targets: []string{t.place.label()}, Kind: t.kind, Mirror: t.mirror, Selections: selections, QPTable: true,
 		Notify: func(line string) { t.log.Info(line) },
 	}
 	for _, p := range t.policies() {

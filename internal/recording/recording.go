@@ -116,7 +116,7 @@ func (r *Recording) Add(f *packet.Frame) {
 func (r *Recording) isCM(f *packet.Frame) bool {
 	interfaces := r.settings.header.Interfaces
 	return cmcontext.MayBeCM(f) && int(f.Interface) < len(interfaces) &&
-		r.packet.ParseLink(interfaces[f.Interface].Link, f.Data) && r.packet.IsCM()
+		r.packet.ParseWrapped(interfaces[f.Interface].Link, f.Data) && r.packet.IsCM()
 }
 
 // AddGap records a stretch of possible loss.

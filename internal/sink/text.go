@@ -65,7 +65,7 @@ func (t *text) WriteFrames(frames []packet.Frame) {
 		t.printDropped(l, f.Time, l.waiting+uint64(f.Dropped))
 		t.beginLine(l, f.Time)
 		t.buf = append(t.buf, directionColumn[f.Direction&3]...)
-		if t.packet.ParseLink(l.link, f.Data) {
+		if t.packet.ParseWrapped(l.link, f.Data) {
 			t.buf = describe.AppendLine(t.buf, &t.packet)
 		} else {
 			t.buf = appendUndecoded(t.buf, f)

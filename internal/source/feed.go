@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -26,8 +27,39 @@ type feed struct {
 	copies        map[uint16]*copyingPort
 	flagsReleased bool
 
-	// horizon is a time before which every frame has been read.
-	horizon int64
+	// mirrors has the interfaces that are mirror ports, by index.
+	mirrors       map[uint16]mirrorPort
+	portsReleased sync.Once
+	progress      progress
+}
+
+// mirrorPort is as in package mirror.
+type mirrorPort interface {
+	Sample() packet.Count
+	Gaps() []packet.Gap
+	Warning(seen uint64) string
+	Close() error
+}
+
+// progress reads a source, and tells how far in time it has got.
+type progress struct {
+	source interface{ Read(*packet.Batch) error }
+	// settle, unless nil, is called once by the goroutine that reads.
+	settle func()
+}
+
+// read returns a time before which every frame has been read.
+func (p *progress) read(batch *packet.Batch) (horizon int64, err error) {
+	if p.settle != nil {
+		p.settle()
+		p.settle = nil
+	}
+	start := time.Now()
+	err = p.source.Read(batch)
+	if n := len(batch.Frames); n > 0 {
+		return batch.Frames[n-1].Time, err
+	}
+	return start.Add(-deliveryDelay).UnixNano(), err
 }
 
 // copyingPort is a netdev whose NIC hands it both directions as received frames.
@@ -47,21 +79,16 @@ func rawFeed(source packet.Source, selections []Selection) *feed {
 	return &feed{source: source, interfaces: source.Interfaces(), matcher: newMatcher(source.Interfaces(), selections)}
 }
 
-func (f *feed) read(batch *packet.Batch) error {
-	start := time.Now()
-	err := f.source.Read(batch)
+func (f *feed) read(batch *packet.Batch) (int64, error) {
+	f.progress.source = f.source
+	horizon, err := f.progress.read(batch)
 	if errors.Is(err, io.EOF) && len(f.copies) > 0 && !f.flagsReleased {
 		// One more batch, for an outage that lasted until the end.
 		batch.Reset()
 		err = f.releaseFlags()
 	}
 	if err != nil {
-		return err
-	}
-	if n := len(batch.Frames); n > 0 {
-		f.horizon = batch.Frames[n-1].Time
-	} else {
-		f.horizon = start.Add(-deliveryDelay).UnixNano()
+		return 0, err
 	}
 	if f.matcher != nil {
 		f.matcher.apply(batch)
@@ -69,7 +96,10 @@ func (f *feed) read(batch *packet.Batch) error {
 	for index, port := range f.copies {
 		port.complete(index, batch)
 	}
-	return nil
+	for index, port := range f.mirrors {
+		addGaps(batch, index, port.Gaps())
+	}
+	return horizon, nil
 }
 
 func (p *copyingPort) complete(index uint16, batch *packet.Batch) {
@@ -83,7 +113,11 @@ func (p *copyingPort) complete(index uint16, batch *packet.Batch) {
 			f.Direction = packet.DirectionOut
 		}
 	}
-	for _, gap := range p.flag.Gaps() {
+	addGaps(batch, index, p.flag.Gaps())
+}
+
+func addGaps(batch *packet.Batch, index uint16, gaps []packet.Gap) {
+	for _, gap := range gaps {
 		gap.Interface = index
 		batch.Gaps = append(batch.Gaps, gap)
 	}
@@ -109,6 +143,9 @@ func (f *feed) stats() ([]packet.Stats, error) {
 	for index := range f.copies {
 		stats[index].Missed = packet.Count{}
 	}
+	for index, port := range f.mirrors {
+		stats[index].Missed = stats[index].Missed.Plus(port.Sample())
+	}
 	return stats, nil
 }
 
@@ -123,4 +160,21 @@ func (f *feed) releaseFlags() (failure error) {
 	return failure
 }
 
-func (f *feed) close() error { return cmp.Or(f.releaseFlags(), f.source.Close()) }
+func (f *feed) close() error {
+	f.releasePorts()
+	return cmp.Or(f.releaseFlags(), f.source.Close())
+}
+
+func (f *feed) stop() error {
+	f.releasePorts()
+	return f.source.Stop()
+}
+
+// Promiscuous mode goes before XDP does, or the copies would flood the kernel.
+func (f *feed) releasePorts() {
+	f.portsReleased.Do(func() {
+		for _, port := range f.mirrors {
+			_ = port.Close() // a socket that holds no data
+		}
+	})
+}

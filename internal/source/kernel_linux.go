@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/loader"
@@ -45,14 +46,14 @@ func openKernel(options loader.Options) (*kernelSource, error) {
 		return nil, err
 	}
 	for i, target := range s.targets {
-		s.interfaces = append(s.interfaces, describeTarget(target, probe.Hook(i)))
+		s.interfaces = append(s.interfaces, describeTarget(target, probe.Hook(i), probe.Metadata(i)))
 	}
 	return s, nil
 }
 
-func describeTarget(target loader.Target, hook string) packet.Interface {
+func describeTarget(target loader.Target, hook string, metadata loader.Metadata) packet.Interface {
 	described := packet.Interface{Name: target.Name, Source: string(TC), Link: packet.LinkEthernet}
-	if target.Mode != loader.ModeXDP {
+	if !strings.HasSuffix(hook, "XDP") {
 		return described
 	}
 	described.Source = string(XDP)
@@ -60,7 +61,7 @@ func describeTarget(target loader.Target, hook string) packet.Interface {
 		described.Notes = append(described.Notes,
 			"the driver has no native XDP, and generic XDP slows all received traffic: --source tc is cheaper here")
 	}
-	if stripsVLANTags(target.Name) {
+	if !metadata.VLAN && stripsVLANTags(target.Name) {
 		described.Notes = append(described.Notes, fmt.Sprintf(
 			"VLAN tags that the NIC strips are hidden from XDP: to keep them, use --source tc or run 'ethtool -K %s rxvlan off'", target.Name))
 	}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"sync"
 
+	"github.com/rocecap/rocecap/internal/decap"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // Live is the open sources of a request, as one packet.Source.
@@ -16,6 +18,7 @@ type Live struct {
 	interfaces []packet.Interface
 	follower   *follower
 	ports      []rdma.Port
+	stripper   *decap.Stripper // nil unless wrappers are stripped
 	notify     func(string)
 
 	endWatchers context.CancelFunc
@@ -24,14 +27,16 @@ type Live struct {
 
 func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notify func(string)) *Live {
 	l := &Live{feeds: feeds, follower: follower, notify: notify}
+	var inputs []input
 	for _, f := range feeds {
+		inputs = append(inputs, input{f.read, uint16(len(l.interfaces))})
 		l.interfaces = append(l.interfaces, f.interfaces...)
 	}
 	for _, w := range watches {
 		l.ports = append(l.ports, w.port)
 	}
 	if len(feeds) > 1 {
-		l.merger = newMerger(feeds, l.Stop)
+		l.merger = newMerger(inputs, l.Stop)
 	}
 	follower.install = func(selections []Selection) error {
 		return l.eachFeed(func(f *feed) error { return f.selectFrames(selections) })
@@ -72,17 +77,27 @@ func (l *Live) Read(batch *packet.Batch) (err error) {
 	if l.merger != nil {
 		err = l.merger.read(batch)
 	} else {
-		err = l.feeds[0].read(batch)
+		_, err = l.feeds[0].read(batch)
 	}
-	if err == nil {
-		l.follower.observe(batch, l.interfaces)
+	if err != nil {
+		return err
 	}
-	return err
+	l.follower.observe(batch, l.interfaces)
+	if l.stripper != nil {
+		l.stripper.Reset()
+		var p roce.Packet
+		for i := range batch.Frames {
+			if f := &batch.Frames[i]; p.ParseWrapped(l.interfaces[f.Interface].Link, f.Data) {
+				l.stripper.Strip(f, &p)
+			}
+		}
+	}
+	return nil
 }
 
 // Stop takes no further frames in.
 func (l *Live) Stop() error {
-	return l.eachFeed(func(f *feed) error { return f.source.Stop() })
+	return l.eachFeed((*feed).stop)
 }
 
 // Stats returns the counts of each interface.

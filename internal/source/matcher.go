@@ -42,7 +42,7 @@ func (m *matcher) apply(batch *packet.Batch) {
 		f := &batch.Frames[i]
 		stats := &m.stats[f.Interface]
 		stats.Seen++
-		if !p.ParseLink(m.links[f.Interface], f.Data) {
+		if !p.ParseWrapped(m.links[f.Interface], f.Data) {
 			continue
 		}
 		stats.RoCE++
@@ -69,7 +69,8 @@ func (m *matcher) apply(batch *packet.Batch) {
 	batch.Frames = batch.Frames[:kept]
 }
 
-// Keep returns how many bytes of a frame a snap length keeps, at most.
+// Keep returns how many bytes of a frame a snap length keeps, at most. It
+// counts from the start of the inner frame.
 func Keep(snap packet.Snap, p *roce.Packet) int {
 	switch {
 	case snap == packet.SnapFull || p.IsCM():
@@ -77,7 +78,8 @@ func Keep(snap packet.Snap, p *roce.Packet) int {
 	case snap == packet.SnapHeaders:
 		return p.HeaderEnd()
 	default:
-		return int(snap)
+		wrapper, _ := p.Wrapper()
+		return wrapper.Offset + int(snap)
 	}
 }
 

@@ -14,9 +14,9 @@ import (
 const (
 	chunkBytes  = 1 << 20
 	chunkFrames = 8192
-	// A lane that has this many chunks waits, and its source counts what it loses.
-	laneChunks   = 32
-	mergedFrames = 1024
+	// A lane that has its share of the chunks waits, and its source counts what it loses.
+	totalChunks, leastLaneChunks, mostLaneChunks = 128, 4, 32
+	mergedFrames                                 = 1024
 )
 
 // chunk holds copies of frames. Its memory never moves.
@@ -30,10 +30,12 @@ type chunk struct {
 type lane struct {
 	chunks  []*chunk
 	spare   []*chunk
+	filling *chunk
+	limit   int
 	horizon int64
 }
 
-// merger puts the frames of several feeds in time order. Each feed is read on
+// merger puts the frames of several inputs in time order. Each is read on
 // its own goroutine, since an idle one would otherwise hold up a busy one.
 type merger struct {
 	stopAll func() error
@@ -49,24 +51,31 @@ type merger struct {
 	closed  bool
 }
 
-func newMerger(feeds []*feed, stopAll func() error) *merger {
-	m := &merger{stopAll: stopAll, arrived: make(chan struct{}, 1), timer: time.NewTimer(0), lanes: make([]lane, len(feeds))}
+// input is one of the streams to merge.
+type input struct {
+	// read also returns a time before which every frame has been read.
+	read func(*packet.Batch) (horizon int64, err error)
+	// firstInterface is added to its interface numbers.
+	firstInterface uint16
+}
+
+func newMerger(inputs []input, stopAll func() error) *merger {
+	m := &merger{stopAll: stopAll, arrived: make(chan struct{}, 1), timer: time.NewTimer(0), lanes: make([]lane, len(inputs))}
 	m.room.L = &m.mu
-	var first uint16
-	for i, f := range feeds {
-		offset := first
-		m.readers.Go(func() { m.pump(f, &m.lanes[i], offset) })
-		first += uint16(len(f.interfaces))
+	for i, in := range inputs {
+		m.lanes[i].limit = min(max(totalChunks/len(inputs), leastLaneChunks), mostLaneChunks)
+		m.readers.Go(func() { m.pump(in, &m.lanes[i]) })
 	}
 	return m
 }
 
-func (m *merger) pump(f *feed, l *lane, firstInterface uint16) {
+func (m *merger) pump(in input, l *lane) {
 	var batch packet.Batch
+	var horizon int64
 	var err error
 	for err == nil {
-		if err = f.read(&batch); err == nil {
-			err = m.enqueue(l, &batch, f.horizon, firstInterface)
+		if horizon, err = in.read(&batch); err == nil {
+			err = m.enqueue(l, &batch, horizon, in.firstInterface)
 		}
 		m.signal()
 	}
@@ -97,20 +106,27 @@ func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInter
 		gap.Interface += firstInterface
 		m.gaps = append(m.gaps, gap)
 	}
-	for _, f := range batch.Frames {
-		c := l.withRoom(len(f.Data))
-		for ; c == nil && !m.closed; c = l.withRoom(len(f.Data)) {
-			m.signal()
-			m.room.Wait()
-		}
+	for rest := batch.Frames; len(rest) > 0; {
+		c := l.withRoom(len(rest[0].Data))
 		if m.closed {
 			return io.EOF
 		}
-		c.data = append(c.data, f.Data...)
-		f.Data = c.data[len(c.data)-len(f.Data):]
-		f.Interface += firstInterface
-		c.frames = append(c.frames, f)
-		l.horizon = f.Time
+		if c == nil {
+			m.signal()
+			m.room.Wait()
+			continue
+		}
+		// Lanes copy in parallel. The reader looks only at what is published afterwards.
+		l.filling = c
+		frames, data := c.frames, c.data
+		m.mu.Unlock()
+		for ; len(rest) > 0 && len(frames) < chunkFrames && len(data)+len(rest[0].Data) <= chunkBytes; rest = rest[1:] {
+			frames, data = append(frames, rest[0]), append(data, rest[0].Data...)
+			f := &frames[len(frames)-1]
+			f.Data, f.Interface = data[len(data)-len(f.Data):], f.Interface+firstInterface
+		}
+		m.mu.Lock()
+		c.frames, c.data, l.filling, l.horizon = frames, data, nil, frames[len(frames)-1].Time
 	}
 	l.horizon = horizon
 	return nil
@@ -121,7 +137,7 @@ func (l *lane) withRoom(size int) *chunk {
 	if n := len(l.chunks); n > 0 {
 		if c := l.chunks[n-1]; len(c.frames) < chunkFrames && len(c.data)+size <= chunkBytes {
 			return c
-		} else if n == laneChunks {
+		} else if n == l.limit {
 			return nil
 		}
 	}
@@ -137,7 +153,7 @@ func (l *lane) withRoom(size int) *chunk {
 
 // recycle takes back the chunks that have been handed out whole.
 func (l *lane) recycle() {
-	for len(l.chunks) > 0 && l.chunks[0].next == len(l.chunks[0].frames) {
+	for len(l.chunks) > 0 && l.chunks[0] != l.filling && l.chunks[0].next == len(l.chunks[0].frames) {
 		c := l.chunks[0]
 		*c = chunk{frames: c.frames[:0], data: c.data[:0]}
 		l.spare = append(l.spare, c)
@@ -184,26 +200,39 @@ func (m *merger) take(batch *packet.Batch) error {
 	// Frames from before the clock was set back must not wait for it to catch up.
 	future := time.Now().Add(time.Second).UnixNano()
 	for len(batch.Frames) < mergedFrames {
-		var first *chunk
-		for i := range m.lanes {
-			c := m.lanes[i].head()
-			if c == nil || c.time() > horizon && c.time() < future {
-				continue
-			}
-			if first == nil || c.time() < first.time() {
-				first = c
-			}
-		}
+		first, until := m.earliest(horizon, future)
 		if first == nil {
 			break
 		}
-		batch.Frames = append(batch.Frames, first.frames[first.next])
-		first.next++
+		start := first.next
+		for first.next++; first.next < len(first.frames) && first.time() <= until; {
+			first.next++
+		}
+		batch.Frames = append(batch.Frames, first.frames[start:first.next]...)
 	}
 	if horizon == math.MaxInt64 && len(batch.Frames)+len(batch.Gaps) == 0 {
 		return cmp.Or(m.failure, io.EOF)
 	}
 	return nil
+}
+
+// earliest returns the chunk with the first frame that may go out, and the time
+// up to which its next frames may follow.
+func (m *merger) earliest(horizon, future int64) (first *chunk, until int64) {
+	until = horizon
+	for i := range m.lanes {
+		c := m.lanes[i].head()
+		if c == nil || c.time() > horizon && c.time() < future {
+			continue
+		}
+		if first == nil || c.time() < first.time() {
+			first, c = c, first
+		}
+		if c != nil {
+			until = min(until, c.time())
+		}
+	}
+	return first, until
 }
 
 func (c *chunk) time() int64 { return c.frames[c.next].Time }

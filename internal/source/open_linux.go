@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rocecap/rocecap/internal/decap"
 	"github.com/rocecap/rocecap/offload"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -42,7 +43,11 @@ func Open(request Request) (*Live, error) {
 		}
 		return nil, err
 	}
-	return startLive(o.feeds, follower, o.silenceWatches(targets), request.Notify), nil
+	live := startLive(o.feeds, follower, o.silenceWatches(targets), request.Notify)
+	if request.Decap {
+		live.stripper = &decap.Stripper{}
+	}
+	return live, nil
 }
 
 func resolve(names []string) ([]rdma.Target, error) {
@@ -99,6 +104,12 @@ func (o *opening) open(targets []rdma.Target) error {
 }
 
 func (o *opening) add(t rdma.Target) (err error) {
+	if o.Mirror {
+		return o.addMirror(t)
+	}
+	if o.Kind == AFXDP {
+		return ErrNeedsMirror
+	}
 	if o.Kind != Auto {
 		if isHardware(t) && o.Kind != Verbs && o.Kind != SnifferFlag {
 			o.Notify(fmt.Sprintf("%s: source %s cannot see this port's own RDMA traffic, which bypasses the kernel", label(t), o.Kind))
@@ -130,7 +141,7 @@ func (o *opening) addAs(kind Kind, t rdma.Target) error {
 		return fmt.Errorf("%s has no sniffer flag, which only MLNX_OFED 4.0 to 5.0 offer: use --source auto", t.Netdev)
 	case kind == SnifferFlag:
 		return o.addNetdevs(kind, t, t.Netdevs...)
-	case kind == XDP && !o.Force:
+	case (kind == XDP || kind == AFXDP) && !o.Force:
 		if err := checkXDP(t); err != nil {
 			return err
 		}

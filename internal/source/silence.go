@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -55,8 +56,9 @@ func (w *silenceWatch) warning(kind Kind) string {
 }
 
 func (l *Live) watchSilence(ctx context.Context, watches []*silenceWatch) {
-	for len(watches) > 0 {
+	for len(watches) > 0 || slices.ContainsFunc(l.feeds, func(f *feed) bool { return len(f.mirrors) > 0 }) {
 		if stats, err := l.Stats(); err == nil {
+			l.checkMirrors(stats)
 			for _, w := range watches {
 				if warning := w.check(stats, l.interfaces, w.port.Traffic); warning != "" {
 					l.notify(warning)
@@ -66,5 +68,16 @@ func (l *Live) watchSilence(ctx context.Context, watches []*silenceWatch) {
 		if !wait(ctx, silenceInterval, nil) {
 			return
 		}
+	}
+}
+
+func (l *Live) checkMirrors(stats []packet.Stats) {
+	for _, f := range l.feeds {
+		for index, port := range f.mirrors {
+			if warning := port.Warning(stats[index].Seen); warning != "" {
+				l.notify(warning)
+			}
+		}
+		stats = stats[len(f.interfaces):]
 	}
 }

@@ -3,6 +3,7 @@
 package source
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,11 +22,15 @@ const (
 	SnifferFlag Kind = "sniffer-flag"
 	TC          Kind = "tc"
 	XDP         Kind = "xdp"
+	AFXDP       Kind = "afxdp"
 	Packet      Kind = "packet"
 )
 
 // Kinds lists the values of --source.
-var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC), string(XDP), string(Packet)}
+var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC), string(XDP), string(AFXDP), string(Packet)}
+
+// ErrNeedsMirror is the refusal of AFXDP on any other port.
+var ErrNeedsMirror = errors.New("source afxdp takes frames away from the host, so it is for mirror ports only: add --mirror, or use --source xdp")
 
 // ParseKind reads a value of --source.
 func ParseKind(text string) (Kind, error) {
@@ -53,6 +58,10 @@ type Request struct {
 	Selections []Selection
 	// BufferSize is in bytes, for each source; 0 means the default.
 	BufferSize int64
+	// Mirror says that the targets only receive a switch's copies.
+	Mirror bool
+	// Decap strips the wrappers of mirrored frames.
+	Decap bool
 	// Force allows what may disturb a port's connections.
 	Force bool
 	// QPTable asks for the targets' QPs in the batches, even if no filter needs them.

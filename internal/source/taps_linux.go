@@ -10,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/rocecap/rocecap/internal/afpacket"
+	"github.com/rocecap/rocecap/internal/mirror"
+	"github.com/rocecap/rocecap/internal/numa"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -52,7 +54,7 @@ func (o *opening) openNetdevs() error {
 	if bpfErr == nil {
 		return o.addFeed(f, o.netdevs...)
 	}
-	if o.Kind == TC || o.Kind == XDP || !errors.Is(bpfErr, loader.ErrUnsupported) && !errors.Is(bpfErr, os.ErrPermission) {
+	if o.Kind == TC || o.Kind == XDP || o.Kind == AFXDP || !errors.Is(bpfErr, loader.ErrUnsupported) && !errors.Is(bpfErr, os.ErrPermission) {
 		return bpfErr
 	}
 	err := o.openPacketSockets()
@@ -60,7 +62,7 @@ func (o *opening) openNetdevs() error {
 		return bpfErr
 	}
 	if err == nil {
-		o.Notify(fmt.Sprintf("using a packet socket in place of tc, which sees the same but costs more: %v", bpfErr))
+		o.Notify(fmt.Sprintf("using a packet socket in place of BPF, which sees the same but costs more: %v", bpfErr))
 	}
 	return err
 }
@@ -70,6 +72,10 @@ func (o *opening) openProbe() (*feed, error) {
 	for _, tap := range o.netdevs {
 		target := loader.Target{Index: tap.Index, Name: tap.Name}
 		switch {
+		case tap.kind == AFXDP:
+			target.Mode, options.BufferSize = loader.ModeAFXDP, spareRingBuffer
+		case tap.kind == XDP && o.Mirror:
+			target.Mode = loader.ModeMirror
 		case tap.kind == XDP:
 			target.Mode = loader.ModeXDP
 		case tap.kind == SnifferFlag || tap.Flags&net.FlagLoopback != 0:
@@ -77,15 +83,25 @@ func (o *opening) openProbe() (*feed, error) {
 		}
 		options.Targets = append(options.Targets, target)
 	}
-	source, err := openKernel(options)
+	var node *numa.Node
+	if o.Mirror && len(o.netdevs) == 1 {
+		node = numa.Of(o.netdevs[0].Name)
+	}
+	leave := node.Enter() // The kernel takes the rings' memory from the caller's node.
+	kernel, err := openKernel(options)
+	leave()
 	if err != nil {
 		return nil, err
 	}
-	return &feed{
-		source:         source,
-		interfaces:     source.Interfaces(),
-		selectInKernel: func(selections []Selection) error { return source.probe.Select(forLoader(selections)) },
-	}, nil
+	f := &feed{source: kernel, selectInKernel: func(selections []Selection) error { return kernel.probe.Select(forLoader(selections)) }}
+	f.progress.settle = func() { node.Enter() }
+	if o.Kind == AFXDP {
+		if f.source, err = openSockets(kernel, o.netdevs, o.BufferSize); err != nil {
+			return nil, err
+		}
+	}
+	f.interfaces = f.source.Interfaces()
+	return f, nil
 }
 
 func forLoader(selections []Selection) []loader.Selection {
@@ -122,12 +138,19 @@ func (tap netdevTap) ownMACs() []net.HardwareAddr {
 	return macs
 }
 
-// addFeed sets the sniffer flags only now that something listens.
+// addFeed sets the sniffer flags and promiscuous mode only now that something listens.
 func (o *opening) addFeed(f *feed, taps ...netdevTap) error {
 	o.feeds = append(o.feeds, f)
 	f.interfaces = slices.Clone(f.interfaces)
-	f.copies = map[uint16]*copyingPort{}
+	f.copies, f.mirrors = map[uint16]*copyingPort{}, map[uint16]mirrorPort{}
 	for i, tap := range taps {
+		if o.Mirror {
+			port, err := mirror.Hold(tap.Name, tap.Index)
+			if err != nil {
+				return err
+			}
+			f.mirrors[uint16(i)] = port
+		}
 		if tap.kind != SnifferFlag {
 			continue
 		}

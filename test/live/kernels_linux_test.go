@@ -31,6 +31,7 @@ func TestOtherKernels(t *testing.T) {
 			t.Run("EveryCountedFrameIsWritten", testEveryCountedFrameIsWritten)
 			t.Run("OwnerFilters", testOwnerFilters)
 			t.Run("VerbsOnSoftRoCE", testVerbsOnSoftRoCE)
+			t.Run("Mirror", testMirrorInGuest)
 			t.Run("RestartAfterSIGKILL", TestRestartAfterSIGKILL)
 			t.Run("ExistingIngressQdisc", TestExistingIngressQdisc)
 			// Emulation is slow, so the rest runs only where it meets clsact and the oldest verifier.

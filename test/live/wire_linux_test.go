@@ -39,8 +39,13 @@ type wire struct {
 
 func newWire(t *testing.T) *wire {
 	t.Helper()
+	return newWireWith(t, netlab.Options{MTU: 9000})
+}
+
+func newWireWith(t *testing.T, options netlab.Options) *wire {
+	t.Helper()
 	testenv.Root(t)
-	net, err := netlab.New(netlab.Options{MTU: 9000})
+	net, err := netlab.New(options)
 	must(t, err)
 	t.Cleanup(func() { _ = net.Close() })
 	cpus, err := netlab.CPUs()

@@ -1,0 +1,64 @@
+package numa
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Node is the CPUs next to a NIC. A nil Node is the whole machine.
+type Node struct{ cpus unix.CPUSet }
+
+// Of returns nil unless only some of the CPUs that the process may use are near the netdev.
+func Of(netdev string) *Node {
+	list, err := os.ReadFile(filepath.Join("/sys/class/net", netdev, "device/local_cpulist"))
+	var allowed unix.CPUSet
+	if err != nil || unix.SchedGetaffinity(0, &allowed) != nil {
+		return nil
+	}
+	return within(string(list), &allowed)
+}
+
+// within reads a list such as "0-15,32-47".
+func within(list string, allowed *unix.CPUSet) *Node {
+	var n Node
+	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
+		from, to, isRange := strings.Cut(span, "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(from, 10, 16)
+		last, lastErr := strconv.ParseUint(to, 10, 16)
+		if firstErr != nil || lastErr != nil {
+			return nil
+		}
+		for cpu := int(first); cpu <= int(last); cpu++ {
+			if allowed.IsSet(cpu) {
+				n.cpus.Set(cpu)
+			}
+		}
+	}
+	if count := n.cpus.Count(); count == 0 || count == allowed.Count() {
+		return nil
+	}
+	return &n
+}
+
+// Enter moves the calling goroutine to the node, until it calls leave or ends.
+func (n *Node) Enter() (leave func()) {
+	var before unix.CPUSet
+	if n == nil || unix.SchedGetaffinity(0, &before) != nil {
+		return func() {}
+	}
+	runtime.LockOSThread()
+	_ = unix.SchedSetaffinity(0, &n.cpus) // Far memory is slower, and no less right.
+	return func() {
+		if unix.SchedSetaffinity(0, &before) == nil {
+			runtime.UnlockOSThread()
+		}
+	}
+}

@@ -1,0 +1,190 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"sync"
+	"time"
+
+	"github.com/safchain/ethtool"
+
+	"github.com/rocecap/rocecap/internal/numa"
+	"github.com/rocecap/rocecap/loader"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/ring"
+)
+
+const (
+	// By default a queue's socket is no smaller than a zero-copy driver's own ring needs.
+	leastSocketBuffer = 8 << 20
+	// The rings then take only the frames that no socket can.
+	spareRingBuffer = 2 << 20
+	dropInterval    = 100 * time.Millisecond
+)
+
+// socketSource is the afxdp source: the programs, and a socket and a goroutine for each receive queue.
+type socketSource struct {
+	*kernelSource
+	queues []*queue
+	merger *merger
+
+	mu        sync.Mutex
+	delivered [][packet.MaxFilters]uint64 // by interface
+	drained   bool
+}
+
+// queue is one socket, with its drops as gaps.
+type queue struct {
+	*ring.Socket
+	iface     uint16
+	dropped   uint64
+	checkedAt time.Time
+}
+
+func (q *queue) Read(batch *packet.Batch) error {
+	err := q.Socket.Read(batch)
+	now := time.Now()
+	if err == nil && now.Sub(q.checkedAt) < dropInterval {
+		return nil
+	}
+	dropped, countErr := q.Dropped()
+	if dropped > q.dropped {
+		batch.Gaps = append(batch.Gaps, packet.Gap{
+			From: q.checkedAt.UnixNano(), To: time.Now().UnixNano(), Frames: packet.Exactly(dropped - q.dropped),
+			Reason: "an AF_XDP socket was full", Interface: q.iface,
+		})
+		q.dropped = dropped
+		if errors.Is(err, io.EOF) {
+			err = nil // for the gap's sake; the next Read ends again
+		}
+	}
+	q.checkedAt = now
+	return cmp.Or(err, countErr)
+}
+
+// openSockets comes after the programs are attached, as zero-copy drivers
+// require. Until a queue has its socket, its frames go to the rings.
+func openSockets(kernel *kernelSource, taps []netdevTap, bufferSize int64) (*socketSource, error) {
+	s := &socketSource{kernelSource: kernel, delivered: make([][packet.MaxFilters]uint64, len(taps))}
+	inputs := []input{{read: (&progress{source: kernel}).read}}
+	for i, tap := range taps {
+		node := numa.Of(tap.Name)
+		first := len(s.queues)
+		if err := s.openQueues(i, tap, bufferSize, node); err != nil {
+			_ = s.Close()
+			return nil, fmt.Errorf("%s: %w; --source xdp needs no sockets", tap.Name, err)
+		}
+		for _, q := range s.queues[first:] {
+			inputs = append(inputs, input{read: (&progress{source: q, settle: func() { node.Enter() }}).read})
+		}
+	}
+	s.merger = newMerger(inputs, s.Stop)
+	return s, nil
+}
+
+func (s *socketSource) openQueues(index int, tap netdevTap, bufferSize int64, node *numa.Node) error {
+	defer node.Enter()()
+	count, zeroCopy := receiveQueues(tap), 0
+	each := bufferSize / int64(count)
+	if bufferSize == 0 {
+		each = max(loader.DefaultBufferSize/int64(count), leastSocketBuffer)
+	}
+	for n := range count {
+		socket, err := ring.OpenSocket(ring.SocketOptions{Index: tap.Index, MTU: tap.MTU, Queue: n, BufferSize: each, Interface: uint16(index)})
+		if err != nil {
+			return err
+		}
+		s.queues = append(s.queues, &queue{Socket: socket, iface: uint16(index), checkedAt: time.Now()})
+		if err := s.probe.SetSocket(index, n, socket.FD()); err != nil {
+			return err
+		}
+		if socket.ZeroCopy() {
+			zeroCopy++
+		}
+	}
+	mode := "copy mode"
+	if zeroCopy > 0 {
+		mode = fmt.Sprintf("zero-copy on %d of them", zeroCopy)
+	}
+	described := &s.interfaces[index]
+	described.Source = string(AFXDP)
+	described.Notes = append(described.Notes, fmt.Sprintf("AF_XDP on %d queues, %s; frames are stamped at the XDP hook, not when read", count, mode))
+	return nil
+}
+
+// receiveQueues counts those in use, which may be fewer than the netdev has room for.
+func receiveQueues(tap netdevTap) int {
+	count := tap.NumRxQueues
+	if tool, err := ethtool.NewEthtool(); err == nil {
+		defer tool.Close()
+		if channels, err := tool.GetChannels(tap.Name); err == nil {
+			count = int(channels.RxCount + channels.CombinedCount)
+		}
+	}
+	return min(max(count, 1), loader.MaxQueues)
+}
+
+func (s *socketSource) Read(batch *packet.Batch) error {
+	err := s.merger.read(batch)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drained = err != nil
+	for i := range batch.Frames {
+		f := &batch.Frames[i]
+		for filters := f.Filters; filters != 0; filters &= filters - 1 {
+			s.delivered[f.Interface][bits.TrailingZeros32(filters)]++
+		}
+	}
+	return err
+}
+
+func (s *socketSource) Stop() error {
+	err := s.kernelSource.Stop()
+	for _, q := range s.queues {
+		q.Finish()
+	}
+	return err
+}
+
+// Stats adds the sockets' drops. A socket does not know which filters a frame
+// had matched, so they are shared out exactly only once all is drained.
+func (s *socketSource) Stats() ([]packet.Stats, error) {
+	stats, err := s.kernelSource.Stats()
+	if err != nil {
+		return nil, err
+	}
+	refused := make([]uint64, len(stats))
+	for _, q := range s.queues {
+		dropped, err := q.Dropped()
+		if err != nil {
+			return nil, err
+		}
+		refused[q.iface] += dropped
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range stats {
+		for f, matched := range stats[i].Matched {
+			absent := matched - min(matched, s.delivered[i][f])
+			if !s.drained {
+				absent = min(absent, stats[i].Dropped[f]+refused[i])
+			}
+			stats[i].Dropped[f] = absent
+		}
+	}
+	return stats, nil
+}
+
+func (s *socketSource) Close() error {
+	err := s.Stop()
+	if s.merger != nil {
+		s.merger.close()
+	}
+	for _, q := range s.queues {
+		err = cmp.Or(err, q.Close())
+	}
+	return cmp.Or(err, s.kernelSource.Close())
+}
