@@ -88,6 +88,17 @@ func (r *Reader) add(m *ebpf.Map) error {
 // ends with io.EOF. It may be called from any goroutine.
 func (r *Reader) Finish() { r.finished.Store(true) }
 
+// Idle reports that every frame so far has been read and given back by a later
+// Read. It may be called from any goroutine, until Close.
+func (r *Reader) Idle() bool {
+	for _, ring := range r.rings {
+		if ring.consumer.Load() != ring.producer.Load() {
+			return false
+		}
+	}
+	return true
+}
+
 // Read works as in packet.Source. The frames point into the rings.
 func (r *Reader) Read(batch *packet.Batch) error {
 	batch.Reset()

@@ -17,7 +17,9 @@ const (
 	chunkHeadroom = 256
 	// Ethernet's header, two VLAN tags and the label.
 	linkOverhead = 22 + int(labelSize)
-	minChunks    = 64
+	// A page less the headroom and what drivers keep after the frame.
+	longestInOneChunk = 3498 - int(labelSize)
+	minChunks         = 64
 	// The kernel frees a closed socket's queue in its own time.
 	bindPatience = 2 * time.Second
 )
@@ -146,17 +148,23 @@ func (r *indexRing[T]) mapFrom(s *Socket, page int64, at unix.XDPRingOffset, ent
 	return nil
 }
 
-func (s *Socket) bind(o SocketOptions) error {
-	// Without a mode among the flags, the kernel tries zero-copy and else copies.
-	address := &unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP, Ifindex: uint32(o.Index), QueueID: uint32(o.Queue)}
-	// Some drivers split frames that would fit in a chunk, so take several wherever the MTU is large.
-	multiBuffer := s.chunk == 4096
+func (s *Socket) bind(o SocketOptions) (err error) {
+	// Without XDP_ZEROCOPY, the kernel tries zero-copy and else copies. Few drivers
+	// have zero-copy for frames in several chunks, but some split frames that would fit in one.
+	multiBuffer := o.MTU > longestInOneChunk
+	modes := []uint16{unix.XDP_ZEROCOPY, unix.XDP_USE_SG, 0}
 	if multiBuffer {
-		address.Flags |= unix.XDP_USE_SG
+		modes = []uint16{unix.XDP_USE_SG}
 	}
-	err := unix.Bind(s.fd, address)
-	for start := time.Now(); errors.Is(err, unix.EBUSY) && time.Since(start) < bindPatience; err = unix.Bind(s.fd, address) {
-		time.Sleep(20 * time.Millisecond)
+	for _, mode := range modes {
+		address := &unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP | mode, Ifindex: uint32(o.Index), QueueID: uint32(o.Queue)}
+		err = unix.Bind(s.fd, address)
+		for start := time.Now(); errors.Is(err, unix.EBUSY) && time.Since(start) < bindPatience; err = unix.Bind(s.fd, address) {
+			time.Sleep(20 * time.Millisecond)
+		}
+		if err == nil || errors.Is(err, unix.EBUSY) {
+			break
+		}
 	}
 	switch {
 	case errors.Is(err, unix.EINVAL) && multiBuffer:
@@ -177,15 +185,31 @@ func (s *Socket) FD() int { return s.fd }
 // ZeroCopy reports whether the NIC writes straight into the socket's memory.
 func (s *Socket) ZeroCopy() bool { return s.zeroCopy }
 
-// Dropped returns the kernel's count of frames for which the socket had no
-// room. It may be called from any goroutine, until Close.
-func (s *Socket) Dropped() (uint64, error) {
-	var stats unix.XDPStatistics
-	if err := sockopt(unix.SYS_GETSOCKOPT, s.fd, unix.XDP_STATISTICS, &stats); err != nil {
-		return 0, fmt.Errorf("read an AF_XDP socket's counters: %w", err)
-	}
-	return stats.Rx_dropped + stats.Rx_ring_full, nil
+// SocketStats are the kernel's counts for a socket.
+type SocketStats struct {
+	// Dropped counts the frames for which it had no room.
+	Dropped uint64
+	// Starved counts the times that a zero-copy driver found no free buffer. The
+	// NIC then drops frames before the program sees them.
+	Starved uint64
 }
+
+// Stats may be called from any goroutine, until Close.
+func (s *Socket) Stats() (SocketStats, error) {
+	var kernel unix.XDPStatistics
+	if err := sockopt(unix.SYS_GETSOCKOPT, s.fd, unix.XDP_STATISTICS, &kernel); err != nil {
+		return SocketStats{}, fmt.Errorf("read an AF_XDP socket's counters: %w", err)
+	}
+	stats := SocketStats{Dropped: kernel.Rx_dropped + kernel.Rx_ring_full}
+	if s.zeroCopy {
+		stats.Starved = kernel.Rx_fill_ring_empty_descs
+	}
+	return stats, nil
+}
+
+// Idle reports that every frame so far has been read and given back by a later
+// Read. It may be called from any goroutine, until Close.
+func (s *Socket) Idle() bool { return s.received.consumer.Load() == s.received.producer.Load() }
 
 // Finish tells the socket that nothing more will be redirected, so that Read
 // ends with io.EOF. It may be called from any goroutine.

@@ -25,10 +25,12 @@ type Port struct {
 	missed packet.Count
 	gaps   []packet.Gap
 	blind  blindness
+	closed bool
 }
 
-// reading is the NIC's own counts of the frames that came, and of those for which it had no room.
-type reading struct{ arrived, dropped uint64 }
+// reading is the NIC's own counts of the frames that came, of those for
+// which it had no room, and of those above its MTU.
+type reading struct{ arrived, dropped, oversize uint64 }
 
 // Hold makes the netdev promiscuous through a socket, so that the kernel undoes
 // it however the process ends. The socket receives nothing.
@@ -59,7 +61,11 @@ func (p *Port) readPhysical() (reading, error) {
 	if err != nil || !ok {
 		return reading{}, fmt.Errorf("%s has no physical counters", p.name)
 	}
-	return reading{arrived, stats["rx_out_of_buffer"] + stats["rx_discards_phy"]}, nil
+	return reading{
+		arrived - min(arrived, stats["rx_mac_control_phy"]),
+		stats["rx_out_of_buffer"] + stats["rx_discards_phy"],
+		stats["rx_oversize_pkts_phy"] + stats["rx_oversize_pkts_buffer"],
+	}, nil
 }
 
 func (p *Port) readGeneric() (reading, error) {
@@ -72,7 +78,7 @@ func (p *Port) readGeneric() (reading, error) {
 		return reading{}, fmt.Errorf("%s has no statistics", p.name)
 	}
 	// Drivers often give one count under two of these names.
-	return reading{s.RxPackets, max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors)}, nil
+	return reading{s.RxPackets, max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors), s.RxLengthErrors}, nil
 }
 
 // Sample reads the counters, and returns the frames that the NIC has dropped since Hold.
@@ -80,18 +86,23 @@ func (p *Port) Sample() packet.Count {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, err := p.read()
-	if err != nil {
+	if err != nil || p.closed {
 		return p.missed
 	}
-	// A decrease is a reset, and only a new baseline.
-	if now.dropped > p.last.dropped {
-		rise := packet.Exactly(now.dropped - p.last.dropped)
-		p.missed = p.missed.Plus(rise)
-		p.gaps = append(p.gaps, packet.Gap{From: p.lastAt.UnixNano(), To: time.Now().UnixNano(), Frames: rise, Reason: "the NIC had no room"})
-	}
+	p.noteLoss(p.last.dropped, now.dropped, "the NIC had no room")
+	p.noteLoss(p.last.oversize, now.oversize, "frames were above the port's MTU: raise it")
 	p.blind.arrived += now.arrived - min(now.arrived, p.last.arrived)
 	p.last, p.lastAt = now, time.Now()
 	return p.missed
+}
+
+// noteLoss takes a decrease for a reset, and only a new baseline.
+func (p *Port) noteLoss(before, after uint64, reason string) {
+	if after > before {
+		rise := packet.Exactly(after - before)
+		p.missed = p.missed.Plus(rise)
+		p.gaps = append(p.gaps, packet.Gap{From: p.lastAt.UnixNano(), To: time.Now().UnixNano(), Frames: rise, Reason: reason})
+	}
 }
 
 // Gaps returns the stretches, since the last call, in which the NIC dropped frames.
@@ -111,12 +122,18 @@ func (p *Port) Warning(seen uint64) string {
 	if !p.blind.check(seen + p.missed.N) {
 		return ""
 	}
-	return p.name + ": the port receives frames that XDP never sees; the NIC's RDMA engine may be taking them. On a port with no RDMA of its own, run" +
+	return p.name + ": the port receives frames that the capture never sees. On mlx5 the RDMA engine may be taking them: if the port has no RDMA of its own, run" +
 		" 'devlink dev param set pci/ADDRESS name enable_roce value false cmode driverinit' and 'devlink dev reload pci/ADDRESS'"
 }
 
-// Close ends promiscuous mode.
-func (p *Port) Close() error { return unix.Close(p.socket) }
+// Close takes the last sample, and ends promiscuous mode.
+func (p *Port) Close() error {
+	p.Sample()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	return unix.Close(p.socket)
+}
 
 // blindness compares what arrives with what is seen. A little, such as LLDP, gets through even then.
 type blindness struct {
@@ -126,10 +143,11 @@ type blindness struct {
 }
 
 func (b *blindness) check(seen uint64) bool {
+	const fewFrames = 10
 	arrived, noticed := b.arrived, seen-b.seen
 	b.arrived, b.seen = 0, seen
 	// The counters and the capture are not read at one instant, so once proves nothing.
-	if b.checks++; noticed*2 >= arrived {
+	if b.checks++; noticed*2 >= arrived || arrived < fewFrames {
 		b.checks = 0
 	}
 	if b.checks < 3 || b.told {

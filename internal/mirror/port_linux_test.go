@@ -13,6 +13,7 @@ func TestWarningAndMissed(t *testing.T) {
 		warnings               int
 	}{
 		"idle":                  {0, 0, 0, 0},
+		"a stray frame":         {1, 0, 0, 0},
 		"all seen":              {1000, 0, 1000, 0},
 		"overrun":               {1000, 900, 100, 0},
 		"taken by the RDMA end": {1000, 0, 1, 1},
@@ -21,7 +22,7 @@ func TestWarningAndMissed(t *testing.T) {
 		p := &Port{read: func() (reading, error) { return now, nil }, missed: packet.Exactly(0)}
 		warnings := 0
 		for second := range uint64(10) {
-			now = reading{now.arrived + test.arrived, now.dropped + test.dropped}
+			now = reading{now.arrived + test.arrived, now.dropped + test.dropped/2, now.oversize + test.dropped/2}
 			p.Sample()
 			warnings += strings.Count(p.Warning((second+1)*test.seen), "enable_roce")
 		}

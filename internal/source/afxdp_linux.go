@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
-	"sync"
 	"time"
 
 	"github.com/safchain/ethtool"
@@ -30,17 +28,14 @@ type socketSource struct {
 	*kernelSource
 	queues []*queue
 	merger *merger
-
-	mu        sync.Mutex
-	delivered [][packet.MaxFilters]uint64 // by interface
-	drained   bool
+	ledger *ledger
 }
 
 // queue is one socket, with its drops as gaps.
 type queue struct {
 	*ring.Socket
 	iface     uint16
-	dropped   uint64
+	counted   ring.SocketStats
 	checkedAt time.Time
 }
 
@@ -50,13 +45,13 @@ func (q *queue) Read(batch *packet.Batch) error {
 	if err == nil && now.Sub(q.checkedAt) < dropInterval {
 		return nil
 	}
-	dropped, countErr := q.Dropped()
-	if dropped > q.dropped {
-		batch.Gaps = append(batch.Gaps, packet.Gap{
-			From: q.checkedAt.UnixNano(), To: time.Now().UnixNano(), Frames: packet.Exactly(dropped - q.dropped),
-			Reason: "an AF_XDP socket was full", Interface: q.iface,
-		})
-		q.dropped = dropped
+	stats, countErr := q.Stats()
+	if countErr == nil && stats != q.counted {
+		gap := packet.Gap{From: q.checkedAt.UnixNano(), To: time.Now().UnixNano(), Reason: "an AF_XDP socket was full", Interface: q.iface}
+		if stats.Starved == q.counted.Starved {
+			gap.Frames = packet.Exactly(stats.Dropped - q.counted.Dropped)
+		}
+		batch.Gaps, q.counted = append(batch.Gaps, gap), stats
 		if errors.Is(err, io.EOF) {
 			err = nil // for the gap's sake; the next Read ends again
 		}
@@ -68,8 +63,8 @@ func (q *queue) Read(batch *packet.Batch) error {
 // openSockets comes after the programs are attached, as zero-copy drivers
 // require. Until a queue has its socket, its frames go to the rings.
 func openSockets(kernel *kernelSource, taps []netdevTap, bufferSize int64) (*socketSource, error) {
-	s := &socketSource{kernelSource: kernel, delivered: make([][packet.MaxFilters]uint64, len(taps))}
-	inputs := []input{{read: (&progress{source: kernel}).read}}
+	s := &socketSource{kernelSource: kernel, ledger: newLedger(len(taps))}
+	inputs := []input{{read: (&progress{source: kernel}).read, idle: kernel.reader.Idle}}
 	for i, tap := range taps {
 		node := numa.Of(tap.Name)
 		first := len(s.queues)
@@ -78,7 +73,7 @@ func openSockets(kernel *kernelSource, taps []netdevTap, bufferSize int64) (*soc
 			return nil, fmt.Errorf("%s: %w; --source xdp needs no sockets", tap.Name, err)
 		}
 		for _, q := range s.queues[first:] {
-			inputs = append(inputs, input{read: (&progress{source: q, settle: func() { node.Enter() }}).read})
+			inputs = append(inputs, input{read: (&progress{source: q, settle: func() { node.Enter() }}).read, idle: q.Idle})
 		}
 	}
 	s.merger = newMerger(inputs, s.Stop)
@@ -129,15 +124,7 @@ func receiveQueues(tap netdevTap) int {
 
 func (s *socketSource) Read(batch *packet.Batch) error {
 	err := s.merger.read(batch)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.drained = err != nil
-	for i := range batch.Frames {
-		f := &batch.Frames[i]
-		for filters := f.Filters; filters != 0; filters &= filters - 1 {
-			s.delivered[f.Interface][bits.TrailingZeros32(filters)]++
-		}
-	}
+	s.ledger.deliver(batch.Frames, err != nil)
 	return err
 }
 
@@ -149,32 +136,12 @@ func (s *socketSource) Stop() error {
 	return err
 }
 
-// Stats adds the sockets' drops. A socket does not know which filters a frame
-// had matched, so they are shared out exactly only once all is drained.
 func (s *socketSource) Stats() ([]packet.Stats, error) {
 	stats, err := s.kernelSource.Stats()
 	if err != nil {
 		return nil, err
 	}
-	refused := make([]uint64, len(stats))
-	for _, q := range s.queues {
-		dropped, err := q.Dropped()
-		if err != nil {
-			return nil, err
-		}
-		refused[q.iface] += dropped
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for i := range stats {
-		for f, matched := range stats[i].Matched {
-			absent := matched - min(matched, s.delivered[i][f])
-			if !s.drained {
-				absent = min(absent, stats[i].Dropped[f]+refused[i])
-			}
-			stats[i].Dropped[f] = absent
-		}
-	}
+	s.ledger.complete(stats)
 	return stats, nil
 }
 

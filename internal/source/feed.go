@@ -82,8 +82,8 @@ func rawFeed(source packet.Source, selections []Selection) *feed {
 func (f *feed) read(batch *packet.Batch) (int64, error) {
 	f.progress.source = f.source
 	horizon, err := f.progress.read(batch)
-	if errors.Is(err, io.EOF) && len(f.copies) > 0 && !f.flagsReleased {
-		// One more batch, for an outage that lasted until the end.
+	if errors.Is(err, io.EOF) && len(f.copies)+len(f.mirrors) > 0 && !f.flagsReleased {
+		// One more batch, for a gap that lasted until the end.
 		batch.Reset()
 		err = f.releaseFlags()
 	}

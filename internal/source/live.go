@@ -29,7 +29,7 @@ func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notif
 	l := &Live{feeds: feeds, follower: follower, notify: notify}
 	var inputs []input
 	for _, f := range feeds {
-		inputs = append(inputs, input{f.read, uint16(len(l.interfaces))})
+		inputs = append(inputs, input{read: f.read, firstInterface: uint16(len(l.interfaces))})
 		l.interfaces = append(l.interfaces, f.interfaces...)
 	}
 	for _, w := range watches {

@@ -14,9 +14,12 @@ import (
 const (
 	chunkBytes  = 1 << 20
 	chunkFrames = 8192
-	// A lane that has its share of the chunks waits, and its source counts what it loses.
-	totalChunks, leastLaneChunks, mostLaneChunks = 128, 4, 32
-	mergedFrames                                 = 1024
+	// Lanes share this many chunks, beyond the few that each may always have.
+	// When none is left a lane waits, and its source counts what it loses.
+	sharedChunks, ownChunks = 48, 2
+	// idleDelay is ample for a frame that has been stamped to reach its socket.
+	idleDelay    = 10 * time.Millisecond
+	mergedFrames = 1024
 )
 
 // chunk holds copies of frames. Its memory never moves.
@@ -29,9 +32,8 @@ type chunk struct {
 // lane is the frames of one feed that wait for the others to catch up.
 type lane struct {
 	chunks  []*chunk
-	spare   []*chunk
 	filling *chunk
-	limit   int
+	idle    func() bool
 	horizon int64
 }
 
@@ -46,6 +48,8 @@ type merger struct {
 	mu      sync.Mutex
 	room    sync.Cond
 	lanes   []lane
+	spare   []*chunk
+	inUse   int
 	gaps    []packet.Gap
 	failure error
 	closed  bool
@@ -57,13 +61,16 @@ type input struct {
 	read func(*packet.Batch) (horizon int64, err error)
 	// firstInterface is added to its interface numbers.
 	firstInterface uint16
+	// idle, unless nil, reports that all its frames so far have been merged. Others
+	// then need not wait for its read to time out.
+	idle func() bool
 }
 
 func newMerger(inputs []input, stopAll func() error) *merger {
 	m := &merger{stopAll: stopAll, arrived: make(chan struct{}, 1), timer: time.NewTimer(0), lanes: make([]lane, len(inputs))}
 	m.room.L = &m.mu
 	for i, in := range inputs {
-		m.lanes[i].limit = min(max(totalChunks/len(inputs), leastLaneChunks), mostLaneChunks)
+		m.lanes[i].idle = in.idle
 		m.readers.Go(func() { m.pump(in, &m.lanes[i]) })
 	}
 	return m
@@ -107,7 +114,7 @@ func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInter
 		m.gaps = append(m.gaps, gap)
 	}
 	for rest := batch.Frames; len(rest) > 0; {
-		c := l.withRoom(len(rest[0].Data))
+		c := m.withRoom(l, len(rest[0].Data))
 		if m.closed {
 			return io.EOF
 		}
@@ -133,30 +140,32 @@ func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInter
 }
 
 // withRoom returns the chunk to append to, or nil if the lane is full.
-func (l *lane) withRoom(size int) *chunk {
+func (m *merger) withRoom(l *lane, size int) *chunk {
 	if n := len(l.chunks); n > 0 {
 		if c := l.chunks[n-1]; len(c.frames) < chunkFrames && len(c.data)+size <= chunkBytes {
 			return c
-		} else if n == l.limit {
+		} else if n >= ownChunks && m.inUse >= sharedChunks {
 			return nil
 		}
 	}
 	var c *chunk
-	if n := len(l.spare); n > 0 {
-		c, l.spare = l.spare[n-1], l.spare[:n-1]
+	if n := len(m.spare); n > 0 {
+		c, m.spare = m.spare[n-1], m.spare[:n-1]
 	} else {
 		c = &chunk{frames: make([]packet.Frame, 0, chunkFrames), data: make([]byte, 0, chunkBytes)}
 	}
 	l.chunks = append(l.chunks, c)
+	m.inUse++
 	return c
 }
 
 // recycle takes back the chunks that have been handed out whole.
-func (l *lane) recycle() {
+func (m *merger) recycle(l *lane) {
 	for len(l.chunks) > 0 && l.chunks[0] != l.filling && l.chunks[0].next == len(l.chunks[0].frames) {
 		c := l.chunks[0]
 		*c = chunk{frames: c.frames[:0], data: c.data[:0]}
-		l.spare = append(l.spare, c)
+		m.spare = append(m.spare, c)
+		m.inUse--
 		l.chunks = l.chunks[:copy(l.chunks, l.chunks[1:])]
 	}
 }
@@ -191,14 +200,20 @@ func (m *merger) take(batch *packet.Batch) error {
 	defer m.mu.Unlock()
 	batch.Gaps, m.gaps = append(batch.Gaps, m.gaps...), m.gaps[:0]
 	horizon := int64(math.MaxInt64)
+	now := time.Now()
 	for i := range m.lanes {
-		m.lanes[i].recycle()
-		horizon = min(horizon, m.lanes[i].horizon)
+		l := &m.lanes[i]
+		m.recycle(l)
+		reached := l.horizon
+		if l.idle != nil && l.idle() {
+			reached = max(reached, now.Add(-idleDelay).UnixNano())
+		}
+		horizon = min(horizon, reached)
 	}
 	m.room.Broadcast()
 
 	// Frames from before the clock was set back must not wait for it to catch up.
-	future := time.Now().Add(time.Second).UnixNano()
+	future := now.Add(time.Second).UnixNano()
 	for len(batch.Frames) < mergedFrames {
 		first, until := m.earliest(horizon, future)
 		if first == nil {

@@ -3,6 +3,9 @@ package source
 import (
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -16,12 +19,12 @@ func (o *opening) addMirror(t rdma.Target) error {
 	if kind == Auto {
 		kind = XDP
 	}
-	switch {
-	case kind == Verbs || kind == SnifferFlag:
+	if kind == Verbs || kind == SnifferFlag {
 		return errors.New("a mirror port is captured through its netdev: use source auto, xdp or afxdp")
-	case t.Device != nil && t.Device.Software && (kind == XDP || kind == AFXDP):
+	}
+	if soft := softRoCEOn(t); soft != "" && (kind == XDP || kind == AFXDP) {
 		return fmt.Errorf("%s carries the Soft-RoCE device %s, whose traffic a mirror capture would swallow: leave out --mirror, or run 'rdma link delete %[2]s'",
-			t.Netdev, t.Device.Name)
+			t.Netdev, soft)
 	}
 	if err := o.addAs(kind, t); err != nil {
 		return err
@@ -35,4 +38,35 @@ func (o *opening) addMirror(t rdma.Target) error {
 		o.Notify(t.Netdev + " is promiscuous, and its RoCE frames end in XDP, until the capture stops")
 	}
 	return nil
+}
+
+// softRoCEOn returns a software device whose frames cross the target: one on
+// the netdev itself, beneath it, or on a VLAN, bond or bridge above it.
+func softRoCEOn(t rdma.Target) string {
+	crossed := append([]string{t.Netdev}, t.Netdevs...)
+	for link, err := netlink.LinkByName(t.Netdev); err == nil; link, err = netlink.LinkByIndex(link.Attrs().MasterIndex) {
+		if crossed = append(crossed, link.Attrs().Name); link.Attrs().MasterIndex == 0 {
+			break
+		}
+	}
+	devices, _ := rdma.Devices() // One that cannot be listed cannot be named either.
+	for _, device := range devices {
+		for _, port := range device.Ports {
+			if device.Software && !device.IWARP && slices.ContainsFunc(netdevsUnder(port), func(name string) bool { return slices.Contains(crossed, name) }) {
+				return device.Name
+			}
+		}
+	}
+	return ""
+}
+
+func netdevsUnder(port rdma.Port) []string {
+	names := []string{port.Netdev}
+	for _, gid := range port.GIDs {
+		names = append(names, gid.Netdev)
+	}
+	if own, err := rdma.Resolve(port.String()); err == nil {
+		names = append(names, own.Netdevs...)
+	}
+	return names
 }

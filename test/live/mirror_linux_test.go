@@ -187,6 +187,28 @@ func TestMirrorOverloadIsCountedExactly(t *testing.T) {
 	})
 }
 
+// More passes than the socket and the merge can hold, so idle queues must not make the busy one wait.
+func TestOneBusyQueueAmongMany(t *testing.T) {
+	w := newWireWith(t, netlab.Options{MTU: 3000, Queues: 32})
+	capture := w.start("--mirror", "--source", "afxdp", "-w", "/dev/null").ready()
+	burst := slices.Repeat([][]byte{frame(payload(2048))}, 200)
+	const bursts = 200
+	sender, err := w.Sender(netlab.Far)
+	must(t, err)
+	defer sender.Close()
+	for range bursts {
+		must(t, sender.Send(burst...))
+		time.Sleep(time.Millisecond)
+	}
+	w.send(inbound)
+	// A starved reader may still lose some.
+	if stats := capture.interrupt().statistics(); stats.Matched != bursts*len(burst) || stats.Dropped > stats.Matched/4 {
+		t.Errorf("counted %+v", stats)
+	} else {
+		t.Logf("%d of %d dropped", stats.Dropped, stats.Matched)
+	}
+}
+
 func TestAFXDPNeedsAMirrorPort(t *testing.T) {
 	newWire(t).start("-w", captureFile, "--source", "afxdp").refuses(2, "--mirror")
 }
