@@ -127,3 +127,16 @@ func TestATrialCountsWhatTheFileLacks(t *testing.T) {
 		t.Errorf("frames have %d bytes", size)
 	}
 }
+
+func TestOnOneCoreOnlyLossWhereAPeerHasNoneIsAMiss(t *testing.T) {
+	peers := [][]step{{{100, 5}, {200, 9}}, {{100, 0}, {200, 7}}}
+	for want, ours := range map[string][]step{
+		"met":       {{100, 0}, {200, 3}},
+		"MISSED":    {{100, 1}, {200, 0}},
+		"NOT SHOWN": {{60, 0}, {60, 0}},
+	} {
+		if got := oneCoreVerdict(ours, peers); !strings.HasPrefix(got, want) {
+			t.Errorf("%v: got %q, want %s", ours, got, want)
+		}
+	}
+}

@@ -28,6 +28,7 @@ type suite struct {
 
 var suites = []suite{
 	{"capture", captureSuite},
+	{"mirror", mirrorSuite},
 	{"verbs", verbsSuite},
 	{"files", filesSuite},
 	{"daemon", daemonSuite},
@@ -39,6 +40,7 @@ type setup struct {
 	rounds  int
 	rate    int    // frames a second, for live traffic
 	dir     string // on tmpfs, removed afterwards
+	disk    string // a folder on a real disk
 	machine machine
 	out     io.Writer
 }
@@ -50,6 +52,7 @@ func main() {
 	flag.IntVar(&s.rounds, "rounds", 7, "how many times to measure each tool")
 	flag.IntVar(&s.rate, "rate", 125_000, "`frames` a second offered to a live capture")
 	tmpfs := flag.String("tmpfs", "/dev/shm", "a `folder` on tmpfs for the capture files")
+	flag.StringVar(&s.disk, "disk", "/var/tmp", "a `folder` on the disk whose write rate is measured")
 	flag.Parse()
 
 	chosen, err := chooseSuites(flag.Args())

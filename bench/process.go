@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -36,11 +35,11 @@ type process struct {
 // startProcess starts a command inside a namespace, pinned to the tools' CPU.
 // The caller must call kill.
 func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
-	p := &process{cmd: exec.Command(argv[0], argv[1:]...), log: filepath.Join(s.dir, "messages"), exited: make(chan struct{})}
-	log, err := os.Create(p.log)
+	log, err := os.CreateTemp(s.dir, "messages")
 	if err != nil {
 		return nil, err
 	}
+	p := &process{cmd: exec.Command(argv[0], argv[1:]...), log: log.Name(), exited: make(chan struct{})}
 	defer func() { _ = log.Close() }()
 	p.cmd.Stdout, p.cmd.Stderr = log, log
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

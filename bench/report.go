@@ -29,6 +29,8 @@ func (s sample) String() string {
 	return fmt.Sprintf("%.0f (%.0f..%.0f)", s.median(), s.quantile(0.25), s.quantile(0.75))
 }
 
+const framesLost = "frames were lost, which is cheaper than writing them"
+
 // A target is met when measured is at most limit times reference.
 type target struct {
 	name                string

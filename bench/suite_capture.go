@@ -63,7 +63,7 @@ func captureSuite(ctx context.Context, s *setup) error {
 		}
 		defer (*w).close()
 	}
-	if err := emptyXDP.attachEmptyXDP(); err != nil {
+	if err := emptyXDP.attachEmptyXDP(xdpPass); err != nil {
 		return err
 	}
 
@@ -85,7 +85,7 @@ func captureSuite(ctx context.Context, s *setup) error {
 			watched: watched, control: bare,
 			burst: burst, bursts: c.bursts(), matches: c.qpns == 0,
 		}
-		if c.tool.xdp {
+		if c.tool.xdp != noXDP {
 			t.control = emptyXDP
 		}
 		if round == 0 && !t.matches {
@@ -109,12 +109,8 @@ func captureSuite(ctx context.Context, s *setup) error {
 }
 
 func printCaptureMethod(s *setup) error {
-	for _, peer := range []*tool{tcpdump, dumpcap, netsniff} {
-		line, err := version(peer.name)
-		if err != nil {
-			return err
-		}
-		fmt.Fprintln(s.out, line)
+	if err := s.printVersions(tcpdump, dumpcap, netsniff); err != nil {
+		return err
 	}
 	fmt.Fprintf(s.out, `
 %d-byte RoCEv2 frames of %d QPs on veth, %d a second in bursts of %d; -s %d; file on tmpfs.
@@ -212,7 +208,7 @@ func (r captureResults) compare(name string, ours, reference captureCase, limit 
 	}
 	switch {
 	case r.lost(ours) > 0:
-		t.void = "frames were lost, which is cheaper than writing them"
+		t.void = framesLost
 	case r.filterOutside(reference):
 		t.void = reference.tool.name + " did not filter in the kernel"
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -24,7 +25,11 @@ type job struct {
 	snap int
 	qpns []uint32 // none means every RoCE frame
 	file string
+	// bufferMiB is for every tool alike. Without it, rocecap has its default.
+	bufferMiB int
 }
+
+func (j job) peerBuffer() int { return cmp.Or(j.bufferMiB, peerBufferMiB) }
 
 // tool is one way to capture on netlab.Near.
 type tool struct {
@@ -32,20 +37,22 @@ type tool struct {
 	command func(*setup, job) ([]string, error)
 	ready   string        // what it prints once it is capturing
 	holds   time.Duration // how long it may keep a frame before writing it
-	xdp     bool          // measured against an empty XDP program
+	xdp     xdpVerdict    // that of the empty XDP program which it is measured against
 	socket  bool          // filters on a packet socket
 }
 
 var (
-	rocecapTC  = rocecapWith("tc")
-	rocecapXDP = rocecapWith("xdp")
+	rocecapTC   = rocecapWith("tc", noXDP)
+	rocecapXDP  = rocecapWith("xdp", xdpPass)
+	mirrorXDP   = rocecapWith("xdp", xdpDrop)
+	mirrorAFXDP = rocecapWith("afxdp", xdpDrop)
 
 	tcpdump = &tool{
 		name: "tcpdump", ready: "listening on", holds: 1100 * time.Millisecond, socket: true,
 		command: func(_ *setup, j job) ([]string, error) {
 			return []string{
 				"tcpdump", "-i", netlab.Near, "-p", "-n", "-Z", "root", "-s", strconv.Itoa(j.snap),
-				"-B", strconv.Itoa(peerBufferMiB << 10), "-w", j.file, pcapFilter(j.qpns),
+				"-B", strconv.Itoa(j.peerBuffer() << 10), "-w", j.file, pcapFilter(j.qpns),
 			}, nil
 		},
 	}
@@ -54,7 +61,7 @@ var (
 		command: func(_ *setup, j job) ([]string, error) {
 			return []string{
 				"dumpcap", "-i", netlab.Near, "-p", "-q", "-s", strconv.Itoa(j.snap),
-				"-B", strconv.Itoa(peerBufferMiB), "-f", pcapFilter(j.qpns), "-w", j.file,
+				"-B", strconv.Itoa(j.peerBuffer()), "-f", pcapFilter(j.qpns), "-w", j.file,
 			}, nil
 		},
 	}
@@ -62,15 +69,32 @@ var (
 		name: "netsniff-ng", ready: "Running!", holds: 250 * time.Millisecond, socket: true,
 		command: netsniffCommand,
 	}
+	// xdpdump has neither a filter nor a buffer size. Classic pcap is its cheaper format.
+	xdpdump = &tool{
+		name: "xdpdump", ready: "listening on", holds: 1100 * time.Millisecond, xdp: xdpPass,
+		command: func(_ *setup, j job) ([]string, error) {
+			return []string{"xdpdump", "-i", netlab.Near, "--load-xdp-program", "--use-pcap", "-s", strconv.Itoa(j.snap), "-w", j.file}, nil
+		},
+	}
 )
 
-func rocecapWith(source string) *tool {
+func rocecapWith(source string, verdict xdpVerdict) *tool {
+	name, mirror := "rocecap "+source, verdict == xdpDrop
+	if mirror {
+		name = "rocecap --mirror " + source
+	}
 	return &tool{
-		name: "rocecap " + source, ready: "capturing on", holds: 250 * time.Millisecond, xdp: source == "xdp",
+		name: name, ready: "capturing on", holds: 250 * time.Millisecond, xdp: verdict,
 		command: func(s *setup, j job) ([]string, error) {
 			argv := []string{
 				s.rocecap, "capture", "-i", netlab.Near, "--source", source,
 				"-s", strconv.Itoa(j.snap), "--format", "pcapng", "-w", j.file,
+			}
+			if mirror {
+				argv = append(argv, "--mirror")
+			}
+			if j.bufferMiB > 0 {
+				argv = append(argv, "-B", fmt.Sprintf("%dMiB", j.bufferMiB))
 			}
 			if len(j.qpns) == 0 {
 				return argv, nil
@@ -95,7 +119,7 @@ func netsniffCommand(s *setup, j job) ([]string, error) {
 	path := filepath.Join(s.dir, "filter.bpf")
 	return []string{
 		"netsniff-ng", "--in", netlab.Near, "--out", j.file, "--filter", path, "--silent", "--no-promisc",
-		"--ring-size", fmt.Sprintf("%dMiB", peerBufferMiB),
+		"--ring-size", fmt.Sprintf("%dMiB", j.peerBuffer()),
 		"--no-sock-mem", "--notouch-irq", "--no-hwtimestamp", // leave the host's settings alone
 	}, os.WriteFile(path, program, 0o600)
 }
@@ -122,4 +146,15 @@ func version(program string) (string, error) {
 	}
 	line, _, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
 	return line, nil
+}
+
+func (s *setup) printVersions(peers ...*tool) error {
+	for _, peer := range peers {
+		line, err := version(peer.name)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(s.out, line)
+	}
+	return nil
 }

@@ -144,10 +144,20 @@ func (t *trial) countLost() (int, error) {
 
 // countFrames counts the frames of a pcap or pcapng file, which must all have
 // been cut to the same length.
-func countFrames(path string, length int) (int, error) {
+func countFrames(path string, length int) (count int, err error) {
+	err = eachFrame(path, func(frame []byte) error {
+		if count++; len(frame) != length {
+			return fmt.Errorf("frame %d has %d bytes and not %d", count, len(frame), length)
+		}
+		return nil
+	})
+	return count, err
+}
+
+func eachFrame(path string, visit func([]byte) error) error {
 	file, err := os.Open(path)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer func() { _ = file.Close() }()
 	input := bufio.NewReaderSize(file, 1<<20)
@@ -158,17 +168,16 @@ func countFrames(path string, length int) (int, error) {
 		frames, err = pcapgo.NewReader(input)
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
-	for count := 0; ; count++ {
-		frame, _, err := frames.ZeroCopyReadPacketData()
-		switch {
-		case errors.Is(err, io.EOF):
-			return count, nil
-		case err != nil:
-			return 0, err
-		case len(frame) != length:
-			return 0, fmt.Errorf("frame %d has %d bytes and not %d", count+1, len(frame), length)
+	for err == nil {
+		var frame []byte
+		if frame, _, err = frames.ZeroCopyReadPacketData(); err == nil {
+			err = visit(frame)
 		}
 	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

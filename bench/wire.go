@@ -26,8 +26,11 @@ type wire struct {
 	closers []io.Closer
 }
 
-func newWire() (*wire, error) {
-	net, err := netlab.New(netlab.Options{})
+func newWire() (*wire, error) { return newWireFor(0) }
+
+// newWireFor makes a wire with room for frames of that size.
+func newWireFor(frameSize int) (*wire, error) {
+	net, err := netlab.New(netlab.Options{MTU: max(1500, frameSize)})
 	if err != nil {
 		return nil, err
 	}
@@ -44,16 +47,24 @@ func (w *wire) close() {
 	}
 }
 
+// xdpVerdict is what an XDP program returns.
+type xdpVerdict int32
+
+const (
+	noXDP xdpVerdict = iota
+	xdpDrop
+	xdpPass
+)
+
 // attachEmptyXDP makes the wire pay what any XDP program costs on veth, which
 // copies each frame as a real driver would not.
-func (w *wire) attachEmptyXDP() error {
-	const xdpPass = 2
+func (w *wire) attachEmptyXDP(verdict xdpVerdict) error {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Name:         "bench_empty",
 		Type:         ebpf.XDP,
 		AttachType:   ebpf.AttachXDP,
 		Flags:        unix.BPF_F_XDP_HAS_FRAGS,
-		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, int32(verdict)), asm.Return()},
 	})
 	if err != nil {
 		return fmt.Errorf("load an empty XDP program: %w", err)

@@ -1,0 +1,197 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// markOffset is the last byte of the source MAC, which tells a frame's turn.
+const markOffset = 11
+
+// station is a tool that keeps running on a wire of its own, and is sent
+// traffic in turns. That spares each round the tool's start and its last wait.
+type station struct {
+	tool    *tool
+	job     job
+	wire    *wire
+	process *process
+
+	turns  []time.Duration // the process's CPU time for each
+	inTurn bool
+	// used and size are its CPU time and its file's length at the last look.
+	used time.Duration
+	size int64
+
+	// written counts the file's frames by their mark, once the tool has finished.
+	written [256]int
+}
+
+// lineup is the tools of one comparison, and the frames that they are sent.
+type lineup struct {
+	stations []*station
+	burst    [][]byte
+}
+
+func mirrorBurst(size int) [][]byte {
+	return sendFrames(scatteredQPNs(captureFlows), captureBurst, size)
+}
+
+// lineUp starts the tools, with their files in dir. The caller must call close.
+func (s *setup) lineUp(ctx context.Context, tools []*tool, size int, j job, dir string) (*lineup, error) {
+	l := &lineup{burst: mirrorBurst(size)}
+	for i, t := range tools {
+		j.file = filepath.Join(dir, fmt.Sprintf("station%d.pcap", i))
+		st := &station{tool: t, job: j}
+		err := st.start(ctx, s, size)
+		if err == nil {
+			l.stations = append(l.stations, st)
+			continue
+		}
+		st.close()
+		if t != xdpdump || ctx.Err() != nil {
+			l.close()
+			return nil, fmt.Errorf("%s: %w", t.name, err)
+		}
+		// It needs much of the kernel, and takes no frames larger than a page.
+		fmt.Fprintf(s.out, "xdpdump cannot run here at %d bytes, and is left out: %s\n", size, strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return l, nil
+}
+
+func (st *station) start(ctx context.Context, s *setup, size int) error {
+	argv, err := st.tool.command(s, st.job)
+	if err != nil {
+		return err
+	}
+	if st.wire, err = newWireFor(size); err != nil {
+		return err
+	}
+	if st.process, err = s.startProcess(st.wire.net, argv); err != nil {
+		return err
+	}
+	return st.process.awaitReady(ctx, st.tool.ready)
+}
+
+func (st *station) close() {
+	if st.process != nil {
+		st.process.kill()
+	}
+	if st.wire != nil {
+		st.wire.close()
+	}
+	_ = os.Remove(st.job.file) // its folder is removed in any case
+}
+
+func (l *lineup) close() {
+	for _, st := range l.stations {
+		st.close()
+	}
+}
+
+// marked returns the burst, with a mark that its frames are counted under.
+func (l *lineup) marked(mark int) [][]byte {
+	for _, frame := range l.burst {
+		frame[markOffset] = byte(mark)
+	}
+	return l.burst
+}
+
+func (st *station) beginTurn() (err error) {
+	st.turns, st.inTurn = append(st.turns, 0), true
+	st.used, err = st.process.cpuTime()
+	return err
+}
+
+// charge adds each tool's CPU time since the last call to its latest turn,
+// unless the tool was only waiting for the others.
+func (l *lineup) charge() error {
+	for _, st := range l.stations {
+		if len(st.turns) == 0 {
+			continue
+		}
+		info, err := os.Stat(st.job.file)
+		if err != nil {
+			return err
+		}
+		used, err := st.process.cpuTime()
+		if err != nil {
+			return st.process.failure(err.Error())
+		}
+		if st.inTurn || info.Size() != st.size {
+			st.turns[len(st.turns)-1] += used - st.used
+		}
+		st.used, st.size, st.inTurn = used, info.Size(), false
+	}
+	return nil
+}
+
+// awaitWrites gives the tools time to write what they hold.
+func (l *lineup) awaitWrites() error {
+	start := time.Now()
+	for _, st := range l.stations {
+		for time.Since(start) < st.tool.holds {
+			time.Sleep(10 * pollInterval)
+			if err := l.charge(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// finish stops the tools, and counts what their files hold.
+func (l *lineup) finish() error {
+	if err := l.awaitWrites(); err != nil {
+		return err
+	}
+	for _, st := range l.stations {
+		if err := errors.Join(st.process.stop(), st.count(min(st.job.snap, len(l.burst[0])))); err != nil {
+			return fmt.Errorf("%s: %w", st.tool.name, err)
+		}
+	}
+	return nil
+}
+
+func (st *station) count(length int) error {
+	return eachFrame(st.job.file, func(frame []byte) error {
+		if len(frame) != length {
+			return fmt.Errorf("a frame in its file has %d bytes and not %d", len(frame), length)
+		}
+		st.written[frame[markOffset]]++
+		return nil
+	})
+}
+
+// controls is a wire with no capture for each kind of tool.
+type controls map[xdpVerdict]*wire
+
+func newControls(size int) (controls, error) {
+	c := controls{}
+	for _, verdict := range []xdpVerdict{noXDP, xdpDrop, xdpPass} {
+		w, err := newWireFor(size)
+		if err == nil {
+			c[verdict] = w
+			if verdict != noXDP {
+				err = w.attachEmptyXDP(verdict)
+			}
+		}
+		if err != nil {
+			c.close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (c controls) close() {
+	for _, w := range c {
+		w.close()
+	}
+}
