@@ -103,6 +103,9 @@ func (s *setup) measureStages(ctx context.Context, size, snap int) (stages [stag
 		if p.spent[stageHook], err = coreWith("qpn 1"); err != nil {
 			return stages, err
 		}
+		if err := s.warmPages(int64(frames * min(size, snap))); err != nil {
+			return stages, err
+		}
 		drained := make(chan error, 1)
 		go func() { drained <- netlab.OnCPU(s.machine.toolCPU, func() error { return p.drain(frames) }) }()
 		core, err := coreWith("")

@@ -6,8 +6,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
+
+	"github.com/rocecap/rocecap/internal/netlab"
 )
 
 const (
@@ -121,7 +124,7 @@ func (s *setup) measureCosts(ctx context.Context, size, snap int) ([]cost, error
 	costs := make([]cost, len(l.stations))
 	err = s.interleave(ctx, len(l.stations), func(_, i int) error {
 		st, k := l.stations[i], &costs[i]
-		if err := st.beginTurn(); err != nil {
+		if err := cmp.Or(s.warmPages(int64(frames)*int64(min(size, snap))), st.beginTurn()); err != nil {
 			return err
 		}
 		sent, err := s.offer(ctx, st.wire, control[st.tool.xdp], l.marked(0), bursts)
@@ -145,4 +148,13 @@ func (s *setup) measureCosts(ctx context.Context, size, snap int) ([]cost, error
 		}
 	}
 	return costs, nil
+}
+
+// warmPages leaves free memory that has just been used, for a file that is about
+// to grow. A virtual machine's first touch of a page costs more than writing it.
+func (s *setup) warmPages(frameBytes int64) error {
+	return netlab.OnCPU(s.machine.toolCPU, func() error {
+		_, err := plainWriteRate(filepath.Join(s.dir, "warm"), frameBytes*3/2)
+		return err
+	})
 }
