@@ -69,16 +69,16 @@ func TestFullDisk(t *testing.T) {
 		testenv.Unavailable(t, "no mount namespace: "+err.Error())
 	}
 	must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=600k"))
+	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1400k"))
 	defer func() { must(t, unix.Unmount(dir, 0)) }()
 
 	for _, format := range formats {
 		path := filepath.Join(dir, "out")
 		w, err := Create(path, format, twoPorts())
 		must(t, err)
-		overfill(t, w, path, numbered(1000, 1000), unix.ENOSPC, "free some space")
+		overfill(t, w, path, numbered(2200, 1000), unix.ENOSPC, "free some space")
 		file, copied := contents(t, path), filepath.Join(saved, "out")
-		if len(file) < 595<<10 {
+		if len(file) < 1395<<10 {
 			t.Errorf("%v: only %d bytes were kept", format, len(file))
 		}
 		must(t, os.WriteFile(copied, file, 0o600))
@@ -88,7 +88,7 @@ func TestFullDisk(t *testing.T) {
 		}
 	}
 
-	must(t, os.WriteFile(filepath.Join(dir, "out"), make([]byte, 600<<10), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "out"), make([]byte, 1400<<10), 0o600))
 	path := filepath.Join(dir, "second")
 	if _, err := Create(path, Pcapng, twoPorts()); !errors.Is(err, unix.ENOSPC) {
 		t.Errorf("error %v", err)
@@ -124,8 +124,8 @@ func TestFileSizeLimit(t *testing.T) {
 		overfill(t, w, path, few, unix.EFBIG, "ulimit -f")
 	}
 	// Around the end of the first write, through a file opened as a shell's >> opens it.
-	many := numbered(3000, 60)
-	for size := flushSize; size < flushSize+1500; size += 97 {
+	many := numbered(12000, 60)
+	for size := diskFlushSize; size < diskFlushSize+1500; size += 97 {
 		limit(size)
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_TRUNC, 0)
 		must(t, err)

@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// flushSize is large enough to spread a write call's cost thin, and small
-	// enough that the kernel copies the buffer out of the processor's cache.
-	flushSize = 256 << 10
+	// streamFlushSize is large enough to spread a write call's cost thin.
+	streamFlushSize = 256 << 10
+	// diskFlushSize lets a file system take most of a write in large pages. Aligned
+	// writes would too, but a killed capture's file would then end inside a frame.
+	diskFlushSize = 1 << 20
 
 	pcapRecordHeader = 16
 	packetHeader     = 28
@@ -25,12 +27,13 @@ const (
 type Writer struct {
 	// buf holds whole frames only. Between calls it is shorter than flushSize,
 	// and so has room for the longest frame.
-	buf     []byte
-	links   []link
-	format  Format
-	oldPcap bool
-	err     error
-	qps     *qpQueue
+	buf       []byte
+	flushSize int
+	links     []link
+	format    Format
+	oldPcap   bool
+	err       error
+	qps       *qpQueue
 	// counters are the options that wait for the statistics, with that many samples.
 	counters                []byte
 	samples, samplesOmitted uint64
@@ -72,12 +75,17 @@ func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) 
 	if h.Start.IsZero() {
 		h.Start = time.Now()
 	}
+	disk, flushSize := asDiskFile(out), streamFlushSize
+	if disk != nil {
+		flushSize = diskFlushSize
+	}
 	w := &Writer{
+		flushSize:  flushSize,
 		buf:        make([]byte, 0, flushSize+packetHeader+packet.MaxLength+packetTrailer),
 		links:      make([]link, len(h.Interfaces)),
 		format:     format,
 		out:        out,
-		disk:       asDiskFile(out),
+		disk:       disk,
 		interfaces: h.Interfaces,
 		start:      h.Start,
 		oldPcap:    h.OldPcap,
@@ -130,7 +138,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 			w.putPacket(f)
 			l.written++
 		}
-		if len(w.buf) >= flushSize {
+		if len(w.buf) >= w.flushSize {
 			w.flush()
 		}
 	}
@@ -243,7 +251,7 @@ func (w *Writer) openPacket(f *packet.Frame) int {
 }
 
 func (w *Writer) closePacket(start int) {
-	if w.buf = endBlock(w.buf, start); len(w.buf) >= flushSize {
+	if w.buf = endBlock(w.buf, start); len(w.buf) >= w.flushSize {
 		w.flush()
 	}
 }
