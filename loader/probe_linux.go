@@ -133,7 +133,8 @@ func (p *Probe) load(options Options) error {
 
 // Select replaces the filters without detaching. Each frame is judged wholly
 // by the old ones or wholly by the new, and on return only the new are in use.
-// The counts of filter i carry on from those of the old filter i.
+// The counts of filter i carry on from those of the old filter i. Like Load and
+// Attach, it must be called in the targets' network namespace.
 func (p *Probe) Select(selections []Selection) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

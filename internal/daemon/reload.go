@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/service"
 	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // Reload follows the file as it is now. If that has a mistake, nothing changes.
@@ -63,11 +64,15 @@ func needsRestart(old, c *config.Config) error {
 // checkAgainstHost finds the triggers that can never fire on the devices that are here.
 func checkAgainstHost(c *config.Config) error {
 	var mistakes []error
+	found := map[string]func() (rdma.Target, error){} // Finding one reads whole GID tables.
 	for i, p := range c.Policies {
 		if !watchesCounters(&p) && p.Target() != config.AutoDevice {
 			continue
 		}
-		target, err := find(p.Target())
+		if found[p.Target()] == nil {
+			found[p.Target()] = sync.OnceValues(func() (rdma.Target, error) { return find(p.Target()) })
+		}
+		target, err := found[p.Target()]()
 		if errors.Is(err, errSeveralPorts) {
 			mistakes = append(mistakes, fmt.Errorf("policies[%d].device: %w", i, err))
 		}
@@ -131,6 +136,9 @@ func (d *Daemon) assign(policies []config.Policy, old []*tap) (taps []*tap, assi
 	for _, p := range policies {
 		candidates := slices.Concat(old, taps)
 		i := slices.IndexFunc(candidates, func(t *tap) bool { return t.runs(&p) })
+		if i < 0 {
+			i = slices.IndexFunc(candidates, func(t *tap) bool { return t.name == p.Target() && string(t.kind) == p.Source && t.mirror == p.Mirror })
+		}
 		if i < 0 {
 			wanted := newTap(&d.shared, &p)
 			if i = slices.IndexFunc(candidates, wanted.capturesLike); i < 0 {

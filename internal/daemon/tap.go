@@ -96,7 +96,7 @@ func (t *tap) runs(c *config.Policy) bool {
 func (t *tap) capturesLike(other *tap) bool {
 	other.mu.Lock()
 	defer other.mu.Unlock()
-	return t.kind == other.kind && t.mirror == other.mirror && (t.name == other.name || t.label != "" && t.label == other.label)
+	return t.kind == other.kind && t.mirror == other.mirror && t.label != "" && t.label == other.label
 }
 
 // checkTogether refuses filters that fit the kernel one by one but not on one port.

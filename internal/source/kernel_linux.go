@@ -85,7 +85,7 @@ func (s *kernelSource) Read(batch *packet.Batch) error {
 func (s *kernelSource) stopIfRemoved() error {
 	for _, target := range s.targets {
 		if s.watch.isGone(target.Index) {
-			s.failure = fmt.Errorf("interface %s was removed: start again when it is back", target.Name)
+			s.failure = fmt.Errorf("interface %s was removed, so nothing more can be captured on it", target.Name)
 			return s.Stop()
 		}
 	}

@@ -161,7 +161,7 @@ func (o *opening) openVerbs(t rdma.Target) error {
 		return err
 	}
 	for _, warning := range offload.SnifferWarnings(t.Device, t.Port) {
-		o.Notify(label(t) + ": " + warning)
+		o.Notify(warning)
 	}
 	o.feeds = append(o.feeds, rawFeed(sniffer, o.selections))
 	o.capturedBy[label(t)] = append(o.capturedBy[label(t)], label(t))
