@@ -29,13 +29,23 @@ type GID struct {
 // noGUID is how an InfiniBand port shows an unused slot.
 var noGUID = roce.GID{0xfe, 0x80}
 
+// longestHole is as long as a whole table of mlx5. It spares most of Soft-RoCE's 1,024 slots, which
+// the kernel fills from the bottom.
+const longestHole = 256
+
 // readGIDs returns what it could read, along with any error.
 func (p Port) readGIDs() ([]GID, error) {
 	indexes, err := numbered(p.dir(), "gids")
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the GIDs of %s: %w", p, cause(err))
 	}
-	return p.readGIDSlots(indexes)
+	gids, err := p.readGIDSlots(indexes)
+	if len(gids) > 0 {
+		gidExtents.Lock()
+		defer gidExtents.Unlock()
+		gidExtents.ports[p.dir()] = gidExtent{gids[len(gids)-1].Index + 1, time.Now()}
+	}
+	return gids, err
 }
 
 func (p Port) readGIDSlots(indexes []int) ([]GID, error) {
@@ -44,6 +54,9 @@ func (p Port) readGIDSlots(indexes []int) ([]GID, error) {
 	var firstErr error
 	unreadable := 0
 	for _, index := range indexes {
+		if len(gids) > 0 && index > gids[len(gids)-1].Index+longestHole {
+			break
+		}
 		slot := strconv.Itoa(index)
 		text, err := readAttribute(dir, "gids", slot)
 		if errors.Is(err, syscall.EINVAL) { // an unused slot, on some kernels
@@ -97,8 +110,8 @@ type gidExtent struct {
 func (p Port) currentGIDs() []GID {
 	const margin, fullScanInterval = 4, 5 * time.Minute
 	gidExtents.Lock()
-	defer gidExtents.Unlock()
 	extent := gidExtents.ports[p.dir()]
+	gidExtents.Unlock()
 	var gids []GID
 	if time.Since(extent.scanned) < fullScanInterval {
 		indexes := make([]int, extent.end+margin)
@@ -109,12 +122,7 @@ func (p Port) currentGIDs() []GID {
 	}
 	if len(gids) == 0 || gids[len(gids)-1].Index >= extent.end {
 		gids, _ = p.readGIDs()
-		extent.scanned = time.Now()
 	}
-	if len(gids) > 0 {
-		extent.end = gids[len(gids)-1].Index + 1
-	}
-	gidExtents.ports[p.dir()] = extent
 	return gids
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // classRoot holds the folders infiniband and infiniband_verbs.
@@ -15,9 +16,20 @@ var classRoot = "/sys/class"
 
 func deviceDir(device string) string { return filepath.Join(classRoot, "infiniband", device) }
 
+// readAttribute makes three system calls where os.ReadFile makes ten, which tells over a GID table.
 func readAttribute(path ...string) (string, error) {
-	text, err := os.ReadFile(filepath.Join(path...))
-	return strings.TrimSpace(string(text)), err
+	name := filepath.Join(path...)
+	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return "", &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	var page [4096]byte // as much as sysfs gives
+	n, err := syscall.Read(fd, page[:])
+	if err != nil {
+		return "", &fs.PathError{Op: "read", Path: name, Err: err}
+	}
+	return strings.TrimSpace(string(page[:n])), nil
 }
 
 // attribute reads a file that not every driver has.
