@@ -81,6 +81,26 @@ func TestMergeKeepsTimeOrderPastAnIdleSource(t *testing.T) {
 	}
 }
 
+func TestMergeDoesNotWaitForAnInputThatSaysItIsIdle(t *testing.T) {
+	busy, asleep := &script{times: []int64{1, 2, 3}}, make(chan struct{})
+	m := newMerger([]input{
+		{read: (&progress{source: busy}).read},
+		{read: func(*packet.Batch) (int64, error) { <-asleep; return 0, io.EOF }, idle: func() bool { return true }},
+	}, busy.Stop)
+	var batch packet.Batch
+	for deadline := time.Now().Add(time.Minute); len(batch.Frames) == 0 && time.Now().Before(deadline); {
+		if err := m.read(&batch); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if len(batch.Frames) != 3 {
+		t.Errorf("got %d frames while the other input slept, want 3", len(batch.Frames))
+	}
+	close(asleep)
+	_ = busy.Stop()
+	m.close()
+}
+
 func drain(live *Live, frames *int) (err error) {
 	for batch := new(packet.Batch); err == nil; *frames += len(batch.Frames) {
 		err = live.Read(batch)

@@ -187,7 +187,7 @@ func TestMirrorOverloadIsCountedExactly(t *testing.T) {
 	})
 }
 
-// More passes than the socket and the merge can hold, so idle queues must not make the busy one wait.
+// More passes than the socket and the merge can hold, so their memory must go round.
 func TestOneBusyQueueAmongMany(t *testing.T) {
 	w := newWireWith(t, netlab.Options{MTU: 3000, Queues: 32})
 	capture := w.start("--mirror", "--source", "afxdp", "-w", "/dev/null").ready()
@@ -201,11 +201,8 @@ func TestOneBusyQueueAmongMany(t *testing.T) {
 		time.Sleep(time.Millisecond)
 	}
 	w.send(inbound)
-	// A starved reader may still lose some.
-	if stats := capture.interrupt().statistics(); stats.Matched != bursts*len(burst) || stats.Dropped > stats.Matched/4 {
+	if stats := capture.interrupt().statistics(); stats.Matched != bursts*len(burst) || stats.Written < 2048 {
 		t.Errorf("counted %+v", stats)
-	} else {
-		t.Logf("%d of %d dropped", stats.Dropped, stats.Matched)
 	}
 }
 
