@@ -58,9 +58,21 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(captureCommand(), incidentsCommand(), readCommand(), analyzeCommand(), runCommand(), checkCommand(), devicesCommand(), qpsCommand(), doctorCommand(), demoCommand(), ibdumpCommand())
-	root.AddCommand(statusCommand(), snapshotCommand(), reloadCommand())
+	addGroup(root, "Look at this host:", doctorCommand(), devicesCommand(), qpsCommand(), topCommand())
+	addGroup(root, "Capture and explain:", captureCommand(), readCommand(), analyzeCommand(), demoCommand())
+	addGroup(root, "Record all the time:", runCommand(), checkCommand(), statusCommand(), snapshotCommand(), reloadCommand(),
+		incidentsCommand(), fleetCommand())
+	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand())
+	addCompletions(root)
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 // usageError marks a mistake in the command line or the configuration.
