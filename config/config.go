@@ -11,6 +11,10 @@ import (
 )
 
 const (
+	// DefaultFile is where the commands look for the configuration.
+	DefaultFile = "/etc/rocecap/config.yaml"
+	// DefaultDirectory is where the daemon keeps its files when the file names no other place.
+	DefaultDirectory = "/var/lib/rocecap"
 	// DefaultSocket is the daemon's control socket when the file names none.
 	DefaultSocket = "/run/rocecap/control.sock"
 	// AutoDevice is the Device that means the host's only RDMA port.
@@ -34,6 +38,7 @@ type Config struct {
 	Metrics      string // host:port, or "" for no metrics
 	PollInterval time.Duration
 	Policies     []Policy
+	Fleet        *Fleet // nil: this host talks to no other
 
 	warnings []string
 }

@@ -11,7 +11,7 @@ import (
 
 // The keys of each kind of section.
 var (
-	topKeys    = []string{"version", "directory", "disk_budget", "min_free", "socket", "metrics", "poll_interval", "policies"}
+	topKeys    = []string{"version", "directory", "disk_budget", "min_free", "socket", "metrics", "poll_interval", "policies", "fleet"}
 	policyKeys = []string{
 		"name", "device", "interface", "source", "mirror", "force", "buffer", "arm", "max_rate",
 		"filter", "snap", "record", "recorder", "triggers", "on_incident", "on_incident_timeout",
@@ -19,6 +19,11 @@ var (
 	recordKeys   = []string{"rotate_size", "rotate_every", "keep", "compress"}
 	recorderKeys = []string{"memory", "before", "after"}
 	triggerKeys  = []string{"counter", "frame", "event", "increase", "within", "cooldown"}
+	fleetKeys    = []string{
+		"url", "credentials", "tls", "name", "host", "upload_payload", "max_upload", "max_storage", "keep", "replicas",
+		"max_peers", "obey_limit", "obey_window",
+	}
+	tlsKeys = []string{"ca", "cert", "key"}
 )
 
 var homes = []struct {
@@ -30,6 +35,8 @@ var homes = []struct {
 	{"under record", recordKeys},
 	{"under recorder", recorderKeys},
 	{"in a trigger", triggerKeys},
+	{"under fleet", fleetKeys},
+	{"under fleet's tls", tlsKeys},
 }
 
 // section is a group of keys, all of them known. A misspelt key is present with

@@ -26,6 +26,12 @@ func (c *Config) Summary() string {
 	if c.Metrics != "" {
 		line("metrics: %s", c.Metrics)
 	}
+	if c.Fleet != nil {
+		line("fleet:   %s, at %s", c.Fleet.Name, c.Fleet.Servers())
+		for _, detail := range c.Fleet.details() {
+			line("%s", detail)
+		}
+	}
 	var history, buffers int64
 	ports := map[[2]string]int64{}
 	for _, p := range c.Policies {

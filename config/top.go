@@ -19,7 +19,7 @@ const (
 
 var topDefaults = map[string]string{
 	"version":       "1",
-	"directory":     "/var/lib/rocecap",
+	"directory":     DefaultDirectory,
 	"disk_budget":   "10GiB",
 	"min_free":      "5%",
 	"socket":        DefaultSocket,
@@ -49,6 +49,9 @@ func readConfig(s section, folder string) *Config {
 		if p.Record != nil {
 			open += p.Record.RotateSize
 		}
+	}
+	if fleet, ok := s.group("fleet", fleetKeys); ok {
+		c.Fleet = readFleet(fleet, c.Policies)
 	}
 	if c.DiskBudget > 0 && open > c.DiskBudget/2 {
 		s.warn("disk_budget", "the files being written can take %s of %s, which leaves little for finished ones: lower rotate_size",

@@ -36,6 +36,6 @@ host is touched or looked at, so devices, counters and folders are checked only 
 			return err
 		},
 	}
-	cmd.Flags().StringVarP(&path, "config", "c", "/etc/rocecap/config.yaml", "the configuration `FILE`: YAML, TOML or JSON")
+	cmd.Flags().StringVarP(&path, "config", "c", config.DefaultFile, "the configuration `FILE`: YAML, TOML or JSON")
 	return cmd
 }

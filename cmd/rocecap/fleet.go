@@ -1,7 +1,179 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/internal/fleet"
+	"github.com/rocecap/rocecap/internal/report"
+	"github.com/rocecap/rocecap/internal/units"
+)
 
 func fleetCommand() *cobra.Command {
-	return &cobra.Command{Use: "fleet", Hidden: true}
+	var f fleetFlags
+	cmd := &cobra.Command{
+		Use:   "fleet",
+		Short: "Work with the incidents of many hosts, through NATS",
+		Long: `Work with the daemons that share a NATS server, and with the incidents that they upload.
+
+The server is that of the fleet section in the configuration -c. With --url no file is needed,
+so these commands also work on a machine that runs no daemon.`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return usageError{errors.New("name what to do: hosts, incidents, snapshot, fetch or setup")}
+		},
+	}
+	f.add(cmd)
+	cmd.AddCommand(fleetHostsCommand(&f), fleetIncidentsCommand(&f), fleetSnapshotCommand(&f), fleetFetchCommand(&f), fleetSetupCommand(&f))
+	return cmd
+}
+
+func fleetHostsCommand(f *fleetFlags) *cobra.Command {
+	return f.withJSON(&cobra.Command{
+		Use:   "hosts",
+		Short: "List the daemons, and the addresses that each answers for",
+		Args:  cobra.NoArgs,
+		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
+			hosts, err := client.Hosts(ctx)
+			switch {
+			case err != nil:
+				return err
+			case f.asJSON:
+				return fleet.WriteJSON(cmd.OutOrStdout(), hosts)
+			}
+			return fleet.WriteHosts(cmd.OutOrStdout(), hosts, time.Now())
+		}),
+	})
+}
+
+func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
+	var since time.Duration
+	var host string
+	cmd := f.withJSON(&cobra.Command{
+		Use:   "incidents",
+		Short: "List every host's incidents with their verdicts, newest last",
+		Args:  cobra.NoArgs,
+		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
+			incidents, err := client.Incidents(ctx)
+			incidents = slices.DeleteFunc(incidents, func(in fleet.Incident) bool { return !in.Matches(host, since) })
+			switch {
+			case err != nil:
+				return err
+			case f.asJSON:
+				return fleet.WriteJSON(cmd.OutOrStdout(), incidents)
+			case len(incidents) == 0:
+				cmd.PrintErrln("rocecap: no incidents")
+			}
+			return fleet.WriteIncidents(cmd.OutOrStdout(), incidents)
+		}),
+	})
+	cmd.Flags().Var(parsed(&since, parseDuration, "DURATION", ""), "since", "only those of the last 30m, 12h and so on")
+	cmd.Flags().StringVar(&host, "host", "", "only those in which the host of this `NAME` has a part")
+	return cmd
+}
+
+func fleetSnapshotCommand(f *fleetFlags) *cobra.Command {
+	var gids fleet.GIDs
+	before := time.Minute
+	cmd := f.withJSON(&cobra.Command{
+		Use:     "snapshot --gid ADDRESS,...",
+		Short:   "Have the hosts that own some addresses save their recent past under one ID",
+		Example: `  rocecap fleet fetch "$(rocecap fleet snapshot --gid 192.0.2.1,192.0.2.2)"`,
+		Args:    cobra.NoArgs,
+		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
+			asked, err := client.Snapshot(ctx, gids, before)
+			if asked == nil {
+				return err
+			}
+			for _, line := range asked.Answers() {
+				cmd.PrintErrln("rocecap:", line)
+			}
+			if f.asJSON {
+				return cmp.Or(err, fleet.WriteJSON(cmd.OutOrStdout(), asked))
+			}
+			if err == nil {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), asked.ID)
+			}
+			return err
+		}),
+	})
+	cmd.Flags().Var(&gids, "gid", "ask the owner of this address; takes a comma list, and may be repeated")
+	cmd.Flags().Var(parsed(&before, parseDuration, "DURATION", "1m"), "before", "how far back to go, within each policy's own limit")
+	_ = cmd.MarkFlagRequired("gid") // fails only for a flag that does not exist
+	return cmd
+}
+
+func fleetFetchCommand(f *fleetFlags) *cobra.Command {
+	var id, folder, page string
+	wait := 30 * time.Second
+	cmd := f.withJSON(&cobra.Command{
+		Use:   "fetch ID",
+		Short: "Download every end of an incident, and say which direction lost what",
+		Args: func(_ *cobra.Command, args []string) (err error) {
+			switch {
+			case len(args) != 1:
+				return errors.New("name one incident: 'rocecap fleet incidents' lists them")
+			case report.WouldReplaceCapture(page):
+				return fmt.Errorf("--html would overwrite %q, which looks like a capture: give the page a name of its own", page)
+			}
+			id, err = fleet.ParseID(args[0])
+			return err
+		},
+		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
+			in, err := client.Await(ctx, id, wait, func(who string) { cmd.PrintErrf("rocecap: waiting up to %v for %s\n", wait, who) })
+			if err != nil {
+				return err
+			}
+			files, downloadErr := client.Download(ctx, in, cmp.Or(folder, id))
+			fetched, err := fleet.Judge(in, files)
+			if err = cmp.Or(downloadErr, err); page != "" && fetched.Analysis != nil {
+				err = errors.Join(err, report.Save(page, fetched.Analysis))
+			}
+			if f.asJSON {
+				return cmp.Or(err, fleet.WriteJSON(cmd.OutOrStdout(), fetched))
+			}
+			return cmp.Or(err, fetched.WriteText(cmd.OutOrStdout()))
+		}),
+	})
+	cmd.Flags().StringVarP(&folder, "output", "o", "", "save the captures in this `FOLDER` (default: a new one named by the ID)")
+	cmd.Flags().StringVar(&page, "html", "", "also write a self-contained page to this `FILE`")
+	cmd.Flags().Var(parsed(&wait, parseWait, "DURATION", "30s"), "wait", "how long to wait for ends that are still on their way, or 0")
+	return cmd
+}
+
+func parseWait(text string) (time.Duration, error) {
+	if text == "0" || text == "0s" {
+		return 0, nil
+	}
+	return parseDuration(text)
+}
+
+func fleetSetupCommand(f *fleetFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:   "setup",
+		Short: "Give the server's stores the configuration's max_storage, keep and replicas",
+		Long: `Create the fleet's stores on the server, or give them the max_storage, keep and replicas of the
+configuration. Lower limits delete what is past them. The first daemon creates the stores by itself,
+but no daemon changes them.`,
+		Args: cobra.NoArgs,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if f.urls != "" && !cmd.Flags().Changed("config") {
+				return usageError{errors.New("the limits come from a configuration: name it with -c")}
+			}
+			return nil
+		},
+		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
+			err := client.Setup(ctx)
+			if err == nil {
+				cmd.PrintErrf("rocecap: fleet %s keeps up to %s of captures, for %v\n", f.fleet.Name, units.Size(f.fleet.MaxStorage), f.fleet.Keep)
+			}
+			return err
+		}),
+	}
 }

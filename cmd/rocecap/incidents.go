@@ -12,8 +12,6 @@ import (
 	"github.com/rocecap/rocecap/internal/store"
 )
 
-const defaultDirectory = "/var/lib/rocecap"
-
 func incidentsCommand() *cobra.Command {
 	var daemon daemonFlags
 	var directory, configPath string
@@ -24,7 +22,7 @@ func incidentsCommand() *cobra.Command {
 		Long: `List the incidents with their verdicts, newest last. The daemon need not be running.
 
 The directory is --directory, else that of the configuration -c, else that of the daemon
-at --socket, else ` + defaultDirectory + `.`,
+at --socket, else ` + config.DefaultDirectory + `.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if directory == "" {
@@ -77,6 +75,6 @@ func findDirectory(cmd *cobra.Command, configPath string, daemon *daemonFlags) (
 	case cmd.Flags().Changed("socket"): // the default directory may be another daemon's
 		return "", fmt.Errorf("%w; without a daemon, use --directory or -c", err)
 	}
-	cmd.PrintErrln("rocecap: no daemon answers, so looking in", defaultDirectory)
-	return defaultDirectory, nil
+	cmd.PrintErrln("rocecap: no daemon answers, so looking in", config.DefaultDirectory)
+	return config.DefaultDirectory, nil
 }

@@ -50,6 +50,7 @@ Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --unti
 	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each frame")
 	flags.StringVarP(&job.Write, "write", "w", "", "write the selection to this `FILE`, or with - to stdout")
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
+	flags.BoolVar(&job.HeadersOnly, "headers-only", false, "leave the payload out of the file, as before sharing it")
 	flags.BoolVar(&job.NoContext, "no-context", false, "leave out the CM messages that were not selected")
 	return cmd
 }
@@ -66,6 +67,8 @@ func completeRead(job *reading.Job, cmd *cobra.Command, filterText string) (err 
 		return errors.New("nothing to read: name a capture file, or - for stdin")
 	case job.Write == "" && cmd.Flags().Changed("write"):
 		return errors.New("-w has an empty name: give a file, or - for stdout")
+	case job.Write == "" && job.HeadersOnly:
+		return errors.New("--headers-only cuts the frames of a new file: add -w FILE")
 	case job.Write != "" && job.JSON:
 		return errors.New("-w writes a capture file and --json prints: choose one, and save JSON with > FILE")
 	case job.Write == reading.Standard && capture.IsTerminal(job.Output):

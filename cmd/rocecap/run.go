@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon"
 	"github.com/rocecap/rocecap/internal/service"
 )
@@ -53,7 +54,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&path, "config", "c", "/etc/rocecap/config.yaml", "the configuration `FILE`: YAML, TOML or JSON")
+	flags.StringVarP(&path, "config", "c", config.DefaultFile, "the configuration `FILE`: YAML, TOML or JSON")
 	flags.StringVar(&format, "log-format", "text", "`text` or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
 	return cmd

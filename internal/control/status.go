@@ -42,6 +42,25 @@ type Status struct {
 	ReloadFailures  uint64         `json:"reload_failures"`
 	LastReloadError string         `json:"last_reload_error"` // "" once a reload has succeeded
 	Policies        []PolicyStatus `json:"policies"`
+	Fleet           *FleetStatus   `json:"fleet,omitempty"`
+}
+
+// FleetStatus is the daemon's link to other hosts, and its counts since the start.
+type FleetStatus struct {
+	Name      string `json:"name"`
+	Host      string `json:"host"`
+	Servers   string `json:"servers"`
+	Connected bool   `json:"connected"`
+	// Error is what keeps uploads from going out at present. It does not make the daemon unhealthy.
+	Error string `json:"error"`
+
+	Pending        int    `json:"uploads_pending"`
+	Uploads        uint64 `json:"uploads"`
+	UploadFailures uint64 `json:"upload_failures"`
+	Abandoned      uint64 `json:"uploads_abandoned"`
+	Sent           uint64 `json:"requests_sent"`
+	Obeyed         uint64 `json:"requests_obeyed"`
+	Refused        uint64 `json:"requests_refused"`
 }
 
 // Disk is the directory's use of its file system, in bytes.

@@ -29,6 +29,9 @@ func WriteStatus(w io.Writer, s Status, now time.Time) error {
 	for mistake := range strings.Lines(s.LastReloadError) {
 		t.field("refused", "%s", strings.TrimSuffix(mistake, "\n"))
 	}
+	if s.Fleet != nil {
+		t.fleet(s.Fleet)
+	}
 	for i := range s.Policies {
 		t.policy(&s.Policies[i])
 	}
@@ -66,6 +69,19 @@ func (t *text) field(name, format string, values ...any) {
 func (t *text) writeTo(w io.Writer) error {
 	_, err := io.WriteString(w, t.String())
 	return err
+}
+
+func (t *text) fleet(f *FleetStatus) {
+	state := "not connected"
+	if f.Connected {
+		state = "connected"
+	}
+	t.field("fleet", "%s as %s, %s to %s", f.Name, f.Host, state, f.Servers)
+	if f.Error != "" {
+		t.field("problem", "%s", f.Error)
+	}
+	t.field("uploads", "%d, waiting %d, failed tries %d, given up %d", f.Uploads, f.Pending, f.UploadFailures, f.Abandoned)
+	t.field("requests", "sent %d, obeyed %d, refused %d", f.Sent, f.Obeyed, f.Refused)
 }
 
 func (t *text) policy(p *PolicyStatus) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/fleet"
 	"github.com/rocecap/rocecap/internal/metrics"
 	"github.com/rocecap/rocecap/internal/service"
 	"github.com/rocecap/rocecap/internal/store"
@@ -32,6 +33,7 @@ func (e ConfigError) Unwrap() error { return e.error }
 type shared struct {
 	log   *slog.Logger
 	store *store.Store
+	fleet *fleet.Member
 	// retiring counts the policies that are finishing their files, and hooks the running commands.
 	retiring, hooks sync.WaitGroup
 	hookContext     context.Context
@@ -64,7 +66,7 @@ func Run(ctx context.Context, path string, reload <-chan os.Signal, log *slog.Lo
 		return err
 	}
 	defer d.store.Close()
-	d.config = c
+	d.config, d.fleet = c, fleet.NewMember(fleetHost{d}, d.store, log)
 
 	// Requests wait for the start, but a socket that is taken fails before anything is attached.
 	d.changing.Lock()
@@ -159,6 +161,7 @@ func (d *Daemon) shutDown(endHooks context.CancelFunc) {
 	d.stopped = true
 	closeTaps(d.currentTaps())
 	d.retiring.Wait()
+	d.fleet.Close()
 	defer time.AfterFunc(hookGrace, endHooks).Stop()
 	d.hooks.Wait()
 	d.log.Info("stopped")
@@ -181,6 +184,7 @@ func (d *Daemon) Status() control.Status {
 		Reloads: d.reloads, ReloadFailures: d.reloadFailures, LastReloadError: d.lastReloadError,
 	}
 	d.mu.Unlock()
+	status.Fleet = d.fleet.Status()
 	usage := d.store.Usage()
 	status.Disk.Bytes, status.Disk.Budget, status.Disk.Free = usage.Bytes, usage.Budget, usage.Free
 

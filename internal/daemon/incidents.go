@@ -17,10 +17,13 @@ type openIncident struct {
 	snapshot *recorder.Snapshot
 	from     time.Time
 	ending   chan incident.Ending
+	// until is when a snapshot for another host ends.
+	until time.Time
 
-	done   chan struct{} // closed once result or err is set
-	result control.Incident
-	err    error
+	done    chan struct{} // closed once result or err is set
+	written *incident.Incident
+	result  control.Incident
+	err     error
 }
 
 func (p *policy) fire(firings []trigger.Firing) {
@@ -33,31 +36,37 @@ func (p *policy) fire(firings []trigger.Firing) {
 	}
 }
 
-// beginIncident starts writing at once, since a busy port could overwrite the
-// past before the incident ends.
 func (p *policy) beginIncident(first trigger.Firing) {
-	from := first.Time.Add(-p.Recorder.Before)
+	p.open = p.startWriting(first, first.Time.Add(-p.Recorder.Before), "")
+	p.writing++
+}
+
+// startWriting does not wait for the incident's end, by when a busy port could have overwritten the past.
+func (p *policy) startWriting(first trigger.Firing, from time.Time, id string) *openIncident {
 	open := &openIncident{
 		snapshot: p.recorder.Snapshot(from.UnixNano()), from: from,
 		ending: make(chan incident.Ending, 1), done: make(chan struct{}),
 	}
-	p.open = open
-	p.writing++
 	job := incident.Job{
-		Policy: p.Name, Store: p.tap.store, Header: p.header(), Snapshot: open.snapshot, Context: p.tap.handshakes.Frames(),
+		Policy: p.Name, ID: id, Store: p.tap.store, Header: p.header(), Snapshot: open.snapshot, Context: p.tap.handshakes.Frames(),
 		First: first, End: func() incident.Ending { return <-open.ending }, Log: p.log,
 	}
 	job.Header.QPs = p.tap.owners.Since(from)
 	p.writers.Go(func() { p.write(open, job) })
+	return open
 }
 
 func (p *policy) endIncident(triggers []trigger.Firing) {
 	open := p.open
 	p.open, p.awake = nil, false
-	p.recordBlindness(time.Now())
 	suppressed := p.tally.Suppressed + p.gate.Suppressed()
-	ending := incident.Ending{Triggers: triggers, QPs: p.tap.owners.Since(open.from), Suppressed: suppressed - p.toldSuppressed}
+	p.finishWriting(open, incident.Ending{Triggers: triggers, Suppressed: suppressed - p.toldSuppressed})
 	p.toldSuppressed = suppressed
+}
+
+func (p *policy) finishWriting(open *openIncident, ending incident.Ending) {
+	p.recordBlindness(time.Now())
+	ending.QPs = p.tap.owners.Since(open.from)
 	if p.counters != nil {
 		ending.Counters = p.counters.History(open.from)
 	}
@@ -69,16 +78,26 @@ func (p *policy) endIncident(triggers []trigger.Firing) {
 func (p *policy) write(open *openIncident, job incident.Job) {
 	defer close(open.done)
 	written, err := incident.Write(job)
+	own, cause := job.First.Kind != trigger.KindFleet, job.First.Name
+	if !own {
+		cause = job.First.String()
+	}
 	if err != nil {
-		p.log.Error("an incident could not be written", "trigger", job.First.Name, "error", err)
+		p.log.Error("an incident could not be written", "trigger", cause, "error", err)
 	} else {
-		p.log.Warn("incident", "id", written.ID, "trigger", job.First.Name, "verdict", written.Verdict, "file", written.Path)
+		p.log.Warn("incident", "id", written.ID, "trigger", cause, "verdict", written.Verdict, "file", written.Path)
+	}
+
+	if own && err == nil {
+		p.tap.fleet.Add(written, open.from)
 	}
 
 	p.tap.mu.Lock()
 	defer p.tap.mu.Unlock()
-	p.writing--
-	if open.err = err; err != nil {
+	if own {
+		p.writing--
+	}
+	if open.written, open.err = written, err; err != nil {
 		p.tally.IncidentsFailed++
 		return
 	}
@@ -88,7 +107,7 @@ func (p *policy) write(open *openIncident, job incident.Job) {
 	p.tally.Incidents++
 	p.tally.LastIncident = &open.result
 	switch argv, timeout := p.OnIncident, p.OnIncidentTimeout; {
-	case len(argv) == 0:
+	case len(argv) == 0 || !own: // no message runs a command
 	case p.hooks >= mostHooks:
 		p.tally.HooksFailed++
 		p.log.Error("on_incident was skipped: too many are still running", "id", written.ID)

@@ -45,7 +45,8 @@ type policy struct {
 	countersFail bool // for the steward alone
 
 	// active says that the source is selecting its frames.
-	active bool
+	active      bool
+	activeSince time.Time
 	// awake is set on a policy that is armed on trigger, for the length of an incident.
 	awake bool
 	// busy says that the port is, or lately was, above max_rate.
@@ -55,6 +56,8 @@ type policy struct {
 
 	open           *openIncident
 	writing, hooks int
+	// answers are the open snapshots for other hosts, which take none of the policy's own places for writing.
+	answers []*openIncident
 	// toldSuppressed is how many suppressed triggers earlier incidents have told of.
 	toldSuppressed uint64
 	writers        sync.WaitGroup
@@ -118,6 +121,9 @@ func (p *policy) become(c config.Policy) {
 	}
 	if c.Recorder != nil {
 		p.gate.SetAfter(c.Recorder.After)
+	}
+	if !p.Filter.Equal(c.Filter) {
+		p.activeSince = time.Now()
 	}
 	p.Policy = c
 	p.busy = p.busy && c.MaxRate > 0
@@ -189,7 +195,7 @@ func (p *policy) setActive(active bool, reason string, now time.Time) {
 	p.active = active
 	if active {
 		p.recordBlindness(now)
-		p.blind = packet.Gap{}
+		p.blind, p.activeSince = packet.Gap{}, now
 		return
 	}
 	p.blind = packet.Gap{From: now.UnixNano(), Reason: reason}
@@ -232,6 +238,9 @@ func (p *policy) endBatch(changed []packet.QP, now time.Time) {
 	reached := min(max(p.tap.horizon, now.Add(-longestLag).UnixNano()), now.UnixNano())
 	if triggers, due := p.gate.Due(time.Unix(0, reached)); due {
 		p.endIncident(triggers)
+	}
+	if len(p.answers) > 0 {
+		p.endAnswers(func(until time.Time) bool { return reached >= until.UnixNano() || now.Sub(until) > longestLag })
 	}
 }
 
@@ -293,6 +302,7 @@ func (p *policy) retire() {
 		triggers, _ := p.gate.Flush()
 		p.endIncident(triggers)
 	}
+	p.endAnswers(func(time.Time) bool { return true })
 	p.tap.retiring.Go(func() {
 		if p.recording != nil {
 			if err := p.recording.Close(); err != nil {

@@ -126,6 +126,7 @@ func (d *Daemon) apply(c *config.Config) error {
 	d.config, d.taps = c, taps
 	d.mu.Unlock()
 	closeTaps(slices.DeleteFunc(slices.Clone(old), func(t *tap) bool { return slices.Contains(taps, t) }))
+	d.fleet.Configure(c.Fleet)
 	return errors.Join(failures...)
 }
 

@@ -127,6 +127,7 @@ func (t *tap) follow(c change) {
 		t.mu.Lock()
 		t.label = t.place.label()
 		t.mu.Unlock()
+		t.fleet.Resurvey()
 	}
 	if t.place.err != nil {
 		t.report(t.place.err)

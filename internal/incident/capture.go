@@ -52,7 +52,7 @@ type loss struct {
 }
 
 func create(job *Job) (*captureFile, error) {
-	pending, err := job.Store.BeginIncident(job.Policy, job.First.Time)
+	pending, err := job.Store.BeginBorrowed(job.Policy, job.ID, job.First.Time)
 	if err != nil {
 		return nil, err
 	}

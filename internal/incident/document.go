@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -36,6 +37,8 @@ type document struct {
 	Counters   []counter         `json:"counters"`
 	QPs        []packet.QP       `json:"qps"`
 	Analysis   *diagnosis.Report `json:"analysis"`
+
+	involved []netip.Addr
 }
 
 type span struct {
@@ -94,9 +97,9 @@ func (d *document) setAnalysis(report *diagnosis.Report) {
 		return
 	}
 	// A snapshot says the least, so any other trigger speaks in its place.
-	cause := d.Triggers[max(slices.IndexFunc(d.Triggers, func(f trigger.Firing) bool { return f.Kind != trigger.KindSnapshot }), 0)]
+	cause := d.Triggers[max(slices.IndexFunc(d.Triggers, func(f trigger.Firing) bool { return !f.Asked() }), 0)]
 	d.Severity = analysis.Warning
-	if cause.Kind == trigger.KindSnapshot {
+	if cause.Asked() {
 		d.Severity = analysis.Info
 	}
 	seen := "The capture could not be analyzed."

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -19,7 +20,9 @@ import (
 
 // Job is an incident that has begun.
 type Job struct {
-	Policy   string
+	Policy string
+	// ID is that of the other host's incident which this one answers, or "".
+	ID       string
 	Store    *store.Store
 	Header   capfile.Header
 	Snapshot *recorder.Snapshot
@@ -47,6 +50,8 @@ type Incident struct {
 	// Trigger says what fired first.
 	Trigger string
 	Time    time.Time
+	// Addresses are those of both ends of the traffic in question, likeliest first.
+	Addresses []netip.Addr
 }
 
 // analyzing lets one analysis run at a time, so that many policies need no more memory than one.
@@ -84,6 +89,7 @@ func Write(job Job) (*Incident, error) {
 	return &Incident{
 		ID: doc.ID, Policy: job.Policy, Path: path, JSONPath: jsonPath,
 		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
+		Addresses: doc.involved,
 	}, nil
 }
 
@@ -105,6 +111,7 @@ func analyze(file *captureFile, doc *document) ([]byte, error) {
 		doc.warn("the analysis failed: %v", err)
 	}
 	doc.setAnalysis(report)
+	doc.involved = doc.addresses()
 	defer func() { doc.Analysis = nil }() // its memory goes with the lock
 	return doc.encode()
 }

@@ -27,9 +27,23 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.counter("reloads_total", "Reloads that took effect.", s.Reloads)
 	all.counter("reload_failures_total", "Reloads that were refused.", s.ReloadFailures)
 	all.gauge("last_reload_successful", "0 if the latest reload was refused, else 1.", oneIf(s.LastReloadError == ""))
+	if s.Fleet != nil {
+		collectFleet(all, s.Fleet)
+	}
 	for i := range s.Policies {
 		collectPolicy(all.with("policy", s.Policies[i].Name), &s.Policies[i])
 	}
+}
+
+func collectFleet(s series, f *control.FleetStatus) {
+	s.gauge("fleet_connected", "1 while the daemon is connected to NATS, else 0.", oneIf(f.Connected))
+	s.gauge("fleet_uploads_pending", "Incidents whose summary or capture has not reached NATS yet.", float64(f.Pending))
+	s.counter("fleet_uploads_total", "Captures uploaded.", f.Uploads)
+	s.counter("fleet_upload_failures_total", "Tries at an upload that failed, and will be repeated.", f.UploadFailures)
+	s.counter("fleet_uploads_abandoned_total", "Incidents whose capture will never be uploaded.", f.Abandoned)
+	s.counter("fleet_requests_sent_total", "Requests to other hosts for their end of an incident.", f.Sent)
+	s.counter("fleet_requests_obeyed_total", "Requests from other hosts that got a snapshot.", f.Obeyed)
+	s.counter("fleet_requests_refused_total", "Requests from other hosts that got none.", f.Refused)
 }
 
 func collectPolicy(s series, p *control.PolicyStatus) {

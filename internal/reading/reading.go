@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/capread"
 	"github.com/rocecap/rocecap/internal/plaintext"
 	"github.com/rocecap/rocecap/internal/samefile"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -27,6 +28,10 @@ type Job struct {
 	Since, Until Moment
 	// Limit is how many frames to select, or 0 for all.
 	Limit uint64
+	// HeadersOnly leaves out the payload of all but CM messages.
+	HeadersOnly bool
+	// Thinning, if any, leaves out frames by a rule that no filter describes.
+	Thinning Thinning
 
 	// Write names a capture file to make. Without one, frames are printed.
 	Write     string
@@ -35,6 +40,13 @@ type Job struct {
 	JSON      bool
 
 	Output, Messages io.Writer
+}
+
+// Thinning chooses among the frames, and accounts for the others.
+type Thinning interface {
+	Keep(r *capread.Record, p *roce.Packet) bool
+	// Gaps are the stretches in which Keep refuses frames. They go on record for every interface.
+	Gaps() []packet.Gap
 }
 
 // Check refuses what cannot work, before anything is read or written.
@@ -135,6 +147,12 @@ func (p *pass) selectFrom(r *capread.Record) (err error) {
 		}
 		if !p.window.holds(r.Time) || !p.Filter.Match(&decoded) {
 			continue
+		}
+		if p.Thinning != nil && !p.Thinning.Keep(r, &decoded) {
+			continue
+		}
+		if p.HeadersOnly && !decoded.IsCM() {
+			r.Data = r.Data[:min(len(r.Data), decoded.HeaderEnd())]
 		}
 		if err := p.to.put(r, &decoded); err != nil {
 			return err

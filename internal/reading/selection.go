@@ -53,8 +53,20 @@ func (s *selection) begin(first int64, w window) (err error) {
 		Interfaces: []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: iface.Filter,
 		Start: time.Unix(0, s.start), Comments: s.comments(),
 	})
-	s.links = make([]link, 1)
+	if err == nil {
+		s.addLink()
+	}
 	return err
+}
+
+func (s *selection) addLink() {
+	if s.job.Thinning != nil {
+		for _, gap := range s.job.Thinning.Gaps() {
+			gap.Interface = uint16(len(s.links))
+			s.writer.AddGap(gap)
+		}
+	}
+	s.links = append(s.links, link{})
 }
 
 func (s *selection) comments() (comments []string) {
@@ -76,6 +88,9 @@ func (s *selection) narrowed(iface capread.Interface) capread.Interface {
 		iface.Notes = append(slices.Clone(iface.Notes), "first captured with the filter "+iface.Filter)
 		iface.Filter = ""
 	}
+	if s.job.HeadersOnly {
+		iface.Snap = packet.SnapHeaders
+	}
 	iface.Filter = both(iface.Filter, s.job.Filter.String())
 	return iface
 }
@@ -95,7 +110,7 @@ func (s *selection) declare() error {
 		if _, err := s.writer.AddInterface(iface.Interface, iface.Filter, iface.Snap); err != nil {
 			return err
 		}
-		s.links = append(s.links, link{})
+		s.addLink()
 	}
 	return nil
 }

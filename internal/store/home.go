@@ -1,7 +1,6 @@
 package store
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -96,7 +95,7 @@ func (s *Store) moveIn() error {
 		return fmt.Errorf("%w; restore it, or remove it and delete the old captures by hand", err)
 	}
 	if s.identity = identity(strings.TrimSpace(text)); s.identity == "" {
-		s.identity = identity(rand.Text())
+		s.identity = newIdentity()
 		_ = os.Remove(s.StatePath(identityFile)) // absent or empty
 	}
 	if err := s.saveIdentity(); err != nil && !errors.Is(err, ErrNoRoom) {

@@ -35,6 +35,19 @@ type Listed struct {
 // Incidents lists the incidents under a directory, oldest first, with those copied
 // from elsewhere. It needs no lock. A damaged JSON file is listed as such.
 func Incidents(directory string) ([]Listed, error) {
+	return incidents(directory, func(key, fs.DirEntry) bool { return true })
+}
+
+// WrittenSince lists the incidents that this store has published since that time.
+func (s *Store) WrittenSince(since time.Time) ([]Listed, error) {
+	return incidents(s.directory, func(folder key, entry fs.DirEntry) bool {
+		info, err := entry.Info()
+		_, _, ours := s.owns(folder, entry.Name())
+		return ours && err == nil && !info.ModTime().Before(since)
+	})
+}
+
+func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool) ([]Listed, error) {
 	policies, err := os.ReadDir(directory)
 	if err != nil {
 		return nil, err
@@ -55,6 +68,9 @@ func Incidents(directory string) ([]Listed, error) {
 		for _, entry := range entries {
 			id, isJSON := strings.CutSuffix(entry.Name(), extJSON)
 			if _, dated := timeOf(id); !isJSON || !dated || !entry.Type().IsRegular() {
+				continue
+			}
+			if !wanted(key{policy: policy.Name(), incident: true}, entry) {
 				continue
 			}
 			listed, err := describe(folder, policy.Name(), id)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"path/filepath"
@@ -61,6 +62,14 @@ func (s *Store) hidden(k key, ext string) string    { return filepath.Join(s.fol
 // index that a crash could leave behind the truth.
 type identity string
 
+func newIdentity() identity { return identity(rand.Text()) }
+
+// Node is a public name for the directory, which tells apart daemons with one host name.
+func (s *Store) Node() string {
+	sum := sha256.Sum256([]byte(s.identity))
+	return hex.EncodeToString(sum[:2*tagBytes])
+}
+
 func (i identity) id(k key, stamp string) string {
 	folder := k.policy
 	if k.incident {
@@ -71,7 +80,7 @@ func (i identity) id(k key, stamp string) string {
 }
 
 // owns returns the key of a file in the given folder, if the store named it.
-func (i identity) owns(folder key, name string) (k key, hidden, ok bool) {
+func (s *Store) owns(folder key, name string) (k key, hidden, ok bool) {
 	name, hidden = strings.CutPrefix(name, ".")
 	if len(name) <= idLength {
 		return key{}, false, false
@@ -80,7 +89,7 @@ func (i identity) owns(folder key, name string) (k key, hidden, ok bool) {
 	k.id = name[:idLength]
 	ext := name[idLength:]
 	known := slices.Contains(k.extensions(), ext) || hidden && !k.incident && ext == extSwap
-	return k, hidden, known && k.id == i.id(k, name[:len(timeLayout)])
+	return k, hidden, known && (k.id == s.identity.id(k, name[:len(timeLayout)]) || s.isBorrowed(k))
 }
 
 // timeOf returns the time that a name starts with.

@@ -194,6 +194,7 @@ func (s *Store) unlink(k key) (freed int64, err error) {
 			freed += info.Size()
 		}
 	}
+	s.unmark(k)
 	return freed, nil
 }
 

@@ -65,7 +65,7 @@ func (s *Store) walk(v *survey, path string, at place, folder key) {
 		for _, info := range infos {
 			switch name := info.Name(); {
 			case info.Mode().IsRegular():
-				k, hidden, ours := s.identity.owns(folder, name)
+				k, hidden, ours := s.owns(folder, name)
 				switch {
 				case !ours || at == top || at == elsewhere:
 					v.other += info.Size()

@@ -85,6 +85,7 @@ func Open(options Options) (*Store, error) {
 		return nil, err
 	}
 	s.recoverAll()
+	s.dropStaleMarks()
 	s.rescan()
 	s.enforce()
 	go s.keeper()
@@ -120,6 +121,20 @@ func (s *Store) Configure(budget int64, minFree config.Free, keep map[string]tim
 // toward the budget, and is never deleted.
 func (s *Store) StatePath(name string) string {
 	return filepath.Join(s.directory, stateFolder, filepath.Base(name))
+}
+
+// SaveState replaces the file at StatePath(name), so that a crash leaves either the old or the new.
+func (s *Store) SaveState(name string, data []byte) error {
+	path := s.StatePath(name)
+	if err := writeSynced(path+".new", data); err != nil {
+		return err
+	}
+	return renameSynced(path+".new", path)
+}
+
+// IncidentPath returns where an incident's capture is, if it has not been deleted.
+func (s *Store) IncidentPath(policy, id string) string {
+	return s.published(key{policy: policy, id: id, incident: true}, extCapture)
 }
 
 // Usage does no I/O. Free is about a second old at most.

@@ -4,6 +4,7 @@ package trigger
 
 import (
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/rocecap/rocecap/config"
@@ -16,6 +17,7 @@ const (
 	KindFrame    = "frame"
 	KindEvent    = "event"
 	KindSnapshot = "snapshot"
+	KindFleet    = "fleet" // another host's incident; Name is that host
 )
 
 const (
@@ -37,6 +39,9 @@ type Firing struct {
 	After  *uint64 `json:"after,omitempty"`
 	// Count is how many firings this one stands for; 0 is taken as 1.
 	Count uint64 `json:"count,omitzero"`
+	// Src and Dst are the addresses of the frame that fired, if one did.
+	Src netip.Addr `json:"-"`
+	Dst netip.Addr `json:"-"`
 
 	rule rule
 }
@@ -68,12 +73,17 @@ func Snapshot(now time.Time) Firing {
 	return Firing{Kind: KindSnapshot, Name: KindSnapshot, Time: now, Count: 1}
 }
 
+// Asked reports whether somebody asked for the incident, as opposed to something going wrong here.
+func (f Firing) Asked() bool { return f.Kind == KindSnapshot || f.Kind == KindFleet }
+
 // String says what fired, in one line that is safe for a terminal.
 func (f Firing) String() string {
 	text := f.Kind + " " + f.Name
 	switch {
 	case f.Kind == KindSnapshot:
 		text = "a snapshot was asked for"
+	case f.Kind == KindFleet:
+		text = f.Name + " asked for this end"
 	case f.Kind == KindFrame:
 		text = "a frame matched " + plaintext.Quote(f.Name)
 	case f.Before != nil && f.After != nil:

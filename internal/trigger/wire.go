@@ -61,7 +61,9 @@ func (w *Wire) Frame(f *packet.Frame, p *roce.Packet, signal recorder.Signal) []
 			continue
 		}
 		if watch.held++; watch.rested(f.Time) {
-			firings = append(firings, watch.fire(f.Time, watch.describe(p)))
+			firing := watch.fire(f.Time, watch.describe(p))
+			firing.Src, firing.Dst = p.Src.Addr(), p.Dst.Addr()
+			firings = append(firings, firing)
 		}
 	}
 	return firings

@@ -43,7 +43,7 @@ policies:
     triggers: [{event: stall, cooldown: 1s}]`
 
 func TestSoftRoCE(t *testing.T) {
-	for _, program := range []string{"ip", "rdma", "ss", "ib_write_bw", "ib_read_bw", "ib_send_bw", "tshark"} {
+	for _, program := range []string{"ip", "rdma", "ss", "ib_write_bw", "ib_read_bw", "ib_send_bw", "tshark", "nats-server"} {
 		testenv.Program(t, program)
 	}
 	t.Parallel()
@@ -54,6 +54,7 @@ func TestSoftRoCE(t *testing.T) {
 			must(t, err)
 			t.Run("CleanRuns", func(t *testing.T) { testCleanRuns(t, fabric) })
 			t.Run("Failures", func(t *testing.T) { testFailures(t, fabric) })
+			t.Run("Fleet", func(t *testing.T) { testFleetOnSoftRoCE(t, fabric) })
 		},
 		Host: func(t *testing.T, exchange string) {
 			path := filepath.Join(exchange, nvmeIncident)

@@ -1,0 +1,225 @@
+// Package fleet shares incidents between hosts through NATS. A Member is a
+// daemon's side of that, and a Client an operator's. docs/fleet.md describes
+// the messages, which are a stored format.
+package fleet
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/packet"
+)
+
+const (
+	schema = 1
+	// mostMessage is far more than any of ours takes.
+	mostMessage = 128 << 10
+	mostText    = 2000
+	// oldestFault is how long after a fault the other end is still asked, and still obeys.
+	oldestFault = 5 * time.Minute
+	mostWindow  = 24 * time.Hour
+)
+
+// request asks the owner of an address for its end. Its times count back from the moment of sending, so
+// that the hosts' clocks need not agree. It has no field for a policy, a filter, a path or a command.
+type request struct {
+	Schema int    `json:"schema"`
+	ID     string `json:"id"`
+	Host   string `json:"host"`
+	// The fault was Age ago, and the window reaches from Before it to After it.
+	Age    time.Duration `json:"age_ns"`
+	Before time.Duration `json:"before_ns"`
+	After  time.Duration `json:"after_ns"`
+}
+
+func (r *request) valid() bool {
+	return r.Schema == schema && store.IsID(r.ID) && hostPattern.MatchString(r.Host) &&
+		r.Age >= 0 && r.Before >= 0 && r.Before <= mostWindow && r.After >= 0 && r.After <= r.Age
+}
+
+// Outcome is what became of a request.
+type Outcome string
+
+// The outcomes. After Unasked, Unanswered and Busy the request is sent again.
+const (
+	Unasked    Outcome = "unasked"    // NATS could not be reached
+	Unanswered Outcome = "unanswered" // no daemon has the address
+	Busy       Outcome = "busy"       // it is still writing earlier snapshots
+	Obeyed     Outcome = "obeyed"
+	Limited    Outcome = "limited" // by obey_limit
+	Late       Outcome = "late"
+	NoHistory  Outcome = "no-history" // no policy on that port holds any
+	Invalid    Outcome = "invalid"
+)
+
+func (o Outcome) final() bool { return o != Unasked && o != Unanswered && o != Busy }
+
+// Explain ends a sentence that starts with the address or its host.
+func (o Outcome) Explain() string {
+	switch o {
+	case Unasked:
+		return "was not asked: NATS could not be reached in time"
+	case Unanswered:
+		return "did not answer: no daemon of this fleet has that address, or it cannot reach NATS"
+	case Busy:
+		return "was still writing earlier snapshots"
+	case Obeyed:
+		return "took a snapshot"
+	case Limited:
+		return "refused: it has reached its obey_limit"
+	case Late:
+		return "refused: the request came too long after the fault"
+	case NoHistory:
+		return "has no policy that keeps that port's recent past"
+	case Invalid:
+		return "did not understand the request"
+	}
+	return "answered " + plaintext.Quote(string(o))
+}
+
+// Answer is how the owner of an address took a request.
+type Answer struct {
+	GID     netip.Addr `json:"gid"`
+	Outcome Outcome    `json:"outcome"`
+	Host    string     `json:"host,omitzero"`
+	Node    string     `json:"node,omitzero"`
+	// Policies are those that will each publish a part.
+	Policies []string `json:"policies,omitzero"`
+}
+
+func (a *Answer) valid() bool {
+	return len(a.Outcome) <= 32 && hostPattern.MatchString(a.Host) && nodePattern.MatchString(a.Node) &&
+		len(a.Policies) <= packet.MaxFilters && !slices.ContainsFunc(a.Policies, func(p string) bool { return !hostPattern.MatchString(p) })
+}
+
+// The roles of a part.
+const (
+	RoleOrigin   = "origin"   // a trigger fired there
+	RolePeer     = "peer"     // it was asked
+	RoleOperator = "operator" // "fleet snapshot", which has no capture
+)
+
+// Part is what one policy of one host has of an incident.
+type Part struct {
+	Schema int    `json:"schema"`
+	ID     string `json:"id"`
+	Role   string `json:"role"`
+	Host   string `json:"host"`
+	Node   string `json:"node"`
+	Policy string `json:"policy"`
+	// LocalID names the files on the host. It differs from ID where one snapshot serves several incidents.
+	LocalID  string    `json:"local_id,omitzero"`
+	Time     time.Time `json:"time"`
+	Trigger  string    `json:"trigger"`
+	Verdict  string    `json:"verdict"`
+	Severity string    `json:"severity"`
+	// Watched is for how long before Time, at least, the policy had been capturing without a pause.
+	Watched time.Duration `json:"watched_ns,omitzero"`
+	// GIDs are the addresses of the policy's port.
+	GIDs  []netip.Addr `json:"gids,omitzero"`
+	Asked []Answer     `json:"asked,omitzero"`
+	// Capture is nil until the upload is done, and for good if Problem says why.
+	Capture *Capture `json:"capture"`
+	Problem string   `json:"problem,omitzero"`
+}
+
+// Capture describes an object in the store: pcapng, compressed with zstd.
+type Capture struct {
+	Bytes int64 `json:"bytes"`
+	// Payload is set unless the frames were cut to their headers, and Thinned if max_upload left some out.
+	Payload bool `json:"payload"`
+	Thinned bool `json:"thinned"`
+}
+
+func (p *Part) object() string { return p.Node + "/" + p.Policy + "/" + p.LocalID }
+
+func (p *Part) uploading() bool { return p.Role != RoleOperator && p.Capture == nil && p.Problem == "" }
+
+// valid admits only names that are safe in a subject and in a file's name.
+func (p *Part) valid() bool {
+	return p.Schema == schema && store.IsID(p.ID) && (p.Role == RoleOperator || store.IsID(p.LocalID)) &&
+		hostPattern.MatchString(p.Host) && nodePattern.MatchString(p.Node) && hostPattern.MatchString(p.Policy)
+}
+
+// Presence is what a daemon says of itself.
+type Presence struct {
+	Schema   int             `json:"schema"`
+	Host     string          `json:"host"`
+	Node     string          `json:"node"`
+	Version  string          `json:"version"`
+	Stopped  bool            `json:"stopped"`
+	Pending  int             `json:"uploads_pending"`
+	Policies []PolicyPresent `json:"policies"`
+}
+
+// PolicyPresent is a policy, and the addresses for which it answers.
+type PolicyPresent struct {
+	Name  string       `json:"name"`
+	State string       `json:"state"`
+	GIDs  []netip.Addr `json:"gids"`
+}
+
+var (
+	hostPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	nodePattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
+	notInHost   = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
+)
+
+// hostName makes any system's host name one that other hosts accept.
+func hostName(system string) string {
+	name := strings.TrimLeft(notInHost.ReplaceAllString(system, "-"), "_.-")
+	if name == "" {
+		return "unnamed"
+	}
+	return name[:min(len(name), 63)]
+}
+
+func shortened(text string) string {
+	if len(text) <= mostText {
+		return text
+	}
+	return strings.ToValidUTF8(text[:mostText], "") + "..."
+}
+
+type message interface {
+	request | Answer | Part | Presence
+}
+
+func encode[T message](m *T) []byte {
+	data, _ := json.Marshal(m) // only a time past the year 9999 fails, and the empty message is then passed over
+	return data
+}
+
+func decode[T message](data []byte) (m T, ok bool) {
+	ok = len(data) <= mostMessage && json.Unmarshal(data, &m) == nil
+	return m, ok
+}
+
+// names are a fleet's subjects and stores.
+type names string
+
+func (n names) stream() string   { return string(n) + "-incidents" }
+func (n names) captures() string { return string(n) + "-captures" }
+func (n names) hosts() string    { return string(n) + "-hosts" }
+
+func (n names) ask(gid netip.Addr) string {
+	bytes := gid.As16()
+	return string(n) + ".ask." + hex.EncodeToString(bytes[:])
+}
+
+func (n names) allParts() string         { return string(n) + ".incident.>" }
+func (n names) partsOf(id string) string { return string(n) + ".incident." + token(id) + ".>" }
+
+func (n names) part(p *Part) string {
+	return string(n) + ".incident." + token(p.ID) + "." + p.Node + "." + token(p.Policy)
+}
+
+// token keeps a name's dots from splitting a subject.
+func token(name string) string { return strings.ReplaceAll(name, ".", "=") }

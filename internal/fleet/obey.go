@@ -1,0 +1,194 @@
+package fleet
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/rocecap/rocecap/internal/incident"
+)
+
+const (
+	// mostWaiting is how many requests can wait. Their senders repeat those that do not fit.
+	mostWaiting = 256
+	// mostWriting is how many of a policy's snapshots for others can be unfinished.
+	mostWriting = 2
+	// mostShared is how many incidents one snapshot serves.
+	mostShared = 1024
+)
+
+// answer is a snapshot that was taken for others.
+type answer struct {
+	policy      string
+	from, until time.Time
+	ids         []string
+	// entry is nil while it is being written.
+	entry *entry
+}
+
+// obey answers requests. It sends none of its own, so one fault cannot spread through the fleet.
+func (s *session) obey(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case msg := <-s.requests:
+			reply := s.consider(msg)
+			// Otherwise a message could have this host publish, with its rights, to any subject.
+			if strings.HasPrefix(msg.Reply, nats.InboxPrefix) {
+				_ = msg.Respond(encode(&reply)) // it fails only with the connection
+			}
+		}
+	}
+}
+
+func (s *session) consider(msg *nats.Msg) Answer {
+	reply := Answer{Host: s.name, Node: s.node}
+	switch r, ok := decode[request](msg.Data); {
+	case !ok || !r.valid():
+		reply.Outcome = Invalid
+	case r.Age > oldestFault:
+		reply.Outcome = Late
+	default:
+		reply.Outcome, reply.Policies = s.serve(&r, s.policiesAt(msg.Subject))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if reply.Outcome == Obeyed {
+		s.status.Obeyed++
+	} else {
+		s.status.Refused++
+		s.log.Debug("fleet: a request was refused", "outcome", reply.Outcome)
+	}
+	return reply
+}
+
+func (s *session) policiesAt(subject string) (policies []Policy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.policies {
+		if slices.ContainsFunc(p.GIDs, func(gid netip.Addr) bool { return s.names.ask(gid) == subject }) {
+			policies = append(policies, p)
+		}
+	}
+	return policies
+}
+
+// serve has each policy answer with a snapshot that covers the window, or else with a new one.
+func (s *session) serve(r *request, policies []Policy) (refusal Outcome, served []string) {
+	now := time.Now()
+	fault := now.Add(-r.Age)
+	refusal, counted := NoHistory, false
+	for _, p := range policies {
+		ask := Ask{ID: r.ID, Host: r.Host, Fault: fault, From: fault.Add(-min(r.Before, p.Before))}
+		outcome := s.share(p.Name, ask, fault.Add(r.After))
+		switch {
+		case outcome != "":
+		case !counted && !s.mayObey(now):
+			outcome = Limited
+		case s.snapshot(p.Name, ask):
+			outcome = Obeyed
+			if !counted {
+				s.countObeying(now)
+			}
+			counted = true
+		default:
+			continue
+		}
+		if outcome == Obeyed {
+			served = append(served, p.Name)
+		} else {
+			refusal = outcome
+		}
+	}
+	if len(served) > 0 {
+		return Obeyed, served
+	}
+	return refusal, nil
+}
+
+// share lets a snapshot serve one more incident, which is how a server answers hundreds of clients that failed
+// together. It must hold the window's end, and the later half of what led up to the fault. The outcome is
+// empty if a new snapshot is needed and can be written.
+func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.answers = slices.DeleteFunc(m.answers, func(a *answer) bool { return a.entry != nil && time.Since(a.until) > oldestFault })
+	var covering *answer
+	writing := 0
+	for _, a := range m.answers {
+		switch {
+		case a.policy != policy:
+			continue
+		case slices.Contains(a.ids, ask.ID):
+			return Obeyed
+		case !a.from.After(ask.From.Add(ask.Fault.Sub(ask.From)/2)) && !a.until.Before(end) && len(a.ids) < mostShared:
+			covering = a
+		}
+		if a.entry == nil {
+			writing++
+		}
+	}
+	switch {
+	case covering != nil:
+		covering.ids = append(covering.ids, ask.ID)
+		if e := covering.entry; e != nil {
+			e.IDs = covering.ids
+			m.enqueue(e)
+		}
+		return Obeyed
+	case writing >= mostWriting:
+		return Busy
+	}
+	return ""
+}
+
+func (s *session) mayObey(now time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.obeyed = slices.DeleteFunc(s.obeyed, func(at time.Time) bool { return now.Sub(at) >= s.config.ObeyWindow })
+	return len(s.obeyed) < s.config.ObeyLimit
+}
+
+func (m *Member) countObeying(now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.obeyed = append(m.obeyed, now)
+}
+
+func (m *Member) snapshot(policy string, ask Ask) bool {
+	snapshot := m.host.Snapshot(policy, ask)
+	if snapshot == nil {
+		return false
+	}
+	a := &answer{policy: policy, from: ask.From, until: snapshot.Until, ids: []string{ask.ID}}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.answers = append(m.answers, a)
+	m.writing++
+	go m.finish(a, ask, snapshot)
+	return true
+}
+
+func (m *Member) finish(a *answer, ask Ask, snapshot *Snapshot) {
+	written, err := snapshot.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		written = &incident.Incident{ID: ask.ID, Policy: a.policy, Time: ask.Fault}
+	}
+	a.entry = m.newEntry(written, RolePeer)
+	a.entry.IDs = a.ids
+	if err != nil {
+		a.entry.Part.Problem = shortened(err.Error())
+	} else if !snapshot.Since.IsZero() {
+		a.entry.Part.Watched = max(0, min(ask.Fault.Sub(snapshot.Since), ask.Fault.Sub(ask.From)))
+	}
+	m.enqueue(a.entry)
+	m.writing--
+	m.written.Broadcast()
+}
