@@ -66,12 +66,13 @@ spec:
             timeoutSeconds: 15
             failureThreshold: 5
           resources:
-            # Memory: what 'rocecap check' reports, plus 256Mi. No CPU limit, since a throttled daemon drops frames.
+            # Memory: what 'rocecap check' reports, plus 512Mi a policy for analyzing an incident.
+            # No CPU limit, since a throttled daemon drops frames.
             requests:
               cpu: 100m
-              memory: 384Mi
+              memory: 640Mi
             limits:
-              memory: 384Mi
+              memory: 640Mi
           volumeMounts:
             # A whole folder: a subPath mount would never see a change.
             - name: config
