@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,14 +36,6 @@ var foreignFlags = []struct {
 	{"a0-mode", "", false, true, "it writes the registers of a ConnectX-2; use Mellanox's ibdump for that"},
 	{"direction", "I", true, true, "both directions are captured; leave it out, or use 'rocecap capture' with 'src gid' or 'dst gid'"},
 	{"src_qp", "q", true, true, "all QPs are captured; leave it out, or use 'rocecap capture' with 'lqpn'"},
-}
-
-// arguments returns the command line, and makes a link named ibdump mean "rocecap ibdump".
-func arguments() []string {
-	if filepath.Base(os.Args[0]) == ibdumpName {
-		return append([]string{ibdumpName}, os.Args[1:]...)
-	}
-	return os.Args[1:]
 }
 
 func ibdumpCommand() *cobra.Command {

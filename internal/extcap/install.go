@@ -1,0 +1,150 @@
+package extcap
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/user"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/plaintext"
+)
+
+var errNotLinux = errors.New("live capture needs Linux: pipe 'ssh HOST sudo rocecap capture -w - ...' to 'wireshark -k -i -'")
+
+// Place says which of Wireshark's folders is meant. The default is the personal one.
+type Place struct {
+	Dir      string
+	System   bool
+	Messages io.Writer
+}
+
+func (p Place) say(format string, args ...any) {
+	fmt.Fprintln(p.Messages, linePrefix+plaintext.Line(fmt.Sprintf(format, args...)))
+}
+
+// links returns the link's path, and then any that an older Wireshark used.
+func (p Place) links() ([]string, error) {
+	if p.Dir != "" {
+		return []string{filepath.Join(p.Dir, linkName)}, nil
+	}
+	found, err := askFolders()
+	if err != nil {
+		return nil, err
+	}
+	dirs := slices.Compact([]string{found.personal, found.former})
+	if p.System {
+		dirs = []string{found.system}
+	}
+	var links []string
+	for _, dir := range dirs {
+		if dir != "" {
+			links = append(links, filepath.Join(dir, linkName))
+		}
+	}
+	return links, nil
+}
+
+// run does a job here or, if the personal folder is that of sudo's caller, as
+// that user: root must not write where a user can lay links.
+func (p Place) run(command string, job func(program string, links []string) error) error {
+	if !canCapture {
+		return errNotLinux
+	}
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if uid := os.Getenv("SUDO_UID"); os.Geteuid() == 0 && uid != "" && uid != "0" && p.Dir == "" && !p.System {
+		caller, err := user.LookupId(uid)
+		if err != nil {
+			return fmt.Errorf("cannot tell who ran sudo (%w): run this without sudo, or add --system", err)
+		}
+		p.say("this is for %s, who ran sudo; for root and all other users, add --system", caller.Username)
+		return runAs(caller, p.Messages, program, Command, command)
+	}
+	links, err := p.links()
+	if err != nil {
+		return err
+	}
+	if err = job(program, links); errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 && (p.System || p.Dir != "") {
+		return fmt.Errorf("%w: run this with sudo, or use your personal folder", err)
+	}
+	return err
+}
+
+// Install links the running program into Wireshark's folder, and says how to capture as a user.
+func Install(p Place) error {
+	return p.run("install", func(program string, links []string) error {
+		if p.System && !onlyRootCanChange(program) {
+			return fmt.Errorf("every user's Wireshark would run %q, which others than root can change: install rocecap in /usr/local/bin, and run that one", program)
+		}
+		changed, err := makeLink(links[0], program)
+		if err != nil {
+			return err
+		}
+		if changed {
+			p.say("linked %s to %s", links[0], program)
+		} else {
+			p.say("%s is already a link to %s", links[0], program)
+		}
+		if ignoredByTshark() {
+			p.say("warning: this user's tshark does not load it from there: try --system")
+		}
+		fmt.Fprint(p.Messages, advice(program))
+		return nil
+	})
+}
+
+// Uninstall removes what Install made.
+func Uninstall(p Place) error {
+	return p.run("uninstall", func(_ string, links []string) error {
+		none := true
+		for _, link := range links {
+			removed, err := removeLink(link)
+			if err != nil {
+				return err
+			}
+			if removed {
+				none = false
+				p.say("removed %s", link)
+			}
+		}
+		if none {
+			p.say("there is no %s to remove", links[0])
+		}
+		return nil
+	})
+}
+
+// plainWord needs no quoting in sudoers.
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+func advice(program string) string {
+	const start = `
+Restart Wireshark, or run 'tshark -D': the interfaces' names start with ` + namePrefix + `.
+Capturing needs root, and Wireshark should not have it. This works with no more setup:
+
+    sudo rocecap capture -d DEVICE -w - | wireshark -k -i -
+
+`
+	if !onlyRootCanChange(program) || !plainWord.MatchString(program) {
+		return start + `To start captures from Wireshark's list, install rocecap where only root can change it, such as
+/usr/local/bin, and run this command from there. It then prints a sudoers rule, which would not be safe for this copy.
+`
+	}
+	name := "USER"
+	if me, err := user.Current(); err == nil && me.Uid != "0" && plainWord.MatchString(me.Username) {
+		name = me.Username
+	}
+	return start + fmt.Sprintf(`To start captures from Wireshark's list, turn on 'Capture through sudo' in the interface's options,
+and add this rule with 'sudo visudo -f /etc/sudoers.d/rocecap':
+
+    %s ALL=(root) NOPASSWD: %s %s %s
+
+It lets that user read all RDMA traffic of this host, payload too, and start captures that can slow or interrupt it.
+`, name, program, Command, ServeCommand)
+}
