@@ -18,6 +18,8 @@ import (
 type Options struct {
 	// Paths are the files of one capture, and Peer those of the other end's.
 	Paths, Peer []string
+	// PeerRanOn says that the other end's capture is known to have outlasted this one.
+	PeerRanOn bool
 	// MPI asks for Open MPI's messages, which nothing on the wire announces.
 	MPI bool
 }
@@ -72,6 +74,9 @@ func Run(options Options) (*Report, error) {
 	if len(options.Peer) > 0 {
 		if report.Peer, err = peer.Compare(options.Paths, options.Peer); err != nil {
 			return nil, err
+		}
+		if options.PeerRanOn {
+			report.Peer.RemoteRanOn()
 		}
 		report.Lost = append([]peer.Lost{}, report.Peer.Lost...)
 		other, err := Run(Options{Paths: options.Peer})

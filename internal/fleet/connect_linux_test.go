@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/jwt/v2"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
@@ -60,6 +61,19 @@ func TestEachKindOfCredentials(t *testing.T) {
 	wantRefused(t, must(config.NewFleet("", "nats://me:s3cret-not@"+users.Address)), "check the credentials")
 	wantRefused(t, settings(users, func(c *config.Fleet) { c.Credentials = file(t, "s3cret\ns3cret") }), "is not a .creds file")
 	wantRefused(t, settings(users, func(c *config.Fleet) { c.Credentials = filepath.Join(t.TempDir(), "absent") }), "absent")
+}
+
+func TestACredsFile(t *testing.T) {
+	t.Parallel()
+	operator, account, user := must(nkeys.CreateOperator()), must(nkeys.CreateAccount()), must(nkeys.CreateUser())
+	server := natslab.Start(t, natslab.Options{NoJetStream: true, Settings: fmt.Sprintf("operator: %q\nresolver: MEMORY\nresolver_preload: {%s: %q}",
+		must(jwt.NewOperatorClaims(must(operator.PublicKey())).Encode(operator)),
+		must(account.PublicKey()), must(jwt.NewAccountClaims(must(account.PublicKey())).Encode(operator)))})
+	creds := string(must(jwt.FormatUserConfig(must(jwt.NewUserClaims(must(user.PublicKey())).Encode(account)), must(user.Seed()))))
+	for _, saved := range []string{creds, "\ufeff" + strings.ReplaceAll(creds, "\n", "\r\n")} {
+		dial(t, settings(server, func(c *config.Fleet) { c.Credentials = file(t, saved) }))
+	}
+	wantRefused(t, settings(server), "check the credentials")
 }
 
 func TestMutualTLS(t *testing.T) {

@@ -77,7 +77,8 @@ func pairs(files []File) (all [][2]*File) {
 }
 
 func compare(local, remote *File) (Comparison, *diagnosis.Report, error) {
-	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{local.Path}, Peer: []string{remote.Path}})
+	ranOn := local.Role == RoleOrigin && remote.Watched > 0 // it was capturing when the request came
+	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{local.Path}, Peer: []string{remote.Path}, PeerRanOn: ranOn})
 	if err != nil {
 		return Comparison{}, nil, err
 	}

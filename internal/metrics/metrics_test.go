@@ -24,9 +24,11 @@ var busy = control.PolicyStatus{
 	LastIncident: &control.Incident{Time: time.Unix(17, 0)},
 }
 
+var fleet = control.FleetStatus{Error: "NATS is away", Pending: 2, Uploads: 3, UploadFailures: 4, Abandoned: 5, Sent: 6, Obeyed: 7, Refused: 8}
+
 func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, string) {
 	t.Helper()
-	s, err := Listen("127.0.0.1:0", func() control.Status { return control.Status{Policies: policies} }, slog.New(slog.DiscardHandler))
+	s, err := Listen("127.0.0.1:0", func() control.Status { return control.Status{Policies: policies, Fleet: &fleet} }, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -57,6 +59,8 @@ func TestValues(t *testing.T) {
 	}
 	for text, want := range map[string]bool{
 		`state{policy="b",state="waiting"} 1`: true, `state{policy="b",state="capturing"} 0`: true, `healthy{policy="b"} 0`: true,
+		"fleet_connected 0\n": true, "pending 2\n": true, "uploads_total 3\n": true, "upload_failures_total 4\n": true,
+		"abandoned_total 5\n": true, "sent_total 6\n": true, "obeyed_total 7\n": true, "refused_total 8\n": true,
 		`target="eth\"\\xff"`: true, `missed_total{policy="b"}`: false, `timestamp_seconds{policy="b"}`: false,
 	} {
 		if strings.Contains(page, text) != want {

@@ -11,6 +11,18 @@ import (
 	"github.com/rocecap/rocecap/internal/plaintext"
 )
 
+const proviso = "That is loss on the way there, provided that the capture was still running."
+
+// RemoteRanOn takes the word of somebody who knows that the remote capture outlasted the local one.
+func (c *Comparison) RemoteRanOn() {
+	for i := range c.Lost {
+		c.Lost[i].AfterEnd = c.Lost[i].AfterEnd && c.Lost[i].Side == Remote
+	}
+	if !slices.ContainsFunc(c.Lost, func(l Lost) bool { return l.AfterEnd }) {
+		c.Notes = slices.DeleteFunc(c.Notes, func(note string) bool { return strings.HasSuffix(note, proviso) })
+	}
+}
+
 // account counts the fates by direction, and lists the lost frames.
 func (s *study) account(c *Comparison, fates [2][]fate) {
 	total, afterEnd := 0, 0
@@ -50,8 +62,7 @@ func (s *study) account(c *Comparison, fates [2][]fate) {
 	}
 	slices.SortStableFunc(c.Directions, func(a, b Direction) int { return cmp.Compare(b.Lost, a.Lost) })
 	if afterEnd > 0 {
-		c.Notes = append(c.Notes, fmt.Sprintf("The receiver's capture ends before %s that it never answered. "+
-			"That is loss on the way there, provided that the capture was still running.", frames(afterEnd)))
+		c.Notes = append(c.Notes, fmt.Sprintf("The receiver's capture ends before %s that it never answered. %s", frames(afterEnd), proviso))
 	}
 	if total > MaxLost {
 		c.Notes = append(c.Notes, fmt.Sprintf("Only the first %d of %d lost frames are listed.", MaxLost, total))

@@ -213,7 +213,9 @@ func TestFleetNamesTheDirectionOfABlackHole(t *testing.T) {
 				t.Errorf("a has the incident %s, and b has %s from %+v", own.ID, other.ID, other.Trigger)
 			}
 			f := h.fetch(own.ID)
-			wantDirection(t, f, c.src, c.dst)
+			if wantDirection(t, f, c.src, c.dst); strings.Contains(f.Verdict, "still running") {
+				t.Errorf("b has said that it was capturing, but: %s", f.Verdict)
+			}
 			for i, local := range []incident{own, other} {
 				got, want := framesOf(t, f.Files[i].Path), framesOf(t, local.capture)
 				if !slices.EqualFunc(got, want, func(cut, whole []byte) bool { return len(cut) <= 58 && bytes.HasPrefix(whole, cut) }) {

@@ -19,6 +19,7 @@ directory: HOME/data
 socket: HOME/socket
 min_free: 1MiB
 metrics: 127.0.0.1:9791
+fleet: {url: "nats://127.0.0.1:4222"}
 policies:
   - name: wire
     interface: near

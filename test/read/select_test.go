@@ -75,6 +75,22 @@ func TestSelectionGetsItsHandshakes(t *testing.T) {
 	}
 }
 
+func TestHeadersOnlyLeavesThePayloadOut(t *testing.T) {
+	in, out := softRoCE(t, "12-nvmeof.pcap"), filepath.Join(t.TempDir(), "out")
+	read(t, in, "--headers-only", "-w", out)
+	lengths := func(path, filter, field string) []string {
+		return strings.Fields(testenv.Tshark(t, "-r", path, "-Y", filter, "-T", "fields", "-e", field))
+	}
+	const mostHeaders = 14 + 20 + 8 + 12 + 20
+	if len(lengths(in, "infiniband && frame.len > 1000", "frame.len")) == 0 || len(lengths(out, fmt.Sprint("!infiniband.mad && frame.cap_len > ", mostHeaders), "frame.len")) != 0 {
+		t.Error("payload is left")
+	}
+	if !slices.Equal(lengths(in, "udp.port == 4791", "frame.len"), lengths(out, "", "frame.len")) ||
+		!slices.Equal(lengths(in, "infiniband.mad", "frame.cap_len"), lengths(out, "infiniband.mad", "frame.cap_len")) {
+		t.Error("a length on the wire, or a CM message, has changed")
+	}
+}
+
 func inspect(t *testing.T, path string) (info *capread.Info, dropped []uint32) {
 	reader := must(capread.Open([]string{path}))
 	for {
