@@ -3,6 +3,8 @@ GO ?= go
 GOLANGCI_LINT_VERSION := v2.15.0
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rocecap/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
 
 # The committed BPF objects are compared byte for byte, so the compiler is pinned.
 export BPF2GO_CC ?= clang-19
@@ -21,7 +23,38 @@ build:
 	@[ "$$CGO_ENABLED" = 0 ] || [ "$$($(GO) env GOOS)" != linux ] || { $(HAS_VERBS_H); } || sh scripts/install-packages build || true
 	@if $(HAS_VERBS_H); then tags=verbs_h; else tags=; \
 		echo "Building without the verbs source, which needs Linux, cgo, a C compiler and libibverbs-dev (or rdma-core-devel)." >&2; \
-	fi; set -x; $(GO) build -tags "$$tags" -o rocecap ./cmd/rocecap
+	fi; stamp=$$(sh packaging/describe ldflags) || exit; set -x; $(GO) build -tags "$$tags" -ldflags "$$stamp" -o rocecap ./cmd/rocecap
+
+# make && sudo make install; see docs/install.md
+.PHONY: install uninstall package
+PREFIX ?= /usr/local
+install uninstall: export PREFIX := $(PREFIX)
+install package: export GO := $(GO)
+
+install: $(if $(GOARCH)$(VERSION),build,rocecap)
+	@stage=$$(mktemp -d) && trap 'rm -rf "$$stage"' EXIT && sh packaging/stage ./rocecap "$$stage" && sh "$$stage/install"
+
+# Root often has no Go, so install builds only if it must.
+rocecap: go.mod go.sum $(shell find bpf cmd config filter internal loader offload packet rdma ring roce -type f ! -name '*_test.go' ! -path '*/testdata/*' ! -path '* *')
+	@command -v $(GO) >/dev/null || { echo "./rocecap is missing or out of date, and $(GO) is not on PATH: run make first, without sudo" >&2; exit 1; }
+	@$(MAKE) --no-print-directory build
+	@touch $@
+
+uninstall:
+	@sh packaging/uninstall
+
+# make package GOARCH=arm64 MAINTAINER='NAME <ADDRESS>' LICENSE=SPDX-ID
+package: export DIST ?= dist
+package: export MAINTAINER ?= unspecified
+package: export LICENSE ?=
+package: export PACKAGE_BUILDFLAGS ?= -trimpath
+package: export NFPM := $(NFPM)
+package: $(NFPM)
+	@sh packaging/package
+
+# It runs here, whatever the package is for.
+$(NFPM):
+	env -u GOOS -u GOARCH -u CC -u CGO_ENABLED GOBIN='$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 demo: build
 	sh scripts/as-root ./rocecap demo

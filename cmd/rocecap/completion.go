@@ -1,5 +1,123 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
 
-func addCompletions(*cobra.Command) {}
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/complete"
+	"github.com/rocecap/rocecap/internal/source"
+)
+
+// addCompletions goes by the names of flags and by the placeholders in the help, so a new
+// command needs nothing here. A command's own completion is left as it is.
+func addCompletions(root *cobra.Command) {
+	root.SetVersionTemplate(versionTemplate())
+	root.AddCommand(manCommand())
+	completeTree(root)
+}
+
+func completeTree(cmd *cobra.Command) {
+	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
+		flags.VisitAll(func(flag *pflag.Flag) {
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, flagCompletion(flag)) // refused if it has one
+		})
+	}
+	if cmd.ValidArgsFunction == nil && cmd.ValidArgs == nil {
+		cmd.ValidArgsFunction = argumentCompletion(cmd)
+	}
+	for _, child := range cmd.Commands() {
+		completeTree(child)
+	}
+}
+
+func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
+	placeholder, _ := pflag.UnquoteUsage(flag)
+	switch flag.Name {
+	case "device":
+		return offer(func(_ *cobra.Command, typed string) []string { return complete.DevicesAndPorts(typed) })
+	case "interface":
+		return offer(func(*cobra.Command, string) []string { return complete.Netdevs() })
+	case "ib-dev":
+		return offer(func(*cobra.Command, string) []string { return complete.Devices() })
+	case "ib-port":
+		return offer(func(cmd *cobra.Command, _ string) []string { return complete.Ports(flagText(cmd, "ib-dev")) })
+	case "policy":
+		return offer(policies)
+	case "source":
+		return oneOf(source.Kinds...)
+	case "snap":
+		return oneOf("full", "headers")
+	case "format":
+		return oneOf("pcapng", "pcap")
+	case "log-format":
+		return oneOf("text", "json")
+	case "log-level":
+		return oneOf("debug", "info", "warn", "error")
+	case "erf":
+		return oneOf("0", "1")
+	}
+	switch {
+	case flag.Name == "directory" || placeholder == "DIR" || placeholder == "DIRECTORY" || placeholder == "FOLDER":
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+	case placeholder == "FILE" || placeholder == "PATH":
+		return fileNames
+	}
+	return cobra.NoFileCompletions
+}
+
+// flagInUsage matches such as "-c FILE", whose placeholder is not an argument's.
+var flagInUsage = regexp.MustCompile(`[ \[{]--?[a-z-]+ [A-Z]+`)
+
+func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
+	usage := flagInUsage.ReplaceAllString(cmd.Use, "")
+	completion := cobra.NoFileCompletions
+	switch {
+	case strings.Contains(usage, "FILE"):
+		completion = fileNames
+	case strings.Contains(usage, "POLICY"):
+		completion = offer(policies)
+	case strings.Contains(usage, "DEV"):
+		completion = offer(func(_ *cobra.Command, typed string) []string {
+			return slices.Concat(complete.DevicesAndPorts(typed), complete.Netdevs())
+		})
+	}
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 && !strings.Contains(usage, "...") {
+			return cobra.NoFileCompletions(cmd, args, typed)
+		}
+		return completion(cmd, args, typed)
+	}
+}
+
+var fileNames = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+
+func offer(list func(cmd *cobra.Command, typed string) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return list(cmd, typed), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func oneOf(values ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func policies(cmd *cobra.Command, _ string) []string {
+	if path := flagText(cmd, "config"); path != "" {
+		return complete.ConfiguredPolicies(path)
+	}
+	return complete.RunningPolicies(cmd.Context(), cmp.Or(flagText(cmd, "socket"), config.DefaultSocket))
+}
+
+// flagText is "" if the command has no such flag.
+func flagText(cmd *cobra.Command, name string) string {
+	if flag := cmd.Flag(name); flag != nil {
+		return flag.Value.String()
+	}
+	return ""
+}
