@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/internal/manpage"
-	"github.com/rocecap/rocecap/internal/version"
 )
 
 // manCommand is for packaging/stage. It is hidden, and so not promised.
@@ -28,7 +27,7 @@ func manCommand() *cobra.Command {
 				}
 				date = time.Unix(seconds, 0)
 			}
-			return manpage.WriteAll(args[0], cmd.Root(), version.Application(), date)
+			return manpage.WriteAll(args[0], cmd.Root(), date)
 		},
 	}
 }

@@ -14,9 +14,9 @@ import (
 )
 
 // WriteAll writes a page of section 1 into dir for cmd, and for each visible command under it.
-func WriteAll(dir string, cmd *cobra.Command, source string, date time.Time) error {
+func WriteAll(dir string, cmd *cobra.Command, date time.Time) error {
 	var page bytes.Buffer
-	header := doc.GenManHeader{Title: strings.ToUpper(pageName(cmd)), Date: new(date.UTC()), Source: source, Manual: "rocecap manual"}
+	header := doc.GenManHeader{Title: strings.ToUpper(pageName(cmd)), Date: new(date.UTC()), Source: "rocecap", Manual: "rocecap manual"}
 	if err := doc.GenMan(asMarkdown(cmd), &header, &page); err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func WriteAll(dir string, cmd *cobra.Command, source string, date time.Time) err
 		return err
 	}
 	for _, child := range visibleChildren(cmd) {
-		if err := WriteAll(dir, child, source, date); err != nil {
+		if err := WriteAll(dir, child, date); err != nil {
 			return err
 		}
 	}
@@ -45,8 +45,8 @@ func visibleChildren(cmd *cobra.Command) (children []*cobra.Command) {
 var hyphen = regexp.MustCompile(`\\?-`)
 
 // polish keeps flags fit to be searched for and pasted: groff may print a bare - as a Unicode hyphen.
-// It also leaves the right margin ragged, since a long flag cannot be justified.
+// It also turns off hyphenation, and justification, which a long flag would defeat.
 func polish(roff []byte) []byte {
 	roff = hyphen.ReplaceAllLiteral(roff, []byte(`\-`))
-	return bytes.Replace(roff, []byte("\n.SH NAME"), []byte("\n.ad l\n.SH NAME"), 1)
+	return bytes.Replace(roff, []byte("\n.SH NAME"), []byte("\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME"), 1)
 }
