@@ -41,7 +41,7 @@ func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 	switch flag.Name {
 	case "device":
 		return offer(func(_ *cobra.Command, typed string) []string { return complete.DevicesAndPorts(typed) })
-	case "interface":
+	case "interface", "netdev":
 		return offer(func(*cobra.Command, string) []string { return complete.Netdevs() })
 	case "ib-dev":
 		return offer(func(*cobra.Command, string) []string { return complete.Devices() })

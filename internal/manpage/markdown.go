@@ -68,7 +68,11 @@ func options(flags *pflag.FlagSet) string {
 			term = "**-" + flag.Shorthand + "**, " + term
 		}
 		placeholder, usage := pflag.UnquoteUsage(flag)
-		if placeholder != "" {
+		switch {
+		case placeholder == "":
+		case flag.NoOptDefVal != "":
+			term += `\[=*` + escape(placeholder) + `*\]`
+		default:
 			term += " *" + escape(placeholder) + "*"
 		}
 		if !slices.Contains([]string{"", "false", "0", "0s", "[]"}, flag.DefValue) {

@@ -9,7 +9,12 @@ import (
 	"github.com/rocecap/rocecap/internal/testenv"
 )
 
-var listedCommand = regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`)
+var (
+	listedCommand = regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`)
+	// The pages word these two in their own way.
+	quotedDefault = regexp.MustCompile(`\(default "(.*)"\)`)
+	optionalValue = regexp.MustCompile(` ([A-Z]+)\[=\S+\]`)
+)
 
 // testManual walks the help, and wants each line of it in the command's page as man shows it.
 func testManual(t *testing.T, h host) {
@@ -32,7 +37,8 @@ func testManual(t *testing.T, h host) {
 			case i == 0:
 				lines = append(lines, title)
 			case title == "Examples:" || strings.HasSuffix(title, "Flags:"):
-				lines = append(lines, strings.Split(regexp.MustCompile(`\(default "(.*)"\)`).ReplaceAllString(body, "(default $1)"), "\n")...)
+				body = optionalValue.ReplaceAllString(quotedDefault.ReplaceAllString(body, "(default $1)"), "[=$1]")
+				lines = append(lines, strings.Split(body, "\n")...)
 			default:
 				for _, child := range listedCommand.FindAllStringSubmatch(body, -1) {
 					if child[1] != "help" {

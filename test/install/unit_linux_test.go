@@ -125,6 +125,8 @@ exec >/var/lib/rocecap/.tried 2>&1
 try() { if (eval "$2") >/dev/null 2>&1; then echo "can $1"; else echo "cannot $1"; fi; }
 try "read a rank" 'grep -a RANK=7 /proc/$(systemctl show job --value --property MainPID)/environ'
 try "open verbs" ': <>/dev/infiniband/uverbs0'
+try "reach a late driver" '(: <>/dev/late) 2>&1 | grep "No such device"'
+try "reach a disk" '(: </dev/disk) 2>&1 | grep "No such device"'
 try "read counters" 'cat /sys/class/infiniband/mlx5_0/ports/1/hw_counters/*'
 try "use ethtool" 'ethtool --driver eth0'
 try "record a flag" 'cat /proc/sys/kernel/random/boot_id >/run/rocecap/kept'
@@ -144,12 +146,16 @@ func testHook(t *testing.T, h host) {
 min_free: 1MiB
 metrics: 127.0.0.1:9791
 policies: [{name: hooked, interface: eth0p, recorder: {memory: 8MiB, after: 100ms}, on_incident: [/usr/local/bin/hook], on_incident_timeout: 3m}]`)
+	// No driver has the number 60, so an open that the unit lets through finds no device.
+	h.run(t, "mknod /dev/late c 60 0; mknod /dev/disk b 60 0")
 	h.run(t, "chmod +x /usr/local/bin/hook; systemctl start job; systemctl restart rocecap")
 	h.eventually(t, "rocecap status | grep capturing")
 	h.run(t, "rocecap snapshot")
 	h.eventually(t, "grep /root /run/rocecap/tried")
 	h.prints(t, "cat /run/rocecap/tried", `can read a rank
 can open verbs
+can reach a late driver
+cannot reach a disk
 can read counters
 can use ethtool
 can record a flag
