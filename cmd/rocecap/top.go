@@ -1,7 +1,86 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/top"
+	"github.com/rocecap/rocecap/internal/units"
+)
+
+// shortestInterval is long against the time for which frames and counters are held back.
+const shortestInterval = 100 * time.Millisecond
 
 func topCommand() *cobra.Command {
-	return &cobra.Command{Use: "top", Hidden: true}
+	job := top.Job{Options: monitor.Options{Interval: time.Second}}
+	options, request := &job.Options, &job.Options.Request
+	var devices []string
+	cmd := &cobra.Command{
+		Use:   "top [-d DEV[:PORT] | -i NETDEV] [flags] [FILTER]",
+		Short: "Show what is going through each port, and whose it is",
+		Long: `Show a live table of ports and connections, with owners, rates, operations,
+retransmissions, NAKs and CNPs. Without -d or -i it shows every RDMA port.
+Press ? for the keys. A FILTER is as in 'rocecap capture'.
+
+It captures headers. On a hardware NIC that opens a sniffer, which copies every
+frame over PCIe and can slow RDMA. With --no-capture, or where nothing can
+capture, it shows the ports' rates and counters, and who owns their QPs.`,
+		Example: `  rocecap top
+  rocecap top --no-capture
+  rocecap top -d mlx5_0 --sort retransmissions 'gid 192.0.2.0/24'
+  rocecap top --once --json --interval 5s`,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			request.Targets = append(devices, request.Targets...)
+			if err := checkTop(options, args); err != nil {
+				return usageError{err}
+			}
+			if options.Filter, err = filter.Parse(strings.Join(args, " ")); err != nil {
+				return usageError{err}
+			}
+			job.Output, job.Console = cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr())
+			ctx, stop := untilInterrupted(cmd)
+			defer stop()
+			return job.Run(ctx)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVarP(&devices, "device", "d", nil, "show this RDMA device, as `DEV[:PORT]`; may be repeated")
+	flags.StringArrayVarP(&request.Targets, "interface", "i", nil, "show this `NETDEV`; may be repeated")
+	flags.Var(parsed(&options.Interval, parseDuration, "TIME", "1s"), "interval", "measure over this long")
+	flags.Var(parsed(&job.Order, top.ParseOrder, "KEY", top.Orders[0]), "sort", "sort connections by "+strings.Join(top.Orders, ", "))
+	flags.BoolVar(&options.Once, "once", false, "print one interval, and exit")
+	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each interval")
+	flags.BoolVar(&options.NoCapture, "no-capture", false, "open no source: show counters and QP owners only")
+	flags.Var(parsed(&request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
+	flags.VarP(parsed(&request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for each port's frames that wait to be counted")
+	flags.BoolVar(&request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
+	flags.BoolVar(&request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
+	flags.StringVar(&job.Daemon.Socket, "socket", config.DefaultSocket, "ask the daemon at this `PATH` for snapshots")
+	return cmd
+}
+
+func checkTop(options *monitor.Options, args []string) error {
+	request := &options.Request
+	chosen := request.Kind != "" && request.Kind != source.Auto
+	switch {
+	case options.Interval < shortestInterval:
+		return fmt.Errorf("--interval %v is too short to measure: use %v or more", options.Interval, shortestInterval)
+	case options.NoCapture && (len(args) > 0 || chosen || request.Mirror || request.Force):
+		return errors.New("--no-capture opens no source: leave it out, or else the FILTER, --source, --mirror and --force")
+	case request.Kind == source.AFXDP && !request.Mirror:
+		return source.ErrNeedsMirror
+	case len(request.Targets) == 0 && (request.Mirror || request.Force || request.Kind == source.XDP):
+		return errors.New("--mirror, --force and --source xdp can disturb a port, so they never apply to all: add -d DEVICE or -i NETDEV")
+	}
+	return nil
 }

@@ -1,0 +1,189 @@
+// Package monitor measures what goes through a host's RDMA ports, an interval at a time. It draws nothing.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/inventory"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+// Options say what to measure.
+type Options struct {
+	// Request has no targets for every RDMA port. Its selections and notices are the Monitor's to set.
+	Request  source.Request
+	Filter   *filter.Filter
+	Interval time.Duration
+	// Once ends after one interval.
+	Once bool
+	// NoCapture opens no source.
+	NoCapture bool
+	// Record keeps the recent past for Save.
+	Record bool
+	// Notify gets each line for the user as it arises, from any goroutine. It may be nil.
+	Notify func(line string)
+}
+
+// Monitor is the ports being watched. Each has a source of its own, so one that cannot capture does not stop the others.
+type Monitor struct {
+	options Options
+	ports   []*port
+	qps     *qpLister
+	// sampledAt is when the interval began.
+	sampledAt time.Time
+	first     *Sample
+
+	// saving is held by Save, so that Close lets a file be finished.
+	saving sync.Mutex
+	closed bool
+}
+
+// Start opens what sources it can. It fails only if there is nothing to watch.
+func Start(options Options) (*Monitor, error) {
+	if runtime.GOOS != "linux" {
+		return nil, errors.New("top needs Linux: run it on the host that has the RDMA ports")
+	}
+	if options.Notify == nil {
+		options.Notify = func(string) {}
+	}
+	options.Request.Selections = []source.Selection{{Filter: options.Filter, Snap: packet.SnapHeaders}}
+	m := &Monitor{options: options}
+	if err := m.findPorts(); err != nil {
+		return nil, err
+	}
+	m.qps = newQPLister(m.ports)
+	m.qps.refresh()
+	for _, p := range m.ports {
+		p.open()
+	}
+	m.first = m.samplePorts()
+	for i, p := range m.ports {
+		if live := p.tap.source(); live != nil {
+			m.first.Ports[i].Capture = describe(live)
+		} else {
+			m.first.Connections = p.appendQPs(m.first.Connections)
+		}
+	}
+	return m, nil
+}
+
+func (m *Monitor) findPorts() error {
+	names := m.options.Request.Targets
+	if len(names) == 0 {
+		devices, err := rdma.Devices()
+		if err != nil {
+			return err
+		}
+		for _, device := range devices {
+			for _, p := range device.Ports {
+				names = append(names, p.String())
+			}
+		}
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("%s; or name a netdev with -i", inventory.NoDevices)
+	}
+	for _, name := range names {
+		target, err := rdma.Resolve(name)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(m.ports, func(p *port) bool { return p.name == nameOf(target) })
+		if i < 0 {
+			i, m.ports = len(m.ports), append(m.ports, newPort(target, &m.options))
+		}
+		m.ports[i].request.Targets = append(m.ports[i].request.Targets, name)
+	}
+	return nil
+}
+
+// First returns the ports as they were at the start, with nothing measured yet.
+func (m *Monitor) First() *Sample { return m.first }
+
+// Run hands over a sample for each interval. When the context ends it detaches, and hands over a last, shorter one.
+func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
+	// From its own goroutine, so that the hooks come off even while emit blocks.
+	defer context.AfterFunc(ctx, m.stop)()
+	intervals := time.NewTicker(m.options.Interval)
+	defer intervals.Stop()
+	// A short-lived QP must be listed while it lives, however long the interval.
+	var listings <-chan time.Time
+	if m.options.Interval >= 2*listingInterval {
+		listings = time.Tick(listingInterval)
+	}
+	for {
+		select {
+		case <-listings:
+			m.qps.refresh()
+			continue
+		case <-ctx.Done():
+		case <-intervals.C:
+		}
+		last := m.options.Once || ctx.Err() != nil
+		if err := emit(m.sample(last)); err != nil || last {
+			return err
+		}
+	}
+}
+
+func (m *Monitor) stop() {
+	var all sync.WaitGroup
+	for _, p := range m.ports {
+		all.Go(p.tap.stop)
+	}
+	all.Wait()
+}
+
+func (m *Monitor) sample(last bool) *Sample {
+	if last {
+		m.stop()
+	}
+	m.qps.refresh()
+	s := m.samplePorts()
+	for i, p := range m.ports {
+		s.Connections = p.appendConnections(s.Connections, &s.Ports[i], last)
+	}
+	return s
+}
+
+func (m *Monitor) samplePorts() *Sample {
+	now := time.Now()
+	s := &Sample{Schema: Schema, Time: now.UTC(), Filter: m.options.Filter.String(), Connections: []Connection{}}
+	if !m.sampledAt.IsZero() {
+		s.Seconds = now.Sub(m.sampledAt).Seconds()
+	}
+	m.sampledAt = now
+	var devices []rdma.Device
+	if len(m.qps.devices) > 0 {
+		devices, _ = rdma.Devices() // A port that is not among them is shown as gone.
+	}
+	for _, p := range m.ports {
+		s.Ports = append(s.Ports, p.sample(devices))
+	}
+	return s
+}
+
+// Close detaches, and restores what was changed on the host. Run must have returned.
+func (m *Monitor) Close() error {
+	m.stop()
+	var failures []error
+	for _, p := range m.ports {
+		failures = append(failures, p.tap.detach())
+	}
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	m.closed = true
+	for _, p := range m.ports {
+		p.tap.release()
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,122 @@
+package monitor
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Schema is the version of the JSON form of a Sample.
+const Schema = 1
+
+// Sample is one interval, and a line of "top --json". What is unknown is nil. Its strings are not safe to print as they are.
+type Sample struct {
+	Schema int `json:"schema"`
+	// Time is the interval's end, and Seconds its length.
+	Time        time.Time    `json:"time"`
+	Seconds     float64      `json:"seconds"`
+	Filter      string       `json:"filter"`
+	Ports       []Port       `json:"ports"`
+	Connections []Connection `json:"connections"`
+}
+
+// Port is an RDMA port, or a netdev that has none.
+type Port struct {
+	Name   string  `json:"name"`
+	Netdev *string `json:"netdev"`
+	// State is the port's, such as ACTIVE; UP or DOWN for a netdev; or GONE.
+	State string `json:"state"`
+	// In and Out are from the counters of RatesFrom, which is "port" or "netdev".
+	In        *float64 `json:"in_bits_per_second"`
+	Out       *float64 `json:"out_bits_per_second"`
+	RatesFrom *string  `json:"rates_from"`
+	// Counters are those of trouble that have risen since the start.
+	Counters []Counter `json:"counters"`
+	// QPs leaves out the management QPs, and the sniffer's own.
+	QPs     *int     `json:"qps"`
+	Capture *Capture `json:"capture"`
+	// NoCapture is why no source is open, with the remedy.
+	NoCapture *string `json:"no_capture"`
+	// Notes are the latest warnings.
+	Notes []string `json:"notes"`
+}
+
+// Counter is the rise of one of a port's counters.
+type Counter struct {
+	Name     string `json:"name"`
+	Class    string `json:"class"`
+	Interval uint64 `json:"interval"`
+	Total    uint64 `json:"total"`
+}
+
+// Capture is what a port's source has seen, and what it has not.
+type Capture struct {
+	Source string `json:"source"`
+	// Sniffer is set while the NIC copies every frame for us, which can slow RDMA.
+	Sniffer bool `json:"sniffer"`
+	// Seconds is the time that Interval covers. Frames come in batches, so it differs a little from the sample's.
+	Seconds  float64         `json:"seconds"`
+	Interval analysis.Counts `json:"interval"`
+	Total    analysis.Counts `json:"total"`
+	// Lossy is set if Dropped, Missed or Gaps rose in this interval. They and the rest count from the start.
+	Lossy   bool         `json:"lossy"`
+	Dropped packet.Count `json:"dropped"`
+	Missed  packet.Count `json:"missed"`
+	Gaps    uint64       `json:"gaps"`
+	Evicted uint64       `json:"evicted"`
+	Expired uint64       `json:"expired"`
+}
+
+// Connection is a connection as one port sees it or, on a port with no source, one of the port's QPs.
+type Connection struct {
+	Port string `json:"port"`
+	// ID stays from one sample to the next, and is unique within the port. A mere QP has none.
+	ID        *int    `json:"id"`
+	Transport string  `json:"transport"`
+	Paired    *string `json:"paired"`
+	// State is that of a mere QP.
+	State *string `json:"state"`
+	// Ends has this host's end first, where that is known.
+	Ends        [2]End   `json:"ends"`
+	IdleSeconds *float64 `json:"idle_seconds"`
+	Ended       bool     `json:"ended"`
+}
+
+// End is one queue pair, and what it sent.
+type End struct {
+	Address       *string          `json:"address"`
+	QPN           *uint32          `json:"qpn"`
+	Local         *bool            `json:"local"`
+	Owner         *packet.Owner    `json:"owner"`
+	BitsPerSecond *float64         `json:"bits_per_second"`
+	Interval      *analysis.Counts `json:"interval"`
+	Total         *analysis.Counts `json:"total"`
+}
+
+// Measured reports whether the connection's frames are being counted.
+func (c *Connection) Measured() bool { return c.Ends[0].Total != nil }
+
+// Sums returns the counts of both directions together, which are zero unless it is measured.
+func (c *Connection) Sums() (interval, total analysis.Counts) {
+	if !c.Measured() {
+		return interval, total
+	}
+	return c.Ends[0].Interval.Plus(*c.Ends[1].Interval), c.Ends[0].Total.Plus(*c.Ends[1].Total)
+}
+
+// unlessZero returns nil for a value that is zero because it is unknown.
+func unlessZero[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
+func bitsPerSecond(bytes uint64, elapsed time.Duration) *float64 {
+	if elapsed <= 0 {
+		return nil
+	}
+	return new(8 * float64(bytes) / elapsed.Seconds())
+}

@@ -1,0 +1,191 @@
+package top
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/plaintext"
+)
+
+const (
+	ownerColumn = 1
+	// leastOwner is how far the owner gives way to the figures in a narrow window.
+	leastOwner = 12
+	arrow      = "<->"
+)
+
+func ownerText(c *monitor.Connection) string {
+	o := cmp.Or(c.Ends[0].Owner, c.Ends[1].Owner)
+	if o == nil {
+		return unknown
+	}
+	text := plaintext.Line(o.Command)
+	if o.Kernel {
+		return "[" + text + "]"
+	}
+	if o.PID != 0 {
+		text = strings.TrimSpace(strconv.Itoa(o.PID) + " " + text)
+	}
+	if o.Job.Launcher != "" {
+		text += " rank " + strconv.Itoa(o.Job.Rank)
+	}
+	return text
+}
+
+func endText(e *monitor.End) string {
+	address, qpn := unknown, unknown
+	if e.Address != nil {
+		address = *e.Address
+	}
+	if e.QPN != nil {
+		qpn = fmt.Sprintf("%#x", *e.QPN)
+	}
+	return address + " " + qpn
+}
+
+// mixText names the only kind of message, or gives each kind's initial and percentage, the largest first.
+func mixText(o analysis.Operations) string {
+	type share struct {
+		name string
+		n    uint64
+	}
+	shares := slices.DeleteFunc([]share{{"Write", o.Write}, {"Read", o.Read}, {"Send", o.Send}, {"Atomic", o.Atomic}, {"Other", o.Other}},
+		func(s share) bool { return s.n == 0 })
+	switch len(shares) {
+	case 0:
+		return unknown
+	case 1:
+		return strings.ToLower(shares[0].name)
+	}
+	slices.SortStableFunc(shares, func(a, b share) int { return cmp.Compare(b.n, a.n) })
+	total := float64(o.Write + o.Read + o.Send + o.Atomic + o.Other)
+	parts := make([]string, len(shares))
+	for i, s := range shares {
+		parts[i] = fmt.Sprintf("%c%.0f", s.name[0], min(max(100*float64(s.n)/total, 1), 99))
+	}
+	return strings.Join(parts, " ")
+}
+
+func inTrouble(c *monitor.Connection) bool {
+	lately, _ := c.Sums()
+	return lately.Retransmissions+lately.NAKs+lately.RNRs > 0 || c.State != nil && *c.State == "ERR"
+}
+
+func connectionCells(c *monitor.Connection) []string {
+	cells := []string{"", ownerText(c), rate(c.Ends[0].BitsPerSecond), rate(c.Ends[1].BitsPerSecond), unknown, unknown, unknown, unknown, unknown}
+	if inTrouble(c) {
+		cells[0] = "!"
+	}
+	if lately, total := c.Sums(); c.Measured() {
+		copy(cells[4:], []string{count(total.Retransmissions), count(total.NAKs), count(total.RNRs), count(total.CNPs),
+			mixText(cmp.Or(lately.Operations, total.Operations))})
+	}
+	kind := c.Transport
+	if c.State != nil {
+		kind += " " + *c.State
+	} else if c.Ended {
+		kind += " ended"
+	}
+	return append(cells, plaintext.Line(c.Port), endText(&c.Ends[0]), endText(&c.Ends[1]), plaintext.Line(kind))
+}
+
+// layout puts a connection on one line if there is room, and otherwise its ends beneath its figures: no address is cut.
+type layout struct {
+	figures, ends columns
+	width         int
+}
+
+func layOut(connections []*monitor.Connection, width int) layout {
+	const figures = 9
+	all := columns{{"", 1, false}, {"OWNER", 20, false}, {"OUT", 5, true}, {"IN", 5, true}, {"RETX", 5, true}, {"NAK", 4, true},
+		{"RNR", 4, true}, {"CNP", 4, true}, {"OPS", 7, false}, {"PORT", 4, false}, {"LOCAL", 5, false}, {"PEER", 4, false}, {"TYPE", 4, false}}
+	for _, c := range connections {
+		all.widen(connectionCells(c))
+	}
+	if all.width() <= width {
+		return layout{figures: all, width: width}
+	}
+	l := layout{all[:figures], all[figures:], width}
+	owner := &l.figures[ownerColumn].width
+	*owner = max(leastOwner, min(*owner, *owner+width-l.figures.width()))
+	return l
+}
+
+func (l layout) header() line {
+	titles := l.figures.titles()
+	if l.ends != nil {
+		if both := "OWNER / LOCAL " + arrow + " PEER"; len(both) <= l.figures[ownerColumn].width {
+			titles[ownerColumn] = both
+		}
+	}
+	return line{l.figures.format(titles), bar}
+}
+
+func (l layout) row(c *monitor.Connection) []line {
+	cells := connectionCells(c)
+	lines := []line{{text: l.figures.format(cells)}}
+	if inTrouble(c) {
+		lines[0].style = trouble
+	}
+	if l.ends == nil {
+		return lines
+	}
+	const indent = "    "
+	ends := cells[len(l.figures):]
+	text := indent + ends[0]
+	for _, part := range []string{ends[1], arrow + " " + ends[2], ends[3]} {
+		if plaintext.Width(text)+1+len(part) > l.width {
+			lines, text = append(lines, line{text: text}), indent+" "
+		}
+		text += " " + part
+	}
+	return append(lines, line{text: text})
+}
+
+// matching returns the connections that have every word of the search in an address, a QPN, an owner or the port.
+func matching(connections []monitor.Connection, search string) []*monitor.Connection {
+	words := strings.Fields(strings.ToLower(search))
+	found := make([]*monitor.Connection, 0, len(connections))
+	for i := range connections {
+		c := &connections[i]
+		if len(words) > 0 {
+			text := searchable(c)
+			if slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) }) {
+				continue
+			}
+		}
+		found = append(found, c)
+	}
+	return found
+}
+
+// searchable has each QPN as the screen, 'rocecap qps' and the rdma command write it.
+func searchable(c *monitor.Connection) string {
+	text := c.Port + " " + ownerText(c)
+	for i := range c.Ends {
+		end := &c.Ends[i]
+		text += " " + endText(end)
+		if end.QPN != nil {
+			text += fmt.Sprintf(" 0x%06x %[1]d", *end.QPN)
+		}
+		if end.Owner != nil {
+			text += " " + analysis.OwnerText(*end.Owner)
+		}
+	}
+	return strings.ToLower(text)
+}
+
+func nothingToList(s *monitor.Sample) string {
+	switch {
+	case slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }) && s.Filter != "":
+		return "No connection has had a frame that matches the FILTER."
+	case slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }):
+		return "No connection has had a frame."
+	}
+	return "No QPs to list."
+}

@@ -1,0 +1,158 @@
+package top
+
+import (
+	"fmt"
+	"strings"
+
+	tea "charm.land/bubbletea/v2"
+)
+
+const keyHints = "q quit  ? help  s sort  / filter  p pause  w snapshot  d ports"
+
+const helpText = `s S       Sort by the next or the last of: rate, retransmissions, NAKs, CNPs,
+          owner, address
+/         Filter by address, QPN, owner or port. Enter keeps it, Esc clears it
+Up Down   Scroll; also j k, PgUp PgDn, Home End
+p Space   Pause the screen. Counting goes on
+w         Snapshot: by the daemon if one runs, else to a file in this folder
+d Tab     All ports, with every counter and note
+? h       This page
+q         Quit
+
+OUT IN    Bits a second. A port's are from its counters, and a connection's from
+          the wire lengths of its frames. OUT is what LOCAL sent
+ERRORS    How far the port's error counters have risen since top started
+RETX      Request frames sent again. This, NAK, RNR and CNP count both
+          directions since top started
+OPS       Messages: Write, Read, Send, Atomic and Other, in percent
+!         A retransmission or NAK in this interval, or a QP in error
+-         Unknown`
+
+func (s *screen) View() tea.View {
+	lines := s.lines()
+	texts := make([]string, len(lines))
+	for i, l := range lines {
+		texts[i] = cut(l.text, s.width)
+		if l.style == bar {
+			texts[i] += padding(texts[i], s.width)
+		}
+		if l.style == bar || l.style == strong || l.style != "" && s.color {
+			texts[i] = "\x1b[" + string(l.style) + "m" + texts[i] + "\x1b[m"
+		}
+	}
+	view := tea.NewView(strings.Join(texts, "\n"))
+	view.AltScreen = true
+	return view
+}
+
+// lines fills the window. One that is too small loses the body first, and then the lines above the foot.
+func (s *screen) lines() []line {
+	lines, room := s.head()
+	shown := 0
+	if s.page != connectionsPage {
+		body := s.pageLines()
+		lines = append(lines, body[min(s.offset, len(body)):min(s.offset+room, len(body))]...)
+	} else if len(s.rows) == 0 {
+		lines = append(lines, line{text: s.whyEmpty()})
+	} else {
+		shown = s.pageSize(1)
+		for _, c := range s.rows[s.offset : s.offset+shown] {
+			lines = append(lines, s.layout.row(c)...)
+		}
+	}
+	foot := s.foot(shown)
+	foot = foot[max(0, len(foot)-s.height):]
+	above := make([]line, max(0, s.height-len(foot)))
+	copy(above, lines)
+	return append(above, foot...)
+}
+
+// head returns the lines that do not scroll, and how many are left for those that do.
+func (s *screen) head() (lines []line, room int) {
+	title := heading(s.shown)
+	if s.paused {
+		title = "PAUSED  " + title
+	}
+	// From the latest sample, since a pause does not close a sniffer.
+	lines = append([]line{{title, strong}}, warnings(s.latest, s.width)...)
+	room = s.height - len(lines) - len(s.foot(0))
+	if s.page == connectionsPage {
+		ports := s.portLines()
+		if most := max(room/2, min(room-3, 3), 1); len(ports) > most {
+			ports = append(ports[:most-1], line{fmt.Sprintf("... %d more lines: press d", len(ports)-most+1), caution})
+		}
+		lines = append(append(lines, ports...), s.layout.header())
+		room -= len(ports) + 1
+	}
+	return lines, max(room, 0)
+}
+
+func (s *screen) portLines() []line {
+	return append(portTable(s.shown.Ports, s.width), portRemarks(s.shown.Ports, s.width)...)
+}
+
+func (s *screen) pageLines() (lines []line) {
+	if s.page == portsPage {
+		return s.portLines()
+	}
+	for text := range strings.SplitSeq(helpText, "\n") {
+		lines = append(lines, wrap(text, "", s.width)...)
+	}
+	return lines
+}
+
+func (s *screen) whyEmpty() string {
+	if len(s.shown.Connections) > 0 {
+		return "No connection matches: Esc clears the filter."
+	}
+	return nothingToList(s.shown)
+}
+
+// foot has the last message, the state of the table, and the keys. shown is how many connections are in view.
+func (s *screen) foot(shown int) (lines []line) {
+	for _, text := range s.message {
+		lines = append(lines, wrap(text, strong, s.width)...)
+	}
+	if s.page != connectionsPage {
+		return append(lines, line{"Esc back  Up Down scroll  q quit", bar})
+	}
+	state := fmt.Sprintf("%d-%d of %d by %s", min(s.offset+1, len(s.rows)), s.offset+shown, len(s.rows), s.order)
+	if s.search != "" {
+		state += fmt.Sprintf(", %d hidden by /%s", len(s.shown.Connections)-len(s.rows), s.search)
+	}
+	if s.typing {
+		return append(lines, line{state, bar}, line{text: "/" + s.search + "_"})
+	}
+	return append(lines, line{state, bar}, line{text: keyHints})
+}
+
+// pageSize returns how many connections or lines fit: from the offset on if step is 1, and before it if step is -1.
+func (s *screen) pageSize(step int) int {
+	if step < 0 {
+		return s.fitting(s.offset-1, step)
+	}
+	return s.fitting(s.offset, step)
+}
+
+// fitting counts the first connection even if only a part of it fits.
+func (s *screen) fitting(from, step int) (n int) {
+	_, room := s.head()
+	if s.page != connectionsPage {
+		return max(room, 1)
+	}
+	for i := from; i >= 0 && i < len(s.rows); i += step {
+		if room -= len(s.layout.row(s.rows[i])); room < 0 && n > 0 {
+			break
+		}
+		n++
+	}
+	return n
+}
+
+func (s *screen) lastOffset() int {
+	total := len(s.rows)
+	if s.page != connectionsPage {
+		total = len(s.pageLines())
+	}
+	return total - s.fitting(total-1, -1)
+}

@@ -1,0 +1,87 @@
+// Package top shows a monitor's samples: on a screen, as text, or as JSON.
+package top
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/pipe"
+)
+
+// Job is one run of top.
+type Job struct {
+	Options monitor.Options
+	Order   Order
+	JSON    bool
+	// Daemon is asked first for a snapshot.
+	Daemon control.Client
+	// Output takes the data, and Console the messages.
+	Output  io.Writer
+	Console *capture.Console
+}
+
+// Run shows samples until the context ends, the user quits, or nobody reads them.
+func (j Job) Run(ctx context.Context) error {
+	onScreen := !j.JSON && !j.Options.Once && capture.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb"
+	if j.Options.Record = onScreen; !onScreen {
+		j.Options.Notify = j.Console.Line
+	}
+	m, err := monitor.Start(j.Options)
+	if err != nil {
+		return err
+	}
+	if onScreen {
+		return j.show(ctx, m)
+	}
+	err = capture.UnlessClosedPipe(j.print(ctx, m))
+	return cmp.Or(err, m.Close())
+}
+
+func (j Job) print(ctx context.Context, m *monitor.Monitor) error {
+	out := j.Output
+	if p := pipe.From(ctx, out); p != nil {
+		out = p
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	separator := ""
+	return m.Run(ctx, func(s *monitor.Sample) error {
+		j.Order.sort(s.Connections)
+		if j.JSON {
+			return encoder.Encode(s)
+		}
+		_, err := io.WriteString(out, separator+plainText(s))
+		separator = "\n"
+		return err
+	})
+}
+
+// plainText has every port and connection, with nothing cut short.
+func plainText(s *monitor.Sample) string {
+	lines := []line{{text: heading(s)}}
+	lines = append(lines, warnings(s, unlimited)...)
+	lines = append(append(lines, line{}), portTable(s.Ports, unlimited)...)
+	lines = append(lines, portRemarks(s.Ports, unlimited)...)
+	lines = append(lines, line{})
+	if rows := matching(s.Connections, ""); len(rows) == 0 {
+		lines = append(lines, line{text: nothingToList(s)})
+	} else {
+		layout := layOut(rows, unlimited)
+		lines = append(lines, layout.header())
+		for _, c := range rows {
+			lines = append(lines, layout.row(c)...)
+		}
+	}
+	var out strings.Builder
+	for _, l := range lines {
+		out.WriteString(l.text + "\n")
+	}
+	return out.String()
+}
