@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -66,12 +67,17 @@ func Start(options Options) (*Monitor, error) {
 		p.open()
 	}
 	m.first = m.samplePorts()
+	var capturing []string
 	for i, p := range m.ports {
 		if live := p.tap.source(); live != nil {
 			m.first.Ports[i].Capture = describe(live)
+			capturing = append(capturing, p.name+" ("+describe(live).Source+")")
 		} else {
 			m.first.Connections = p.appendQPs(m.first.Connections)
 		}
+	}
+	if len(capturing) > 0 {
+		options.Notify("capturing on " + strings.Join(capturing, ", ") + ", snap headers")
 	}
 	return m, nil
 }

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -33,8 +32,6 @@ type port struct {
 	// noCapture is why no source is open, and reopenAt when to try again, if one has been open.
 	noCapture string
 	reopenAt  time.Time
-	// netdevIndex is that of the netdev when the source was opened.
-	netdevIndex int
 
 	counters troubleCounters
 	bytes    byteReading
@@ -79,7 +76,6 @@ func (p *port) open() {
 		p.noCapture = "--no-capture was given"
 		return
 	}
-	_, p.netdevIndex = netdevState(p.target.Netdev)
 	if err := p.tap.attach(p.request); err != nil {
 		p.cannotCapture(err.Error())
 		return
@@ -91,11 +87,9 @@ func (p *port) open() {
 			p.note(i.Name + ": " + note)
 		}
 	}
-	capture := describe(live)
-	if capture.Sniffer {
+	if describe(live).Sniffer {
 		p.options.Notify(p.name + ": a sniffer is open, which copies every frame over PCIe and can slow RDMA; --no-capture shows counters only")
 	}
-	p.options.Notify(fmt.Sprintf("capturing on %s (%s), snap headers", p.name, capture.Source))
 }
 
 func (p *port) cannotCapture(reason string) {
@@ -105,52 +99,59 @@ func (p *port) cannotCapture(reason string) {
 	}
 }
 
-func netdevState(name string) (state string, index int) {
+func netdevState(name string) string {
 	netdev, err := net.InterfaceByName(name)
 	switch {
 	case err != nil:
-		return gone, 0
+		return gone
 	case netdev.Flags&net.FlagRunning != 0:
-		return "UP", netdev.Index
+		return "UP"
 	}
-	return "DOWN", netdev.Index
+	return "DOWN"
 }
 
-// follow returns the port's state, and keeps its source in step. A hook stays behind on a netdev that was made anew.
+// follow returns the port's state, and keeps its source in step.
 func (p *port) follow(devices []rdma.Device) string {
-	state, index := netdevState(p.target.Netdev)
-	if p.target.Device != nil {
-		state = gone
-		for _, device := range devices {
-			if i := slices.IndexFunc(device.Ports, func(q rdma.Port) bool { return q.String() == p.name }); i >= 0 {
-				p.target.Port, state = device.Ports[i], device.Ports[i].State
-			}
+	state := p.state(devices)
+	switch failure := p.tap.failure(); {
+	case p.tap.isStopped():
+	case failure != nil:
+		if err := p.tap.detach(); err != nil {
+			p.note(p.name + ": " + err.Error())
 		}
-	}
-	if live := p.tap.source(); live != nil {
-		reason := ""
-		if err := p.tap.failure(); err != nil {
-			reason = "the source failed, and is being tried again: " + err.Error()
-		} else if state == gone || index != p.netdevIndex && describe(live).Source != string(source.Verbs) {
-			reason = "it has gone; capturing resumes when it is back"
-		}
-		if reason != "" {
-			if err := p.tap.detach(); err != nil {
-				p.note(p.name + ": " + err.Error())
-			}
-			p.cannotCapture(reason)
-			p.reopenAt = time.Now()
-		}
-	} else if !p.reopenAt.IsZero() && state != gone && !time.Now().Before(p.reopenAt) && !p.tap.isStopped() {
+		p.cannotCapture("the source was lost, and will be tried again: " + failure.Error())
+		p.reopenAt = time.Now()
+	case !p.reopenAt.IsZero() && state != gone && !time.Now().Before(p.reopenAt):
 		p.reopenAt = time.Now().Add(reopenInterval)
-		p.open()
+		if p.open(); p.noCapture == "" {
+			p.options.Notify(p.name + ": capturing again")
+		}
 	}
 	return state
+}
+
+// state also brings the port's GIDs up to date.
+func (p *port) state(devices []rdma.Device) string {
+	if p.target.Device == nil {
+		return netdevState(p.target.Netdev)
+	}
+	for _, device := range devices {
+		for _, port := range device.Ports {
+			if port.String() == p.name {
+				p.target.Port = port
+				return port.State
+			}
+		}
+	}
+	return gone
 }
 
 func (p *port) sample(devices []rdma.Device) Port {
 	s := Port{Name: p.name, Netdev: unlessZero(p.target.Netdev), State: p.follow(devices)}
 	s.NoCapture = unlessZero(p.noCapture)
+	if err := p.tap.failure(); err != nil {
+		p.note(p.name + ": the source was lost: " + err.Error())
+	}
 	var values map[string]uint64
 	if p.target.Device != nil {
 		values, _ = p.target.Port.Counters() // Without them, what they would tell is shown as unknown.

@@ -59,7 +59,7 @@ type Capture struct {
 	Seconds  float64         `json:"seconds"`
 	Interval analysis.Counts `json:"interval"`
 	Total    analysis.Counts `json:"total"`
-	// Lossy is set if Dropped, Missed or Gaps rose in this interval. They and the rest count from the start.
+	// Lossy is set if Dropped, Missed or Gaps rose in this interval, or the source was lost. They and the rest count from the start.
 	Lossy   bool         `json:"lossy"`
 	Dropped packet.Count `json:"dropped"`
 	Missed  packet.Count `json:"missed"`

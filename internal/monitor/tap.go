@@ -152,9 +152,13 @@ func (t *tap) source() *source.Live {
 	return t.live
 }
 
+// failure returns why the open source has ended, if it has.
 func (t *tap) failure() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.live == nil {
+		return nil
+	}
 	return t.failed
 }
 
@@ -189,7 +193,7 @@ func (t *tap) take(last bool) (c *Capture, tallies []analysis.Tally, elapsed tim
 	c = describe(t.live)
 	c.Seconds, c.Interval, c.Total, c.Evicted, c.Expired = elapsed.Seconds(), taken.Lately, taken.Total, taken.Evicted, taken.Expired
 	c.Dropped, c.Missed, c.Gaps = lost.dropped, lost.missed, lost.gaps
-	c.Lossy = lost.dropped.N > t.told.dropped.N || lost.missed.N > t.told.missed.N || lost.gaps > t.told.gaps
+	c.Lossy = t.failed != nil || lost.dropped.N > t.told.dropped.N || lost.missed.N > t.told.missed.N || lost.gaps > t.told.gaps
 	t.told, t.takenAt = lost, t.readAt
 	return c, taken.Tallies, elapsed
 }

@@ -1,0 +1,189 @@
+package top
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/lab"
+)
+
+// patience is for hangs: nothing here measures speed.
+const patience = time.Minute
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// awaitMatch polls a text until it matches every pattern.
+func awaitMatch(t *testing.T, text func() string, patterns ...string) string {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		got := text()
+		lacking := lacks(got, patterns)
+		if lacking == "" {
+			return got
+		} else if time.Now().After(deadline) {
+			t.Fatalf("waited in vain for %q in:\n%s", lacking, got[max(0, len(got)-4000):])
+		}
+	}
+}
+
+func lacks(text string, patterns []string) string {
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
+			return pattern
+		}
+	}
+	return ""
+}
+
+func wantMatch(t *testing.T, text string, patterns ...string) {
+	t.Helper()
+	if lacking := lacks(text, patterns); lacking != "" {
+		t.Errorf("no %q in:\n%s", lacking, text)
+	}
+}
+
+// starter starts a command in a namespace or on a made-up host.
+type starter func(*exec.Cmd) error
+
+// run is a process whose output goes to files in its own folder.
+type run struct {
+	t   *testing.T
+	cmd *exec.Cmd
+}
+
+func launch(t *testing.T, start starter, command ...string) *run {
+	t.Helper()
+	r := &run{t, exec.CommandContext(t.Context(), command[0], command[1:]...)}
+	r.cmd.Dir, r.cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	stdout, err := os.Create(filepath.Join(r.cmd.Dir, "stdout"))
+	must(t, err)
+	defer stdout.Close()
+	stderr, err := os.Create(filepath.Join(r.cmd.Dir, "stderr"))
+	must(t, err)
+	defer stderr.Close()
+	r.cmd.Stdout, r.cmd.Stderr = stdout, stderr
+	must(t, start(r.cmd))
+	t.Cleanup(func() { _ = r.cmd.Wait() })
+	return r
+}
+
+func top(t *testing.T, start starter, args ...string) *run {
+	t.Helper()
+	return launch(t, start, append([]string{lab.Binary(t), "top"}, args...)...)
+}
+
+// untilInterrupted makes one interval last until the test ends it.
+func untilInterrupted(args ...string) []string {
+	return append(args, "--once", "--interval", "1h")
+}
+
+func readFile(dir, name string) string {
+	text, _ := os.ReadFile(filepath.Join(dir, name)) // one that is not there yet is empty
+	return string(text)
+}
+
+func (r *run) stdout() string { return readFile(r.cmd.Dir, "stdout") }
+func (r *run) stderr() string { return readFile(r.cmd.Dir, "stderr") }
+
+func (r *run) ready() *run {
+	r.t.Helper()
+	awaitMatch(r.t, r.stderr, "capturing on")
+	return r
+}
+
+func (r *run) exits(status int) *run {
+	r.t.Helper()
+	defer time.AfterFunc(patience, func() { _ = r.cmd.Process.Kill() }).Stop()
+	if _ = r.cmd.Wait(); r.cmd.ProcessState.ExitCode() != status {
+		r.t.Fatalf("ended with %v, want status %d; it said:\n%s", r.cmd.ProcessState, status, r.stderr())
+	}
+	return r
+}
+
+func (r *run) interrupt() *run {
+	r.t.Helper()
+	must(r.t, r.cmd.Process.Signal(syscall.SIGINT))
+	return r.exits(0)
+}
+
+func (r *run) samples() (samples []sample) {
+	r.t.Helper()
+	for line := range strings.Lines(r.stdout()) {
+		var s sample
+		must(r.t, json.Unmarshal([]byte(line), &s))
+		samples = append(samples, s)
+	}
+	return samples
+}
+
+func (r *run) onlySample() sample {
+	r.t.Helper()
+	samples := r.samples()
+	if len(samples) != 1 || samples[0].Schema != 1 {
+		r.t.Fatalf("want one line of schema 1, got:\n%s", r.stdout())
+	}
+	return samples[0]
+}
+
+// sample is the promised JSON, declared apart from the product's types so that a renamed field fails.
+type sample struct {
+	Schema  int
+	Seconds float64
+	Ports   []struct {
+		Name, State string
+		In          *float64 `json:"in_bits_per_second"`
+		Out         *float64 `json:"out_bits_per_second"`
+		RatesFrom   string   `json:"rates_from"`
+		Counters    []counter
+		QPs         *int
+		NoCapture   string `json:"no_capture"`
+		Capture     *struct {
+			Source          string
+			Sniffer, Lossy  bool
+			Seconds         float64
+			Interval, Total counts
+			Dropped, Missed *int
+		}
+	}
+	Connections []connection
+}
+
+type counter struct {
+	Name, Class     string
+	Interval, Total int
+}
+
+type connection struct {
+	Port, Paired, State string
+	Ends                [2]struct {
+		Address string
+		QPN     uint32
+		Local   *bool
+		Owner   struct {
+			PID  int
+			Comm string
+		}
+		Rate            *float64 `json:"bits_per_second"`
+		Interval, Total *counts
+	}
+}
+
+type counts struct {
+	Frames                      int
+	WireBytes                   int `json:"wire_bytes"`
+	Operations                  struct{ Send, Write, Read, Atomic int }
+	Retransmissions, NAKs, CNPs int
+	RNRs                        int `json:"rnr_naks"`
+}

@@ -1,0 +1,50 @@
+package top
+
+import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"testing"
+
+	"github.com/rocecap/rocecap/internal/lab"
+)
+
+func TestSoftRoCE(t *testing.T) {
+	t.Parallel()
+	lab.Run(t, lab.Test{Kernels: []lab.Kernel{lab.Linux612}, NeedsBinary: true, Guest: func(t *testing.T) {
+		_, err := lab.StartFabric()
+		must(t, err)
+		here := (*exec.Cmd).Start
+		r := top(t, here, "--json", "--interval", "500ms")
+		awaitMatch(t, r.stderr, `capturing on rxe0:1 \(tc\), rxe1:1 \(tc\)`)
+
+		server := launch(t, here, "rping", "-s", "-a", lab.B.Address)
+		awaitMatch(t, func() string {
+			out, _ := exec.Command("rdma", "res", "show", "cm_id").Output()
+			return string(out)
+		}, "LISTEN")
+		client := launch(t, here, "env", "OMPI_COMM_WORLD_RANK=3", "rping", "-c", "-I", lab.A.Address, "-a", lab.B.Address)
+		pids := [2]int{client.cmd.Process.Pid, server.cmd.Process.Pid}
+		awaitMatch(t, r.stdout, fmt.Sprintf(`"pid":%d,"comm":"rping","job":\{"launcher":"mpi","rank":3\}`, pids[0]),
+			fmt.Sprintf(`"pid":%d`, pids[1]), `"write":[1-9]\d`)
+
+		// Without privilege there is no source, and the owners are still known.
+		blind := launch(t, here, "setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "--once", "-d", lab.A.Device)
+		t.Log(blind.exits(0).stdout())
+		wantMatch(t, blind.stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
+			fmt.Sprintf(`^  %d rping.* - +- +- +- +- +- - +rxe0:1 192.0.2.1 0x\w+ 192.0.2.2 0x\w+ RC RTS$`, pids[0]))
+
+		samples := r.interrupt().samples()
+		last := samples[len(samples)-1]
+		for i, end := range []lab.End{lab.A, lab.B} {
+			at := slices.IndexFunc(last.Connections, func(c connection) bool { return c.Port == end.Device+":1" })
+			if at < 0 || len(last.Connections) != 2 {
+				t.Fatalf("want a connection on each port: %+v", last.Connections)
+			}
+			c := last.Connections[at]
+			if local := c.Ends[0]; c.Paired != "cm" || local.Address != end.Address || local.Owner.PID != pids[i] || local.Total.Operations.Send == 0 {
+				t.Errorf("%s has %+v, want pid %d", end.Device, c, pids[i])
+			}
+		}
+	}})
+}
