@@ -43,7 +43,7 @@ func endText(e *monitor.End) string {
 		address = *e.Address
 	}
 	if e.QPN != nil {
-		qpn = fmt.Sprintf("%#x", *e.QPN)
+		qpn = "0x" + strconv.FormatUint(uint64(*e.QPN), 16)
 	}
 	return address + " " + qpn
 }
@@ -66,7 +66,7 @@ func mixText(o analysis.Operations) string {
 	total := float64(o.Write + o.Read + o.Send + o.Atomic + o.Other)
 	parts := make([]string, len(shares))
 	for i, s := range shares {
-		parts[i] = fmt.Sprintf("%c%.0f", s.name[0], min(max(100*float64(s.n)/total, 1), 99))
+		parts[i] = s.name[:1] + strconv.Itoa(min(max(int(100*float64(s.n)/total+0.5), 1), 99))
 	}
 	return strings.Join(parts, " ")
 }
@@ -139,7 +139,7 @@ func (l layout) row(c *monitor.Connection) []line {
 	ends := cells[len(l.figures):]
 	text := indent + ends[0]
 	for _, part := range []string{ends[1], arrow + " " + ends[2], ends[3]} {
-		if plaintext.Width(text)+1+len(part) > l.width {
+		if widthOf(text)+1+len(part) > l.width {
 			lines, text = append(lines, line{text: text}), indent+" "
 		}
 		text += " " + part

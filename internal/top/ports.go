@@ -34,7 +34,7 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 				sniffers++
 			}
 			if c.Lossy {
-				when = "just now"
+				when = "now"
 			}
 		}
 	}
@@ -43,7 +43,7 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 		add("Sniffer open on %s: it can slow RDMA. --no-capture shows counters only.", plural(sniffers, "port"))
 	}
 	if lost := lossText(frames, gaps); lost != "" {
-		add("The capture, not the network, %s: connections read low.", lost+", last "+when)
+		add("The capture, not the network, %s: figures read low.", lost+" (last: "+when+")")
 	}
 	if evicted > 0 {
 		add("Evicted for want of room: %s. A FILTER narrows the capture.", plural(evicted, "connection"))

@@ -5,6 +5,7 @@ import (
 	"math"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/rocecap/rocecap/internal/plaintext"
 )
@@ -30,10 +31,20 @@ const (
 	trouble style = "31"
 )
 
+// widthOf returns the columns that safe text takes. Nearly all of a large table is ASCII, which needs no look-up.
+func widthOf(text string) int {
+	for i := range len(text) {
+		if text[i] >= utf8.RuneSelf {
+			return plaintext.Width(text)
+		}
+	}
+	return len(text)
+}
+
 // fit splits safe text after as many characters as fit the width.
 func fit(text string, width int) (head, rest string) {
 	for i, r := range text {
-		if width -= plaintext.Width(string(r)); width < 0 {
+		if width -= widthOf(string(r)); width < 0 {
 			return text[:i], text[i:]
 		}
 	}
@@ -42,7 +53,7 @@ func fit(text string, width int) (head, rest string) {
 
 // cut shortens safe text to the width, and marks that it did.
 func cut(text string, width int) string {
-	if plaintext.Width(text) <= width {
+	if widthOf(text) <= width {
 		return text
 	}
 	if width < 1 {
@@ -53,7 +64,7 @@ func cut(text string, width int) string {
 }
 
 func padding(text string, width int) string {
-	return strings.Repeat(" ", max(0, width-plaintext.Width(text)))
+	return strings.Repeat(" ", max(0, width-widthOf(text)))
 }
 
 // wrap makes any text safe, and breaks it between words. The lines after the first are indented.
@@ -62,7 +73,7 @@ func wrap(text string, s style, width int) []line {
 	text = plaintext.Line(text)
 	var lines []line
 	// In less room than that, no character is sure to fit.
-	for width >= len(indent)+2 && plaintext.Width(text) > width {
+	for width >= len(indent)+2 && widthOf(text) > width {
 		head, rest := fit(text, width)
 		if i := strings.LastIndexByte(head, ' '); i > len(indent) && rest[0] != ' ' {
 			head, rest = text[:i], text[i:]
@@ -126,7 +137,7 @@ type columns []column
 // widen makes room for a row of safe cells.
 func (cs columns) widen(cells []string) {
 	for i := range cs {
-		cs[i].width = max(cs[i].width, len(cs[i].title), plaintext.Width(cells[i]))
+		cs[i].width = max(cs[i].width, len(cs[i].title), widthOf(cells[i]))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/lab"
@@ -15,8 +16,11 @@ func TestSoftRoCE(t *testing.T) {
 		_, err := lab.StartFabric()
 		must(t, err)
 		here := (*exec.Cmd).Start
-		r := top(t, here, "--json", "--interval", "500ms")
+		r := top(t, here, "--json", "--interval", "1s")
+		// Without privilege there is no source, and the owners are still known.
+		blind := launch(t, here, untilInterrupted("setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "-d", lab.A.Device)...)
 		awaitMatch(t, r.stderr, `capturing on rxe0:1 \(tc\), rxe1:1 \(tc\)`)
+		awaitMatch(t, blind.stderr, "counters only")
 
 		server := launch(t, here, "rping", "-s", "-a", lab.B.Address)
 		awaitMatch(t, func() string {
@@ -27,11 +31,9 @@ func TestSoftRoCE(t *testing.T) {
 		pids := [2]int{client.cmd.Process.Pid, server.cmd.Process.Pid}
 		awaitMatch(t, r.stdout, fmt.Sprintf(`"pid":%d,"comm":"rping","job":\{"launcher":"mpi","rank":3\}`, pids[0]),
 			fmt.Sprintf(`"pid":%d`, pids[1]), `"write":[1-9]\d`)
+		must(t, client.cmd.Process.Signal(syscall.SIGSTOP)) // which leaves its QP, and frees the guest's CPU
 
-		// Without privilege there is no source, and the owners are still known.
-		blind := launch(t, here, "setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "--once", "-d", lab.A.Device)
-		t.Log(blind.exits(0).stdout())
-		wantMatch(t, blind.stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
+		wantMatch(t, blind.interrupt().stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
 			fmt.Sprintf(`^  %d rping.* - +- +- +- +- +- - +rxe0:1 192.0.2.1 0x\w+ 192.0.2.2 0x\w+ RC RTS$`, pids[0]))
 
 		samples := r.interrupt().samples()
