@@ -49,12 +49,13 @@ func (s *screen) View() tea.View {
 func (s *screen) lines() []line {
 	lines, room := s.head()
 	shown := 0
-	if s.page != connectionsPage {
+	switch {
+	case s.page != connectionsPage:
 		body := s.pageLines()
 		lines = append(lines, body[min(s.offset, len(body)):min(s.offset+room, len(body))]...)
-	} else if len(s.rows) == 0 {
+	case len(s.rows) == 0:
 		lines = append(lines, line{text: s.whyEmpty()})
-	} else {
+	default:
 		shown = s.pageSize(1)
 		for _, c := range s.rows[s.offset : s.offset+shown] {
 			lines = append(lines, s.layout.row(c)...)

@@ -232,6 +232,23 @@ func TestDroppedFramesAreShownAndAreNoTrouble(t *testing.T) {
 	wantMatch(t, runs[1].interrupt().stdout(), `The capture, not the network, dropped \d+ frames`, `\A[^!]*\z`)
 }
 
+func TestNoEndOnAMirrorPortIsLocal(t *testing.T) {
+	t.Parallel()
+	w := newWire(t)
+	r := top(t, w.Start, untilInterrupted("-i", netlab.Near, "--mirror", "--json")...).ready()
+	copies := &wire{Net: w.Net, t: t, near: w.far, far: w.far}
+	healthy, _ := copies.converse()
+	s := r.interrupt().onlySample()
+	if len(s.Connections) != 2 || s.Ports[0].Capture.Source != "xdp" {
+		t.Fatalf("want two connections from xdp: %s", r.stdout())
+	}
+	for i, end := range s.Connections[0].Ends {
+		if *end.Local || *end.Total != healthy.sent[i] {
+			t.Errorf("%s is local (%v) or sent %+v, want %+v", end.Address, *end.Local, *end.Total, healthy.sent[i])
+		}
+	}
+}
+
 func TestANetdevThatIsMadeAnewIsCapturedAgain(t *testing.T) {
 	t.Parallel()
 	w := newWire(t)
