@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -74,6 +75,9 @@ func launch(t *testing.T, start starter, command ...string) *run {
 	must(t, err)
 	defer stderr.Close()
 	r.cmd.Stdout, r.cmd.Stderr = stdout, stderr
+	// Pdeathsig follows the parent thread, which a made-up host of another test must not take and end.
+	runtime.LockOSThread()
+	t.Cleanup(runtime.UnlockOSThread)
 	must(t, start(r.cmd))
 	t.Cleanup(func() { _ = r.cmd.Wait() })
 	return r
