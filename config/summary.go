@@ -54,6 +54,9 @@ func (c *Config) Summary() string {
 	}
 	line("")
 	line("memory:  %s of history and %s of capture buffers, besides the program's own", units.Size(history), units.Size(buffers))
+	if history > 0 {
+		line("         analysing an incident takes more for a moment: some 400 MiB with tens of thousands of connections")
+	}
 	return out.String()
 }
 

@@ -16,7 +16,7 @@ policies:
       before: 60s
       after: 2s
     triggers:
-      - counter: qp-errors    # delete this line for mlx4 or irdma, which have no such counters
+      - counter: qp-errors
       - event: stall
       - event: qp-error
       - event: cm-reject

@@ -12,16 +12,11 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/complete"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/top"
 )
 
-// addCompletions goes by the names of flags and by the placeholders in the help, so a new
+// completeTree goes by the names of flags and by the placeholders in the help, so a new
 // command needs nothing here. A command's own completion is left as it is.
-func addCompletions(root *cobra.Command) {
-	root.SetVersionTemplate(versionTemplate())
-	root.AddCommand(manCommand())
-	completeTree(root)
-}
-
 func completeTree(cmd *cobra.Command) {
 	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
 		flags.VisitAll(func(flag *pflag.Flag) {
@@ -51,6 +46,8 @@ func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 		return offer(policies)
 	case "source":
 		return oneOf(source.Kinds...)
+	case "sort":
+		return oneOf(top.Orders...)
 	case "snap":
 		return oneOf("full", "headers")
 	case "format":

@@ -62,8 +62,9 @@ func rootCommand() *cobra.Command {
 	addGroup(root, "Capture and explain:", captureCommand(), readCommand(), analyzeCommand(), demoCommand())
 	addGroup(root, "Record all the time:", runCommand(), checkCommand(), statusCommand(), snapshotCommand(), reloadCommand(),
 		incidentsCommand(), fleetCommand())
-	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand())
-	addCompletions(root)
+	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand(), manCommand())
+	root.SetVersionTemplate(versionTemplate())
+	completeTree(root)
 	return root
 }
 

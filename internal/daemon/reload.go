@@ -80,7 +80,8 @@ func checkAgainstHost(c *config.Config) error {
 			continue
 		}
 		sampler := trigger.NewSampler(target)
-		if _, err := trigger.NewCounters(p.Triggers, sampler, 0); errors.Is(err, trigger.ErrNeverFires) {
+		triggers, _ := trigger.Applicable(&p, sampler)
+		if _, err := trigger.NewCounters(triggers, sampler, 0); errors.Is(err, trigger.ErrNeverFires) {
 			mistakes = append(mistakes, fmt.Errorf("policies[%d].triggers: %w", i, err))
 		}
 		sampler.Close()

@@ -148,9 +148,13 @@ func (t *tap) follow(c change) {
 // watchCounters keeps the triggers that can fire, on a device that came too late to be checked at the start.
 func (t *tap) watchCounters(p *policy) {
 	history := p.Recorder.Before + p.Recorder.After
-	counters, failure := trigger.NewCounters(p.Triggers, t.sampler, history)
+	triggers, absent := trigger.Applicable(&p.Policy, t.sampler)
+	for _, class := range absent {
+		p.log.Warn("this NIC has no counters of that class, so only the other triggers can fire", "class", class)
+	}
+	counters, failure := trigger.NewCounters(triggers, t.sampler, history)
 	if failure != nil {
-		usable := slices.DeleteFunc(slices.Clone(p.Triggers), func(one config.Trigger) bool {
+		usable := slices.DeleteFunc(slices.Clone(triggers), func(one config.Trigger) bool {
 			_, err := trigger.NewCounters([]config.Trigger{one}, t.sampler, 0)
 			return err != nil
 		})

@@ -197,3 +197,20 @@ func (c *Counters) FatalSince(t time.Time) bool {
 	at := c.fatal.Load()
 	return at != 0 && at >= t.UnixNano()
 }
+
+// Applicable leaves out the triggers on a class of which this port's driver has no counter, and names those
+// classes, so that one file suits every make of NIC. It leaves out none if the policy could then never fire.
+func Applicable(p *config.Policy, s *Sampler) (triggers []config.Trigger, absent []string) {
+	port := s.portCounters()
+	for _, t := range p.Triggers {
+		if classes[t.Counter] != nil && len(port) > 0 && len(selected(t.Counter, port, nil)) == 0 {
+			absent = append(absent, t.Counter)
+		} else {
+			triggers = append(triggers, t)
+		}
+	}
+	if !slices.ContainsFunc(triggers, func(t config.Trigger) bool { return t.Counter != "" || !p.OnTrigger }) {
+		return p.Triggers, nil
+	}
+	return triggers, absent
+}

@@ -54,6 +54,21 @@ func endless() standin.Feed {
 // somePolls is long enough for the daemon to look at its counters a few times.
 const somePolls = 500 * time.Millisecond
 
+func TestANICWithoutAClassOfCounters(t *testing.T) {
+	testenv.Root(t)
+	t.Parallel()
+	device := standin.ConnectX5(0)
+	device.Ports[0].Counters = map[string]uint64{"counters/port_rcv_data": 0}
+	c := connectX{standin.ForTest(t, standin.Host{Devices: []standin.Device{device}}), t}
+	d := c.daemon("\n    triggers: [{counter: qp-errors}, {event: stall}]").ready(1)
+	if p := d.untilState("nic", "capturing"); p.Error != "" || strings.Count(d.log(), "no counters of that class") != 1 {
+		t.Errorf("the status is %+v", p)
+	}
+	d.stop()
+	c.daemon("\n    triggers: [{counter: qp-errors}]").exits(2)
+	c.daemon("\n    arm: on-trigger\n    triggers: [{counter: qp-errors}, {event: stall}]").exits(2)
+}
+
 func TestCounterTrigger(t *testing.T) {
 	c := newConnectX(t, standin.Feed{Frames: exchanges(mainQP, 0, 50, 64), Patient: true})
 	d := c.daemon(`
