@@ -145,6 +145,8 @@ func parseServers(text string) (servers []string, err error) {
 			return nil, fmt.Errorf("server %d is not a URL like nats://HOST:4222 (in a password, write characters such as , / # and ? as %%2C)", i+1)
 		case !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme):
 			return nil, fmt.Errorf("server %d is not a NATS URL: start it with nats://, tls://, ws:// or wss://", i+1)
+		case i > 0 && strings.HasPrefix(u.Scheme, "ws") != strings.HasPrefix(servers[0], "ws"):
+			return nil, fmt.Errorf("only one of servers 1 and %d is a WebSocket: use ws:// or wss:// for all, or for none", i+1)
 		}
 		servers = append(servers, u.String())
 	}

@@ -42,6 +42,7 @@ func TestFleetMistakesGiveNoSecretAway(t *testing.T) {
 		"url: 'nats://me:s3cret#@a'":          "is not a URL",
 		"url: 'nats://me:s3cret/x@a'":         "is not a URL",
 		"url: 'nats://s3cret/x@a'":            "is not a URL",
+		"url: [a, 'ws://b']":                  "for all, or for none",
 		"url: 'a:99999'":                      "is not a URL",
 		"url: a, credentials: s3cret":         "name the file that holds it",
 		"url: a, tls: {cert: /c}":             "fleet.tls.key: is missing",

@@ -82,7 +82,7 @@ func (t *tap) answer(name string, ask fleet.Ask) *fleet.Snapshot {
 	open := p.startWriting(trigger.Firing{Kind: trigger.KindFleet, Name: ask.Host, Time: ask.Fault, Count: 1}, ask.From, ask.ID)
 	open.until = time.Now().Add(p.Recorder.After)
 	p.answers = append(p.answers, open)
-	snapshot := &fleet.Snapshot{Until: open.until, Wait: func() (*incident.Incident, error) {
+	snapshot := &fleet.Snapshot{Until: open.until, CutShort: open.cutShort.Load, Wait: func() (*incident.Incident, error) {
 		<-open.done
 		return open.written, open.err
 	}}
@@ -98,6 +98,7 @@ func (p *policy) endAnswers(due func(until time.Time) bool) {
 		if !due(open.until) {
 			return false
 		}
+		open.cutShort.Store(time.Now().Before(open.until))
 		p.finishWriting(open, incident.Ending{})
 		return true
 	})

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/control"
@@ -17,8 +18,9 @@ type openIncident struct {
 	snapshot *recorder.Snapshot
 	from     time.Time
 	ending   chan incident.Ending
-	// until is when a snapshot for another host ends.
-	until time.Time
+	// until is when a snapshot for another host ends, unless it is cut short.
+	until    time.Time
+	cutShort atomic.Bool
 
 	done    chan struct{} // closed once result or err is set
 	written *incident.Incident

@@ -57,6 +57,13 @@ func (m *Member) dueToAsk(now time.Time) (due []*entry, pause time.Duration) {
 }
 
 func (s *session) askRound(ctx context.Context, e *entry) {
+	// A request that waited for a frozen server would make the fault seem later than it was.
+	flushing, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if s.conn.FlushWithContext(flushing) != nil {
+		signal(nil).wait(ctx, firstRetry)
+		return
+	}
 	s.mu.Lock()
 	answers := slices.DeleteFunc(slices.Clone(e.Part.Asked), func(a Answer) bool { return s.owns(a.GID) }) // its device may have come late
 	age := max(0, time.Since(e.Part.Time))

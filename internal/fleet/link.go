@@ -106,12 +106,7 @@ func (m *Member) runSession(outer context.Context, c *config.Fleet) (err error) 
 		requests: make(chan *nats.Msg, mostWaiting), subscriptions: map[netip.Addr]*nats.Subscription{},
 	}
 	m.mu.Unlock()
-	s.conn, err = connect(c, s.name, nats.CustomInboxPrefix(daemonInbox), nats.ClosedHandler(func(*nats.Conn) { end() }),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if errors.Is(err, nats.ErrPermissionViolation) {
-				m.report(ctx, permitted, fmt.Errorf("%s; grant this user that subject", plaintext.Line(err.Error())))
-			}
-		}))
+	s.conn, err = s.connect(ctx, s.name, nats.ClosedHandler(func(*nats.Conn) { end() }))
 	if err != nil {
 		return err
 	}
@@ -134,6 +129,15 @@ func (m *Member) runSession(outer context.Context, c *config.Fleet) (err error) 
 		s.sayGoodbye()
 	}
 	return fmt.Errorf("the connection to NATS at %s ended: %w", c.Servers(), cmp.Or(s.conn.LastError(), nats.ErrConnectionClosed))
+}
+
+func (s *session) connect(ctx context.Context, client string, more ...nats.Option) (*nats.Conn, error) {
+	return connect(s.config, client, append(more, nats.CustomInboxPrefix(daemonInbox),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				s.report(ctx, permitted, fmt.Errorf("%s; grant this user that subject", plaintext.Line(err.Error())))
+			}
+		}))...)
 }
 
 func (m *Member) setConnected(c *config.Fleet, connected bool) {

@@ -47,6 +47,8 @@ type Ask struct {
 type Snapshot struct {
 	// Until is how far it will reach, and Since when the policy last began capturing, or zero if it is not.
 	Since, Until time.Time
+	// CutShort reports whether it has ended before Until, as at a reload. It takes no lock.
+	CutShort func() bool
 	// Wait returns once it is published.
 	Wait func() (*incident.Incident, error)
 }
@@ -56,6 +58,8 @@ type Member struct {
 	host  Host
 	store *store.Store
 	log   *slog.Logger
+	// longestSilence is how long an upload waits for an acknowledgement.
+	longestSilence time.Duration
 
 	// link is nil without a fleet. Only Configure and Close touch it.
 	link *link
@@ -80,7 +84,7 @@ type Member struct {
 // NewMember returns a member that does nothing until it is configured.
 func NewMember(host Host, s *store.Store, log *slog.Logger) *Member {
 	m := &Member{
-		host: host, store: s, log: log, problems: map[string]string{},
+		host: host, store: s, log: log, longestSilence: 2 * patience, problems: map[string]string{},
 		toSave: newSignal(), toAsk: newSignal(), toTell: newSignal(), toUpload: newSignal(), toSurvey: newSignal(),
 	}
 	m.written.L = &m.mu

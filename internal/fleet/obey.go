@@ -23,9 +23,12 @@ const (
 
 // answer is a snapshot that was taken for others.
 type answer struct {
-	policy      string
-	from, until time.Time
-	ids         []string
+	policy             string
+	from, fault, until time.Time
+	cutShort           func() bool
+	ids                []string
+	// misplaced is set if the first request turned out to have been held up on its way.
+	misplaced bool
 	// entry is nil while it is being written.
 	entry *entry
 }
@@ -125,7 +128,11 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 		case a.policy != policy:
 			continue
 		case slices.Contains(a.ids, ask.ID):
+			if a.ids[0] == ask.ID && a.fault.Sub(ask.Fault) > placing {
+				m.misplace(a)
+			}
 			return Obeyed
+		case a.cutShort():
 		case !a.from.After(ask.From.Add(ask.Fault.Sub(ask.From)/2)) && !a.until.Before(end) && len(a.ids) < mostShared:
 			covering = a
 		}
@@ -147,6 +154,15 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 	return ""
 }
 
+// misplace takes back the host's word on what it was watching. It is called with mu held.
+func (m *Member) misplace(a *answer) {
+	if a.misplaced = true; a.entry != nil && a.entry.Part.Watched > 0 {
+		a.entry.Part.Watched = 0
+		m.changed(a.entry)
+		m.enqueue(a.entry)
+	}
+}
+
 func (s *session) mayObey(now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -165,7 +181,7 @@ func (m *Member) snapshot(policy string, ask Ask) bool {
 	if snapshot == nil {
 		return false
 	}
-	a := &answer{policy: policy, from: ask.From, until: snapshot.Until, ids: []string{ask.ID}}
+	a := &answer{policy: policy, from: ask.From, fault: ask.Fault, until: snapshot.Until, cutShort: snapshot.CutShort, ids: []string{ask.ID}}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.answers = append(m.answers, a)
@@ -185,7 +201,7 @@ func (m *Member) finish(a *answer, ask Ask, snapshot *Snapshot) {
 	a.entry.IDs = a.ids
 	if err != nil {
 		a.entry.Part.Problem = shortened(err.Error())
-	} else if !snapshot.Since.IsZero() {
+	} else if !snapshot.Since.IsZero() && !a.misplaced {
 		a.entry.Part.Watched = max(0, min(ask.Fault.Sub(snapshot.Since), ask.Fault.Sub(ask.From)))
 	}
 	m.enqueue(a.entry)

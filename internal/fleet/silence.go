@@ -47,12 +47,14 @@ func explainSilence(report *diagnosis.Report, local, remote *File) (explained in
 }
 
 // wasWatchedFor reports whether the receiver of frames that went unanswered was capturing when they were sent.
-// Its Time is the sender's in its own clock, unless its snapshot was taken for another incident.
+// Its Time is the sender's in its own clock, unless its snapshot was taken for another incident. It is known to
+// have run on past that time only if the sender asked it, which a host does after its own capture has ended.
 func wasWatchedFor(f *analysis.Finding, sender, receiver *File) bool {
 	dst, _ := netip.ParseAddr(f.Dst) // an InfiniBand LID is in no list of GIDs
 	return (f.Kind == analysis.KindStall || f.Kind == analysis.KindCMTimeout) && len(f.Frames) > 0 &&
 		slices.Contains(receiver.GIDs, dst) && receiver.LocalID == receiver.ID && sender.LocalID == sender.ID &&
-		receiver.Watched > 0 && receiver.Watched >= sender.Time.Sub(f.Time)+placing
+		receiver.Watched > 0 && receiver.Watched >= sender.Time.Sub(f.Time)+placing &&
+		(sender.Role == RoleOrigin || f.Time.Before(sender.Time))
 }
 
 // unseenAt returns the findings whose frames the receiver would have kept, had they come.
@@ -60,11 +62,11 @@ func unseenAt(receiver, sender *File, candidates map[uint64]*analysis.Finding) (
 	if len(candidates) == 0 {
 		return nil, nil
 	}
-	heard, lossy := map[roce.GID]bool{}, false
+	heard, lossy := map[[2]roce.GID]bool{}, false
 	info, err := readFrames(receiver.Path, func(r *capread.Record, p *roce.Packet) {
 		lossy = lossy || r.Dropped > 0 || len(heard) >= mostFlows
 		if !r.Context && !lossy {
-			heard[p.Src] = true
+			heard[[2]roce.GID{p.Src, p.Dst}] = true
 		}
 	})
 	if err != nil || lossy || len(info.Interfaces) == 0 || info.Dropped.N > 0 {
@@ -76,7 +78,7 @@ func unseenAt(receiver, sender *File, candidates map[uint64]*analysis.Finding) (
 	}
 	_, err = readFrames(sender.Path, func(r *capread.Record, p *roce.Packet) {
 		f := candidates[r.Number]
-		if f == nil || heard[p.Src] || !wanted.Match(p) {
+		if f == nil || heard[[2]roce.GID{p.Src, p.Dst}] || !wanted.Match(p) {
 			return
 		}
 		sent := receiver.Time.Add(f.Time.Sub(sender.Time) - placing).UnixNano()

@@ -6,8 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 const (
@@ -77,20 +75,17 @@ func (s *session) put(ctx context.Context, part *Part) (*Capture, error) {
 		return nil, unreadable{err}
 	}
 	capture := &Capture{Payload: x.payload, Thinned: x.thinning != nil}
-	err = s.withStores(ctx, longestUpload, func(ctx context.Context, opened *stores) error {
+	err = s.withStores(ctx, longestUpload, func(ctx context.Context, _ *stores) error {
 		from, to := io.Pipe()
 		written := make(chan struct{})
 		go func() {
 			defer close(written)
 			to.CloseWithError(x.write(to))
 		}()
-		meta := jetstream.ObjectMeta{Name: part.object(), Description: s.name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}}
-		info, err := opened.captures.Put(ctx, meta, from)
+		var err error
+		capture.Bytes, err = s.transfer(ctx, part.object(), from)
 		_ = from.Close() // never fails
 		<-written
-		if err == nil {
-			capture.Bytes = int64(info.Size)
-		}
 		return err
 	})
 	return capture, err

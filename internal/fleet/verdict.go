@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
+	"github.com/rocecap/rocecap/internal/analysis"
 	"github.com/rocecap/rocecap/internal/diagnosis"
 	"github.com/rocecap/rocecap/internal/peer"
 )
@@ -43,7 +45,7 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 		return f, errors.New("the store has no capture of this incident")
 	}
 	var failures []error
-	for _, pair := range pairs(files) {
+	for _, pair := range pairs(in.confirm(files)) {
 		c, report, err := compare(pair[0], pair[1])
 		if err != nil {
 			failures = append(failures, fmt.Errorf("comparing %s with %s: %w", pair[0].label(), pair[1].label(), err))
@@ -65,6 +67,18 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 	return f, errors.Join(failures...)
 }
 
+// confirm takes a host's word on what it was watching only if its answer came back in time. Otherwise the
+// request may have been held up, and the host is then wrong about when the fault was.
+func (in *Incident) confirm(files []File) []File {
+	files = slices.Clone(files)
+	for i, f := range files {
+		if !slices.ContainsFunc(in.Parts[0].Asked, func(a Answer) bool { return a.Node == f.Node && a.Outcome == Obeyed }) {
+			files[i].Watched = 0
+		}
+	}
+	return files
+}
+
 func pairs(files []File) (all [][2]*File) {
 	for i := range files {
 		for j := i + 1; j < len(files); j++ {
@@ -82,11 +96,14 @@ func compare(local, remote *File) (Comparison, *diagnosis.Report, error) {
 	if err != nil {
 		return Comparison{}, nil, err
 	}
+	if local.Role == RoleOrigin {
+		dropStrangers(report, local)
+	}
 	c := Comparison{Local: local.Path, Remote: remote.Path, matched: report.Peer.Matched}
 	for _, d := range report.Peer.Directions {
 		c.lost += d.Lost
 	}
-	if report.Peer.Relation == peer.Unrelated {
+	if c.lost == 0 && report.Peer.Relation != peer.SamePlace {
 		unseen, err := explainSilence(report, local, remote)
 		if err != nil {
 			return Comparison{}, nil, err
@@ -95,4 +112,23 @@ func compare(local, remote *File) (Comparison, *diagnosis.Report, error) {
 	}
 	c.Verdict = report.Peer.Verdict
 	return c, report, nil
+}
+
+// dropStrangers keeps a busy peer's trouble with other hosts from becoming the verdict on this incident.
+func dropStrangers(report *diagnosis.Report, local *File) {
+	known := map[[2]string]bool{}
+	for _, c := range report.Connections {
+		a, b := c.Ends[0].Address, c.Ends[1].Address
+		known[[2]string{a, b}], known[[2]string{b, a}] = true, true
+	}
+	all := len(report.Findings)
+	report.Findings = slices.DeleteFunc(report.Findings, func(f analysis.Finding) bool {
+		return f.Side == string(peer.Remote) && f.Src != "" && f.Dst != "" && !known[[2]string{f.Src, f.Dst}] &&
+			!slices.ContainsFunc(local.GIDs, func(gid netip.Addr) bool { return gid.String() == f.Src || gid.String() == f.Dst })
+	})
+	if n := all - len(report.Findings); n > 0 {
+		report.Peer.Notes = append(report.Peer.Notes,
+			fmt.Sprintf("The remote capture's findings about other hosts (%d) are left out: 'rocecap analyze' on its file shows them.", n))
+		report.AddFindings()
+	}
 }

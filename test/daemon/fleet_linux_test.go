@@ -297,6 +297,20 @@ func TestFleetSnapshotAndItsLimits(t *testing.T) {
 	}
 }
 
+func TestASnapshotThatAReloadEndedServesNoLaterRequest(t *testing.T) {
+	h := newTwoHosts(t)
+	d := h.start("a", "", "recorder: {memory: 1MiB, after: 5m}").joined()
+	h.fleet("snapshot", "--gid", requester.String())
+	d.configure(member(h.url, "a", "", "interface: a, "+quickAnswer))
+	d.ask("reload")
+	d.ready(1)
+	h.deliver(false, exchanges(mainQP, 0, 5, 100)...)
+	f := h.fetch(strings.TrimSpace(h.fleet("snapshot", "--gid", requester.String())))
+	if len(f.Files) != 1 || len(framesOf(t, f.Files[0].Path)) != 10 {
+		t.Errorf("want the 10 frames from after the reload: %+v", f)
+	}
+}
+
 // relay passes connections on to the server, and closes full once that many bytes have gone that way. It then
 // passes no more until resume is closed.
 func (h twoHosts) relay(bytes int64) (url string, full, resume chan struct{}) {
