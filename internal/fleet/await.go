@@ -25,14 +25,13 @@ func ParseID(text string) (string, error) {
 
 // Await returns an incident once all its parts are uploaded, or as it is when the time is up. It tells waiting what it waits for.
 func (c *Client) Await(ctx context.Context, id string, longest time.Duration, waiting func(string)) (*Incident, error) {
-	told := false
+	told, in := false, &Incident{ID: id}
 	for deadline := time.Now().Add(longest); ; {
 		found, err := c.incidents(ctx, c.names.partsOf(id))
-		if err != nil {
+		if err != nil && (!told || len(in.Parts) == 0) { // once there is an answer, a cluster's election is waited out too
 			return nil, err
 		}
-		in := &Incident{ID: id}
-		if i := slices.IndexFunc(found, func(in Incident) bool { return in.ID == id }); i >= 0 {
+		if i := slices.IndexFunc(found, func(in Incident) bool { return in.ID == id }); i >= 0 && err == nil {
 			in = &found[i]
 		}
 		coming := in.coming()

@@ -115,7 +115,7 @@ func explain(err error) error {
 	case errors.As(err, &api) && (api.ErrorCode == codeNoResources || api.ErrorCode == codeNoStorage || api.ErrorCode == codeAccountFull):
 		remedy = "lower max_storage or replicas, or give the server more room"
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrTimeout):
-		remedy = "the server is slow, or this user lacks a permission"
+		remedy = "the server is slow, its cluster is choosing a leader, or this user lacks a permission"
 	}
 	return fmt.Errorf("JetStream: %s; %s", plaintext.Line(err.Error()), remedy)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/control"
 	"github.com/rocecap/rocecap/internal/natslab"
+	"github.com/rocecap/rocecap/internal/store"
 )
 
 // leaderless has the store take no chunks until mend is called, as in a cluster during an election.
@@ -57,4 +58,18 @@ func TestAnUploadThatIsNeverAcknowledgedIsTriedAgain(t *testing.T) {
 	h.until(t, "a failure", func(s *control.FleetStatus) bool { return strings.Contains(s.Error, "stopped acknowledging") })
 	mend()
 	wantDownload(t, h, client, id)
+}
+
+func TestAFailureWhileWaitingDoesNotEndTheWait(t *testing.T) {
+	t.Parallel()
+	c := settings(natslab.Start(t, natslab.Options{}))
+	client := dial(t, c)
+	check(client.Setup(t.Context()))
+	p := Part{Schema: schema, ID: store.NewID(time.Now()), Role: RoleOrigin, Host: "a", Node: strings.Repeat("0", 16), Policy: "main"}
+	p.LocalID = p.ID
+	must(client.js.Publish(t.Context(), client.names.part(&p), encode(&p)))
+	in, err := client.Await(t.Context(), p.ID, time.Second, func(string) { check(client.js.DeleteKeyValue(t.Context(), client.names.hosts())) })
+	if err != nil || len(in.Parts) != 1 {
+		t.Errorf("%+v, %v", in, err)
+	}
 }
