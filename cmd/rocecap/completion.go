@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,6 +15,19 @@ import (
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/top"
 )
+
+// addCompletionCommand adds cobra's, which for an unknown shell would print its help where a script is expected.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.Name() == "completion" {
+			cmd.Short = "Print the completion script for a shell"
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return usageError{errors.New("name the shell: bash, zsh, fish or powershell")}
+			}
+		}
+	}
+}
 
 // completeTree goes by the names of flags and by the placeholders in the help, so a new
 // command needs nothing here. A command's own completion is left as it is.

@@ -22,6 +22,6 @@ func demoCommand() *cobra.Command {
 			return demo.Run(cmd.Context(), path, cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr()))
 		},
 	}
-	cmd.Flags().StringVarP(&path, "write", "w", "rocecap-demo.pcapng", "write the capture to this `FILE`")
+	cmd.Flags().StringVarP(&path, "write", "w", "rocecap-demo.pcapng", "write the capture to this `FILE`, and an HTML report beside it")
 	return cmd
 }

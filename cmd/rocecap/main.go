@@ -65,6 +65,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand(), manCommand())
 	root.SetVersionTemplate(versionTemplate())
 	completeTree(root)
+	addCompletionCommand(root)
 	return root
 }
 

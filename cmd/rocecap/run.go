@@ -20,7 +20,7 @@ func runCommand() *cobra.Command {
 	var path, format string
 	var level slog.Level
 	cmd := &cobra.Command{
-		Use:   "run -c FILE",
+		Use:   "run [-c FILE]",
 		Short: "Run the policies of a configuration file until stopped",
 		Long: `Run the policies of a configuration file: record, keep the recent past in memory,
 and write an incident when a trigger fires. SIGHUP reloads the file.`,
@@ -55,7 +55,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&path, "config", "c", config.DefaultFile, "the configuration `FILE`: YAML, TOML or JSON")
-	flags.StringVar(&format, "log-format", "text", "`text` or json")
+	flags.StringVar(&format, "log-format", "text", "the log's `FORMAT`: text or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
 	return cmd
 }
