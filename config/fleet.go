@@ -213,7 +213,7 @@ func (f *Fleet) details() []string {
 		what = "WITH PAYLOAD"
 	}
 	return []string{
-		fmt.Sprintf("uploads: %s, at most %s each and %s in all, kept %s", what, units.Size(f.MaxUpload), units.Size(f.MaxStorage), showDuration(f.Keep)),
-		fmt.Sprintf("peers:   asks up to %d an incident, and obeys up to %d in %s", f.MaxPeers, f.ObeyLimit, showDuration(f.ObeyWindow)),
+		fmt.Sprintf("uploads: %s, at most %s each and %s in all, kept %s", what, units.Size(f.MaxUpload), units.Size(f.MaxStorage), units.Duration(f.Keep)),
+		fmt.Sprintf("peers:   asks up to %d an incident, and obeys up to %d in %s", f.MaxPeers, f.ObeyLimit, units.Duration(f.ObeyWindow)),
 	}
 }

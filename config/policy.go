@@ -120,7 +120,7 @@ func readTrigger(s section, p Policy, poll time.Duration, folder string) Trigger
 		t.Increase = 1
 		read(s, "increase", &t.Increase, parseCount)
 		if read(s, "within", &t.Within, durationBetween(time.Millisecond, time.Hour)) && t.Within < poll {
-			s.warn("within", "is shorter than the poll_interval of %s, at which counters are read", showDuration(poll))
+			s.warn("within", "is shorter than the poll_interval of %s, at which counters are read", units.Duration(poll))
 		}
 	default:
 		for _, key := range []string{"increase", "within"} {

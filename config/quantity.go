@@ -93,9 +93,9 @@ func durationBetween(least, most time.Duration) func(string) (time.Duration, err
 		case err != nil:
 			return 0, err
 		case d < least:
-			return 0, fmt.Errorf("%s is too short: the least is %s", plaintext.Quote(text), showDuration(least))
+			return 0, fmt.Errorf("%s is too short: the least is %s", plaintext.Quote(text), units.Duration(least))
 		case d > most:
-			return 0, fmt.Errorf("%s is too long: the most is %s", plaintext.Quote(text), showDuration(most))
+			return 0, fmt.Errorf("%s is too long: the most is %s", plaintext.Quote(text), units.Duration(most))
 		}
 		return d, nil
 	}
@@ -162,14 +162,4 @@ func parseRate(text string) (float64, error) {
 		rate *= 8
 	}
 	return rate, nil
-}
-
-// showDuration writes a duration in the largest unit that divides it.
-func showDuration(d time.Duration) string {
-	for _, name := range []string{"d", "h", "m"} {
-		if unit := timeUnit(name); d > 0 && d%unit == 0 {
-			return fmt.Sprintf("%d%s", d/unit, name)
-		}
-	}
-	return d.String()
 }

@@ -91,17 +91,17 @@ func (p Policy) details(c *Config) []string {
 	}
 	lines := []string{fmt.Sprintf("frames:   %.200s; snap %v", frames, p.Snap)}
 	if r := p.Record; r != nil {
-		text := fmt.Sprintf("record:   a file every %s or %s", units.Size(r.RotateSize), showDuration(r.RotateEvery))
+		text := fmt.Sprintf("record:   a file every %s or %s", units.Size(r.RotateSize), units.Duration(r.RotateEvery))
 		if r.Compress {
 			text += ", with zstd"
 		}
 		if r.Keep > 0 {
-			text += ", kept " + showDuration(r.Keep)
+			text += ", kept " + units.Duration(r.Keep)
 		}
 		lines = append(lines, text)
 	}
 	if r := p.Recorder; r != nil {
-		lines = append(lines, fmt.Sprintf("recorder: %s; an incident has up to %s before and %s after", units.Size(r.Memory), showDuration(r.Before), showDuration(r.After)))
+		lines = append(lines, fmt.Sprintf("recorder: %s; an incident has up to %s before and %s after", units.Size(r.Memory), units.Duration(r.Before), units.Duration(r.After)))
 		if len(p.Triggers) == 0 {
 			lines = append(lines, "trigger:  only 'rocecap snapshot'")
 		}
@@ -112,16 +112,16 @@ func (p Policy) details(c *Config) []string {
 		case t.Frame != nil:
 			text = fmt.Sprintf("frame %.200s", t.Frame)
 		case t.Counter != "":
-			text = fmt.Sprintf("counter %s rises by %d within %s", t.Counter, t.Increase, showDuration(max(t.Within, c.PollInterval)))
+			text = fmt.Sprintf("counter %s rises by %d within %s", t.Counter, t.Increase, units.Duration(max(t.Within, c.PollInterval)))
 		}
-		lines = append(lines, fmt.Sprintf("trigger:  %s; cooldown %s", text, showDuration(t.Cooldown)))
+		lines = append(lines, fmt.Sprintf("trigger:  %s; cooldown %s", text, units.Duration(t.Cooldown)))
 	}
 	if len(p.OnIncident) > 0 {
 		var words []string
 		for _, word := range p.OnIncident {
 			words = append(words, strconv.Quote(word))
 		}
-		lines = append(lines, fmt.Sprintf("then run: %s, for at most %s", strings.Join(words, " "), showDuration(p.OnIncidentTimeout)))
+		lines = append(lines, fmt.Sprintf("then run: %s, for at most %s", strings.Join(words, " "), units.Duration(p.OnIncidentTimeout)))
 	}
 	return lines
 }

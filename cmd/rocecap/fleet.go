@@ -171,7 +171,7 @@ but no daemon changes them.`,
 		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
 			err := client.Setup(ctx)
 			if err == nil {
-				cmd.PrintErrf("rocecap: fleet %s keeps up to %s of captures, for %v\n", f.fleet.Name, units.Size(f.fleet.MaxStorage), f.fleet.Keep)
+				cmd.PrintErrf("rocecap: fleet %s keeps up to %s of captures, for %s\n", f.fleet.Name, units.Size(f.fleet.MaxStorage), units.Duration(f.fleet.Keep))
 			}
 			return err
 		}),

@@ -1,4 +1,4 @@
-# Alert rules for rocecap; see docs/deploy.md. To test a change: promtool test rules alerts_test.yml
+# Alert rules for rocecap; see docs/monitoring.md. To test a change: promtool test rules alerts_test.yml
 groups:
   - name: rocecap
     rules:

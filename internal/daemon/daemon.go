@@ -44,6 +44,8 @@ type Daemon struct {
 	shared
 	path    string
 	started time.Time
+	// running is closed when the start is over, for better or worse.
+	running chan struct{}
 
 	changing sync.Mutex // held for a whole reload
 	stopped  bool
@@ -57,7 +59,7 @@ type Daemon struct {
 
 // Run follows the configuration file until ctx ends, and reloads it at each signal.
 func Run(ctx context.Context, path string, reload <-chan os.Signal, log *slog.Logger) error {
-	d := &Daemon{shared: shared{log: log}, path: path, started: time.Now()}
+	d := &Daemon{shared: shared{log: log}, path: path, started: time.Now(), running: make(chan struct{})}
 	c, err := d.load()
 	if err != nil {
 		return err
@@ -80,6 +82,7 @@ func Run(ctx context.Context, path string, reload <-chan os.Signal, log *slog.Lo
 	d.hookContext, endHooks = context.WithCancel(context.WithoutCancel(ctx))
 	defer d.shutDown(endHooks)
 	err = d.start(c)
+	close(d.running)
 	d.changing.Unlock()
 	if err != nil {
 		return err
@@ -121,6 +124,7 @@ func (d *Daemon) listen(c *config.Config) (closeAll func(), err error) {
 	}
 	web, err := metrics.Listen(c.Metrics, d.Status, d.log)
 	if err != nil {
+		close(d.running) // or a request that is already waiting would hold up Close
 		_ = socket.Close()
 		return nil, err
 	}
@@ -177,6 +181,7 @@ func closeTaps(taps []*tap) {
 
 // Status reports on the daemon and each policy, in the configuration's order.
 func (d *Daemon) Status() control.Status {
+	<-d.running
 	d.mu.Lock()
 	c, taps := d.config, d.taps
 	status := control.Status{
@@ -204,6 +209,7 @@ func (d *Daemon) Status() control.Status {
 
 // Snapshot makes an incident of one policy's recent past, or of all that have a recorder.
 func (d *Daemon) Snapshot(ctx context.Context, name string) ([]control.Incident, error) {
+	<-d.running
 	var open []*openIncident
 	var failures []error
 	for _, t := range d.currentTaps() {

@@ -68,6 +68,7 @@ func (p *policy) endIncident(triggers []trigger.Firing) {
 
 func (p *policy) finishWriting(open *openIncident, ending incident.Ending) {
 	p.recordBlindness(time.Now())
+	ending.Blind = p.blind.Reason
 	ending.QPs = p.tap.owners.Since(open.from)
 	if p.counters != nil {
 		ending.Counters = p.counters.History(open.from)

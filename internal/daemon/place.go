@@ -22,6 +22,12 @@ const (
 
 var errSeveralPorts = errors.New("auto needs a host with one RDMA port in use")
 
+// notYetError matches os.ErrNotExist, without its words about a file.
+type notYetError string
+
+func (e notYetError) Error() string { return string(e) }
+func (notYetError) Unwrap() error   { return os.ErrNotExist }
+
 // find resolves a policy's device or interface.
 func find(name string) (rdma.Target, error) {
 	if name != config.AutoDevice {
@@ -46,9 +52,9 @@ func find(name string) (rdma.Target, error) {
 	case len(devices) == 1 && len(all) > 0:
 		return rdma.Resolve(devices[0].Name)
 	case len(all) == 0:
-		return rdma.Target{}, fmt.Errorf("this host has no RDMA device yet: %w", os.ErrNotExist)
+		return rdma.Target{}, notYetError("this host has no RDMA device yet")
 	case len(up) == 0:
-		return rdma.Target{}, fmt.Errorf("none of %s is up yet: %w", strings.Join(all, ", "), os.ErrNotExist)
+		return rdma.Target{}, notYetError("none of " + strings.Join(all, ", ") + " is up yet")
 	}
 	return rdma.Target{}, fmt.Errorf("%w: name one of %s", errSeveralPorts, strings.Join(all, ", "))
 }

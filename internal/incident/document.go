@@ -39,6 +39,7 @@ type document struct {
 	Analysis   *diagnosis.Report `json:"analysis"`
 
 	involved []netip.Addr
+	blind    string
 }
 
 type span struct {
@@ -73,7 +74,7 @@ func (d *document) setSpan(from, to int64) {
 }
 
 func (d *document) setEnding(e *Ending) {
-	d.Triggers, d.Suppressed = slices.Clone(e.Triggers), e.Suppressed
+	d.Triggers, d.Suppressed, d.blind = slices.Clone(e.Triggers), e.Suppressed, e.Blind
 	if len(d.Triggers) == 0 {
 		d.Triggers = []trigger.Firing{d.Trigger}
 	}
@@ -104,6 +105,8 @@ func (d *document) setAnalysis(report *diagnosis.Report) {
 	}
 	seen := "The capture could not be analyzed."
 	switch {
+	case report != nil && report.RoCEFrames == 0 && d.blind != "":
+		seen = "The capture holds no RoCE frames, as the policy was not capturing: " + d.blind + "."
 	case report != nil && report.RoCEFrames == 0:
 		seen = "The capture holds no RoCE frames."
 	case report != nil:

@@ -41,6 +41,8 @@ type Ending struct {
 	QPs      []packet.QP
 	// Suppressed counts the firings since the last incident that are in none.
 	Suppressed uint64
+	// Blind is why the policy is not capturing, or "".
+	Blind string
 }
 
 // Incident is a published incident.

@@ -86,7 +86,8 @@ type Lost struct {
 	Dst    netip.Addr `json:"dst"`
 	QPN    uint32     `json:"qpn"`
 	PSN    uint32     `json:"psn"`
-	Opcode string     `json:"opcode"`
+	Opcode uint8      `json:"opcode"`
+	Op     string     `json:"op"`
 	// Frame is the frame's number in the capture that Side names.
 	Frame uint64 `json:"frame"`
 	Side  Side   `json:"side"`

@@ -46,7 +46,7 @@ func (s *study) account(c *Comparison, fates [2][]fate) {
 					afterEnd++
 				}
 				if total++; total <= MaxLost {
-					c.Lost = append(c.Lost, Lost{r.Src, r.Dst, fl.qpn, f.psn, f.opcode.String(), f.number, s.ends[e].side, fate == lostAfterEnd, f.isResponse()})
+					c.Lost = append(c.Lost, Lost{r.Src, r.Dst, fl.qpn, f.psn, uint8(f.opcode), f.opcode.String(), f.number, s.ends[e].side, fate == lostAfterEnd, f.isResponse()})
 				}
 			}
 		}
@@ -168,7 +168,7 @@ func (c *Comparison) WriteText(w io.Writer) error {
 		b.WriteByte('\n')
 	}
 	for _, l := range c.Lost[:min(shown, len(c.Lost))] {
-		fmt.Fprintf(&b, "  lost: %s -> %s QP %#x PSN %d %s (%s frame %d)\n", l.Src, l.Dst, l.QPN, l.PSN, l.Opcode, l.Side, l.Frame)
+		fmt.Fprintf(&b, "  lost: %s -> %s QP %#x PSN %d %s (%s frame %d)\n", l.Src, l.Dst, l.QPN, l.PSN, l.Op, l.Side, l.Frame)
 	}
 	if len(c.Lost) > shown || len(c.Directions) > shown {
 		b.WriteString("  --json lists more.\n")

@@ -24,7 +24,7 @@ func peerCards(c *peer.Comparison) []card {
 		if l.AfterEnd {
 			remark = "if the receiver's capture was still running"
 		}
-		lost.add(l.Src.String()+" → "+l.Dst.String(), qpn(l.QPN), number(l.PSN), l.Opcode, seen, remark)
+		lost.add(l.Src.String()+" → "+l.Dst.String(), qpn(l.QPN), number(l.PSN), l.Op, seen, remark)
 	}
 	out := card{Lead: arrows(c.Verdict), Tables: []*table{directions, lost.dropEmptyColumns()}}
 	if c.Relation == peer.TwoEnds {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -40,6 +41,23 @@ func (w wire) tcPrograms() (programs int) {
 		return err
 	}))
 	return programs
+}
+
+func TestTheFirstAnswerKnowsThePolicies(t *testing.T) {
+	d := newWire(t).daemon(`policies: [{name: here, interface: near}, {name: away, interface: absent0, recorder: {after: 10ms}}]`).start()
+	var first status
+	for !d.hasExited() { // with no pause, to get in ahead of the start
+		if out, err := d.try("status", "--json"); err == nil {
+			must(t, json.Unmarshal(out, &first))
+			break
+		}
+	}
+	if len(first.Policies) != 2 || first.Policies[0].State != "capturing" {
+		t.Errorf("the first status is %+v", first)
+	}
+	if i := d.snapshot("away"); !strings.Contains(i.Verdict, "was not capturing: waiting for the device") {
+		t.Errorf("the verdict of a policy without its device: %s", i.Verdict)
+	}
 }
 
 func TestOneDaemonPerDirectory(t *testing.T) {

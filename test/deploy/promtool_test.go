@@ -46,7 +46,7 @@ func TestEachAlertIsTestedAndDocumented(t *testing.T) {
 			}
 		}
 	}
-	manual := readText(t, "docs/deploy.md")
+	manual := readText(t, "docs/monitoring.md")
 	for _, q := range alertQueries(t) {
 		if documented := strings.Contains(manual, "`"+q.owner+"`"); !fires[q.owner] || !quiet[q.owner] || !documented {
 			t.Errorf("%s has a firing case: %t, a quiet case: %t, a line in the manual: %t", q.owner, fires[q.owner], quiet[q.owner], documented)
