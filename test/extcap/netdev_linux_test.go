@@ -37,19 +37,21 @@ func TestFramesComeWhileTheCaptureRuns(t *testing.T) {
 	}
 }
 
-func TestAMirrorPortWithBothFiltersAndASnapLength(t *testing.T) {
+func TestAMirrorPortWithEveryOption(t *testing.T) {
 	w := installedWire(t)
-	tshark := w.capture("qpn 0x11 or qpn 0x12", "filter:qpn 0x12 or qpn 0x13", "snap:100", "mirror:true", "buffer:2MiB").ready()
+	tshark := w.capture("qpn 0x11 or qpn 0x12", "filter:qpn 0x12 or qpn 0x13", "snap:100", "mirror:true", "decap:true", "buffer:2MiB").ready()
 	wantText(t, w.start("ip", "-d", "link", "show", netlab.Near).exits(0).stdout(), "promiscuity 1", "xdp")
-	w.send(threeQPs()...)
-	tshark.shows("2\t100\n4\t100\n").signal(syscall.SIGTERM).quietly()
+	w.send(append(threeQPs(), inERSPAN(frame(0x12, 5)))...)
+	tshark.shows("2\t100\n4\t100\n5\t100\n").signal(syscall.SIGTERM).quietly()
+	if got := testenv.Frames(t, tshark.file())[2]; !bytes.Equal(got, frame(0x12, 5)[:100]) {
+		t.Errorf("the wrapper is not stripped from %x", got)
+	}
 	w.awaitDetached()
 }
 
 func TestTsharkShowsARefusalAndEnds(t *testing.T) {
 	t.Parallel()
 	t.Run("filter", func(t *testing.T) { installedWire(t).capture("tcp port 80").refuses("bad filter", `"tcp"`, "tcpdump") })
-	t.Run("snap", func(t *testing.T) { installedWire(t).capture("", "snap:most").refuses(`"most"`, "headers") })
 	t.Run("no netdev", func(t *testing.T) {
 		installedWire(t).tshark("-i", "rocecap-netdev").refuses("-o extcap.rocecap_netdev.netdev:NAME")
 	})
@@ -91,6 +93,7 @@ func TestEveryRefusalOpensTheFIFOAndIsOneLine(t *testing.T) {
 		{args: "--netdev absent", want: `"absent"`, status: 1},
 		{args: "--source afxdp", want: "mirror", status: 1},
 		{args: "--source magic", want: "not a source", status: 2},
+		{args: "--snap most", want: "headers", status: 2},
 		{args: "--buffer lots", want: "not a size", status: 2},
 		{args: "--filter qpn", want: "needs a value", status: 2},
 		{args: "--extcap-interface eth0", want: "--extcap-interfaces", status: 2},
@@ -141,12 +144,15 @@ func TestLostFramesAreSaid(t *testing.T) {
 	w := newWire(t)
 	p, fifo := w.directAndReady(nil, "--buffer", "1MiB")
 	w.send(slices.Repeat([][]byte{frame(0x12, 0)}, sent)...) // while nothing reads the FIFO
-	p.signal(syscall.SIGTERM)
+	// Ctrl-C reaches rocecap from the terminal, and then tshark asks too.
+	p.signal(syscall.SIGINT)
+	w.awaitDetached()
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have given up on this reader already.
 	rest, err := io.ReadAll(fifo)
 	must(t, err)
 	said := regexp.MustCompile(`^rocecap: the capture, not the network, lost frames \((\d+) dropped.*larger buffer`).FindStringSubmatch(p.ends().stderr())
-	if said == nil {
-		t.Fatal("the loss is not said")
+	if said == nil || strings.Count(p.stderr(), "lost frames") != 1 {
+		t.Fatal("the loss is not said once")
 	}
 	// On a loaded machine rocecap may give up on this reader, and the stream then has no end.
 	if p.cmd.ProcessState.Success() {
@@ -172,7 +178,8 @@ func TestTsharkShowsWhereFramesWereLost(t *testing.T) {
 		w.send(frame(0x12, 9))
 		return strings.Contains(tshark.stdout(), "\n9\t")
 	})
-	wantText(t, tshark.signal(syscall.SIGINT).ends().stderr(), "the capture, not the network, lost frames")
+	must(t, syscall.Kill(-tshark.cmd.Process.Pid, syscall.SIGINT)) // as Ctrl-C does
+	wantText(t, tshark.ends().stderr(), "the capture, not the network, lost frames")
 	accounted := 0
 	for line := range strings.Lines(tshark.stdout()) {
 		var psn, length, dropped int
@@ -192,6 +199,32 @@ func TestFramesAfterWiresharkHasGoneAreNotLost(t *testing.T) {
 	must(t, fifo.Close())
 	if p.exits(0).stderr() != "" {
 		t.Error("it is not quiet")
+	}
+}
+
+// What is routine is told by its text, so a line that is reworded would reach Wireshark as an error.
+func TestRoutineMessagesAreKeptFromWireshark(t *testing.T) {
+	t.Parallel()
+	withoutBPF := []string{"setpriv", "--bounding-set=-bpf,-sys_admin", "--inh-caps=-all"}
+	for name, c := range map[string]struct {
+		prefix, args []string
+		frame        []byte
+	}{
+		"no RoCE":       {frame: make([]byte, 60)},
+		"no match":      {args: []string{"--filter", "qpn 0x99"}, frame: frame(0x12, 1)},
+		"AF_XDP":        {args: []string{"--mirror", "--source", "afxdp"}, frame: frame(0x12, 1)},
+		"packet socket": {prefix: withoutBPF, frame: frame(0x12, 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWire(t)
+			p, fifo := w.direct(c.prefix, c.args...)
+			_, err := fifo.Read(make([]byte, 1))
+			must(t, err)
+			w.send(c.frame)
+			if p.signal(syscall.SIGTERM).exits(0).stderr() != "" {
+				t.Error("it is not quiet")
+			}
+		})
 	}
 }
 

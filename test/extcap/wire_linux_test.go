@@ -2,6 +2,7 @@ package extcap
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -21,6 +22,13 @@ func frame(qpn, psn uint32) []byte {
 		Opcode: roce.OpSendOnly, PKey: 0xffff, QPN: qpn, PSN: psn, Payload: make([]byte, 200),
 	}
 	return b.Append(nil)
+}
+
+// inERSPAN wraps a frame as a switch does in ERSPAN type I.
+func inERSPAN(inner []byte) []byte {
+	length := 20 + 4 + len(inner)
+	return slices.Concat([]byte{2, 0, 0, 0, 9, 1, 2, 0, 0, 0, 9, 2, 8, 0},
+		[]byte{0x45, 0, byte(length >> 8), byte(length), 0, 0, 0, 0, 64, 47, 0, 0, 203, 0, 113, 1, 203, 0, 113, 2}, []byte{0, 0, 0x88, 0xbe}, inner)
 }
 
 func threeQPs() [][]byte {
