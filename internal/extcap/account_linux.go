@@ -3,7 +3,6 @@ package extcap
 import (
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"os/user"
@@ -12,15 +11,15 @@ import (
 	"syscall"
 )
 
-// onlyRootCanChange looks at a file and at each folder above it. The path holds no links.
+// onlyRootCanChange looks at a file and at each folder above it. The path holds no links. A sticky folder such as /tmp
+// is no exception: once it has been cleaned, anyone can put a program at that path.
 func onlyRootCanChange(path string) bool {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return false
 	}
 	stat, ok := info.Sys().(*syscall.Stat_t)
-	sticky := info.IsDir() && info.Mode()&fs.ModeSticky != 0
-	if !ok || stat.Uid != 0 || info.Mode()&0o022 != 0 && !sticky {
+	if !ok || stat.Uid != 0 || info.Mode()&0o022 != 0 {
 		return false
 	}
 	return path == filepath.Dir(path) || onlyRootCanChange(filepath.Dir(path))

@@ -145,6 +145,7 @@ and add this rule with 'sudo visudo -f /etc/sudoers.d/rocecap':
 
     %s ALL=(root) NOPASSWD: %s %s %s
 
-It lets that user read all RDMA traffic of this host, payload too, and start captures that can slow or interrupt it.
+It lets that user read all RDMA traffic of this host, payload too, and see which processes own it. Their captures can
+slow RDMA and, on any netdev, drop the link for a moment, make it promiscuous, and discard the RoCE that it receives.
 `, name, program, Command, ServeCommand)
 }

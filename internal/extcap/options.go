@@ -52,7 +52,8 @@ func netdevOptions() []option {
 		more:    []field{{"required", "true"}, {"reload", "true"}, {"placeholder", "Refresh"}},
 	}, {
 		name: "mirror", label: "Mirror port", kind: "boolflag",
-		tooltip: "The netdev only receives a switch's copies. It becomes promiscuous, and its RoCE frames no longer reach this host.",
+		tooltip: "The netdev only receives a switch's copies. It becomes promiscuous, its RoCE frames no longer reach this host, " +
+			"and its link can drop for a moment.",
 	}, {
 		name: "decap", label: "Strip wrappers", kind: "boolflag",
 		tooltip: "Strip the ERSPAN, GRE and VXLAN wrappers of mirrored frames.",

@@ -16,7 +16,7 @@ func TestInstallForAllUsers(t *testing.T) {
 		t.Fatal("tshark names no extcap folder")
 	}
 	// As root, with a folder of the test's laid over Wireshark's.
-	a.prefix = []string{"unshare", "--mount", "sh", "-c", `mount --bind "$0" "$1" && shift && exec "$@"`, t.TempDir(), folder[1]}
+	a.prefix = []string{"unshare", "--mount", "sh", "-c", mountProgram + ` && mount --bind "$1" "$2" && shift 2 && exec "$@"`, a.etc, t.TempDir(), folder[1]}
 	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(0).stderr(), "linked "+folder[1], "USER ALL=(root)")
 	if got := a.listed(); len(got) == 0 {
 		t.Error("tshark lists no interface")

@@ -12,10 +12,15 @@ import (
 	"github.com/rocecap/rocecap/internal/testenv"
 )
 
-const nobody = 65534
+const (
+	nobody = 65534
+	// mountProgram is a script that shows the folder $0 as programFolder.
+	programFolder = "/run/programs"
+	mountProgram  = `mount -t tmpfs -o mode=755 none /run && mkdir ` + programFolder + ` && mount --bind "$0" ` + programFolder
+)
 
 // account is a wire whose commands run as the user nobody, in a mount namespace
-// where that user has a home, and sudo has the test's own rules.
+// where that user has a home, sudo has the test's own rules, and rocecap is not under /tmp.
 type account struct {
 	wire
 	etc string
@@ -32,15 +37,15 @@ func newAccount(t *testing.T) account {
 	must(t, os.Chown(w.home, nobody, nobody))
 	program, err := os.ReadFile(w.rocecap)
 	must(t, err)
-	w.rocecap = filepath.Join(etc, "rocecap")
+	w.rocecap = filepath.Join(programFolder, "rocecap")
 	// A child that another test forks meanwhile would hold the file open for writing.
 	syscall.ForkLock.RLock()
-	err = os.WriteFile(w.rocecap, program, 0o755)
+	err = os.WriteFile(filepath.Join(etc, "rocecap"), program, 0o755)
 	syscall.ForkLock.RUnlock()
 	must(t, err)
 	passwd := "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::" + w.home + ":/bin/sh\n"
 	must(t, os.WriteFile(filepath.Join(etc, "passwd"), []byte(passwd), 0o644))
-	const enter = `mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/sudoers" /etc/sudoers && mount -t tmpfs none /run &&
+	const enter = mountProgram + ` && mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/sudoers" /etc/sudoers &&
 		exec setpriv --reuid 65534 --regid 65534 --clear-groups "$@"`
 	w.prefix = []string{"unshare", "--mount", "sh", "-c", enter, etc}
 	a := account{w, etc}
@@ -61,6 +66,7 @@ func TestAUserFollowsTheAdviceOfInstall(t *testing.T) {
 	if strings.Contains(advice, "warning") {
 		t.Error("install says that tshark does not load the link")
 	}
+	wantText(t, advice, "payload", "any netdev")
 	a.capture("").refuses("not permitted", "-o extcap.rocecap_netdev.sudo:true")
 	a.capture("", "sudo:true").refuses("sudo failed", "sudoers rule")
 
@@ -121,10 +127,19 @@ func TestInstallUnderSudoIsForTheCaller(t *testing.T) {
 }
 
 func TestACopyThatAUserCanChangeIsNotTrusted(t *testing.T) {
-	a := newAccount(t)
-	must(t, os.Chown(a.etc, nobody, nobody))
-	if said := a.start(a.rocecap, "extcap", "install", "--dir", "any").exits(0).stderr(); strings.Contains(said, "NOPASSWD") {
-		t.Error("install advises a rule that would make the user root")
+	t.Parallel()
+	for name, loosen := range map[string]func(dir string) error{
+		"user folder":   func(dir string) error { return os.Chown(dir, nobody, nobody) },
+		"sticky folder": func(dir string) error { return os.Chmod(dir, os.ModeSticky|0o777) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAccount(t)
+			must(t, loosen(a.etc))
+			// --dir needs no tshark.
+			if said := a.start("env", "PATH=", a.rocecap, "extcap", "install", "--dir", "any").exits(0).stderr(); strings.Contains(said, "NOPASSWD") {
+				t.Error("install advises a rule that would make the user root")
+			}
+			wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).stderr(), "others than root can change")
+		})
 	}
-	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).stderr(), "others than root can change")
 }
