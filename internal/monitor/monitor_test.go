@@ -42,3 +42,14 @@ func TestASnapshotReplacesNothing(t *testing.T) {
 		t.Errorf("made %s, left %q, and the link's target gives %v", file.Name(), kept, err)
 	}
 }
+
+func TestTheLastNoteIsTheLastEvent(t *testing.T) {
+	var told []string
+	n := notes{notify: func(line string) { told = append(told, line) }}
+	for _, line := range []string{"down", "down", "up", "down"} {
+		n.add(line)
+	}
+	if !slices.Equal(told, []string{"down", "up", "down"}) || !slices.Equal(n.list(), []string{"up", "down"}) {
+		t.Errorf("told %q, and kept %q", told, n.list())
+	}
+}

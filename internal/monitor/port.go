@@ -3,8 +3,6 @@ package monitor
 import (
 	"net"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analysis"
@@ -15,13 +13,12 @@ import (
 )
 
 const (
-	gone      = "GONE"
-	mostNotes = 8
+	gone = "GONE"
 	// reopenInterval is the time between tries to get a lost source back.
 	reopenInterval = 5 * time.Second
 )
 
-// port is one row of the table of ports. Only note may be called from another goroutine than the Monitor's.
+// port is one row of the table of ports. Only its notes and its tap may be used from another goroutine than the Monitor's.
 type port struct {
 	name    string
 	target  rdma.Target
@@ -38,8 +35,7 @@ type port struct {
 	qps      []packet.QP
 	qpsKnown bool
 
-	notesMu sync.Mutex
-	notes   []string
+	notes notes
 }
 
 func nameOf(t rdma.Target) string {
@@ -51,24 +47,12 @@ func nameOf(t rdma.Target) string {
 
 func newPort(target rdma.Target, options *Options) *port {
 	p := &port{name: nameOf(target), target: target, options: options, request: options.Request}
-	p.request.Targets, p.request.Notify = nil, p.note
+	p.notes.notify = options.Notify
+	p.request.Targets, p.request.Notify = nil, p.notes.add
 	if options.Record {
 		p.tap.owners = incident.NewOwners()
 	}
 	return p
-}
-
-// note tells a line once, and keeps the latest. The choice of source has a column of its own.
-func (p *port) note(line string) {
-	p.notesMu.Lock()
-	defer p.notesMu.Unlock()
-	if slices.Contains(p.notes, line) {
-		return
-	}
-	p.options.Notify(line)
-	if !strings.Contains(line, ": chose source ") {
-		p.notes = append(p.notes[max(0, len(p.notes)+1-mostNotes):], line)
-	}
 }
 
 func (p *port) open() {
@@ -84,7 +68,7 @@ func (p *port) open() {
 	live := p.tap.source()
 	for _, i := range live.Interfaces() {
 		for _, note := range i.Notes {
-			p.note(i.Name + ": " + note)
+			p.notes.add(i.Name + ": " + note)
 		}
 	}
 	if describe(live).Sniffer {
@@ -110,24 +94,24 @@ func netdevState(name string) string {
 	return "DOWN"
 }
 
-// follow returns the port's state, and keeps its source in step.
-func (p *port) follow(devices []rdma.Device) string {
-	state := p.state(devices)
-	switch failure := p.tap.failure(); {
-	case p.tap.isStopped():
-	case failure != nil:
-		if err := p.tap.detach(); err != nil {
-			p.note(p.name + ": " + err.Error())
-		}
-		p.cannotCapture("the source was lost, and will be tried again: " + failure.Error())
-		p.reopenAt = time.Now()
-	case !p.reopenAt.IsZero() && state != gone && !time.Now().Before(p.reopenAt):
-		p.reopenAt = time.Now().Add(reopenInterval)
-		if p.open(); p.noCapture == "" {
-			p.options.Notify(p.name + ": capturing again")
-		}
+// reopen tries to get a lost source back, if that is due.
+func (p *port) reopen() {
+	if p.reopenAt.IsZero() || time.Now().Before(p.reopenAt) || p.tap.isStopped() {
+		return
 	}
-	return state
+	p.reopenAt = time.Now().Add(reopenInterval)
+	if p.open(); p.noCapture == "" {
+		p.options.Notify(p.name + ": capturing again")
+	}
+}
+
+// giveUp closes a source that has failed.
+func (p *port) giveUp(failure error) {
+	if err := p.tap.detach(); err != nil {
+		p.notes.add(p.name + ": " + err.Error())
+	}
+	p.cannotCapture("the source was lost, and will be tried again: " + failure.Error())
+	p.reopenAt = time.Now()
 }
 
 // state also brings the port's GIDs up to date.
@@ -147,11 +131,11 @@ func (p *port) state(devices []rdma.Device) string {
 }
 
 func (p *port) sample(devices []rdma.Device) Port {
-	s := Port{Name: p.name, Netdev: unlessZero(p.target.Netdev), State: p.follow(devices)}
-	s.NoCapture = unlessZero(p.noCapture)
-	if err := p.tap.failure(); err != nil {
-		p.note(p.name + ": the source was lost: " + err.Error())
+	s := Port{Name: p.name, Netdev: unlessZero(p.target.Netdev), State: p.state(devices)}
+	if s.State != gone {
+		p.reopen()
 	}
+	s.NoCapture = unlessZero(p.noCapture)
 	var values map[string]uint64
 	if p.target.Device != nil {
 		values, _ = p.target.Port.Counters() // Without them, what they would tell is shown as unknown.
@@ -167,15 +151,26 @@ func (p *port) sample(devices []rdma.Device) Port {
 	if p.qpsKnown {
 		s.QPs = new(len(p.qps))
 	}
-	p.notesMu.Lock()
-	defer p.notesMu.Unlock()
-	s.Notes = append([]string{}, p.notes...)
+	if s.State == "UP" || s.State == "ACTIVE" {
+		p.notes.withdraw(netdevIsDown)
+	}
+	s.Notes = p.notes.list()
 	return s
 }
 
+// appendConnections closes a failed source only once its last interval is taken: that may show why it failed.
 func (p *port) appendConnections(connections []Connection, s *Port, last bool) []Connection {
+	failure := p.tap.failure()
 	capture, tallies, elapsed := p.tap.take(last)
-	if s.Capture = capture; capture == nil {
+	if failure != nil {
+		lost := p.name + ": the source was lost: " + failure.Error()
+		if s.Notes = append(s.Notes, lost); last {
+			p.options.Notify(lost)
+		} else {
+			p.giveUp(failure)
+		}
+	}
+	if s.Capture = capture; capture == nil && len(tallies) == 0 {
 		return p.appendQPs(connections)
 	}
 	connections = slices.Grow(connections, len(tallies))

@@ -1,7 +1,6 @@
 package monitor
 
 import (
-	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -35,18 +34,22 @@ func newQPLister(ports []*port) *qpLister {
 }
 
 func (l *qpLister) refresh() {
-	start := time.Now()
+	start, first := time.Now(), l.restUntil.IsZero()
 	if start.Before(l.restUntil) {
 		return
 	}
 	for device, ports := range l.devices {
 		qps, err := rdma.QPs(device)
 		for _, p := range ports {
-			if p.qpsKnown = err == nil; !p.qpsKnown {
-				p.qps = nil
-				p.note(fmt.Sprintf("%s: its QPs and their owners are unknown: %v", p.name, err))
+			if err != nil {
+				if p.qpsKnown || first {
+					p.notes.add(p.name + qpsUnknown + err.Error())
+				}
+				p.qps, p.qpsKnown = nil, false
 				continue
 			}
+			p.qpsKnown = true
+			p.notes.withdraw(qpsUnknown)
 			p.qps = slices.DeleteFunc(slices.Clone(qps), func(qp packet.QP) bool {
 				return qp.Port != p.target.Port.Number || qp.LQPN <= 1 || qp.PID == os.Getpid()
 			})

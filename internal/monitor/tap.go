@@ -181,14 +181,18 @@ func (t *tap) lossSoFar() loss {
 	return total
 }
 
-// take ends an interval. The capture is nil unless a source is open.
+// take ends an interval. Unless a source is open, the capture is nil, and the tallies are those of an earlier one.
 func (t *tap) take(last bool) (c *Capture, tallies []analysis.Tally, elapsed time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.live == nil {
+	if t.analysis == nil {
 		return nil, nil, 0
 	}
-	taken, lost := t.analysis.Take(time.Now(), last), t.lossSoFar()
+	taken := t.analysis.Take(time.Now(), last)
+	if t.live == nil {
+		return nil, taken.Tallies, 0
+	}
+	lost := t.lossSoFar()
 	elapsed = t.readAt.Sub(t.takenAt)
 	c = describe(t.live)
 	c.Seconds, c.Interval, c.Total, c.Evicted, c.Expired = elapsed.Seconds(), taken.Lately, taken.Total, taken.Evicted, taken.Expired

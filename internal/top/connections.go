@@ -182,10 +182,15 @@ func searchable(c *monitor.Connection) string {
 
 func nothingToList(s *monitor.Sample) string {
 	switch {
-	case slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }) && s.Filter != "":
+	case !slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }):
+		if slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.QPs != nil }) {
+			return "No QPs to list."
+		}
+		return "Nothing is captured, and no QP is known."
+	case s.Seconds == 0:
+		return "Measuring the first interval..."
+	case s.Filter != "":
 		return "No connection has had a frame that matches the FILTER."
-	case slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }):
-		return "No connection has had a frame."
 	}
-	return "No QPs to list."
+	return "No connection has had a frame."
 }

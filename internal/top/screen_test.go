@@ -144,3 +144,17 @@ func TestScaled(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEmptyTableClaimsOnlyWhatIsKnown(t *testing.T) {
+	captured := []monitor.Port{{Capture: &monitor.Capture{}}}
+	for want, sample := range map[string]*monitor.Sample{
+		"Measuring the first interval":   {Ports: captured},
+		"No connection has had a frame.": {Ports: captured, Seconds: 1},
+		"No QPs to list":                 {Ports: []monitor.Port{{QPs: new(0)}}},
+		"no QP is known":                 {Ports: []monitor.Port{{}}},
+	} {
+		if page := drawn(newScreen(sample, byRate)); !strings.Contains(page, want) {
+			t.Errorf("no %q in:\n%s", want, page)
+		}
+	}
+}

@@ -29,7 +29,7 @@ type Job struct {
 
 // Run shows samples until the context ends, the user quits, or nobody reads them.
 func (j Job) Run(ctx context.Context) error {
-	onScreen := !j.JSON && !j.Options.Once && capture.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb"
+	onScreen := !j.JSON && !j.Options.Once && capture.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb" && !inBackground(j.Output)
 	if j.Options.Record = onScreen; !onScreen {
 		j.Options.Notify = j.Console.Line
 	}

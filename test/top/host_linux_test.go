@@ -3,6 +3,7 @@ package top
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/standin"
@@ -44,13 +45,16 @@ func TestEveryPortIsShownThoughOneCannotCapture(t *testing.T) {
 	}
 	// The sniffer's own drops move out_of_buffer.
 	for i, class := range []string{"sniffer", "rnr"} {
-		wantRatio(t, s, i, 4e6, 12e6)
+		r.wantPortRates(i, 4e6, 12e6)
 		if p, want := s.Ports[i], []counter{{"out_of_buffer", class, 2, 2}, {"packet_seq_err", "loss", 7, 7}}; !slices.Equal(p.Counters, want) || p.State != "ACTIVE" || p.RatesFrom != "port" {
 			t.Errorf("got %+v, want the counters %v", p, want)
 		}
 	}
 	if c := s.Ports[0].Capture; c.Source != "verbs" || !c.Sniffer || c.Missed != nil || c.Total.NAKs != 3 || s.Ports[1].Capture != nil {
 		t.Errorf("the captures are wrong in %s", r.stdout())
+	}
+	if strings.Contains(r.stdout(), "timestamps") || strings.Contains(r.stdout(), "chose source") {
+		t.Errorf("what is no warning is among the notes of %s", r.stdout())
 	}
 	wantMatch(t, s.Ports[1].NoCapture, "InfiniBand")
 	wantMatch(t, r.stderr(), `mlx5_0:1: a sniffer is open.*--no-capture`, `mlx5_1:1: counters only`)

@@ -62,11 +62,13 @@ type starter func(*exec.Cmd) error
 type run struct {
 	t   *testing.T
 	cmd *exec.Cmd
+
+	startedAt, readyAt, interruptedAt, endedAt time.Time
 }
 
 func launch(t *testing.T, start starter, command ...string) *run {
 	t.Helper()
-	r := &run{t, exec.CommandContext(t.Context(), command[0], command[1:]...)}
+	r := &run{t: t, cmd: exec.CommandContext(t.Context(), command[0], command[1:]...), startedAt: time.Now()}
 	r.cmd.Dir, r.cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stdout, err := os.Create(filepath.Join(r.cmd.Dir, "stdout"))
 	must(t, err)
@@ -104,6 +106,7 @@ func (r *run) stderr() string { return readFile(r.cmd.Dir, "stderr") }
 func (r *run) ready() *run {
 	r.t.Helper()
 	awaitMatch(r.t, r.stderr, "capturing on")
+	r.readyAt = time.Now()
 	return r
 }
 
@@ -113,11 +116,13 @@ func (r *run) exits(status int) *run {
 	if _ = r.cmd.Wait(); r.cmd.ProcessState.ExitCode() != status {
 		r.t.Fatalf("ended with %v, want status %d; it said:\n%s", r.cmd.ProcessState, status, r.stderr())
 	}
+	r.endedAt = time.Now()
 	return r
 }
 
 func (r *run) interrupt() *run {
 	r.t.Helper()
+	r.interruptedAt = time.Now()
 	must(r.t, r.cmd.Process.Signal(syscall.SIGINT))
 	return r.exits(0)
 }

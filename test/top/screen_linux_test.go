@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -28,14 +29,20 @@ const wrapper = `before=$(stty -g); sh -c 'echo $$ >pid; exec "$@"' sh "$@"; sta
 
 func openTerminal(t *testing.T, start starter, env string, args ...string) *terminal {
 	t.Helper()
+	return openUnder(t, start, []string{env}, args...)
+}
+
+// openUnder gives env more to do ahead of top.
+func openUnder(t *testing.T, start starter, env []string, args ...string) *terminal {
+	t.Helper()
 	dir, err := os.MkdirTemp("", "top") //nolint:usetesting // A test's own folder is too long for a socket, and for a line.
 	must(t, err)
 	term := &terminal{t, dir}
 	// A made-up host has no terminals, so tmux stays outside, and top joins a process that is inside.
 	inside := launch(t, start, "sleep", "infinity").cmd
-	cmd := term.command(append([]string{"new-session", "-d", "-x", "80", "-y", "24", "-c", dir, "sh", "-c", wrapper, "sh",
-		testenv.Program(t, "nsenter"), "--target", strconv.Itoa(inside.Process.Pid), "--mount", "--net",
-		"env", "-C", dir, env, testenv.Binary(t), "top", "--interval", "100ms", "--socket", "control.sock"}, args...)...)
+	cmd := term.command(slices.Concat([]string{"new-session", "-d", "-x", "80", "-y", "24", "-c", dir, "sh", "-c", wrapper, "sh",
+		testenv.Program(t, "nsenter"), "--target", strconv.Itoa(inside.Process.Pid), "--mount", "--net", "env", "-C", dir},
+		env, []string{testenv.Binary(t), "top", "--interval", "100ms", "--socket", "control.sock"}, args)...)
 	t.Cleanup(func() {
 		_ = term.command("kill-server").Run()
 		_ = os.RemoveAll(dir)
@@ -63,6 +70,13 @@ func (term *terminal) press(keys ...string) *terminal {
 	term.t.Helper()
 	term.tmux(append([]string{"send-keys"}, keys...)...)
 	return term
+}
+
+func (term *terminal) signal(signal syscall.Signal) {
+	term.t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(readFile(term.dir, "pid")))
+	must(term.t, err)
+	must(term.t, syscall.Kill(pid, signal))
 }
 
 func (term *terminal) shows(patterns ...string) string {
@@ -149,9 +163,7 @@ func TestEveryWayOutClosesTheSnifferAndRestoresTheTerminal(t *testing.T) {
 			if signal == 0 {
 				term.press(name)
 			} else {
-				pid, err := strconv.Atoi(strings.TrimSpace(readFile(term.dir, "pid")))
-				must(t, err)
-				must(t, syscall.Kill(pid, signal))
+				term.signal(signal)
 			}
 			term.isRestored()
 		})
@@ -165,6 +177,15 @@ func TestLosingTheTerminalClosesTheSniffer(t *testing.T) {
 	pid := strings.TrimSpace(readFile(term.dir, "pid"))
 	term.tmux("kill-server")
 	awaitMatch(t, func() string { return readFile("/proc/"+pid, "stat") }, `\A\z|\) Z `)
+}
+
+// timeout makes its command a background job, which the kernel stops if it takes over the terminal.
+func TestInTheBackgroundItPrintsTextAndCanBeEnded(t *testing.T) {
+	t.Parallel()
+	term := openUnder(t, newWire(t).Start, []string{"timeout", "10m"}, "-i", netlab.Near)
+	term.shows(`^PORT +STATE(?s:.*)^PORT +STATE`)
+	term.signal(syscall.SIGTERM)
+	term.isRestored()
 }
 
 // The terminal library is linked into every command.

@@ -16,6 +16,9 @@ func TestSoftRoCE(t *testing.T) {
 		_, err := lab.StartFabric()
 		must(t, err)
 		here := (*exec.Cmd).Start
+		// Here, since a guest of its own would cost more than the check.
+		wantMatch(t, launch(t, here, lab.Binary(t), "--extcap-interfaces").exits(0).stdout(),
+			`^interface \{value=rocecap-rxe0-1\}\{display=Soft-RoCE rxe0:1 on ra\}$`)
 		r := top(t, here, "--json", "--interval", "1s")
 		// Without privilege there is no source, and the owners are still known.
 		blind := launch(t, here, untilInterrupted("setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "-d", lab.A.Device)...)

@@ -2,6 +2,7 @@ package top
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"net/netip"
 	"os"
@@ -118,22 +119,23 @@ func wantRate(t *testing.T, what string, rate *float64, bytes int, seconds float
 	}
 }
 
-// wantRatio checks a port's rates, whose counters are read a moment after the sample's time is taken.
-func wantRatio(t *testing.T, s sample, port, in, out int) {
-	t.Helper()
-	p := s.Ports[port]
+// wantPortRates checks a port's rates in a run's only interval, which began before the run was ready and ended after
+// its interrupt. No load can break those bounds.
+func (r *run) wantPortRates(port, in, out int) {
+	r.t.Helper()
+	p := r.onlySample().Ports[port]
 	if p.In == nil || p.Out == nil || *p.In == 0 {
-		t.Fatalf("%s has no rates", p.Name)
+		r.t.Fatalf("%s has no rates", p.Name)
 	}
 	seconds := 8 * float64(in) / *p.In
-	wantRate(t, p.Name, p.Out, out, seconds)
-	if seconds < s.Seconds/1.9 || seconds > s.Seconds*1.9 {
-		t.Errorf("%s has %v bit/s in, for %d bytes in %v s", p.Name, *p.In, in, s.Seconds)
+	wantRate(r.t, p.Name, p.Out, out, seconds)
+	if least, most := r.interruptedAt.Sub(r.readyAt), r.endedAt.Sub(r.startedAt); seconds < least.Seconds() || seconds > most.Seconds() {
+		r.t.Errorf("%s has %v bit/s in, for %d bytes in %v to %v", p.Name, *p.In, in, least, most)
 	}
 }
 
-// longEnough makes an interval long against the time that reading the counters takes.
-func longEnough() { time.Sleep(time.Second) }
+// longEnough brings those bounds close together.
+func longEnough() { time.Sleep(500 * time.Millisecond) }
 
 func TestFiguresAreThoseSent(t *testing.T) {
 	t.Parallel()
@@ -153,7 +155,7 @@ func TestFiguresAreThoseSent(t *testing.T) {
 		t.Errorf("the port is wrong in %s", r.stdout())
 	}
 	wantMatch(t, r.stdout(), `"counters":null,"qps":null`, `"no_capture":null`, `"owner":null`)
-	wantRatio(t, s, 0, healthy.sent[1].WireBytes+troubled.sent[1].WireBytes, healthy.sent[0].WireBytes+troubled.sent[0].WireBytes)
+	r.wantPortRates(0, healthy.sent[1].WireBytes+troubled.sent[1].WireBytes, healthy.sent[0].WireBytes+troubled.sent[0].WireBytes)
 	for i, want := range []*talk{healthy, troubled} {
 		for e, end := range s.Connections[i].Ends {
 			if end.Address != want.addresses[e] || end.QPN != want.qpns[e] || *end.Local != (e == 0) || *end.Total != want.sent[e] || *end.Interval != want.sent[e] {
@@ -163,7 +165,7 @@ func TestFiguresAreThoseSent(t *testing.T) {
 		}
 	}
 
-	wantMatch(t, text.interrupt().stdout(), `\A[^\x1b]*\z`, `^near +UP +\S+k +\S+k +- +- tc +near$`,
+	wantMatch(t, text.interrupt().stdout(), `\A[^\x1b]*\z`, `^near +UP +[1-9]\S* +[1-9]\S* +- +- tc +near$`,
 		`^! - +\S+ +\S+ +2 +1 +1 +3 W75 S25 near `+longLocal+` 0xabcd12 `+longPeer+` 0xabcd22 RC\n  - +\S+ +\S+ +0 +0 +0 +0 write +near 192.0.2.1 0x11 +192.0.2.2 0x21 +RC$`)
 	if got := filtered.interrupt().onlySample().Connections; len(got) != 1 || *got[0].Ends[0].Total != healthy.sent[0] {
 		t.Errorf("the filter left %s", filtered.stdout())
@@ -249,17 +251,28 @@ func TestNoEndOnAMirrorPortIsLocal(t *testing.T) {
 	}
 }
 
-func TestANetdevThatIsMadeAnewIsCapturedAgain(t *testing.T) {
+func TestALostSourceKeepsItsFiguresAndComesBack(t *testing.T) {
 	t.Parallel()
 	w := newWire(t)
-	pair := func() *netlink.Veth { return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "one"}, PeerName: "two"} }
-	add := func() error { return netlink.LinkAdd(pair()) }
-	must(t, w.Do(add))
-	r := top(t, w.Start, "-i", "one", "--json", "--interval", "100ms").ready()
+	r := top(t, w.Start, "-i", netlab.Near, "--json", "--interval", "100ms").ready()
+	// While top stands still, so that no interval ends between the frames and the removal.
+	must(t, r.cmd.Process.Signal(syscall.SIGSTOP))
+	healthy, troubled := w.converse()
+	pair := func() *netlink.Veth {
+		return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: netlab.Near}, PeerName: netlab.Far}
+	}
 	must(t, w.Do(func() error { return netlink.LinkDel(pair()) }))
-	awaitMatch(t, r.stdout, `"state":"GONE","in_bits_per_second":null.*"capture":null,"no_capture":"the source was lost`)
-	must(t, w.Do(add))
-	awaitMatch(t, r.stdout, `"state":"DOWN".*"source":"tc".*"gaps":1`)
+	must(t, r.cmd.Process.Signal(syscall.SIGCONT))
+	frames := 2*healthy.sent[0].Frames + troubled.sent[0].Frames + troubled.sent[1].Frames
+	awaitMatch(t, r.stdout, fmt.Sprintf(`"total":\{"frames":%d,.*"lossy":true.*the source was lost`, frames),
+		`"state":"GONE","in_bits_per_second":null.*"capture":null,"no_capture":"the source was lost.*"bits_per_second":null.*"cnps":3`)
+
+	must(t, w.Do(func() error { return netlink.LinkAdd(pair()) }))
+	awaitMatch(t, r.stdout, `"state":"DOWN".*"source":"tc".*"gaps":1.*near is down`)
+	for _, name := range []string{netlab.Near, netlab.Far} {
+		launch(t, w.Start, testenv.Program(t, "ip"), "link", "set", name, "up").exits(0)
+	}
+	awaitMatch(t, r.stdout, `"state":"UP".*"gaps":1.*"notes":\[\]`)
 	r.interrupt()
 }
 

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package top
+
+import "io"
+
+func inBackground(io.Writer) bool { return false }
