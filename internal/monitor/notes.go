@@ -35,8 +35,8 @@ func (n *notes) add(line string) {
 	}
 	n.notify(line)
 	if !noWarning.MatchString(line) {
-		others := slices.DeleteFunc(n.lines, func(l string) bool { return l == line })
-		n.lines = append(others[max(0, len(others)+1-mostNotes):], line)
+		n.lines = slices.DeleteFunc(n.lines, func(l string) bool { return l == line })
+		n.lines = append(n.lines[max(0, len(n.lines)+1-mostNotes):], line)
 	}
 }
 

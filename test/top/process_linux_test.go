@@ -15,8 +15,8 @@ import (
 	"github.com/rocecap/rocecap/internal/lab"
 )
 
-// patience is for hangs: nothing here measures speed.
-const patience = time.Minute
+// patience is for hangs: nothing here measures speed. An emulated guest on a loaded machine can take a minute to load BPF.
+const patience = 3 * time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
