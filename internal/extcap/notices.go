@@ -28,7 +28,7 @@ var routine = regexp.MustCompile(`^` + linePrefix + `(?:` + strings.Join([]strin
 	`the capture, not the network, lost frames`,
 	`using a packet socket in place of BPF`,
 	`\S+ is promiscuous`,
-	`\S+: (?:chose source |(?:hardware|software) timestamps|the device gives no count|the device allows a queue|AF_XDP on )`,
+	`\S+: (?:chose source |(?:hardware|software) timestamps|the device gives no count|AF_XDP on )`,
 }, "|") + `)`)
 
 // doubt matches what is always said on some hosts, and matters only if no frame came.

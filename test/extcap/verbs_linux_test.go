@@ -76,9 +76,7 @@ func TestNamesStayText(t *testing.T) {
 }
 
 func TestAHardwarePortWithFilterAndSnapOptions(t *testing.T) {
-	device := feeding(standin.ConnectX5(0), threeQPs()...)
-	device.MaxReceives = 1024 // That the queue is short is routine.
-	d, _ := withDevices(t, device)
+	d, _ := withDevices(t, feeding(standin.ConnectX5(0), threeQPs()...))
 	d.tshark("-i", "rocecap-mlx5_0-1", "-c", "2", "-o", "extcap.rocecap_mlx5_0_1.filter:qpn 0x12", "-o", "extcap.rocecap_mlx5_0_1.snap:headers").
 		quietly().shows("2\t54\n4\t54\n")
 }
