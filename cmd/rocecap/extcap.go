@@ -70,7 +70,7 @@ func (c *extcapCall) answer(cmd *cobra.Command) error {
 	out, name := cmd.OutOrStdout(), c.request.Interface
 	switch {
 	case c.capture:
-		ctx, stop := untilStopped(cmd)
+		ctx, stop := untilInterrupted(cmd)
 		defer stop()
 		return extcap.Capture(ctx, c.request, c.fifo, cmd.ErrOrStderr())
 	case c.interfaces:
@@ -120,7 +120,7 @@ func extcapServeCommand() *cobra.Command {
 It takes no arguments and opens no file that its caller names, so a sudoers rule can allow just this command.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := untilStopped(cmd)
+			ctx, stop := untilInterrupted(cmd)
 			defer stop()
 			return extcapStatus(extcap.Serve(ctx, os.Stdin, os.Stdout, cmd.ErrOrStderr()))
 		},

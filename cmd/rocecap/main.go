@@ -2,7 +2,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -81,18 +80,3 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
-
-// untilInterrupted ends at the first signal to stop, and lets a second one kill.
-func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signals = append(signals, syscall.SIGHUP)
-	}
-	return untilSignal(cmd, signals...)
-}
-
-func untilSignal(cmd *cobra.Command, signals ...os.Signal) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), signals...)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}

@@ -44,7 +44,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 			}
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
-			ctx, stop := untilSignal(cmd, os.Interrupt, syscall.SIGTERM)
+			ctx, stop := untilSignal(cmd, syscall.SIGTERM)
 			defer stop()
 			err := daemon.Run(ctx, path, reload, log)
 			if errors.As(err, &daemon.ConfigError{}) {

@@ -47,7 +47,7 @@ capture, it shows the ports' rates and counters, and who owns their QPs.`,
 				return usageError{err}
 			}
 			job.Output, job.Console = cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr())
-			ctx, stop := untilStopped(cmd)
+			ctx, stop := untilInterrupted(cmd)
 			defer stop()
 			return job.Run(ctx)
 		},
