@@ -1,6 +1,6 @@
 GO ?= go
 
-GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_VERSION := v2.12.2
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rocecap/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
@@ -11,6 +11,9 @@ export BPF2GO_CC ?= clang-19
 export BPF2GO_STRIP ?= llvm-strip-19
 
 PACKAGES ?= ./...
+
+# The compiler spends less time collecting garbage, for some more memory.
+QUICKLY := GOGC=400
 
 .PHONY: build demo test generate lint bench
 
@@ -54,7 +57,7 @@ package: $(NFPM)
 
 # It runs here, whatever the package is for.
 $(NFPM):
-	env -u GOOS -u GOARCH -u CC -u CGO_ENABLED GOBIN='$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+	env -u GOOS -u GOARCH -u CC -u CGO_ENABLED $(QUICKLY) GOBIN='$(@D)' $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 demo: build
 	sh scripts/as-root ./rocecap demo
@@ -63,18 +66,22 @@ demo: build
 test:
 	sh scripts/install-packages test lab
 	command -v chromium || command -v chromium-browser || command -v google-chrome || sh scripts/install-packages browser || true
-	sh scripts/as-root $(GO) test -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+	sh scripts/as-root $(GO) test -vet=off -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 generate:
 	sh scripts/install-packages generate
 	$(GO) generate ./...
 
 lint: $(GOLANGCI_LINT)
-	$(GO) vet $(PACKAGES)
-	$(GOLANGCI_LINT) run $(PACKAGES)
+	$(QUICKLY) $(GO) vet $(PACKAGES)
+	$(QUICKLY) $(GOLANGCI_LINT) run $(PACKAGES)
+
+.PHONY: tools
+tools: $(NFPM) $(GOLANGCI_LINT)
 
 $(GOLANGCI_LINT):
-	GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	sh scripts/from-conda-forge golangci-lint $(GOLANGCI_LINT_VERSION:v%=%) '$@' || \
+		$(QUICKLY) GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 # make bench SUITE=capture ROUNDS=3, or SUITE=daemon CHURN=10m
 bench: build

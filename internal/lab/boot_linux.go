@@ -60,12 +60,14 @@ func (i Image) Boot(ctx context.Context, job Job) (status int, err error) {
 
 	console := filepath.Join(control, "console")
 	cmd := exec.CommandContext(ctx, qemu, append(accelerators(),
-		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-cpu", "max", "-m", "2048",
+		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-m", "2048",
+		// With a later model the guest copies memory by instructions that are slow to emulate.
+		"-cpu", "Nehalem",
 		// One CPU: on a busy host, an emulated CPU spins for whole time slices waiting for its sibling.
 		"-smp", "1",
 		"-kernel", filepath.Join(i.dir, "vmlinuz"), "-initrd", filepath.Join(i.dir, "initrd"),
 		// no_timer_check: on a busy host the kernel would take late timer interrupts for broken hardware.
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests init_on_alloc=0",
 		"-serial", "file:"+console, "-serial", "stdio",
 		"-virtfs", share("host", "/")+",readonly=on",
 		"-virtfs", share("lab", control),

@@ -17,10 +17,10 @@ policies:
     interface: near
     snap: full
     buffer: 4MiB
-    record: {rotate_size: 1MiB, compress: zstd}
+    record: {rotate_size: 256KiB, compress: zstd}
     recorder: {memory: 4MiB, before: 1s, after: 10ms}
     triggers: [{frame: rnr}]`)
-	w.load(8192)
+	w.load(2048)
 	random := rand.New(rand.NewPCG(5, 100))
 	onDisk, read := map[int]string{}, map[string]bool{}
 	var startup time.Duration

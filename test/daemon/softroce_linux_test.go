@@ -54,7 +54,9 @@ func TestSoftRoCE(t *testing.T) {
 			must(t, err)
 			t.Run("CleanRuns", func(t *testing.T) { testCleanRuns(t, fabric) })
 			t.Run("Failures", func(t *testing.T) { testFailures(t, fabric) })
-			t.Run("Fleet", func(t *testing.T) { testFleetOnSoftRoCE(t, fabric) })
+			if lab.GuestKernel() == lab.Linux612 { // nothing in it depends on the kernel
+				t.Run("Fleet", func(t *testing.T) { testFleetOnSoftRoCE(t, fabric) })
+			}
 		},
 		Host: func(t *testing.T, exchange string) {
 			path := filepath.Join(exchange, nvmeIncident)
