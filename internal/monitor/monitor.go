@@ -152,8 +152,10 @@ func (m *Monitor) stop() {
 func (m *Monitor) sample(last bool) *Sample {
 	if last {
 		m.stop()
+		m.qps.list() // no later sample would correct an old listing
+	} else {
+		m.qps.refresh()
 	}
-	m.qps.refresh()
 	s := m.samplePorts()
 	for i, p := range m.ports {
 		s.Connections = p.appendConnections(s.Connections, &s.Ports[i], last)

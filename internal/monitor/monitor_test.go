@@ -6,6 +6,10 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 func TestAResetCounterIsNoRise(t *testing.T) {
@@ -51,5 +55,20 @@ func TestTheLastNoteIsTheLastEvent(t *testing.T) {
 	}
 	if !slices.Equal(told, []string{"down", "up", "down"}) || !slices.Equal(n.list(), []string{"up", "down"}) {
 		t.Errorf("told %q, and kept %q", told, n.list())
+	}
+}
+
+func TestOnlyTheLastSampleCutsARestShort(t *testing.T) {
+	m := &Monitor{options: Options{Notify: func(string) {}}}
+	m.options.Filter = &filter.Filter{}
+	p := newPort(rdma.Target{Device: &rdma.Device{Name: "unplugged"}}, &m.options)
+	m.ports = []*port{p}
+	m.qps = newQPLister(m.ports)
+	p.qps, p.qpsKnown, m.qps.restUntil = []packet.QP{{LQPN: 0x11}}, true, time.Now().Add(time.Hour)
+	if got := m.sample(false).Connections; len(got) != 1 {
+		t.Errorf("during a rest there are %+v, want the QP of the listing before", got)
+	}
+	if got := m.sample(true).Connections; len(got) != 0 {
+		t.Errorf("the last sample has %+v, of a device that is gone", got)
 	}
 }

@@ -33,11 +33,15 @@ func newQPLister(ports []*port) *qpLister {
 	return l
 }
 
+// refresh lists the QPs unless it is resting.
 func (l *qpLister) refresh() {
-	start, first := time.Now(), l.restUntil.IsZero()
-	if start.Before(l.restUntil) {
-		return
+	if !time.Now().Before(l.restUntil) {
+		l.list()
 	}
+}
+
+func (l *qpLister) list() {
+	start, first := time.Now(), l.restUntil.IsZero()
 	for device, ports := range l.devices {
 		qps, err := rdma.QPs(device)
 		for _, p := range ports {
