@@ -208,6 +208,7 @@ func testBlackHole(t *testing.T, d *daemon, fabric lab.Fabric) {
 
 func sentPackets(t *testing.T) (n int) {
 	t.Helper()
+	time.Sleep(200 * time.Millisecond) // for 10 ms, the kernel repeats what it told the daemon's last poll
 	_, err := fmt.Sscan(string(content(t, "/sys/class/infiniband/"+lab.A.Device+"/ports/1/hw_counters/sent_pkts")), &n)
 	must(t, err)
 	return n
