@@ -43,6 +43,8 @@ type setup struct {
 	disk    string // a folder on a real disk
 	machine machine
 	out     io.Writer
+	// unpinned lets a tool run on any CPU.
+	unpinned bool
 }
 
 func main() {

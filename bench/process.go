@@ -32,7 +32,7 @@ type process struct {
 	memory  memoryMeter
 }
 
-// startProcess starts a command inside a namespace, pinned to the tools' CPU.
+// startProcess starts a command inside a namespace, as a rule pinned to the tools' CPU.
 // The caller must call kill.
 func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
 	log, err := os.CreateTemp(s.dir, "messages")
@@ -43,7 +43,12 @@ func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
 	defer func() { _ = log.Close() }()
 	p.cmd.Stdout, p.cmd.Stderr = log, log
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := netlab.OnCPU(s.machine.toolCPU, func() error { return net.Start(p.cmd) }); err != nil {
+	if s.unpinned {
+		err = net.Start(p.cmd)
+	} else {
+		err = netlab.OnCPU(s.machine.toolCPU, func() error { return net.Start(p.cmd) })
+	}
+	if err != nil {
 		return nil, err
 	}
 	p.memory.pid = p.cmd.Process.Pid

@@ -32,13 +32,16 @@ func daemonSuite(ctx context.Context, s *setup) error {
 	if err := printDaemonMethod(s); err != nil {
 		return err
 	}
+	targets, err := daemonIdle(ctx, s)
+	if err != nil {
+		return err
+	}
 	d, err := s.startDaemon(ctx)
 	if err != nil {
 		return err
 	}
 	defer d.close()
-	var targets []target
-	for _, measure := range []func(context.Context, *setup, *service) ([]target, error){daemonCost, daemonIdle, daemonMemory} {
+	for _, measure := range []func(context.Context, *setup, *service) ([]target, error){daemonCost, daemonMemory} {
 		found, err := measure(ctx, s, d)
 		if err != nil {
 			return d.failure(err.Error())
@@ -58,11 +61,11 @@ func printDaemonMethod(s *setup) error {
 	}
 	fmt.Fprintf(s.out, `%s
 
-One daemon throughout: source tc on veth, snap %d, a %d MiB recorder, no recording, and triggers that do not fire.
+The daemon: source tc on veth, snap %d, a %d MiB recorder, no recording, and triggers that do not fire.
 It polls one ethtool counter; veth has no RDMA counters or QPs to poll.
   cost    the capture suite's traffic and method, with PSNs that advance, against tcpdump -s %d -C -W on tmpfs.
           Both first get enough frames to fill the recorder. ns a frame: the median of %d rounds, and the quartiles.
-  idle    all its threads over %v without traffic
+  idle    all the threads of a second one, free to use every CPU, over %v without traffic
   memory  peak resident size plus BPF maps; flat compares that peak at the end of a load with the one halfway
   churn   %d connections a second for %v: a CM handshake and a flow each way; every second one is never closed
 `, line, captureSnap, recorderMiB, captureSnap, s.rounds, idleFor, churnPerSecond, *churnFor)
@@ -147,7 +150,15 @@ func (v *service) cost(ctx context.Context, s *setup, bare *wire) (o outcome, er
 	return outcome{core: added / frames, process: float64(after-before) / frames, lost: frames - (kept - keptBefore)}, err
 }
 
-func daemonIdle(ctx context.Context, _ *setup, d *service) ([]target, error) {
+// daemonIdle leaves the daemon unpinned, as a service is: on one CPU, Go's scheduler has half the work.
+func daemonIdle(ctx context.Context, s *setup) ([]target, error) {
+	anywhere := *s
+	anywhere.unpinned = true
+	d, err := anywhere.startDaemon(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer d.close()
 	before, err := d.cpuTime()
 	if err != nil {
 		return nil, err
@@ -157,11 +168,14 @@ func daemonIdle(ctx context.Context, _ *setup, d *service) ([]target, error) {
 		return nil, err
 	}
 	after, err := d.cpuTime()
+	if err != nil {
+		return nil, err
+	}
 	budget := time.Since(start) / 200
 	return []target{{
 		name:     "rocecap run: idle, against 0.5% of a core",
 		measured: (after - before).Seconds() * 1e3, reference: budget.Seconds() * 1e3, unit: "ms", limit: 1,
-	}}, err
+	}}, d.stop()
 }
 
 func daemonMemory(ctx context.Context, s *setup, d *service) (targets []target, err error) {
