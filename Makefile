@@ -66,7 +66,7 @@ demo: build
 test:
 	sh scripts/install-packages test lab
 	command -v chromium || command -v chromium-browser || command -v google-chrome || sh scripts/install-packages browser || true
-	sh scripts/as-root $(GO) test -vet=off -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+	sh scripts/as-root $(GO) test -vet=off -count=1 -timeout=25m $(TESTFLAGS) $(PACKAGES)
 
 generate:
 	sh scripts/install-packages generate

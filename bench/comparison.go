@@ -15,9 +15,9 @@ import (
 // markOffset is the last byte of the source MAC, which tells a frame's turn.
 const markOffset = 11
 
-// station is a tool that keeps running on a wire of its own, and is sent
+// runningTool is a tool that keeps running on a wire of its own, and is sent
 // traffic in turns. That spares each round the tool's start and its last wait.
-type station struct {
+type runningTool struct {
 	tool    *tool
 	job     job
 	wire    *wire
@@ -33,25 +33,25 @@ type station struct {
 	written [256]int
 }
 
-// lineup is the tools of one comparison, and the frames that they are sent.
-type lineup struct {
-	stations []*station
-	burst    [][]byte
+// comparison is the tools of one comparison, and the frames that they are sent.
+type comparison struct {
+	tools []*runningTool
+	burst [][]byte
 }
 
 func mirrorBurst(size int) [][]byte {
 	return sendFrames(scatteredQPNs(captureFlows), captureBurst, size)
 }
 
-// lineUp starts the tools, with their files in dir. The caller must call close.
-func (s *setup) lineUp(ctx context.Context, tools []*tool, size int, j job, dir string) (*lineup, error) {
-	l := &lineup{burst: mirrorBurst(size)}
+// startComparison starts the tools, with their files in dir. The caller must call close.
+func (s *setup) startComparison(ctx context.Context, tools []*tool, size int, j job, dir string) (*comparison, error) {
+	l := &comparison{burst: mirrorBurst(size)}
 	for i, t := range tools {
-		j.file = filepath.Join(dir, fmt.Sprintf("station%d.pcap", i))
-		st := &station{tool: t, job: j}
+		j.file = filepath.Join(dir, fmt.Sprintf("tool%d.pcap", i))
+		st := &runningTool{tool: t, job: j}
 		err := st.start(ctx, s, size)
 		if err == nil {
-			l.stations = append(l.stations, st)
+			l.tools = append(l.tools, st)
 			continue
 		}
 		st.close()
@@ -65,7 +65,7 @@ func (s *setup) lineUp(ctx context.Context, tools []*tool, size int, j job, dir 
 	return l, nil
 }
 
-func (st *station) start(ctx context.Context, s *setup, size int) error {
+func (st *runningTool) start(ctx context.Context, s *setup, size int) error {
 	argv, err := st.tool.command(s, st.job)
 	if err != nil {
 		return err
@@ -79,9 +79,9 @@ func (st *station) start(ctx context.Context, s *setup, size int) error {
 	return st.process.awaitReady(ctx, st.tool.ready)
 }
 
-func (st *station) close() {
+func (st *runningTool) close() {
 	if st.process != nil {
-		st.process.kill()
+		st.process.Kill()
 	}
 	if st.wire != nil {
 		st.wire.close()
@@ -89,21 +89,21 @@ func (st *station) close() {
 	_ = os.Remove(st.job.file) // its folder is removed in any case
 }
 
-func (l *lineup) close() {
-	for _, st := range l.stations {
+func (l *comparison) close() {
+	for _, st := range l.tools {
 		st.close()
 	}
 }
 
 // marked returns the burst, with a mark that its frames are counted under.
-func (l *lineup) marked(mark int) [][]byte {
+func (l *comparison) marked(mark int) [][]byte {
 	for _, frame := range l.burst {
 		frame[markOffset] = byte(mark)
 	}
 	return l.burst
 }
 
-func (st *station) beginTurn() (err error) {
+func (st *runningTool) beginTurn() (err error) {
 	st.turns, st.inTurn = append(st.turns, 0), true
 	st.used, err = st.process.cpuTime()
 	return err
@@ -111,8 +111,8 @@ func (st *station) beginTurn() (err error) {
 
 // charge adds each tool's CPU time since the last call to its latest turn,
 // unless the tool was only waiting for the others.
-func (l *lineup) charge() error {
-	for _, st := range l.stations {
+func (l *comparison) charge() error {
+	for _, st := range l.tools {
 		if len(st.turns) == 0 {
 			continue
 		}
@@ -133,9 +133,9 @@ func (l *lineup) charge() error {
 }
 
 // awaitWrites gives the tools time to write what they hold.
-func (l *lineup) awaitWrites() error {
+func (l *comparison) awaitWrites() error {
 	start := time.Now()
-	for _, st := range l.stations {
+	for _, st := range l.tools {
 		for time.Since(start) < st.tool.holds {
 			time.Sleep(10 * pollInterval)
 			if err := l.charge(); err != nil {
@@ -147,11 +147,11 @@ func (l *lineup) awaitWrites() error {
 }
 
 // finish stops the tools, and counts what their files hold.
-func (l *lineup) finish() error {
+func (l *comparison) finish() error {
 	if err := l.awaitWrites(); err != nil {
 		return err
 	}
-	for _, st := range l.stations {
+	for _, st := range l.tools {
 		if err := errors.Join(st.process.stop(), st.count(min(st.job.snap, len(l.burst[0])))); err != nil {
 			return fmt.Errorf("%s: %w", st.tool.name, err)
 		}
@@ -159,7 +159,7 @@ func (l *lineup) finish() error {
 	return nil
 }
 
-func (st *station) count(length int) error {
+func (st *runningTool) count(length int) error {
 	return eachFrame(st.job.file, func(frame []byte) error {
 		if len(frame) != length {
 			return fmt.Errorf("a frame in its file has %d bytes and not %d", len(frame), length)

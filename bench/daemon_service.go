@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 )
 
 // service is a tool that runs on, across rounds, on a wire of its own.
@@ -54,7 +54,7 @@ func (s *setup) startService(ctx context.Context, t *tool, command func(dir stri
 }
 
 func (v *service) close() {
-	v.kill()
+	v.Kill()
 	v.wire.close()
 }
 
@@ -110,7 +110,7 @@ func (s *setup) startRotatingTcpdump(ctx context.Context) (*service, error) {
 	report := regexp.MustCompile(`(\d+) packets? captured.*\n`)
 	v.kept = func(ctx context.Context) (int, error) {
 		old := len(readText(v.log))
-		if err := v.cmd.Process.Signal(unix.SIGUSR1); err != nil {
+		if err := v.Cmd.Process.Signal(unix.SIGUSR1); err != nil {
 			return 0, err
 		}
 		for deadline := time.Now().Add(stopTimeout); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(pollInterval) {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 )
 
 const (
@@ -78,12 +78,12 @@ The target is %.1f of plain, or no frame lost of all that the sender can offer.
 }
 
 func (s *setup) flood(ctx context.Context, t *tool, size int, dir string) ([]string, error) {
-	l, err := s.lineUp(ctx, []*tool{t}, size, job{snap: wholeSnap}, dir)
+	l, err := s.startComparison(ctx, []*tool{t}, size, job{snap: wholeSnap}, dir)
 	if err != nil {
 		return nil, err
 	}
 	defer l.close()
-	st, bursts := l.stations[0], min(floodBursts, floodBytes/(captureBurst*size))
+	st, bursts := l.tools[0], min(floodBursts, floodBytes/(captureBurst*size))
 	start := time.Now()
 	offered, err := s.sendPaced(ctx, st.wire, l.marked(0), bursts, 0)
 	if err = errors.Join(err, st.process.stop()); err != nil {
@@ -149,7 +149,7 @@ in brackets, the thousands a second that the sender reached. The target is no lo
 	}
 	rows := [][]string{append(heading, "result")}
 	for _, size := range mirrorSizes {
-		tools, steps, err := shared.climb(ctx, size)
+		tools, steps, err := shared.rampRates(ctx, size)
 		if err != nil {
 			return fmt.Errorf("%d bytes on one core: %w", size, err)
 		}
@@ -190,15 +190,15 @@ func oneCoreVerdict(ours []step, peers [][]step) string {
 	return verdict
 }
 
-func (s *setup) climb(ctx context.Context, size int) (tools []*tool, steps [][]step, err error) {
-	l, err := s.lineUp(ctx, mirrorTools, size, job{snap: captureSnap, bufferMiB: oneCoreBufferMiB}, s.dir)
+func (s *setup) rampRates(ctx context.Context, size int) (tools []*tool, steps [][]step, err error) {
+	l, err := s.startComparison(ctx, mirrorTools, size, job{snap: captureSnap, bufferMiB: oneCoreBufferMiB}, s.dir)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer l.close()
-	steps = make([][]step, len(l.stations))
+	steps = make([][]step, len(l.tools))
 	for mark, rate := range oneCoreRates {
-		for i, st := range l.stations {
+		for i, st := range l.tools {
 			reached, err := s.sendPaced(ctx, st.wire, l.marked(mark), oneCoreBursts, rate)
 			if err != nil {
 				return nil, nil, err
@@ -209,7 +209,7 @@ func (s *setup) climb(ctx context.Context, size int) (tools []*tool, steps [][]s
 	if err := l.finish(); err != nil {
 		return nil, nil, err
 	}
-	for i, st := range l.stations {
+	for i, st := range l.tools {
 		tools = append(tools, st.tool)
 		for mark := range steps[i] {
 			steps[i][mark].lost = oneCoreBursts*captureBurst - st.written[mark]

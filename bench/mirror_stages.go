@@ -16,7 +16,7 @@ import (
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/ring"

@@ -9,12 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
 
 const (
@@ -25,38 +25,31 @@ const (
 
 // process is a running tool.
 type process struct {
-	cmd     *exec.Cmd
-	log     string // the file that takes its messages
-	exited  chan struct{}
-	exitErr error
-	memory  memoryMeter
+	*proc.Child
+	log    string // the file that takes its messages
+	memory memoryMeter
 }
 
 // startProcess starts a command inside a namespace, as a rule pinned to the tools' CPU.
-// The caller must call kill.
+// The caller must call Kill.
 func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
 	log, err := os.CreateTemp(s.dir, "messages")
 	if err != nil {
 		return nil, err
 	}
-	p := &process{cmd: exec.Command(argv[0], argv[1:]...), log: log.Name(), exited: make(chan struct{})}
 	defer func() { _ = log.Close() }()
-	p.cmd.Stdout, p.cmd.Stderr = log, log
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if s.unpinned {
-		err = net.Start(p.cmd)
-	} else {
-		err = netlab.OnCPU(s.machine.toolCPU, func() error { return net.Start(p.cmd) })
-	}
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	child, err := proc.StartChild(func(cmd *exec.Cmd) error {
+		if s.unpinned {
+			return net.Start(cmd)
+		}
+		return netlab.OnCPU(s.machine.toolCPU, func() error { return net.Start(cmd) })
+	}, cmd)
 	if err != nil {
 		return nil, err
 	}
-	p.memory.pid = p.cmd.Process.Pid
-	go func() {
-		p.exitErr = p.cmd.Wait()
-		close(p.exited)
-	}()
-	return p, nil
+	return &process{child, log.Name(), memoryMeter{pid: child.PID()}}, nil
 }
 
 // awaitReady waits until the process has printed a text and has all but
@@ -68,7 +61,7 @@ func (p *process) awaitReady(ctx context.Context, text string) error {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-p.exited:
+		case <-p.Done():
 			return p.failure("ended before it was ready")
 		case <-time.After(pollInterval):
 		}
@@ -90,28 +83,23 @@ func (p *process) awaitReady(ctx context.Context, text string) error {
 // cpuTime is the time used so far by all its threads, to the nanosecond.
 func (p *process) cpuTime() (time.Duration, error) {
 	const schedulerClock = 2 // the encoding is that of clock_getcpuclockid(3)
-	return readClock(^int32(p.cmd.Process.Pid)<<3 | schedulerClock)
+	return readClock(^int32(p.PID())<<3 | schedulerClock)
 }
 
 // stop ends the process as Ctrl-C would.
 func (p *process) stop() error {
-	if err := p.cmd.Process.Signal(os.Interrupt); errors.Is(err, os.ErrProcessDone) {
+	if err := p.Cmd.Process.Signal(os.Interrupt); errors.Is(err, os.ErrProcessDone) {
 		return p.failure("ended early")
 	}
 	select {
-	case <-p.exited:
+	case <-p.Done():
 	case <-time.After(stopTimeout):
 		return p.failure("ignored SIGINT")
 	}
-	if p.exitErr != nil {
-		return p.failure(p.exitErr.Error())
+	if err := p.Wait(); err != nil {
+		return p.failure(err.Error())
 	}
 	return nil
-}
-
-func (p *process) kill() {
-	_ = p.cmd.Process.Kill() // it has usually ended already
-	<-p.exited
 }
 
 func (p *process) failure(what string) error {

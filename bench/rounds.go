@@ -9,14 +9,14 @@ import (
 	"os"
 )
 
-// interleave calls measure once a round for each of n contestants, in an order
-// that changes, so that a noisy spell or a neighbour favours none of them.
-func (s *setup) interleave(ctx context.Context, n int, measure func(round, contestant int) error) error {
+// interleave calls measure once a round for each of n tools, in an order
+// that changes, so that passing load on the machine favours none of them.
+func (s *setup) interleave(ctx context.Context, n int, measure func(round, reader int) error) error {
 	random := rand.New(rand.NewPCG(1, 1))
 	for round := range s.rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, s.rounds)
-		for _, contestant := range random.Perm(n) {
-			err := measure(round, contestant)
+		for _, reader := range random.Perm(n) {
+			err := measure(round, reader)
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}

@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/loader"
 )
 
-var churnFor = flag.Duration("churn", time.Minute, "how `long` the daemon suite makes and ends connections")
+// Churn takes most of a minute to fill the recorder, and memory can be flat only after that.
+var churnFor = flag.Duration("churn", 2*time.Minute, "how `long` the daemon suite makes and ends connections")
 
 const (
 	recorderMiB     = 256

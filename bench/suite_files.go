@@ -12,12 +12,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -63,7 +64,11 @@ func filesSuite(ctx context.Context, s *setup) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(printTable(s.out, rows), printTargets(s.out, append(targets, memory...)))
+	crowds, err := s.crowdTargets(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(printTable(s.out, rows), printTargets(s.out, slices.Concat(targets, memory, crowds)))
 }
 
 type fileInput struct {
@@ -180,7 +185,11 @@ func (s *setup) fileMemoryTargets(ctx context.Context) (targets []target, err er
 	commands := [][]string{{"read", "-", "-w", os.DevNull}, {"analyze", "-"}}
 	var peaks [2][]float64
 	for i, frames := range []int{fileFrames, 10 * fileFrames} {
-		if peaks[i], err = s.streamedPeaks(ctx, commands, frames); err != nil {
+		write := func(out io.Writer) error {
+			_, err := fileInput{format: capfile.Pcapng, headers: true}.write(out, frames)
+			return err
+		}
+		if peaks[i], err = s.streamedPeaks(ctx, commands, nil, write); err != nil {
 			return nil, err
 		}
 	}
@@ -193,7 +202,7 @@ func (s *setup) fileMemoryTargets(ctx context.Context) (targets []target, err er
 }
 
 // streamedPeaks pipes one stream to all the commands, and returns their peak resident KiB.
-func (s *setup) streamedPeaks(ctx context.Context, commands [][]string, frames int) ([]float64, error) {
+func (s *setup) streamedPeaks(ctx context.Context, commands [][]string, stdout io.Writer, write func(io.Writer) error) ([]float64, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var pipes []io.WriteCloser
@@ -201,14 +210,14 @@ func (s *setup) streamedPeaks(ctx context.Context, commands [][]string, frames i
 	var running []*exec.Cmd
 	for _, args := range commands {
 		cmd := exec.CommandContext(ctx, s.rocecap, args...)
-		cmd.Stderr = os.Stderr
+		cmd.Stdout, cmd.Stderr = stdout, os.Stderr
 		pipe, err := cmd.StdinPipe()
 		if err = cmp.Or(err, cmd.Start()); err != nil {
 			return nil, err
 		}
 		pipes, writers, running = append(pipes, pipe), append(writers, pipe), append(running, cmd)
 	}
-	_, err := fileInput{format: capfile.Pcapng, headers: true}.write(io.MultiWriter(writers...), frames)
+	err := write(io.MultiWriter(writers...))
 	var peaks []float64
 	for i, cmd := range running {
 		// The peak that wait4 gives includes this process's own, from before the exec.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 )
 
 const (
@@ -89,7 +89,7 @@ Times are ns a frame: the median of %d interleaved rounds, with the quartiles in
 	return cmp.Or(printTable(s.out, rows), printTargets(s.out, targets))
 }
 
-// costTargets holds each of ours against the cheapest peer. A peer that lost
+// costTargets compares each source of rocecap with the cheapest other tool. A peer that lost
 // frames still counts, since losing them only made it cheaper.
 func costTargets(name string, costs []cost, limit float64) (targets []target) {
 	ours, peers := costs[:len(mirrorOurs)], costs[len(mirrorOurs):]
@@ -113,7 +113,7 @@ func (s *setup) measureCosts(ctx context.Context, size, snap int) ([]cost, error
 		return nil, err
 	}
 	defer control.close()
-	l, err := s.lineUp(ctx, mirrorTools, size, job{snap: snap}, s.dir)
+	l, err := s.startComparison(ctx, mirrorTools, size, job{snap: snap}, s.dir)
 	if err != nil {
 		return nil, err
 	}
@@ -121,9 +121,9 @@ func (s *setup) measureCosts(ctx context.Context, size, snap int) ([]cost, error
 
 	bursts := burstsInTurn(size, snap)
 	frames := float64(bursts * captureBurst)
-	costs := make([]cost, len(l.stations))
-	err = s.interleave(ctx, len(l.stations), func(_, i int) error {
-		st, k := l.stations[i], &costs[i]
+	costs := make([]cost, len(l.tools))
+	err = s.interleave(ctx, len(l.tools), func(_, i int) error {
+		st, k := l.tools[i], &costs[i]
 		if err := cmp.Or(s.warmPages(int64(frames)*int64(min(size, snap))), st.beginTurn()); err != nil {
 			return err
 		}
@@ -139,7 +139,7 @@ func (s *setup) measureCosts(ctx context.Context, size, snap int) ([]cost, error
 	if err := l.finish(); err != nil {
 		return nil, err
 	}
-	for i, st := range l.stations {
+	for i, st := range l.tools {
 		k := &costs[i]
 		k.tool, k.lost = st.tool, k.sent-st.written[0]
 		for round, core := range k.core {

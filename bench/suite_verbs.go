@@ -12,7 +12,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/rocecap/rocecap/internal/standin"
+	"github.com/rocecap/rocecap/internal/testing/standin"
 )
 
 const verbsFrameSize = 128

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/loader"
 )
 
@@ -73,7 +73,11 @@ var (
 	xdpdump = &tool{
 		name: "xdpdump", ready: "listening on", holds: 1100 * time.Millisecond, xdp: xdpPass,
 		command: func(_ *setup, j job) ([]string, error) {
-			return []string{"xdpdump", "-i", netlab.Near, "--load-xdp-program", "--use-pcap", "-s", strconv.Itoa(j.snap), "-w", j.file}, nil
+			return []string{
+				// It pins its programs, which would stay in the host's BPF file system if it were killed.
+				"unshare", "--mount", "sh", "-c", `mount -t bpf bpf /sys/fs/bpf && exec "$@"`, "sh",
+				"xdpdump", "-i", netlab.Near, "--load-xdp-program", "--use-pcap", "-s", strconv.Itoa(j.snap), "-w", j.file,
+			}, nil
 		},
 	}
 )

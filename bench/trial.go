@@ -50,7 +50,7 @@ func (t *trial) run(ctx context.Context, s *setup) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	defer p.kill()
+	defer p.Kill()
 	if err := p.awaitReady(ctx, t.tool.ready); err != nil {
 		return outcome{}, err
 	}
@@ -75,7 +75,7 @@ func (t *trial) run(ctx context.Context, s *setup) (outcome, error) {
 
 func (t *trial) measure(ctx context.Context, s *setup, p *process) (o outcome, err error) {
 	if t.tool.socket {
-		length, err := socketFilterLength(p.cmd.Process.Pid)
+		length, err := socketFilterLength(p.PID())
 		if err != nil {
 			return o, err
 		}
@@ -126,7 +126,7 @@ func (t *trial) cpuTimeWhenDrained(p *process) (used time.Duration, err error) {
 	return used, nil
 }
 
-// countLost believes the file, and not what the tool says of itself.
+// countLost compares the file with what was sent, and ignores the tool's own counts.
 func (t *trial) countLost() (int, error) {
 	written, err := countFrames(t.job.file, min(t.job.snap, len(t.burst[0])))
 	if err != nil {

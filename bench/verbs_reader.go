@@ -27,7 +27,7 @@ const (
 	verbsWindow = 600 * time.Millisecond
 )
 
-// A verbsReader is one contestant of the verbs suite.
+// A verbsReader is one reader of the verbs suite.
 type verbsReader struct {
 	Name string
 	// Slots is the depth of a plain loop's queue.
@@ -45,7 +45,7 @@ type verbsReading struct {
 	Elapsed             time.Duration
 }
 
-// beVerbsReader does not return if this process is a contestant.
+// beVerbsReader does not return if the suite started this process as a reader.
 func beVerbsReader() {
 	text, ok := os.LookupEnv(readerVariable)
 	if !ok {

@@ -16,7 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 )
 
 // wire is a veth pair in a namespace of its own. Frames go from Far to Near.

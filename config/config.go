@@ -3,7 +3,6 @@
 package config
 
 import (
-	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
@@ -17,6 +16,8 @@ const (
 	DefaultDirectory = "/var/lib/rocecap"
 	// DefaultSocket is the daemon's control socket when the file names none.
 	DefaultSocket = "/run/rocecap/control.sock"
+	// DefaultRecorderMemory lets a recorder follow 100,000 connections.
+	DefaultRecorderMemory = 192 << 20
 	// AutoDevice is the Device that means the host's only RDMA port.
 	AutoDevice = "auto"
 )
@@ -26,6 +27,8 @@ const (
 	EventStall    = "stall"
 	EventQPError  = "qp-error"
 	EventCMReject = "cm-reject"
+	EventFatalNAK = "fatal-nak"
+	EventLink     = "link"
 )
 
 // Config is a checked configuration, with its defaults filled in. Sizes are in bytes.
@@ -40,11 +43,9 @@ type Config struct {
 	Policies     []Policy
 	Fleet        *Fleet // nil: this host talks to no other
 
-	warnings []string
+	// Warnings list what is allowed but is probably not what the file's author meant.
+	Warnings []string
 }
-
-// Warnings lists what is allowed but is probably not what the file's author meant.
-func (c *Config) Warnings() []string { return slices.Clone(c.warnings) }
 
 // Free is the room to leave on a file system. At most one field is set.
 type Free struct {
@@ -105,4 +106,35 @@ type Trigger struct {
 	Increase uint64        // counters only; at least 1
 	Within   time.Duration // counters only; 0: between two polls
 	Cooldown time.Duration
+}
+
+// A recording's frames wait for the disk in a queue, which may grow to DefaultQueue, and all such queues together
+// to DefaultQueues.
+const (
+	DefaultQueue  = 16 * mebibyte
+	DefaultQueues = 32 * mebibyte
+)
+
+// OwnQueue returns the size of the policy's queue if its Buffer is at least DefaultQueue, and otherwise 0.
+func (p Policy) OwnQueue() int64 {
+	if p.Buffer < DefaultQueue {
+		return 0
+	}
+	return p.Buffer
+}
+
+// queueMemory returns the most that the recordings' queues hold while the disk lags.
+func (c *Config) queueMemory() int64 {
+	var own, shared int64
+	for _, p := range c.Policies {
+		if p.Record == nil {
+			continue
+		}
+		if size := p.OwnQueue(); size > 0 {
+			own += size
+		} else {
+			shared += DefaultQueue
+		}
+	}
+	return own + min(shared, DefaultQueues)
 }

@@ -12,8 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Fleet says how a host shares incidents with others, through NATS. Sizes are in bytes.
@@ -88,7 +87,7 @@ func readFleet(s section, policies []Policy) *Fleet {
 		f.TLS = readTLS(tls)
 	}
 	read(s, "name", &f.Name, parseFleetName)
-	read(s, "host", &f.Host, parseHostName)
+	read(s, "host", &f.Host, nameFor("host"))
 	read(s, "upload_payload", &f.UploadPayload, parseSwitch)
 	read(s, "max_upload", &f.MaxUpload, sizeBetween(mebibyte, 2<<30))
 	read(s, "max_storage", &f.MaxStorage, sizeBetween(4*mebibyte, math.MaxInt64))
@@ -98,7 +97,7 @@ func readFleet(s section, policies []Policy) *Fleet {
 	read(s, "obey_limit", &f.ObeyLimit, countBetween(0, 1000))
 	read(s, "obey_window", &f.ObeyWindow, durationBetween(time.Second, day))
 	if f.MaxUpload > f.MaxStorage/2 {
-		s.fail("max_storage", "%s cannot hold two ends of max_upload (%s) each: raise this, or lower that", units.Size(f.MaxStorage), units.Size(f.MaxUpload))
+		s.fail("max_storage", "%s cannot hold two ends of max_upload (%s) each: raise this, or lower that", text.Size(f.MaxStorage), text.Size(f.MaxUpload))
 	}
 	if len(policies) > 0 && !slices.ContainsFunc(policies, func(p Policy) bool { return p.Recorder != nil }) {
 		s.warn("url", "no policy has a recorder, so this host has no incident to share")
@@ -180,40 +179,22 @@ func parseSecretPath(text string) (string, error) {
 	return path, nil
 }
 
-func parseFleetName(text string) (string, error) {
-	if !fleetNamePattern.MatchString(text) {
-		return "", fmt.Errorf("%s cannot name a fleet: use up to 32 of a-z, A-Z, 0-9 and '-', starting with a letter or digit", plaintext.Quote(text))
+func parseFleetName(s string) (string, error) {
+	if !fleetNamePattern.MatchString(s) {
+		return "", fmt.Errorf("%s cannot name a fleet: use up to 32 of a-z, A-Z, 0-9 and '-', starting with a letter or digit", text.Quote(s))
 	}
-	return text, nil
-}
-
-func parseHostName(text string) (string, error) {
-	if !namePattern.MatchString(text) {
-		return "", fmt.Errorf("%s cannot name a host: use up to 63 of a-z, A-Z, 0-9, '-', '_' and '.', starting with a letter or digit", plaintext.Quote(text))
-	}
-	return text, nil
+	return s, nil
 }
 
 func countBetween(least, most int) func(string) (int, error) {
-	return func(text string) (int, error) {
-		n, err := parseCount(text)
-		if isZero(text) {
+	return func(s string) (int, error) {
+		n, err := text.ParseCount(s)
+		if isZero(s) {
 			n, err = 0, nil
 		}
 		if err != nil || n < uint64(least) || n > uint64(most) {
-			return 0, fmt.Errorf("%s is not a whole number from %d to %d", plaintext.Quote(text), least, most)
+			return 0, fmt.Errorf("%s is not a whole number from %d to %d", text.Quote(s), least, most)
 		}
 		return int(n), nil
-	}
-}
-
-func (f *Fleet) details() []string {
-	what := "headers only"
-	if f.UploadPayload {
-		what = "WITH PAYLOAD"
-	}
-	return []string{
-		fmt.Sprintf("uploads: %s, at most %s each and %s in all, kept %s", what, units.Size(f.MaxUpload), units.Size(f.MaxStorage), units.Duration(f.Keep)),
-		fmt.Sprintf("peers:   asks up to %d an incident, and obeys up to %d in %s", f.MaxPeers, f.ObeyLimit, units.Duration(f.ObeyWindow)),
 	}
 }

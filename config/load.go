@@ -9,37 +9,36 @@ import (
 
 	"github.com/spf13/viper"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
+
+const maxFileSize = 256 << 10
 
 var parsers = map[string]func([]byte) (*node, error){"yaml": parseYAML, "toml": parseTOML, "json": parseJSON}
 
-var (
-	tomlHeader = regexp.MustCompile(`(?m)^\s*(\[\[\s*policies\s*\]\]|policies\s*=)`)
-	codeFence  = regexp.MustCompile("(?m)^```")
-)
+var tomlHeader = regexp.MustCompile(`(?m)^\s*(\[\[\s*policies\s*\]\]|policies\s*=)`)
 
 // Load reads a YAML, TOML or JSON file, and the list files that its filters name.
 // It looks at nothing else on the host. The error lists every mistake, a line each.
 func Load(path string) (*Config, error) {
-	text, err := plaintext.ReadFile(path, maxFileSize)
+	s, err := text.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}
 	absolute, err := filepath.Abs(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot place %s: %w", plaintext.Line(path), err)
+		return nil, fmt.Errorf("cannot find the folder of %s: %w", text.Line(path), err)
 	}
 	d := &decoder{report: &report{file: path}}
 	settings := viper.NewWithOptions(viper.WithDecoderRegistry(d))
-	settings.SetConfigType(formatOf(path, text))
+	settings.SetConfigType(formatOf(path, s))
 	for key, value := range topDefaults {
 		settings.SetDefault(key, &node{shape: scalar, text: value})
 	}
-	if err := settings.ReadConfig(strings.NewReader(text)); err != nil {
-		bad := &syntaxError{text: err.Error()}
+	if err := settings.ReadConfig(strings.NewReader(s)); err != nil {
+		bad := remark{text: err.Error()}
 		errors.As(err, &bad)
-		d.report.mistakes = []remark{{bad.line, bad.text}}
+		d.report.mistakes = []remark{bad}
 		return nil, d.report.err()
 	}
 	top := section{report: d.report, values: map[string]*node{}}
@@ -52,7 +51,7 @@ func Load(path string) (*Config, error) {
 	if err := d.report.err(); err != nil {
 		return nil, err
 	}
-	c.warnings = d.report.lines(d.report.warnings)
+	c.Warnings = d.report.lines(d.report.warnings)
 	return c, nil
 }
 
@@ -72,8 +71,18 @@ func formatOf(path, text string) string {
 	return "yaml"
 }
 
-// decoder replaces viper's own, which guess at types and forget lines and repeated keys.
-// It hands viper nodes, which viper neither folds nor splits at dots.
+// decode runs one of viper's own decoders.
+func decode(format string, data []byte) (map[string]any, error) {
+	codec, err := viper.NewCodecRegistry().Decoder(format)
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]any{}
+	return values, codec.Decode(data, values)
+}
+
+// decoder hands viper nodes in place of maps. Viper would lower the case of a map's keys and split them
+// at dots, which hides a repeated key and an unknown one.
 type decoder struct {
 	report *report
 	parse  func([]byte) (*node, error)
@@ -86,9 +95,7 @@ func (d *decoder) Decoder(format string) (viper.Decoder, error) {
 
 func (d *decoder) Decode(data []byte, into map[string]any) error {
 	root, err := d.parse(data)
-	switch fence := codeFence.FindIndex(data); {
-	case err != nil && fence != nil:
-		return syntax(indexLines(data).at(fence[0]), "a Markdown code fence was pasted along: remove the lines with ```")
+	switch {
 	case err != nil:
 		return err
 	case root.shape == null:
@@ -108,7 +115,7 @@ func (d *decoder) Decode(data []byte, into map[string]any) error {
 // checkVersion comes first, since a newer file's keys would all look like mistakes.
 func checkVersion(root *node) error {
 	for _, n := range root.children {
-		if version, err := parseCount(n.text); foldKey(n.key) == "version" && err == nil && version > currentVersion {
+		if version, err := text.ParseCount(n.text); foldKey(n.key) == "version" && err == nil && version > currentVersion {
 			return syntax(n.line, "version: the file is of version %d, and this rocecap reads version %d: upgrade rocecap", version, currentVersion)
 		}
 	}

@@ -60,7 +60,7 @@ func TestStoredFileHoweverItIsSaved(t *testing.T) {
 		}, {
 			Name: "fabric", Interface: "eth2", Source: "auto", Mirror: true, Force: true, Filter: &filter.Filter{}, Snap: packet.SnapHeaders,
 			Record:   &Record{128 << 20, 10 * time.Minute, 48 * time.Hour, true},
-			Recorder: &Recorder{64 << 20, time.Minute, 2 * time.Second},
+			Recorder: &Recorder{192 << 20, time.Minute, 2 * time.Second},
 			Triggers: []Trigger{
 				{Frame: must(filter.Parse("nak or rnr")), Cooldown: time.Minute},
 				{Event: "stall", Cooldown: time.Minute},
@@ -89,7 +89,7 @@ func TestDefaultsInEachFormat(t *testing.T) {
 	base := Policy{Device: "auto", Source: "auto", Filter: &filter.Filter{}, Snap: packet.SnapHeaders, OnIncidentTimeout: 30 * time.Second}
 	first, second := base, base
 	first.Name, first.Record = "010", &Record{RotateSize: 256 << 20, RotateEvery: 5 * time.Minute}
-	second.Name, second.Recorder = "no", &Recorder{64 << 20, time.Minute, 2 * time.Second}
+	second.Name, second.Recorder = "no", &Recorder{192 << 20, time.Minute, 2 * time.Second}
 	second.Triggers = []Trigger{{Counter: "loss", Increase: 9007199254740993, Cooldown: time.Minute}}
 	want.Policies = []Policy{first, second}
 	for format, text := range map[string]string{
@@ -102,6 +102,19 @@ func TestDefaultsInEachFormat(t *testing.T) {
 	} {
 		expect(t, "c."+format, text, want)
 		expect(t, format+".conf", text, want)
+	}
+}
+
+func TestHookArgumentsAreAsTyped(t *testing.T) {
+	want := []string{"/bin/x", "😀\u2028\t\x7f", `": \`, "null", "0.5", "2.0", "-3", "true", "2026-01-31"}
+	for name, text := range map[string]string{
+		"c.json": "\t{\n\t\"policies\"\n\t:[{\"name\":\"a\",\"device\":\"auto\",\"on_incident\":\n" +
+			`["\/bin\/x", "\ud83d\ude00` + "\u2028\\t\x7f" + `", "\": \\", "null", 0.5, 2.0, -3, true, "2026-01-31"]}]}`,
+		"c.toml": "[[policies]]\nname='a'\ndevice='auto'\n" + `on_incident=['/bin/x', "😀\u2028\t\u007f", '": \', 'null', 0.5,2.0, -3, true, 2026-01-31]`,
+	} {
+		if got := must(loadText(t, name, text)).Policies[0].OnIncident; !slices.Equal(got, want) {
+			t.Errorf("%s: got %q", name, got)
+		}
 	}
 }
 
@@ -126,8 +139,8 @@ func TestExamples(t *testing.T) {
 	for _, path := range paths {
 		if c, err := Load(path); err != nil {
 			t.Error(err)
-		} else if len(c.Warnings()) > 0 {
-			t.Error(c.Warnings())
+		} else if len(c.Warnings) > 0 {
+			t.Error(c.Warnings)
 		}
 	}
 }
@@ -153,8 +166,8 @@ func TestManual(t *testing.T) {
 	for _, snippet := range snippets {
 		if c, err := loadText(t, "c."+snippet[1], snippet[2]); err != nil {
 			t.Error(err)
-		} else if len(c.Warnings()) > 0 {
-			t.Error(c.Warnings())
+		} else if len(c.Warnings) > 0 {
+			t.Error(c.Warnings)
 		}
 	}
 	for _, word := range slices.Concat(topKeys, policyKeys, recordKeys, recorderKeys, triggerKeys, sources, events, counterClasses) {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 )
 
 // policy ends on line 3.
@@ -53,7 +52,7 @@ func TestEachMistakeIsReportedOnce(t *testing.T) {
 		{policy + "metrics: 9791", "not an address and port"},
 		{policy + "\"\\e[2J\": 1", `\x1b[2J: unknown key`},
 		{policy + "  snap:\u00a0full", ":4: the colon is followed by a no-break"},
-		{"```yaml\n" + policy + "```", ":1: a Markdown code fence"},
+		{"```yaml\n" + policy + "```", ":1: not valid YAML: found character that cannot start any token: put a value that starts with @, % or ` in quotes, and remove"},
 		{policy + "  triggers: [{counter: ｌｏｓｓ}]", "not a counter"},
 		{policy + "  keep: 1d", "it belongs under record"},
 		{policy + "  record.keep: 1d", "a dot does not nest"},
@@ -87,7 +86,12 @@ func TestEachMistakeIsReportedOnce(t *testing.T) {
 		{"{\"policies\": [{\"name\": \"a\", \"device\": \"auto\",\n\"name\": \"b\"}]}", ":2: policies[0].name: given twice"},
 		{"[[policies]]\nname = a", ":2: not valid TOML"},
 		{"[[policies]]\nname = 'a'\nname = 'b'", "not valid TOML"},
-		{"[[policies]]\nname = 'a'\ndevice = 'auto'\n[policies.record]\nkep = '1d'", `:5: policies[0].record.kep: unknown key; did you mean "keep"?`},
+		{"[[policies]]\nname = 'a'\ndevice = 'auto'\n[policies.record]\nkep = '1d'", `c: policies[0].record.kep: unknown key; did you mean "keep"?`},
+		{"[[policies]]\nname = 'a'\nName = 'b'\ndevice = 'auto'", `policies[0].name: given twice, as "Name" and "name"`},
+		{"[[policies]]\nname = 'a'\ndevice = 'auto'\n'record.keep' = '1d'", "a dot does not nest"},
+		{"[[policies]]\nname = 1.10\ndevice = 'auto'", "name: TOML reads the value as 1.1: write that, or put"},
+		{"[[policies]]\nname = 'a'\ndevice = 'auto'\ntriggers = [{counter = 'loss', increase = 0x10}]", "increase: TOML reads the value as 16"},
+		{`{"policies": [{"name": "a", "device": "auto", "record": null}]}`, ":1: policies[0].record: has no value"},
 	} {
 		if _, err := loadText(t, "c", c[0]); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%.200s\n got %v\nwant one line with %s", c[0], err, c[1])
@@ -120,24 +124,17 @@ func TestWarnings(t *testing.T) {
 		"  on_incident: [/bin/page me]":              "commas between arguments",
 		"  triggers: [{counter: loss, within: 5ms}]": "shorter than the poll_interval",
 	} {
-		if got := must(loadText(t, "c", policy+tail)).Warnings(); len(got) != 1 || !strings.Contains(got[0], want) {
+		if got := must(loadText(t, "c", policy+tail)).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
 			t.Errorf("%s: got %q, want %q", tail, got, want)
 		}
 	}
 }
 
-func TestQuantities(t *testing.T) {
+func TestRates(t *testing.T) {
 	for text, want := range map[string]float64{
 		"40Gb/s": 40e9, "40Gbit": 40e9, "40 gbps": 40e9, "40G": 40e9, "5GB/s": 40e9, "2.5 Mbit/s": 2.5e6, "1KiB/s": 8192, "1 Mbyte/s": 8e6, "0": 0,
 	} {
 		if got, err := parseRate(text); got != want || err != nil {
-			t.Errorf("%s is %v, %v", text, got, err)
-		}
-	}
-	for text, want := range map[string]time.Duration{
-		"1.5d": 36 * time.Hour, "1h 30min": 90 * time.Minute, "2w": 336 * time.Hour, "010S": 10 * time.Second, "0.3s": 300 * time.Millisecond, "0": 0,
-	} {
-		if got, err := parseDuration(text); got != want || err != nil {
 			t.Errorf("%s is %v, %v", text, got, err)
 		}
 	}

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -21,11 +20,11 @@ const (
 
 func readPolicy(s section, c *Config, folder string) Policy {
 	p := Policy{Source: "auto", Filter: &filter.Filter{}, Snap: packet.SnapHeaders, OnIncidentTimeout: 30 * time.Second}
-	if !read(s, "name", &p.Name, parseName) && !s.has("name") {
+	if !read(s, "name", &p.Name, nameFor("folder")) && !s.has("name") {
 		s.fail("name", "is missing: each policy needs one, for its folder")
 	}
 	readPort(s, &p)
-	read(s, "filter", &p.Filter, filterIn(folder))
+	readFilter(s, "filter", &p.Filter, folder)
 	read(s, "snap", &p.Snap, parseSnap)
 	if p.Mirror && p.Filter.NeedsQPs() {
 		s.warn("filter", "lqpn, pid and comm name this host's QPs, and a mirror port carries other hosts' traffic")
@@ -48,7 +47,7 @@ func readPolicy(s section, c *Config, folder string) Policy {
 	if recorder, ok := s.group("recorder", recorderKeys); ok || len(p.Triggers) > 0 || p.Record == nil {
 		p.Recorder = readRecorder(recorder)
 		if ok && c.DiskBudget > 0 && p.Recorder.Memory > c.DiskBudget {
-			recorder.warn("memory", "an incident with the whole history would not fit in the disk_budget of %s", units.Size(c.DiskBudget))
+			recorder.warn("memory", "an incident with the whole history would not fit in the disk_budget of %s", text.Size(c.DiskBudget))
 		}
 		if p.OnTrigger && p.Recorder.After == 0 {
 			recorder.fail("after", "is 0, so with arm: on-trigger an incident would hold no frame: give it some seconds")
@@ -86,7 +85,7 @@ func readRecord(s section, budget int64) *Record {
 		r.RotateSize = min(r.RotateSize, budget/8)
 	}
 	if read(s, "rotate_size", &r.RotateSize, sizeBetween(4<<10, math.MaxInt64/packet.MaxFilters)) && budget > 0 && r.RotateSize > budget {
-		s.fail("rotate_size", "one file of %s does not fit in the disk_budget of %s: lower this, or raise that", units.Size(r.RotateSize), units.Size(budget))
+		s.fail("rotate_size", "one file of %s does not fit in the disk_budget of %s: lower this, or raise that", text.Size(r.RotateSize), text.Size(budget))
 	}
 	read(s, "rotate_every", &r.RotateEvery, durationBetween(100*time.Millisecond, forever))
 	read(s, "keep", &r.Keep, durationBetween(time.Second, forever))
@@ -95,7 +94,7 @@ func readRecord(s section, budget int64) *Record {
 }
 
 func readRecorder(s section) *Recorder {
-	r := &Recorder{Memory: 64 * mebibyte, Before: time.Minute, After: 2 * time.Second}
+	r := &Recorder{Memory: DefaultRecorderMemory, Before: time.Minute, After: 2 * time.Second}
 	read(s, "memory", &r.Memory, sizeBetween(mebibyte, 1<<40))
 	read(s, "before", &r.Before, durationBetween(0, day))
 	read(s, "after", &r.After, durationBetween(0, time.Hour))
@@ -106,7 +105,7 @@ func readTrigger(s section, p Policy, poll time.Duration, folder string) Trigger
 	t := Trigger{Cooldown: time.Minute}
 	read(s, "counter", &t.Counter, parseCounter)
 	read(s, "event", &t.Event, oneOf(events...))
-	if read(s, "frame", &t.Frame, filterIn(folder)) && t.Frame.String() == "" {
+	if readFilter(s, "frame", &t.Frame, folder) && t.Frame.String() == "" {
 		s.fail("frame", "is empty, and would fire on every frame: give a filter like \"nak or rnr\"")
 	}
 	read(s, "cooldown", &t.Cooldown, durationBetween(0, forever))
@@ -118,9 +117,9 @@ func readTrigger(s section, p Policy, poll time.Duration, folder string) Trigger
 		s.fail(kinds[1], "a trigger has only one of %s: start each with its own dash", strings.Join(kinds, " and "))
 	case s.has("counter"):
 		t.Increase = 1
-		read(s, "increase", &t.Increase, parseCount)
+		read(s, "increase", &t.Increase, text.ParseCount)
 		if read(s, "within", &t.Within, durationBetween(time.Millisecond, time.Hour)) && t.Within < poll {
-			s.warn("within", "is shorter than the poll_interval of %s, at which counters are read", units.Duration(poll))
+			s.warn("within", "is shorter than the poll_interval of %s, at which counters are read", text.Duration(poll))
 		}
 	default:
 		for _, key := range []string{"increase", "within"} {
@@ -128,7 +127,7 @@ func readTrigger(s section, p Policy, poll time.Duration, folder string) Trigger
 				s.fail(key, "applies only to a counter trigger: remove it")
 			}
 		}
-		if p.OnTrigger {
+		if p.OnTrigger && t.Event != EventLink {
 			s.warn(kinds[0], "with arm: on-trigger, frames are seen only after a counter has fired")
 		}
 	}
@@ -154,9 +153,9 @@ func readHook(s section, p *Policy) {
 		case strings.ContainsRune(item.text, 0):
 			s.report.fail(item.line, key, "has a zero byte, which no program can be given: remove it")
 		case i == 0 && !path.IsAbs(item.text):
-			s.report.fail(item.line, key, "%s is not an absolute path: PATH is not searched, so start it with /", plaintext.Quote(item.text))
+			s.report.fail(item.line, key, "%s is not an absolute path: PATH is not searched, so start it with /", text.Quote(item.text))
 		case i == 0 && strings.Contains(item.text, " "):
-			s.warn("on_incident", "all of %s is taken as the program's path: put commas between arguments", plaintext.Quote(item.text))
+			s.warn("on_incident", "all of %s is taken as the program's path: put commas between arguments", text.Quote(item.text))
 		}
 		p.OnIncident = append(p.OnIncident, item.text)
 	}

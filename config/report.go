@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 type remark struct {
@@ -15,7 +15,9 @@ type remark struct {
 	text string
 }
 
-// report gathers all that there is to say of a file.
+func (r remark) Error() string { return r.text }
+
+// report gathers the mistakes and warnings of one file.
 type report struct {
 	file               string
 	mistakes, warnings []remark
@@ -32,7 +34,7 @@ func (r *report) lines(remarks []remark) (lines []string) {
 		if remark.line > 0 {
 			place = fmt.Sprintf("%s:%d", r.file, remark.line)
 		}
-		lines = append(lines, plaintext.Line(place+": "+remark.text))
+		lines = append(lines, text.Line(place+": "+remark.text))
 	}
 	return lines
 }

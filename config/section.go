@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // The keys of each kind of section.
@@ -26,9 +25,10 @@ var (
 	tlsKeys = []string{"ca", "cert", "key"}
 )
 
-var homes = []struct {
-	place string
-	keys  []string
+// keyPlaces tells a user where a misplaced key belongs.
+var keyPlaces = []struct {
+	name string
+	keys []string
 }{
 	{"at the top of the file", topKeys},
 	{"in a policy", policyKeys},
@@ -57,6 +57,8 @@ func (r *report) section(path string, n *node, known []string) section {
 		switch first := s.values[key]; {
 		case !slices.Contains(known, key):
 			s.unknown(child, known)
+		case first != nil && first.line == 0:
+			r.fail(child.line, s.pathOf(key), "given twice, as %s and %s: keep one", text.Quote(first.key), text.Quote(child.key))
 		case first != nil:
 			r.fail(child.line, s.pathOf(key), "given twice, first on line %d: keep one", first.line)
 		default:
@@ -70,23 +72,23 @@ func (s section) unknown(n *node, known []string) {
 	key := foldKey(n.key)
 	advice := "the keys here are " + strings.Join(known, ", ")
 	outer, inner, dotted := strings.Cut(key, ".")
-	if near, ok := suggest.Nearest(key, known); ok && homeOf(key) == "" {
+	if near, ok := text.Nearest(key, known); ok && placeOf(key) == "" {
 		advice = fmt.Sprintf("did you mean %q?", near)
 		if !s.has(near) {
 			s.values[near] = nil
 		}
-	} else if home := homeOf(key); home != "" {
-		advice = "it belongs " + home + ": check the indentation"
+	} else if place := placeOf(key); place != "" {
+		advice = "it belongs " + place + ": check the indentation"
 	} else if dotted && slices.Contains(known, outer) {
-		advice = fmt.Sprintf("a dot does not nest keys: put %s under %s", plaintext.Quote(inner), outer)
+		advice = fmt.Sprintf("a dot does not nest keys: put %s under %s", text.Quote(inner), outer)
 	}
 	s.report.fail(n.line, s.pathOf(fmt.Sprintf("%.64s", n.key)), "unknown key; %s", advice)
 }
 
-func homeOf(key string) string {
-	for _, home := range homes {
-		if slices.Contains(home.keys, key) {
-			return home.place
+func placeOf(key string) string {
+	for _, p := range keyPlaces {
+		if slices.Contains(p.keys, key) {
+			return p.name
 		}
 	}
 	return ""
@@ -120,7 +122,8 @@ func (s section) warn(key, format string, args ...any) {
 	s.report.warnings = append(s.report.warnings, remark{s.lineOf(key), s.pathOf(key) + ": " + fmt.Sprintf(format, args...)})
 }
 
-// shaped returns a key's value, or nil if it is absent or, which is reported, of another shape.
+// shaped returns a key's value. It returns nil if the key is absent, and also, with a mistake reported, if the value
+// has another shape.
 func (s section) shaped(key string, want shape, example string) *node {
 	n := s.values[key]
 	switch {

@@ -1,45 +1,55 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // usualBuffer is what a source takes when no policy on its port sets buffer.
 const usualBuffer = 48 * mebibyte
 
+var eventMeanings = map[string]string{
+	EventStall:    "retries without progress",
+	EventQPError:  "a failed QP, or a fatal NAK",
+	EventCMReject: "a refused connection",
+	EventFatalNAK: "a NAK that ends a connection",
+	EventLink:     "a port in use loses its link",
+}
+
 // Summary tells people what a loaded configuration will do, and the memory that it needs.
-// The wording may change.
-func (c *Config) Summary() string {
-	var out strings.Builder
-	line := func(format string, args ...any) { out.WriteString(plaintext.Line(fmt.Sprintf(format, args...)) + "\n") }
-	free := units.Size(c.MinFree.Bytes)
+// Without a History, it makes no promise about a recorder. The wording may change.
+func (c *Config) Summary(histories ...History) string {
+	var out text.Page
+	free := text.Size(c.MinFree.Bytes)
 	if c.MinFree.Percent > 0 {
 		free = fmt.Sprintf("%g%%", c.MinFree.Percent)
 	}
-	line("files:   %s, at most %s, leaving %s free", c.Directory, units.Size(c.DiskBudget), free)
-	line("socket:  %s", c.Socket)
+	out.Linef("files:   %s, at most %s, leaving %s free", c.Directory, text.Size(c.DiskBudget), free)
+	out.Linef("socket:  %s", c.Socket)
 	if c.Metrics != "" {
-		line("metrics: %s", c.Metrics)
+		out.Linef("metrics: %s", c.Metrics)
 	}
-	if c.Fleet != nil {
-		line("fleet:   %s, at %s", c.Fleet.Name, c.Fleet.Servers())
-		for _, detail := range c.Fleet.details() {
-			line("%s", detail)
+	if f := c.Fleet; f != nil {
+		what := "headers only"
+		if f.UploadPayload {
+			what = "WITH PAYLOAD"
 		}
+		out.Linef("fleet:   %s, at %s", f.Name, f.Servers())
+		out.Linef("uploads: %s, at most %s each and %s in all, kept %s", what, text.Size(f.MaxUpload), text.Size(f.MaxStorage), text.Duration(f.Keep))
+		out.Linef("peers:   asks up to %d an incident, and obeys up to %d in %s", f.MaxPeers, f.ObeyLimit, text.Duration(f.ObeyWindow))
 	}
 	var history, buffers int64
 	ports := map[[2]string]int64{}
 	for _, p := range c.Policies {
-		line("")
-		line("%s: %s", p.Name, p.port())
-		for _, detail := range p.details(c) {
-			line("  %s", detail)
-		}
+		out.Linef("")
+		out.Linef("%s: %s", p.Name, p.port())
+		p.describe(&out, c.PollInterval, histories)
 		if p.Recorder != nil {
 			history += p.Recorder.Memory
 		}
@@ -47,15 +57,15 @@ func (c *Config) Summary() string {
 		ports[port] = max(ports[port], p.Buffer)
 	}
 	for _, size := range ports {
-		if size == 0 {
-			size = usualBuffer
-		}
-		buffers += size
+		buffers += cmp.Or(size, usualBuffer)
 	}
-	line("")
-	line("memory:  %s of history and %s of capture buffers, besides the program's own", units.Size(history), units.Size(buffers))
+	out.Linef("")
+	out.Linef("memory:  %s of history and %s of capture buffers, besides the program's own", text.Size(history), text.Size(buffers))
+	if queues := c.queueMemory(); queues > 0 {
+		out.Linef("         up to %s more for frames that wait for a slow disk", text.Size(queues))
+	}
 	if history > 0 {
-		line("         analysing an incident takes more for a moment: some 400 MiB with tens of thousands of connections")
+		out.Linef("         analysing an incident takes more for a moment: some 20 MiB with 1,000 connections, and 180 MiB with 24,000 to 100,000")
 	}
 	return out.String()
 }
@@ -84,44 +94,43 @@ func (p Policy) port() string {
 	return text
 }
 
-func (p Policy) details(c *Config) []string {
-	frames := p.Filter.String()
-	if frames == "" {
-		frames = "all RoCE"
-	}
-	lines := []string{fmt.Sprintf("frames:   %.200s; snap %v", frames, p.Snap)}
+func (p Policy) describe(out *text.Page, poll time.Duration, histories []History) {
+	out.Linef("  frames:   %.200s; snap %v", cmp.Or(p.Filter.String(), "all RoCE"), p.Snap)
 	if r := p.Record; r != nil {
-		text := fmt.Sprintf("record:   a file every %s or %s", units.Size(r.RotateSize), units.Duration(r.RotateEvery))
+		s := fmt.Sprintf("record:   a file every %s or %s", text.Size(r.RotateSize), text.Duration(r.RotateEvery))
 		if r.Compress {
-			text += ", with zstd"
+			s += ", with zstd"
 		}
 		if r.Keep > 0 {
-			text += ", kept " + units.Duration(r.Keep)
+			s += ", kept " + text.Duration(r.Keep)
 		}
-		lines = append(lines, text)
+		out.Linef("  %s", s)
 	}
-	if r := p.Recorder; r != nil {
-		lines = append(lines, fmt.Sprintf("recorder: %s; an incident has up to %s before and %s after", units.Size(r.Memory), units.Duration(r.Before), units.Duration(r.After)))
+	if p.Recorder != nil {
+		if i := slices.IndexFunc(histories, func(h History) bool { return h.Policy == p.Name }); i >= 0 {
+			histories[i].describe(out, &p)
+		} else {
+			out.Linef("  recorder: %s", text.Size(p.Recorder.Memory))
+		}
 		if len(p.Triggers) == 0 {
-			lines = append(lines, "trigger:  only 'rocecap snapshot'")
+			out.Linef("  trigger:  only 'rocecap snapshot'")
 		}
 	}
 	for _, t := range p.Triggers {
-		text := "event " + t.Event
+		s := fmt.Sprintf("event %s (%s)", t.Event, eventMeanings[t.Event])
 		switch {
 		case t.Frame != nil:
-			text = fmt.Sprintf("frame %.200s", t.Frame)
+			s = fmt.Sprintf("frame %.200s", t.Frame)
 		case t.Counter != "":
-			text = fmt.Sprintf("counter %s rises by %d within %s", t.Counter, t.Increase, units.Duration(max(t.Within, c.PollInterval)))
+			s = fmt.Sprintf("counter %s rises by %d within %s", t.Counter, t.Increase, text.Duration(max(t.Within, poll)))
 		}
-		lines = append(lines, fmt.Sprintf("trigger:  %s; cooldown %s", text, units.Duration(t.Cooldown)))
+		out.Linef("  trigger:  %s; cooldown %s", s, text.Duration(t.Cooldown))
 	}
 	if len(p.OnIncident) > 0 {
 		var words []string
 		for _, word := range p.OnIncident {
 			words = append(words, strconv.Quote(word))
 		}
-		lines = append(lines, fmt.Sprintf("then run: %s, for at most %s", strings.Join(words, " "), units.Duration(p.OnIncidentTimeout)))
+		out.Linef("  then run: %s, for at most %s", strings.Join(words, " "), text.Duration(p.OnIncidentTimeout))
 	}
-	return lines
 }

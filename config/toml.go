@@ -2,109 +2,65 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-type tomlReader struct {
-	lines lineIndex
-	used  allowance
-}
-
+// parseTOML leaves the reading to viper, which keeps no line numbers: a mistake is placed by its key.
 func parseTOML(data []byte) (*node, error) {
-	r := tomlReader{lines: indexLines(data)}
-	root := &node{shape: mapping, line: 1}
-	var parser unstable.Parser
-	parser.Reset(data)
-	for table := root; parser.NextExpression(); {
-		var err error
-		if expression := parser.Expression(); expression.Kind == unstable.KeyValue {
-			err = r.keyValue(table, expression, 0)
-		} else {
-			table, err = r.header(root, expression)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	// The parser knows only the grammar. The decoder also knows what may be defined twice.
-	if err := toml.Unmarshal(data, new(map[string]any)); err != nil {
+	values, err := decode("toml", data)
+	if err != nil {
 		line := 0
 		if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ = bad.Position()
 		}
-		return nil, syntax(line, "not valid TOML: %.200s (text, sizes and durations need quotes)", strings.TrimPrefix(err.Error(), "toml: "))
+		return nil, syntax(line, "not valid TOML: %.200s: put text, sizes and durations in quotes, and remove what is not TOML", strings.TrimPrefix(err.Error(), "toml: "))
 	}
-	return root, nil
+	words := map[string]bool{}
+	for word := range strings.FieldsFuncSeq(string(data), func(r rune) bool { return strings.ContainsRune(" \t\n=,[]{}#", r) }) {
+		words[strings.ReplaceAll(word, "_", "")] = true
+	}
+	return fromTOML("", values, words)
 }
 
-// header returns the table that [a.b] or [[a.b]] opens.
-func (r *tomlReader) header(root *node, expression *unstable.Node) (*node, error) {
-	n, line, err := r.descend(root, expression)
-	if err != nil || expression.Kind != unstable.ArrayTable {
-		return n, err
-	}
-	item := &node{shape: mapping, line: line}
-	n.shape, n.children = list, append(n.children, item)
-	return item, nil
-}
-
-// descend follows a dotted key, making what is not there yet.
-func (r *tomlReader) descend(n *node, expression *unstable.Node) (*node, int, error) {
-	line := 0
-	for parts, depth := expression.Key(), 0; parts.Next(); depth++ {
-		key := string(parts.Node().Data)
-		line = r.lines.at(int(parts.Node().Raw.Offset))
-		if err := r.used.spend(line, depth, 0); err != nil {
-			return nil, 0, err
+// fromTOML refuses a bare value whose text is not among the file's words. TOML has then
+// changed it, as it does 1.10 and 0x10, and a value must be read as it was typed.
+func fromTOML(key string, value any, words map[string]bool) (*node, error) {
+	n := &node{shape: scalar, key: key}
+	var keys []string
+	var items []any
+	switch value := value.(type) {
+	case string:
+		n.text = value
+		return n, nil
+	case map[string]any:
+		n.shape, keys = mapping, slices.Sorted(maps.Keys(value))
+		for _, key := range keys {
+			items = append(items, value[key])
 		}
-		if n.shape == list && len(n.children) > 0 {
-			n = n.children[len(n.children)-1]
+	case []any:
+		n.shape, keys, items = list, slices.Repeat([]string{key}, len(value)), value
+	case float64:
+		if n.text = strconv.FormatFloat(value, 'f', -1, 64); !strings.Contains(n.text, ".") {
+			n.text += ".0"
 		}
-		n = n.childOrNew(key, line)
-	}
-	return n, line, nil
-}
-
-func (n *node) childOrNew(key string, line int) *node {
-	for _, child := range n.children {
-		if child.key == key {
-			return child
-		}
-	}
-	child := &node{shape: mapping, key: key, line: line}
-	n.children = append(n.children, child)
-	return child
-}
-
-func (r *tomlReader) keyValue(table *node, expression *unstable.Node, depth int) error {
-	n, _, err := r.descend(table, expression)
-	if err != nil {
-		return err
-	}
-	return r.fill(n, expression.Value(), depth+1)
-}
-
-func (r *tomlReader) fill(n *node, value *unstable.Node, depth int) error {
-	err := r.used.spend(n.line, depth, 0)
-	switch value.Kind {
-	case unstable.Array:
-		n.shape = list
-		for items := value.Children(); err == nil && items.Next(); {
-			item := &node{shape: mapping, line: n.line}
-			n.children = append(n.children, item)
-			err = r.fill(item, items.Node(), depth+1)
-		}
-	case unstable.InlineTable:
-		for pairs := value.Children(); err == nil && pairs.Next(); {
-			err = r.keyValue(n, pairs.Node(), depth)
-		}
-	case unstable.Integer, unstable.Float:
-		n.shape, n.text = scalar, strings.ReplaceAll(string(value.Data), "_", "")
 	default:
-		n.shape, n.text = scalar, string(value.Data)
+		n.text = fmt.Sprint(value)
 	}
-	return err
+	if n.shape == scalar && !words[n.text] {
+		return nil, syntax(0, "%.64s: TOML reads the value as %.64s: write that, or put the value in quotes", key, n.text)
+	}
+	for i, item := range items {
+		child, err := fromTOML(keys[i], item, words)
+		if err != nil {
+			return nil, err
+		}
+		n.children = append(n.children, child)
+	}
+	return n, nil
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -26,10 +26,10 @@ var topDefaults = map[string]string{
 	"poll_interval": "100ms",
 }
 
-// readConfig leaves a field zero where its value is wrong, and the checks that need it then keep quiet.
+// readConfig leaves a field zero where its value is wrong, and skips the checks that need it.
 func readConfig(s section, folder string) *Config {
 	c := &Config{Version: currentVersion}
-	read(s, "version", new(uint64), parseCount)
+	read(s, "version", new(uint64), text.ParseCount)
 	read(s, "directory", &c.Directory, parsePath)
 	read(s, "disk_budget", &c.DiskBudget, sizeBetween(mebibyte, math.MaxInt64))
 	read(s, "min_free", &c.MinFree, parseFree)
@@ -55,7 +55,7 @@ func readConfig(s section, folder string) *Config {
 	}
 	if c.DiskBudget > 0 && open > c.DiskBudget/2 {
 		s.warn("disk_budget", "the files being written can take %s of %s, which leaves little for finished ones: lower rotate_size",
-			units.Size(open), units.Size(c.DiskBudget))
+			text.Size(open), text.Size(c.DiskBudget))
 	}
 	return c
 }

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -22,7 +22,7 @@ const maxSocketPath = 107
 
 var (
 	sources        = []string{"auto", "verbs", "sniffer-flag", "tc", "xdp", "afxdp", "packet"}
-	events         = []string{EventStall, EventQPError, EventCMReject}
+	events         = []string{EventStall, EventQPError, EventCMReject, EventFatalNAK, EventLink}
 	counterClasses = []string{"qp-errors", "loss", "congestion"}
 
 	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -33,15 +33,15 @@ var (
 )
 
 func oneOf(known ...string) func(string) (string, error) {
-	return func(text string) (string, error) {
-		word := strings.ToLower(text)
+	return func(s string) (string, error) {
+		word := strings.ToLower(s)
 		if slices.Contains(known, word) {
 			return word, nil
 		}
-		if near, ok := suggest.Nearest(word, known); ok {
-			return "", fmt.Errorf("unknown value %s; did you mean %q?", plaintext.Quote(text), near)
+		if near, ok := text.Nearest(word, known); ok {
+			return "", fmt.Errorf("unknown value %s; did you mean %q?", text.Quote(s), near)
 		}
-		return "", fmt.Errorf("unknown value %s: use one of %s", plaintext.Quote(text), strings.Join(known, ", "))
+		return "", fmt.Errorf("unknown value %s: use one of %s", text.Quote(s), strings.Join(known, ", "))
 	}
 }
 
@@ -58,66 +58,85 @@ func parseCompression(text string) (bool, error) {
 	return word == "zstd", err
 }
 
-func parseSnap(text string) (packet.Snap, error) {
-	snap, err := packet.ParseSnap(text)
-	if near, ok := suggest.Nearest(text, []string{"full", "headers"}); err != nil && ok {
-		_, err = oneOf(near)(text)
+// readFilter reads a filter whose list files are relative to a folder.
+func readFilter(s section, key string, into **filter.Filter, folder string) bool {
+	if !read(s, key, into, func(value string) (*filter.Filter, error) {
+		f, err := filter.ParseIn(folder, value)
+		if bad, ok := errors.AsType[*filter.Error](err); ok {
+			return nil, fmt.Errorf("%s: %s", bad.Problem, bad.Suggestion)
+		}
+		return f, err
+	}) {
+		return false
+	}
+	for _, warning := range (*into).Warnings() {
+		s.warn(key, "%s", warning)
+	}
+	return true
+}
+
+func parseSnap(s string) (packet.Snap, error) {
+	snap, err := packet.ParseSnap(s)
+	if near, ok := text.Nearest(s, []string{"full", "headers"}); err != nil && ok {
+		_, err = oneOf(near)(s)
 	}
 	return snap, err
 }
 
-func parseName(text string) (string, error) {
-	if !namePattern.MatchString(text) {
-		return "", fmt.Errorf("%s cannot name a folder: use up to 63 of a-z, A-Z, 0-9, '-', '_' and '.', starting with a letter or digit", plaintext.Quote(text))
+func nameFor(thing string) func(string) (string, error) {
+	return func(s string) (string, error) {
+		if !namePattern.MatchString(s) {
+			return "", fmt.Errorf("%s cannot name a %s: use up to 63 of a-z, A-Z, 0-9, '-', '_' and '.', starting with a letter or digit", text.Quote(s), thing)
+		}
+		return s, nil
 	}
-	return text, nil
 }
 
-func parseDevice(text string) (string, error) {
-	if _, near := suggest.Nearest(text, []string{AutoDevice}); near && !strings.ContainsAny(text, "0123456789") {
-		return oneOf(AutoDevice)(text)
+func parseDevice(s string) (string, error) {
+	if _, near := text.Nearest(s, []string{AutoDevice}); near && !strings.ContainsAny(s, "0123456789") {
+		return oneOf(AutoDevice)(s)
 	}
-	if !devicePattern.MatchString(text) {
-		return "", fmt.Errorf("%s is not an RDMA device: write one like mlx5_0 or mlx5_0:1, or auto (see 'rocecap devices')", plaintext.Quote(text))
+	if !devicePattern.MatchString(s) {
+		return "", fmt.Errorf("%s is not an RDMA device: write one like mlx5_0 or mlx5_0:1, or auto (see 'rocecap devices')", text.Quote(s))
 	}
-	return text, nil
+	return s, nil
 }
 
-func parseInterface(text string) (string, error) {
-	if strings.EqualFold(text, AutoDevice) {
+func parseInterface(s string) (string, error) {
+	if strings.EqualFold(s, AutoDevice) {
 		return "", errors.New("only a device can be auto: write device: auto")
 	}
-	if !interfacePattern.MatchString(text) || plaintext.Line(text) != text {
-		return "", fmt.Errorf("%s is not a network interface: write one like eth2 (see 'rocecap devices')", plaintext.Quote(text))
+	if !interfacePattern.MatchString(s) || text.Line(s) != s {
+		return "", fmt.Errorf("%s is not a network interface: write one like eth2 (see 'rocecap devices')", text.Quote(s))
 	}
-	return text, nil
+	return s, nil
 }
 
-func parseCounter(text string) (string, error) {
-	if _, near := suggest.Nearest(text, counterClasses); near {
-		return oneOf(counterClasses...)(text)
+func parseCounter(s string) (string, error) {
+	if _, near := text.Nearest(s, counterClasses); near {
+		return oneOf(counterClasses...)(s)
 	}
-	if slices.Contains(events, strings.ToLower(text)) {
-		return "", fmt.Errorf("%s is an event: write event: %[1]s", text)
+	if slices.Contains(events, strings.ToLower(s)) {
+		return "", fmt.Errorf("%s is an event: write event: %[1]s", s)
 	}
-	_, err := path.Match(text, "")
-	if err != nil || !counterPattern.MatchString(text) || strings.Contains(text, ",") {
-		return "", fmt.Errorf("%s is not a counter: give one name, one glob like \"*_err\", or one of %s", plaintext.Quote(text), strings.Join(counterClasses, ", "))
+	_, err := path.Match(s, "")
+	if err != nil || !counterPattern.MatchString(s) || strings.Contains(s, ",") {
+		return "", fmt.Errorf("%s is not a counter: give one name, one glob like \"*_err\", or one of %s", text.Quote(s), strings.Join(counterClasses, ", "))
 	}
-	return text, nil
+	return s, nil
 }
 
 // parsePath judges by Linux's rules wherever it runs, since the daemon runs there.
-func parsePath(text string) (string, error) {
+func parsePath(s string) (string, error) {
 	switch {
-	case !path.IsAbs(text):
-		return "", fmt.Errorf("%s is not an absolute path: start it with / (~ and $NAME are not expanded)", plaintext.Quote(text))
-	case strings.ContainsFunc(text, unicode.IsControl):
-		return "", fmt.Errorf("%s has a control character: remove it", plaintext.Quote(text))
-	case path.Clean(text) == "/":
-		return "", errors.New("the root folder will not do: give a path below it")
+	case !path.IsAbs(s):
+		return "", fmt.Errorf("%s is not an absolute path: start it with / (~ and $NAME are not expanded)", text.Quote(s))
+	case strings.ContainsFunc(s, unicode.IsControl):
+		return "", fmt.Errorf("%s has a control character: remove it", text.Quote(s))
+	case path.Clean(s) == "/":
+		return "", errors.New("the root folder is not allowed: give a path below it")
 	}
-	return path.Clean(text), nil
+	return path.Clean(s), nil
 }
 
 func parseSocket(text string) (string, error) {
@@ -128,16 +147,16 @@ func parseSocket(text string) (string, error) {
 	return socket, err
 }
 
-// parseListener resolves no name.
-func parseListener(text string) (string, error) {
-	if on, err := parseSwitch(text); text == "" || (err == nil && !on) {
+// parseListener reads ADDRESS:PORT, or "off". It does not look up a host name.
+func parseListener(s string) (string, error) {
+	if on, err := parseSwitch(s); s == "" || (err == nil && !on) {
 		return "", nil
 	}
-	host, port, err := net.SplitHostPort(text)
+	host, port, err := net.SplitHostPort(s)
 	_, badPort := strconv.ParseUint(port, 10, 16)
 	_, notAddress := netip.ParseAddr(host)
 	if err != nil || badPort != nil || (notAddress != nil && !hostPattern.MatchString(host)) {
-		return "", fmt.Errorf("%s is not an address and port: write it like 127.0.0.1:9791, or \"[::1]:9791\" in quotes", plaintext.Quote(text))
+		return "", fmt.Errorf("%s is not an address and port: write it like 127.0.0.1:9791, or \"[::1]:9791\" in quotes", text.Quote(s))
 	}
-	return text, nil
+	return s, nil
 }

@@ -13,15 +13,37 @@ import (
 )
 
 var (
-	yamlComplaint = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	oddGap        = regexp.MustCompile(`(?m)^[ -]*\w+:[^\P{Zs} ]`)
-	oddIndent     = regexp.MustCompile(`(?m)^ *(?:- +)?([\t\x{a0}])[\t\x{a0} ]*[^\s#\x{a0}]`)
+	yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	oddGap    = regexp.MustCompile(`(?m)^[ -]*\w+:[^\P{Zs} ]`)
+	oddIndent = regexp.MustCompile(`(?m)^ *(?:- +)?([\t\x{a0}])[\t\x{a0} ]*[^\s#\x{a0}]`)
 )
 
+// Limits on a file once its aliases are expanded, far above what 32 policies need.
+const (
+	maxDepth = 16
+	maxNodes = 20000
+	maxText  = 4 << 20
+)
+
+type treeSize struct{ nodes, text int }
+
+func (s *treeSize) add(line, depth, text int) error {
+	s.nodes++
+	s.text += text
+	switch {
+	case depth > maxDepth:
+		return syntax(line, "values are nested more than %d deep, or an alias contains itself", maxDepth)
+	case s.nodes > maxNodes || s.text > maxText:
+		return syntax(line, "the file has too many values, counting each use of an alias: the limit is %d, or 4 MiB", maxNodes)
+	}
+	return nil
+}
+
+// parseYAML does not use viper's decoder, which reads 010 as eight, ignores a second document and keeps no line numbers.
 func parseYAML(data []byte) (*node, error) {
-	// This one need not fail: it can turn the line into part of a value.
+	// YAML may accept such a line, as part of the value above it.
 	if at := oddGap.FindIndex(data); at != nil {
-		return nil, syntax(indexLines(data).at(at[0]), "the colon is followed by a no-break or wide space: type a plain one")
+		return nil, syntax(lineAt(data, at[0]), "the colon is followed by a no-break or wide space: type a plain one")
 	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -44,7 +66,7 @@ func parseYAML(data []byte) (*node, error) {
 	if root == nil {
 		return &node{}, nil
 	}
-	return fromYAML(root, 0, &allowance{})
+	return fromYAML(root, 0, &treeSize{})
 }
 
 func explainYAML(data []byte, err error) error {
@@ -53,19 +75,23 @@ func explainYAML(data []byte, err error) error {
 		if data[at[2]] == '\t' {
 			what = "a tab"
 		}
-		return syntax(indexLines(data).at(at[2]), "this line is indented with %s, which YAML forbids: use plain spaces", what)
+		return syntax(lineAt(data, at[2]), "this line is indented with %s, which YAML forbids: use plain spaces", what)
 	}
-	parts := yamlComplaint.FindStringSubmatch(err.Error())
+	parts := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(parts[1])
 	advice := "check the indentation, the space after each colon, and the quotes near here"
-	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic") || strings.Contains(parts[2], "any token") {
-		advice = "put a value that starts with *, &, @ or % in quotes"
+	switch {
+	case strings.Contains(parts[2], "any token"):
+		line = max(line, 1) // The library leaves out the number of the first line.
+		advice = "put a value that starts with @, % or ` in quotes, and remove lines that are not YAML, such as ```"
+	case strings.Contains(parts[2], "anchor"), strings.Contains(parts[2], "alphabetic"):
+		advice = "put a value that starts with * or & in quotes"
 	}
 	return syntax(line, "not valid YAML: %.200s: %s", parts[2], advice)
 }
 
-func fromYAML(y *yaml.Node, depth int, used *allowance) (*node, error) {
-	if err := used.spend(y.Line, depth, len(y.Value)); err != nil {
+func fromYAML(y *yaml.Node, depth int, size *treeSize) (*node, error) {
+	if err := size.add(y.Line, depth, len(y.Value)); err != nil {
 		return nil, err
 	}
 	if y.Style&yaml.TaggedStyle != 0 && y.Tag != "!!str" {
@@ -74,13 +100,13 @@ func fromYAML(y *yaml.Node, depth int, used *allowance) (*node, error) {
 	n := &node{line: y.Line}
 	switch y.Kind {
 	case yaml.AliasNode:
-		return fromYAML(y.Alias, depth+1, used)
+		return fromYAML(y.Alias, depth+1, size)
 	case yaml.MappingNode:
-		return fromYAMLMapping(y, depth, used)
+		return fromYAMLMapping(y, depth, size)
 	case yaml.SequenceNode:
 		n.shape = list
 		for _, item := range y.Content {
-			child, err := fromYAML(item, depth+1, used)
+			child, err := fromYAML(item, depth+1, size)
 			if err != nil {
 				return nil, err
 			}
@@ -94,7 +120,7 @@ func fromYAML(y *yaml.Node, depth int, used *allowance) (*node, error) {
 	return n, nil
 }
 
-func fromYAMLMapping(y *yaml.Node, depth int, used *allowance) (*node, error) {
+func fromYAMLMapping(y *yaml.Node, depth int, size *treeSize) (*node, error) {
 	n := &node{shape: mapping, line: y.Line}
 	var merged []*node
 	present := map[string]bool{}
@@ -103,10 +129,10 @@ func fromYAMLMapping(y *yaml.Node, depth int, used *allowance) (*node, error) {
 		if key.Kind != yaml.ScalarNode {
 			return nil, syntax(key.Line, "a key must be a word: is a template's {{ }} left unfilled?")
 		}
-		if err := used.spend(key.Line, depth, len(key.Value)); err != nil {
+		if err := size.add(key.Line, depth, len(key.Value)); err != nil {
 			return nil, err
 		}
-		child, err := fromYAML(pair[1], depth+1, used)
+		child, err := fromYAML(pair[1], depth+1, size)
 		switch {
 		case err != nil:
 			return nil, err

@@ -12,11 +12,13 @@ policies:
     # On a hardware NIC, capturing copies every frame over PCIe. To pause while the port is busy:
     # max_rate: 40Gb/s
     recorder:
-      memory: 64MiB
+      memory: 192MiB
       before: 60s
       after: 2s
     triggers:
       - counter: qp-errors
       - event: stall
       - event: qp-error
+      - event: fatal-nak
       - event: cm-reject
+      - event: link

@@ -19,6 +19,7 @@ policies:
         increase: 100
         within: 1s
         cooldown: 10m
+      - event: link
 
   # Each further rail repeats the first.
   - <<: *rail

@@ -22,6 +22,8 @@ policies:
       after: 2s
     triggers:
       - event: stall
+      - event: fatal-nak
       - event: cm-reject
+      - event: link
       - frame: nak
         cooldown: 10m

@@ -22,7 +22,9 @@ policies:
         cooldown: 10m
       - event: stall
       - event: qp-error
+      - event: fatal-nak
       - event: cm-reject
+      - event: link
     # on_incident: [/usr/local/bin/page-me]
 
   # A week of connections and complaints, which are few.

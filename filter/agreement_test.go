@@ -8,8 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/filtertest"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
+
+	"github.com/rocecap/rocecap/internal/testing/filtertest"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -114,7 +115,7 @@ func checkAgreement(t *testing.T, texts []string, qps []packet.QP, packets []*ro
 	t.Helper()
 	var filters, written []*Filter
 	for _, text := range texts {
-		root, _ := parse(text)
+		root, _ := new(parser).parse(text)
 		simplified, _ := mustParse(t, text).Bind(qps)
 		asWritten, _ := (&Filter{root: root}).Bind(qps)
 		filters, written = append(filters, simplified), append(written, asWritten)
@@ -179,22 +180,22 @@ func FuzzParse(f *testing.F) {
 		f.Add(c.text)
 	}
 	qps, packets := filtertest.QPs(r), randomPackets(r, 10)
-	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(text, "@") {
+	f.Fuzz(func(t *testing.T, s string) {
+		if strings.Contains(s, "@") {
 			t.Skip("it would open any file on this machine")
 		}
-		parsed, err := Parse(text)
+		parsed, err := Parse(s)
 		if err == nil {
-			checkAgreement(t, []string{text}, qps, packets)
-			checkSame(t, parsed.String(), text)
+			checkAgreement(t, []string{s}, qps, packets)
+			checkSame(t, parsed.String(), s)
 			return
 		}
 		e, ok := errors.AsType[*Error](err)
-		if !ok || e.Offset < 0 || e.Offset+e.Length > len(text) || e.Suggestion == "" {
+		if !ok || e.Offset < 0 || e.Offset+e.Length > len(s) || e.Suggestion == "" {
 			t.Fatalf("%#v", err)
 		}
 		shown := strings.Replace(err.Error(), "\n", "", 2)
-		if plaintext.Line(shown) != shown || len(shown) > 4000 {
+		if text.Line(shown) != shown || len(shown) > 4000 {
 			t.Fatalf("unfit for a terminal: %q", err)
 		}
 	})

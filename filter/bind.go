@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -46,13 +47,10 @@ type binder struct {
 	warnings []string
 }
 
-// wireGID returns zero for an address that no frame carries. The connection
-// manager gives a connection to the loopback address one of the port's GIDs.
+// wireGID returns zero for an address that no frame carries.
 func wireGID(addr netip.Addr) roce.GID {
-	if addr = addr.WithZone("").Unmap(); !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback() {
-		return roce.GID{}
-	}
-	return addr.As16()
+	gid, _ := qp.WireAddr(addr)
+	return roce.GID(gid)
 }
 
 func compareLists(a, b []roce.GID) int { return slices.CompareFunc(a, b, compareGIDs) }
@@ -68,13 +66,13 @@ func (b *binder) listLocals() {
 	known := map[origin]int{}
 	b.localOf = make([]int, len(b.qps))
 	for i := range b.qps {
-		qp := &b.qps[i]
-		from := origin{own: wireGID(qp.Local.Addr())}
-		if from.own == (roce.GID{}) && len(qp.PortGIDs) > 0 {
-			from.port, from.count = &qp.PortGIDs[0], len(qp.PortGIDs)
+		q := &b.qps[i]
+		from := origin{own: wireGID(q.Local.Addr())}
+		if from.own == (roce.GID{}) && len(q.PortGIDs) > 0 {
+			from.port, from.count = &q.PortGIDs[0], len(q.PortGIDs)
 		}
 		if _, ok := known[from]; !ok {
-			known[from], lists = len(lists), append(lists, localGIDs(qp))
+			known[from], lists = len(lists), append(lists, localGIDs(q))
 		}
 		b.localOf[i] = known[from]
 	}
@@ -88,12 +86,12 @@ func (b *binder) listLocals() {
 	}
 }
 
-func localGIDs(qp *packet.QP) []roce.GID {
-	if own := wireGID(qp.Local.Addr()); own != (roce.GID{}) {
+func localGIDs(q *packet.QP) []roce.GID {
+	if own := wireGID(q.Local.Addr()); own != (roce.GID{}) {
 		return []roce.GID{own}
 	}
 	var gids []roce.GID
-	for _, addr := range qp.PortGIDs {
+	for _, addr := range q.PortGIDs {
 		if gid := roce.GID(addr.As16()); gid != (roce.GID{}) {
 			gids = append(gids, gid)
 		}
@@ -105,13 +103,13 @@ func localGIDs(qp *packet.QP) []roce.GID {
 // appendFlows appends the directions of QP i, with Local an index into b.locals.
 func (b *binder) appendFlows(flows []Flow, i int) []Flow {
 	const qpnMask = 1<<24 - 1
-	qp, local := &b.qps[i], b.localOf[i]
-	flows = append(flows, Flow{Role: RoleIn, QPN: qp.LQPN & qpnMask, Local: local})
+	q, local := &b.qps[i], b.localOf[i]
+	flows = append(flows, Flow{Role: RoleIn, QPN: q.LQPN & qpnMask, Local: local})
 	switch {
-	case qp.Type == "UD" || qp.Type == "GSI" || qp.Type == "SMI":
-		return append(flows, Flow{Role: RoleDatagram, QPN: qp.LQPN & qpnMask, Local: local})
-	case qp.RQPN != 0:
-		return append(flows, Flow{Role: RoleOut, QPN: qp.RQPN & qpnMask, Peer: wireGID(qp.Peer.Addr()), Local: local})
+	case q.Type == "UD" || q.Type == "GSI" || q.Type == "SMI":
+		return append(flows, Flow{Role: RoleDatagram, QPN: q.LQPN & qpnMask, Local: local})
+	case q.RQPN != 0:
+		return append(flows, Flow{Role: RoleOut, QPN: q.RQPN & qpnMask, Peer: wireGID(q.Peer.Addr()), Local: local})
 	}
 	return flows
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/filtertest"
+	"github.com/rocecap/rocecap/internal/testing/filtertest"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )

@@ -2,7 +2,6 @@ package filter
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/rocecap/rocecap/packet"
 )
@@ -11,7 +10,8 @@ const useLists = "put values in lists, as in: gid 192.0.2.1,192.0.2.2 and qpn 18
 
 // Compile joins up to packet.MaxFilters filters in one Program, where filter i
 // grants bit i. A nil filter never matches. Each test of each filter takes one
-// step; equal tests share an entry of Tests.
+// step; equal tests share an entry of Tests. The tests' lists are the filters'
+// own, and must not be changed.
 func Compile(filters []*Filter) (*Program, error) {
 	if len(filters) > packet.MaxFilters {
 		return nil, fmt.Errorf("%d filters are more than the limit of %d on one source", len(filters), packet.MaxFilters)
@@ -56,19 +56,14 @@ func (p *Program) emit(n *node, yes, no Branch) {
 	p.emit(n.operands[last], yes, no)
 }
 
-// share returns the index of test. It adds a copy, so that a caller who changes
-// the Program does not change the Filter.
+// share returns the index of test. It adds the test if it is new.
 func (p *Program) share(test Test) int {
 	for i, t := range p.Tests {
 		if t.equal(&test) {
 			return i
 		}
 	}
-	clone := Test{Field: test.Field, Ranges: slices.Clone(test.Ranges), Prefixes: slices.Clone(test.Prefixes), Flows: slices.Clone(test.Flows)}
-	for _, list := range test.Locals {
-		clone.Locals = append(clone.Locals, slices.Clone(list))
-	}
-	p.Tests = append(p.Tests, clone)
+	p.Tests = append(p.Tests, test)
 	return len(p.Tests) - 1
 }
 

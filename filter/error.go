@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Error says what is wrong with a filter, and where. The wording may change.
@@ -48,8 +48,8 @@ func (e *Error) Error() string {
 	if strings.Contains(strings.TrimSpace(e.Text), "\n") {
 		where = fmt.Sprintf(", line %d", 1+strings.Count(e.Text[:start], "\n"))
 	}
-	return fmt.Sprintf("bad filter%s: %s\n  %s\n  %s%s %s", where, e.Problem, plaintext.Line(before+word+after),
-		strings.Repeat(" ", plaintext.Width(before)), strings.Repeat("^", max(plaintext.Width(word), 1)), e.Suggestion)
+	return fmt.Sprintf("bad filter%s: %s\n  %s\n  %s%s %s", where, e.Problem, text.Line(before+word+after),
+		strings.Repeat(" ", text.Width(before)), strings.Repeat("^", max(text.Width(word), 1)), e.Suggestion)
 }
 
 // Unwrap returns the reason why a list file could not be read, or nil.
@@ -58,10 +58,8 @@ func (e *Error) Unwrap() error { return e.cause }
 func untab(s string) string { return strings.ReplaceAll(s, "\t", " ") }
 
 func head(s string, runes int) string {
-	for i := range s {
-		if runes--; runes < 0 {
-			return s[:i] + "..."
-		}
+	if start := fmt.Sprintf("%.*s", runes, s); start != s {
+		return start + "..."
 	}
 	return s
 }

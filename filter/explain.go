@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
@@ -15,7 +14,7 @@ const (
 	listTests  = "the tests are qpn, gid, lqpn, pid, comm, op, nak, rnr, cnp, cm, ce, v1, v2, vlan, dscp and pkey"
 )
 
-// foreign has advice for the words of tcpdump, Wireshark and RDMA logs.
+// foreign suggests what to write for the words that users bring from tcpdump, Wireshark and RDMA logs.
 var foreign = []struct{ words, suggestion string }{
 	{"&& &", `write "and"`},
 	{"|| |", `write "or"`},
@@ -52,7 +51,7 @@ func foreignSuggestion(word string) (string, bool) {
 	return writeRange, strings.ContainsAny(word, "<>")
 }
 
-func didYouMean(text string) string { return "did you mean " + plaintext.Quote(text) + "?" }
+func didYouMean(s string) string { return "did you mean " + text.Quote(s) + "?" }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
@@ -72,7 +71,7 @@ func isNumber(t token) bool {
 	return err == nil
 }
 
-// explainUnknown is for a word that stands where a test should start.
+// explainUnknown returns the error for an unknown word where a test should start.
 func explainUnknown(t token) *Error {
 	name := t.keyword()
 	switch {
@@ -99,26 +98,26 @@ func explainUnknown(t token) *Error {
 		err.Suggestion = "this looks like a flag: put it outside the filter's quotes"
 	} else if strings.IndexAny(name, `"'‘“`) == 0 {
 		err.Suggestion = "remove the quotes"
-	} else if nearest, ok := suggest.Nearest(name, known); ok {
+	} else if nearest, ok := text.Nearest(name, known); ok {
 		err.Suggestion = didYouMean(nearest)
 	}
 	return err
 }
 
-// explainMissingOperator is for a word that follows a complete test.
+// explainMissingOperator returns the error for a word that follows a complete test.
 func explainMissingOperator(t token) *Error {
 	err := problem(`join tests with "and" or "or"`, `expected "and" or "or", not %s`, t.quoted()).at(t)
 	if suggestion, ok := foreignSuggestion(t.text); ok {
 		err.Suggestion = suggestion
 	} else if isNumber(t) || isAddress(t) {
 		err.Suggestion = "values follow a keyword that takes them, with commas between, as in: qpn 18,19"
-	} else if nearest, ok := suggest.Nearest(t.text, []string{"and", "or"}); ok && !startsTest(t) {
+	} else if nearest, ok := text.Nearest(t.text, []string{"and", "or"}); ok && !startsTest(t) {
 		err.Suggestion = didYouMean(nearest)
 	}
 	return err
 }
 
-// explainDirection is for a "src" or "dst" without its "gid".
+// explainDirection returns the error for a "src" or "dst" without its "gid".
 func explainDirection(direction, t token) *Error {
 	err := problem("write "+direction.keyword()+" gid ADDRESS", `%s must be followed by "gid" or "host"`, direction.quoted()).at(t)
 	switch {

@@ -17,15 +17,17 @@ import (
 // Filter is a parsed filter. It never changes, and is safe for concurrent use.
 // The zero Filter is the empty one, which matches every RoCE frame.
 type Filter struct {
-	text string
-	root *node // nil when empty
+	text     string
+	root     *node // nil when empty
+	warnings []string
 }
 
 // Parse reads a filter, and any list files that it names with @FILE: take the
 // text only from somebody who may read this process's files. Every error is an
 // [*Error].
 func Parse(text string) (*Filter, error) {
-	root, err := parse(text)
+	var p parser
+	root, err := p.parse(text)
 	if err == nil && root != nil {
 		root = simplify(root, false)
 		err = checkTestCount(root)
@@ -34,8 +36,11 @@ func Parse(text string) (*Filter, error) {
 		err.Text = text
 		return nil, err
 	}
-	return &Filter{text: oneLine(text), root: root}, nil
+	return &Filter{text: oneLine(text), root: root, warnings: p.warnings}, nil
 }
+
+// Warnings tell of the cells in list files that have no value.
+func (f *Filter) Warnings() []string { return f.warnings }
 
 // String returns the text as it was given, on one line.
 func (f *Filter) String() string { return f.text }

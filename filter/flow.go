@@ -78,7 +78,7 @@ func (t *Test) hasRole(p *roce.Packet, role Role, qpn uint32, local *roce.GID) b
 	if len(run) == 0 {
 		return false
 	}
-	return isInfiniBand(p) || t.hasLocal(withPeer(run, roce.GID{}), *local) || t.hasLocal(withPeer(run, p.Dst), *local)
+	return p.Version == roce.IB || t.hasLocal(withPeer(run, roce.GID{}), *local) || t.hasLocal(withPeer(run, p.Dst), *local)
 }
 
 func (t *Test) hasLocal(flows []Flow, gid roce.GID) bool {

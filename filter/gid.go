@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const mappedBits = 96 // the length of ::ffff:0:0/96
@@ -20,7 +20,7 @@ var (
 	ncclDecoration = regexp.MustCompile(`^remoteGids?|<\d+>$`)
 	// It also prints a GID as two 64-bit halves, in the host's byte order.
 	ncclHalves = regexp.MustCompile(`^\(?([[:xdigit:]]{1,16})/([[:xdigit:]]{8,16})\)?$`)
-	// The opening bracket of an IPv6 address is gone by now.
+	// The list parser has already removed the opening bracket of an IPv6 address.
 	withPort = regexp.MustCompile(`^(?:([\d.]+\.\d+):\d+|(.*)\](?::\d+)?)$`)
 	zone     = regexp.MustCompile(`%[\w.-]+$`)
 )
@@ -38,8 +38,8 @@ func parsePrefix(word string) (netip.Prefix, *Error) {
 	if halves := ncclHalves.FindStringSubmatch(word); halves != nil {
 		return parseHalves(halves[1], halves[2])
 	}
-	text, length, hasLength := strings.Cut(word, "/")
-	addr, err := parseAddress(text)
+	s, length, hasLength := strings.Cut(word, "/")
+	addr, err := parseAddress(s)
 	if err != nil {
 		return netip.Prefix{}, err
 	}
@@ -47,7 +47,7 @@ func parsePrefix(word string) (netip.Prefix, *Error) {
 	if hasLength {
 		n, notNumber := strconv.ParseUint(strings.TrimSuffix(length, ":"), 10, 8)
 		if notNumber != nil || int(n) > bits {
-			return netip.Prefix{}, problem(fmt.Sprintf("this address takes /0 to /%d", bits), "%s is not a valid prefix length", plaintext.Quote("/"+length))
+			return netip.Prefix{}, problem(fmt.Sprintf("this address takes /0 to /%d", bits), "%s is not a valid prefix length", text.Quote("/"+length))
 		}
 		bits = int(n)
 	}
@@ -67,7 +67,7 @@ func parseAddress(word string) (netip.Addr, *Error) {
 		text = strings.TrimSuffix(text, ":")
 	}
 	text = withPort.ReplaceAllString(text, "$1$2")
-	text = zone.ReplaceAllString(text, "") // It is not on the wire.
+	text = zone.ReplaceAllString(text, "") // A zone is not on the wire.
 
 	if addr, err := netip.ParseAddr(text); err == nil && addr.Zone() == "" {
 		return addr, nil
@@ -81,10 +81,10 @@ func parseAddress(word string) (netip.Addr, *Error) {
 	return netip.Addr{}, explainAddress(word)
 }
 
-// parseSixteenFields reads a byte a field. perftest prints those in decimal,
-// but in hex for raw Ethernet, and so do other tools.
-func parseSixteenFields(text string) (netip.Addr, *Error) {
-	fields := strings.Split(text, ":")
+// parseSixteenFields reads a GID written as 16 separate bytes. perftest prints them in decimal, except for raw
+// Ethernet. There it uses hex, as other tools do.
+func parseSixteenFields(s string) (netip.Addr, *Error) {
+	fields := strings.Split(s, ":")
 	decimal, isDecimal := bytesInBase(fields, 10, 3)
 	hexadecimal, isHexadecimal := bytesInBase(fields, 16, 2)
 	switch {
@@ -96,7 +96,7 @@ func parseSixteenFields(text string) (netip.Addr, *Error) {
 	case isHexadecimal:
 		return hexadecimal, nil
 	}
-	return netip.Addr{}, problem("the 16 fields must be all decimal, up to 255, or all hex, up to ff", "%s is not a GID", plaintext.Quote(text))
+	return netip.Addr{}, problem("the 16 fields must be all decimal, up to 255, or all hex, up to ff", "%s is not a GID", text.Quote(s))
 }
 
 func bytesInBase(fields []string, base, digits int) (netip.Addr, bool) {
@@ -118,7 +118,7 @@ func parseHalves(subnet, id string) (netip.Prefix, *Error) {
 		bytes = binary.LittleEndian.AppendUint64(bytes, value)
 	}
 	addr := netip.AddrFrom16([16]byte(bytes))
-	// Halves in network order give an address under 0::/8, where no GID is.
+	// If the halves were already in network order, swapping them gives an address in ::/8, where no GID lies.
 	if bytes[0] == 0 && !addr.Is4In6() {
 		return netip.Prefix{}, problem("write the address as show_gids prints it", "%s/%s is not a GID in NCCL's little-endian form", subnet, id)
 	}
@@ -126,7 +126,7 @@ func parseHalves(subnet, id string) (netip.Prefix, *Error) {
 }
 
 func explainAddress(word string) *Error {
-	err := problem("", "%s is not a GID or an IP address", plaintext.Quote(word))
+	err := problem("", "%s is not a GID or an IP address", text.Quote(word))
 	if isDecimal(word) && len(word) <= 3 {
 		err.Suggestion = "for a GID index, write the address that show_gids lists under it"
 	} else if _, notMAC := net.ParseMAC(word); notMAC == nil {

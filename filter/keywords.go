@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -115,8 +114,8 @@ func addOperation(into *Test, word string) *Error {
 	if isHex(name) || name != "" && isDecimal(name[:1]) {
 		return numbers("opcode", 0xff)(into, word)
 	}
-	err := problem("", "unknown operation %s", plaintext.Quote(word))
-	if nearest, ok := suggest.Nearest(strings.TrimPrefix(name, "rdma_"), sortedKeys(families)); ok {
+	err := problem("", "unknown operation %s", text.Quote(word))
+	if nearest, ok := text.Nearest(strings.TrimPrefix(name, "rdma_"), sortedKeys(families)); ok {
 		err.Suggestion = didYouMean(nearest)
 	}
 	return err

@@ -4,12 +4,12 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
 	punctuation = "(),"
-	// The language has none of these operators, but cuts them out to explain so.
+	// The language has none of these operators. The lexer recognises them so that the error can say what to write.
 	operators = "&|!="
 )
 
@@ -21,7 +21,7 @@ type token struct {
 
 func (t token) is(word string) bool { return strings.EqualFold(t.text, word) }
 
-func (t token) quoted() string { return plaintext.Quote(t.text) }
+func (t token) quoted() string { return text.Quote(t.text) }
 
 // keyword ignores case, and the colon of a label from a log, such as "GID:".
 func (t token) keyword() string { return strings.ToLower(strings.TrimSuffix(t.text, ":")) }
@@ -29,7 +29,7 @@ func (t token) keyword() string { return strings.ToLower(strings.TrimSuffix(t.te
 // endsTest reports whether t may follow a complete test.
 func (t token) endsTest() bool { return t.text == "" || t.is(")") || t.is("and") || t.is("or") }
 
-// isSpace includes the invisible characters that come along from web pages.
+// isSpace also accepts the invisible characters in text that was copied from a web page.
 func isSpace(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' }
 
 // lexer cuts a filter into tokens, one ahead of the parser.
@@ -58,7 +58,7 @@ func (l *lexer) skip(word string) bool {
 	return found
 }
 
-// extendQuoted makes a next token that opens a quote run to the closing one.
+// extendQuoted extends the next token to its closing quote, if it starts with a quote.
 func (l *lexer) extendQuoted() {
 	rest := l.text[l.next.offset:]
 	quoted := strings.TrimLeft(rest, "[{")

@@ -51,3 +51,27 @@ func TestBadListFiles(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestCellsWithoutAValueAreNamed(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for content, want := range map[string]string{
+		"qpn\n18\n#N/A\n20\n":                      "list, line 3: the cell #N/A is skipped: if QPNs are missing",
+		"18,#N/A,20":                               "line 1: the cell #N/A is skipped:",
+		"18;\"#REF!\";#DIV/0!;20":                  "the cell #REF! is",
+		"18\r\n20\r\n#NAME?\r\n#WERT!":             "line 3: the cell #NAME? is skipped, as in 1 more line:",
+		"qpn\n\n18\n\n\n20\n":                      "line 2: an empty cell is skipped, as in 2 more lines:",
+		"\"18\"\n\"\"\n\"20\"\n":                   "line 2: an empty cell is skipped:",
+		"18\t\t20":                                 "line 1: an empty cell is skipped:",
+		"18 #n/a #¡REF! #Н/Д 20":                   "the cell #n/a is",
+		"18, ,20":                                  "line 1: an empty cell is skipped:",
+		"\n18,\n20,\n\n\n":                         "",
+		"# a\n18\n\n#TODO! ask\n\n20 #N/A today\n": "",
+	} {
+		writeFile(t, "list", content)
+		checkSame(t, "qpn @list", "qpn 18,20")
+		f, _ := Parse("qpn @list")
+		if got := strings.Join(f.Warnings(), "\n"); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%q: got the warning %q, want %q", content, got, want)
+		}
+	}
+}

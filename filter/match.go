@@ -55,11 +55,9 @@ func (t *Test) holds(p *roce.Packet) bool {
 	return false
 }
 
-func isInfiniBand(p *roce.Packet) bool { return p.Version == roce.IB }
-
 // hasAddresses is false for InfiniBand without a GRH, which has no GIDs and no traffic class.
 func hasAddresses(p *roce.Packet) bool {
-	return !isInfiniBand(p) || p.Src != (roce.GID{}) || p.Dst != (roce.GID{})
+	return p.Version != roce.IB || p.Src != (roce.GID{}) || p.Dst != (roce.GID{})
 }
 
 func (t *Test) has(value uint32) bool { return inRanges(t.Ranges, value) }

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // numbers returns a reader of numbers and ranges from 0 to largest.
@@ -24,7 +24,7 @@ func parseRange(word, noun string, largest uint32) (Range, *Error) {
 	if !isRange {
 		to = from
 	} else if from == "" || to == "" {
-		return Range{}, problem(writeRange, "%s is neither a number nor a range", plaintext.Quote(word))
+		return Range{}, problem(writeRange, "%s is neither a number nor a range", text.Quote(word))
 	}
 	first, err := parseNumber(from, noun, largest)
 	if err != nil {
@@ -35,7 +35,7 @@ func parseRange(word, noun string, largest uint32) (Range, *Error) {
 		return Range{}, err
 	}
 	if first > last {
-		return Range{}, problem(didYouMean(to+"-"+from), "the range %s runs backwards", plaintext.Quote(word))
+		return Range{}, problem(didYouMean(to+"-"+from), "the range %s runs backwards", text.Quote(word))
 	}
 	return Range{first, last}, nil
 }
@@ -49,13 +49,13 @@ func parseNumber(word, noun string, largest uint32) (uint32, *Error) {
 		base = 16
 	case !hex && isDecimal(digits):
 	case !hex && isHex(digits):
-		return 0, problem(didYouMean("0x"+word), "the hex number %s lacks its 0x", plaintext.Quote(word))
+		return 0, problem(didYouMean("0x"+word), "the hex number %s lacks its 0x", text.Quote(word))
 	default:
-		return 0, problem("", "%s is not a valid %s", plaintext.Quote(word), noun)
+		return 0, problem("", "%s is not a valid %s", text.Quote(word), noun)
 	}
 	value, err := strconv.ParseUint(digits, base, 32)
 	if err != nil || value > uint64(largest) {
-		return 0, problem(fmt.Sprintf("the largest is %d (%#x)", largest, largest), "%s %s is too large", noun, plaintext.Quote(word))
+		return 0, problem(fmt.Sprintf("the largest is %d (%#x)", largest, largest), "%s %s is too large", noun, text.Quote(word))
 	}
 	return uint32(value), nil
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -43,7 +43,7 @@ func addName(into *Test, word string) *Error {
 	case name == "":
 		return problem("", "a name cannot be empty")
 	case strings.IndexAny(name, `"'‘“`) == 0:
-		return problem(`write comm NAME, or comm "TWO WORDS" in the filter itself`, "%s is not between two plain quotes", plaintext.Quote(word))
+		return problem(`write comm NAME, or comm "TWO WORDS" in the filter itself`, "%s is not between two plain quotes", text.Quote(word))
 	}
 	into.owners.names = append(into.owners.names, name)
 	return nil
@@ -106,7 +106,7 @@ func (o *owners) split() []owners {
 // String is safe for a terminal, and short.
 func (o *owners) String() string {
 	return strings.Join(slices.Concat(
-		describe("lqpn", o.lqpns, describeRange), describe("pid", o.pids, describeRange), describe("comm", o.names, plaintext.Quote),
+		describe("lqpn", o.lqpns, describeRange), describe("pid", o.pids, describeRange), describe("comm", o.names, text.Quote),
 	), " or ")
 }
 

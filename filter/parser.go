@@ -1,6 +1,6 @@
 package filter
 
-import "github.com/rocecap/rocecap/internal/units"
+import "github.com/rocecap/rocecap/internal/text"
 
 const (
 	maxTextSize = 4 << 20
@@ -17,15 +17,16 @@ type parser struct {
 	depth     int
 	entries   map[*valueType]int
 	fileBytes int
+	warnings  []string
 }
 
 // parse returns the expression as it was written, or nil for the empty one.
-func parse(text string) (*node, *Error) {
-	if len(text) > maxTextSize {
+func (p *parser) parse(s string) (*node, *Error) {
+	if len(s) > maxTextSize {
 		return nil, problem("move long lists to a file: qpn @FILE", "the text is longer than the limit of %s",
-			units.Size(maxTextSize)).at(token{offset: maxTextSize})
+			text.Size(maxTextSize)).at(token{offset: maxTextSize})
 	}
-	p := parser{lexer: lexer{text: text}, entries: map[*valueType]int{}}
+	p.lexer, p.entries = lexer{text: s}, map[*valueType]int{}
 	if p.take(); p.next.text == "" {
 		return nil, nil
 	}

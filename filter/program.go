@@ -48,13 +48,13 @@ type Test struct {
 	// Prefixes are masked, sorted and disjoint. They are always of 128-bit
 	// addresses, with IPv4 under ::ffff:0:0/96.
 	Prefixes []netip.Prefix
-	words    []wordPrefix // the same, for Match
+	words    []wordPrefix // Prefixes, in the form that Match compares
 	// Flows are sorted and distinct.
 	Flows []Flow
 	// Locals are the lists of GIDs that Flows refer to, each sorted.
 	Locals [][]roce.GID
 
-	// Only the tests inside a Filter have these.
+	// owners is what Flows were resolved from, and index is Flows in the form that Match searches.
 	owners owners
 	index  flowIndex
 }

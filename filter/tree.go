@@ -34,8 +34,8 @@ func (n *node) leaves(into []*node) []*node {
 	return into
 }
 
-// operator returns what joins n's operands once its negation, and the one from
-// outside, are moved down to them; and whether that negates them.
+// operator applies De Morgan's laws to n, given whether its parent negates it. It returns the operator that then joins
+// the operands, and whether they are negated.
 func (n *node) operator(negate bool) (kind, bool) {
 	negate = negate != n.negated
 	switch {
@@ -106,9 +106,7 @@ func (t *Test) add(other Test) {
 // normalize sorts the values, and joins or drops those that overlap.
 func (t *Test) normalize() {
 	t.owners.normalize()
-	slices.SortFunc(t.Prefixes, func(a, b netip.Prefix) int {
-		return cmp.Or(a.Addr().Compare(b.Addr()), cmp.Compare(a.Bits(), b.Bits()))
-	})
+	slices.SortFunc(t.Prefixes, netip.Prefix.Compare)
 	prefixes := t.Prefixes[:0]
 	for _, p := range t.Prefixes {
 		if last := len(prefixes) - 1; last < 0 || !prefixes[last].Contains(p.Addr()) {

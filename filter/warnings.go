@@ -36,7 +36,7 @@ func (b *binder) warnOfDevices(wanted *owners, chosen []int) {
 	}
 }
 
-// warnOfSharing looks for other QPs whose frames the test could take for its own.
+// warnOfSharing warns if the test would also match the frames of other QPs.
 func (b *binder) warnOfSharing(test *Test, others []int) {
 	checked := map[Flow]bool{}
 	var flows []Flow

@@ -1,12 +1,15 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // attachment is one program on one hook.
@@ -46,7 +49,7 @@ func (p *port) swapPrograms() error {
 	}
 	err := p.in.Update(p.programs.in)
 	if p.out != nil {
-		err = firstError(err, p.out.Update(p.programs.out))
+		err = cmp.Or(err, p.out.Update(p.programs.out))
 	}
 	if err != nil {
 		return fmt.Errorf("change the filter on %s: %w", p.Name, err)
@@ -58,7 +61,7 @@ func (p *port) detach() error {
 	var failure error
 	for _, a := range []attachment{p.in, p.out} {
 		if a != nil {
-			failure = firstError(failure, a.Close())
+			failure = cmp.Or(failure, a.Close())
 		}
 	}
 	p.in, p.out = nil, nil
@@ -92,15 +95,9 @@ func attachXDP(target Target, program *ebpf.Program) (attachment, error) {
 	case err == nil:
 		return bpfLink{l, name}, nil
 	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EEXIST):
-		return nil, &advice{
-			"another XDP program is attached to " + target.Name + ", and an interface takes only one: use --source tc, which runs beside it",
-			[]error{err},
-		}
+		return nil, text.Error("another XDP program is attached to "+target.Name+", and an interface takes only one: use --source tc, which runs beside it", err)
 	case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ERANGE):
-		return nil, &advice{
-			fmt.Sprintf("the driver of %[1]s refuses XDP (%[2]v): lower the MTU, run 'ethtool -K %[1]s lro off rx-gro-hw off', or use --source tc", target.Name, err),
-			[]error{err},
-		}
+		return nil, text.Error(fmt.Sprintf("the driver of %[1]s refuses XDP (%[2]v): lower the MTU, run 'ethtool -K %[1]s lro off rx-gro-hw off', or use --source tc", target.Name, err), err)
 	default:
 		return nil, explain("attach to XDP on "+target.Name, err)
 	}

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -74,7 +75,7 @@ func (c *clsactFilter) add(device string) error {
 		return err
 	}
 	c.filter.Name = fmt.Sprintf("%s%d-%08x", filterPrefix, os.Getpid(), c.filter.Handle)
-	if c.sweep() || owned {
+	if c.removeStale() || owned {
 		c.filter.Name += ownsQdisc
 	}
 	if c.claim, err = claimName(c.filter.Name); err != nil {
@@ -82,8 +83,6 @@ func (c *clsactFilter) add(device string) error {
 	}
 	err = c.netlink.FilterAdd(&c.filter)
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, unix.EINVAL):
 		return unsupported(err, "another kind of tc filter has priority 1 on "+device+" and could hide frames: move it to a later priority")
 	case errors.Is(err, unix.ENOENT):
@@ -128,12 +127,12 @@ func (c *clsactFilter) qdisc() netlink.Qdisc {
 func (c *clsactFilter) filters() ([]netlink.Filter, error) {
 	in, inErr := c.netlink.FilterList(c.link, netlink.HANDLE_MIN_INGRESS)
 	out, outErr := c.netlink.FilterList(c.link, netlink.HANDLE_MIN_EGRESS)
-	return append(in, out...), firstError(inErr, outErr)
+	return append(in, out...), cmp.Or(inErr, outErr)
 }
 
-// sweep removes the filters of dead captures, and reports whether any capture,
-// dead or alive, says that the qdisc is rocecap's.
-func (c *clsactFilter) sweep() (owned bool) {
+// removeStale removes the filters of dead captures. It reports whether any filter's name, dead or alive, marks the
+// qdisc as rocecap's.
+func (c *clsactFilter) removeStale() (owned bool) {
 	filters, _ := c.filters() // A filter left behind costs time, but does no harm.
 	for _, f := range filters {
 		ours, ok := f.(*netlink.BpfFilter)
@@ -178,7 +177,7 @@ func (c *clsactFilter) Close() error {
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
 		err = nil
 	}
-	return firstError(err, c.release())
+	return cmp.Or(err, c.release())
 }
 
 // release removes the qdisc too, if it is rocecap's and nobody else uses it.

@@ -53,8 +53,5 @@ func (p *Probe) Metadata(target int) Metadata {
 func (p *Probe) SetSocket(target, queue, socket int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.ports[target].counters["sockets"].Put(uint32(queue), uint32(socket)); err != nil {
-		return explain("register an AF_XDP socket", err)
-	}
-	return nil
+	return explain("register an AF_XDP socket", p.ports[target].counters["sockets"].Put(uint32(queue), uint32(socket)))
 }

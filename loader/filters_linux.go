@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/cilium/ebpf"
@@ -40,32 +41,29 @@ func (s mapSet) create(spec *ebpf.CollectionSpec, name string, entries int) erro
 	return nil
 }
 
-func createArray[T testSet | tablePage | step](s mapSet, spec *ebpf.CollectionSpec, name string, values []T) error {
-	if err := s.create(spec, name, max(len(values), 1)); err != nil || len(values) == 0 {
+// fill makes the named map, with just enough room for its entries.
+func fill[K, V any](s mapSet, spec *ebpf.CollectionSpec, name string, keys []K, values []V) error {
+	if err := s.create(spec, name, max(len(keys), 1)); err != nil || len(keys) == 0 {
 		return err
 	}
+	_, err := s[name].BatchUpdate(keys, values, nil)
+	return explain("fill BPF map "+name, err)
+}
+
+func createArray[T testSet | tablePage | step](s mapSet, spec *ebpf.CollectionSpec, name string, values []T) error {
 	keys := make([]uint32, len(values))
 	for i := range keys {
 		keys[i] = uint32(i)
 	}
-	if _, err := s[name].BatchUpdate(keys, values, nil); err != nil {
-		return explain("fill BPF map "+name, err)
-	}
-	return nil
+	return fill(s, spec, name, keys, values)
 }
 
 func createHash[K roce.GID | flowKey, V localGID | uint32](s mapSet, spec *ebpf.CollectionSpec, name string, entries map[K]V) error {
-	if err := s.create(spec, name, max(len(entries), 1)); err != nil || len(entries) == 0 {
-		return err
-	}
 	keys, values := make([]K, 0, len(entries)), make([]V, 0, len(entries))
 	for key, value := range entries {
 		keys, values = append(keys, key), append(values, value)
 	}
-	if _, err := s[name].BatchUpdate(keys, values, nil); err != nil {
-		return explain("fill BPF map "+name, err)
-	}
-	return nil
+	return fill(s, spec, name, keys, values)
 }
 
 // installFilters makes the filters' maps, and sets the spec up to use them.
@@ -95,22 +93,14 @@ func installFilters(spec *ebpf.CollectionSpec, selections []Selection) (mapSet, 
 }
 
 func (t *tables) upload(maps mapSet, spec *ebpf.CollectionSpec) error {
-	if err := createArray(maps, spec, "sets", t.sets.list); err != nil {
-		return err
-	}
-	if err := createArray(maps, spec, "pages", t.pages.list); err != nil {
-		return err
-	}
-	if err := createArray(maps, spec, "steps", t.steps); err != nil {
-		return err
-	}
-	if err := createHash(maps, spec, "locals", t.locals); err != nil {
-		return err
-	}
-	if err := createHash(maps, spec, "flows", t.flows); err != nil {
-		return err
-	}
-	if err := maps.create(spec, "prefixes", max(len(t.prefixes), 1)); err != nil {
+	if err := cmp.Or(
+		createArray(maps, spec, "sets", t.sets.list),
+		createArray(maps, spec, "pages", t.pages.list),
+		createArray(maps, spec, "steps", t.steps),
+		createHash(maps, spec, "locals", t.locals),
+		createHash(maps, spec, "flows", t.flows),
+		maps.create(spec, "prefixes", max(len(t.prefixes), 1)),
+	); err != nil {
 		return err
 	}
 	for p, sets := range t.prefixes {
@@ -143,7 +133,7 @@ func configureFilters(spec *ebpf.CollectionSpec, p plan, selections []Selection)
 		opcodes[i].HasAETH = roce.Opcode(i).HasAETH()
 		opcodes[i].HasDETH = roce.Opcode(i).HasDETH()
 	}
-	return firstError(
+	return cmp.Or(
 		spec.Variables["plan"].Set(p),
 		spec.Variables["snaps"].Set(snaps),
 		spec.Variables["opcodes"].Set(opcodes),

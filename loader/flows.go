@@ -8,10 +8,10 @@ import (
 	"github.com/rocecap/rocecap/roce"
 )
 
-// MaxFlows is the most flows that the lqpn, pid and comm tests of one probe can
+// maxFlows is the most flows that the lqpn, pid and comm tests of one probe can
 // select. A queue pair has two, however many GIDs its port has and however many
 // tests select it, unless its port shares only some of its GIDs with another.
-const MaxFlows = 1 << 19
+const maxFlows = 1 << 19
 
 // These mirror bpf/src/flows.h.
 type (
@@ -105,8 +105,8 @@ func (t *tables) addFlows(tests []filter.Test) error {
 				set.add(setOf(i))
 				t.flows[key] = t.sets.index(set)
 			}
-			if len(t.flows) > MaxFlows {
-				return fmt.Errorf("lqpn, pid and comm select more than the limit of %d flows, two for each queue pair: select fewer, or filter by gid", MaxFlows)
+			if len(t.flows) > maxFlows {
+				return fmt.Errorf("lqpn, pid and comm select more than the limit of %d flows, two for each queue pair: select fewer, or filter by gid", maxFlows)
 			}
 		}
 	}

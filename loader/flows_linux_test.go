@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/filtertest"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/filtertest"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -66,7 +66,7 @@ func TestHoldsManyQPsOnManyGIDs(t *testing.T) {
 		t.Errorf("the frames did not cover both outcomes: %+v", s)
 	}
 
-	err := b.probe.Select([]Selection{{Filter: mustBind(t, "pid 1-3", manyQPs(MaxFlows/2+1))}})
+	err := b.probe.Select([]Selection{{Filter: mustBind(t, "pid 1-3", manyQPs(maxFlows/2+1))}})
 	if err == nil || !strings.Contains(err.Error(), "limit of 524288 flows") {
 		t.Fatalf("past the limit: %v", err)
 	}

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -12,9 +13,9 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/ring"
 )
@@ -100,7 +101,7 @@ func selectUnderTraffic(t *testing.T) {
 		defer swapping.Store(false)
 		var err error
 		for range 2 {
-			err = firstError(err, w.probe.Select([]Selection{two, one}), w.probe.Select([]Selection{one, two}))
+			err = cmp.Or(err, w.probe.Select([]Selection{two, one}), w.probe.Select([]Selection{one, two}))
 		}
 		swapped <- err
 	}()

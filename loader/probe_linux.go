@@ -124,7 +124,7 @@ func (p *Probe) load(options Options) error {
 				return err
 			}
 		}
-		if err := firstError(counters.create(p.spec, "counts", 0), counters.create(p.spec, "drop_total", 0)); err != nil {
+		if err := cmp.Or(counters.create(p.spec, "counts", 0), counters.create(p.spec, "drop_total", 0)); err != nil {
 			return err
 		}
 	}
@@ -169,18 +169,18 @@ func (p *Probe) Select(selections []Selection) error {
 	var failure error
 	for i, port := range p.ports {
 		port.programs, spare[i] = spare[i], port.programs
-		failure = firstError(failure, port.swapPrograms())
+		failure = cmp.Or(failure, port.swapPrograms())
 	}
 	if len(p.ports) == 0 || p.ports[0].in == nil {
 		return failure
 	}
-	return firstError(failure, p.awaitRunningPrograms())
+	return cmp.Or(failure, p.awaitRunningPrograms())
 }
 
 func (p *Probe) loadPrograms(spec *ebpf.CollectionSpec, index int, tables mapSet) (programs, error) {
 	port := p.ports[index]
 	spec = spec.Copy()
-	if err := firstError(
+	if err := cmp.Or(
 		spec.Variables["interface"].Set(uint16(index)),
 		spec.Variables["is_mirror"].Set(port.Mode.isMirror()),
 		spec.Variables["redirects"].Set(port.Mode == ModeAFXDP),
@@ -263,12 +263,12 @@ func (p *Probe) detach() error {
 	attached := false
 	for _, port := range p.ports {
 		attached = attached || port.in != nil || port.out != nil
-		failure = firstError(failure, port.detach())
+		failure = cmp.Or(failure, port.detach())
 	}
 	if !attached {
 		return failure
 	}
-	return firstError(failure, p.awaitRunningPrograms())
+	return cmp.Or(failure, p.awaitRunningPrograms())
 }
 
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.

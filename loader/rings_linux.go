@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"math/bits"
 	"os"
 	"sync"
@@ -14,7 +15,7 @@ const DefaultBufferSize = 48 << 20
 const (
 	minSharedRing = 32 << 10
 	maxRing       = 1 << 30
-	// A larger ring would fall out of the cache on every lap.
+	// A larger ring would not stay in the CPU's cache.
 	maxCPURing = 2 << 20
 )
 
@@ -22,8 +23,8 @@ type ringSizes struct{ shared, perCPU, wakeup int64 }
 
 func powerOfTwoBelow(n int64) int64 { return 1 << (bits.Len64(uint64(max(n, 1))) - 1) }
 
-// divideBuffer gives most of the memory to the shared ring, since one QP's
-// burst lands on one CPU, and the rest to the rings that spare its lock.
+// divideBuffer gives most of the memory to the shared ring, since one QP's burst lands on one CPU. The rest goes to
+// the per-CPU rings, which avoid the shared ring's lock.
 func divideBuffer(total int64, cpus int) ringSizes {
 	page := int64(os.Getpagesize())
 	shared := min(max(powerOfTwoBelow(total+total/4), minSharedRing, page), maxRing)
@@ -46,10 +47,10 @@ func (p *Probe) createRings(total int64, useLanes bool) error {
 		return err
 	}
 	if !useLanes {
-		return firstError(p.createLanes(1, 0), p.createCPURings(cpus, sizes.perCPU))
+		return cmp.Or(p.createLanes(1, 0), p.createCPURings(cpus, sizes.perCPU))
 	}
 	// awaitRunningPrograms needs one ring even so.
-	return firstError(p.createLanes(cpus, sizes.perCPU), p.createCPURings(1, int64(os.Getpagesize())))
+	return cmp.Or(p.createLanes(cpus, sizes.perCPU), p.createCPURings(1, int64(os.Getpagesize())))
 }
 
 func (p *Probe) createLanes(cpus int, size int64) error {
@@ -83,14 +84,11 @@ func (p *Probe) createCPURings(cpus int, size int64) error {
 		updates.Go(func() { errs[cpu] = p.registerRing(cpu) })
 	}
 	updates.Wait()
-	return firstError(errs...)
+	return cmp.Or(errs...)
 }
 
 func (p *Probe) registerRing(cpu int) error {
-	if err := p.maps["cpu_rings"].Put(uint32(cpu), p.cpuRings[cpu]); err != nil {
-		return explain("register a ring buffer", err)
-	}
-	return nil
+	return explain("register a ring buffer", p.maps["cpu_rings"].Put(uint32(cpu), p.cpuRings[cpu]))
 }
 
 // awaitRunningPrograms returns once every run that began before the call has

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/verbs"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -35,69 +35,70 @@ type hostState struct {
 	mlx4EntrySize int
 }
 
-// diagnosis is an error whose one line gives the cause and the remedy.
-type diagnosis struct {
-	text  string
-	cause error
-}
-
-func (d *diagnosis) Error() string { return d.text }
-func (d *diagnosis) Unwrap() error { return d.cause }
-
-// patient is a port, with what the host says about it.
-type patient struct {
+// portState is a port, with what the host says about it.
+type portState struct {
 	*rdma.Device
 	port rdma.Port
 	host hostState
 }
 
-func (p patient) line(text string) string { return plaintext.Line(p.port.String() + ": " + text) }
+func (p portState) line(s string) string { return text.Line(p.port.String() + ": " + s) }
 
 // CheckSniffer reports what is certain to make OpenSniffer fail, in one line
 // with the cause and the remedy. It does not open the device, so nil is no
 // promise: only the firmware knows whether it will take a sniffer flow.
 func CheckSniffer(device *rdma.Device, port rdma.Port) error {
-	return patient{device, port, readHostState(device)}.obstacle(leastLocked)
+	return portState{device, port, readHostState(device)}.obstacle(leastLocked)
 }
 
 // Check is CheckSniffer for a buffer of this size, rather than the smallest.
 func (o SnifferOptions) Check() error {
 	size := slotSize(o.Port)
-	return patient{o.Device, o.Port, readHostState(o.Device)}.obstacle(uint64(size * min(o.slots(size), sureSlots)))
+	return portState{o.Device, o.Port, readHostState(o.Device)}.obstacle(uint64(size * min(o.slots(size), sureSlots)))
 }
 
 // SnifferWarnings lists what may make OpenSniffer fail, or limit what the
 // sniffer sees, without being certain to. It does not open the device.
-func SnifferWarnings(device *rdma.Device, port rdma.Port) []string {
-	return patient{device, port, readHostState(device)}.warnings()
+func SnifferWarnings(device *rdma.Device, port rdma.Port) (lines []string) {
+	p := portState{device, port, readHostState(device)}
+	warn := func(applies bool, warning string) {
+		if applies {
+			lines = append(lines, p.line(warning))
+		}
+	}
+	hardware := !p.Software
+	warn(!p.port.Up, p.portDown())
+	warn(hardware && p.VF, virtualFunction)
+	warn(hardware && !p.VF && p.host.virtual, virtualMachine)
+	warn(p.infiniBandOnMlx5(), infiniBandMlx5)
+	return lines
 }
 
 // explainVerbs turns a failure of the verbs source into a cause and a remedy.
 func explainVerbs(device *rdma.Device, port rdma.Port, err error) error {
-	if err == nil || errors.As(err, new(*diagnosis)) {
-		return err
-	}
-	p := patient{device, port, readHostState(device)}
-	// What CheckSniffer would have said goes first, so that each case has one wording.
-	text := p.line(p.explain(err))
-	if known := p.obstacle(leastLocked); known != nil {
-		text = known.Error()
-	}
+	p := portState{device, port, readHostState(device)}
+	reason, detail := err.Error(), ""
 	if call, ok := errors.AsType[*verbs.Error](err); ok {
-		text += fmt.Sprintf(" (%s: %s)", call.Call, strerror(call.Errno))
+		reason, detail = p.explainCall(call), fmt.Sprintf(" (%s: %s)", call.Call, strerror(call.Errno))
+	} else if errors.Is(err, verbs.ErrNoDevice) {
+		reason = p.noProvider()
 	}
-	return &diagnosis{text, err}
+	// Prefer CheckSniffer's message, so that each case has one wording.
+	if known := p.obstacle(leastLocked); known != nil {
+		return text.Error(known.Error()+detail, err)
+	}
+	return text.Error(p.line(reason)+detail, err)
 }
 
-// obstacle names the device's own limits first, so that nobody installs a
-// library or fetches root only to learn of them.
-func (p patient) obstacle(pinned uint64) error {
-	found := func(text string, cause error) error { return &diagnosis{p.line(text), cause} }
+// obstacle checks the device's own limits first, so that nobody installs a library or becomes root only to find that
+// the device cannot capture.
+func (p portState) obstacle(pinned uint64) error {
+	found := func(reason string, cause error) error { return text.Error(p.line(reason), cause) }
 	switch {
 	case p.Software:
 		return found(p.software(), errors.ErrUnsupported)
 	case p.steeringOff():
-		return found(p.noSteering(), errors.ErrUnsupported)
+		return found(noSteering, errors.ErrUnsupported)
 	}
 	switch err := verbs.Load(); {
 	case errors.Is(err, verbs.ErrNotBuilt):
@@ -114,39 +115,13 @@ func (p patient) obstacle(pinned uint64) error {
 	return nil
 }
 
-func (p patient) warnings() []string {
-	var lines []string
-	warn := func(applies bool, text string) {
-		if applies {
-			lines = append(lines, p.line(text))
-		}
-	}
-	hardware := !p.Software
-	warn(!p.port.Up, p.portDown())
-	warn(hardware && p.VF, virtualFunction)
-	warn(hardware && !p.VF && p.host.virtual, virtualMachine)
-	warn(p.infiniBandOnMlx5(), infiniBandMlx5)
-	return lines
-}
-
-// explain covers the failures that obstacle does not foresee.
-func (p patient) explain(err error) string {
-	if call, ok := errors.AsType[*verbs.Error](err); ok {
-		return p.explainCall(call)
-	}
-	if errors.Is(err, verbs.ErrNoDevice) {
-		return p.noProvider()
-	}
-	return err.Error()
-}
-
 // strerror is in the C library's spelling, which is what people search for.
 func strerror(errno syscall.Errno) string {
 	text := errno.Error()
 	return strings.ToUpper(text[:1]) + text[1:]
 }
 
-func (p patient) explainCall(call *verbs.Error) string {
+func (p portState) explainCall(call *verbs.Error) string {
 	is := func(names ...string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(call.Call, name) })
 	}
@@ -183,12 +158,12 @@ func (p patient) explainCall(call *verbs.Error) string {
 // explainRefusal covers the two calls that a device without a sniffer refuses.
 // The errno seldom tells the cases apart, so the most telling fact about the
 // port decides. It returns "" if none does.
-func (p patient) explainRefusal(errno syscall.Errno, flow bool) string {
+func (p portState) explainRefusal(errno syscall.Errno, flow bool) string {
 	denied := errno == syscall.EPERM || errno == syscall.EACCES
 	unsupported := errno == syscall.EOPNOTSUPP || errno == syscall.EPROTONOSUPPORT
 	switch {
 	case p.mlx4() && flow && !p.VF && (unsupported || errno == syscall.ENXIO):
-		return p.noSteering()
+		return noSteering
 	case flow && errno == syscall.EEXIST:
 		return p.flowExists()
 	case flow && errno == syscall.ENOSYS:
@@ -213,10 +188,10 @@ func (p patient) explainRefusal(errno syscall.Errno, flow bool) string {
 	return ""
 }
 
-func (p patient) mlx4() bool { return strings.HasPrefix(p.Driver, "mlx4") }
-func (p patient) mlx5() bool { return strings.HasPrefix(p.Driver, "mlx5") }
+func (p portState) mlx4() bool { return strings.HasPrefix(p.Driver, "mlx4") }
+func (p portState) mlx5() bool { return strings.HasPrefix(p.Driver, "mlx5") }
 
-func (p patient) infiniBandOnMlx5() bool { return p.port.InfiniBand && p.mlx5() }
+func (p portState) infiniBandOnMlx5() bool { return p.port.InfiniBand && p.mlx5() }
 
 // steeringOff is never certain on a VF, which takes the mode from its PF's host.
-func (p patient) steeringOff() bool { return p.mlx4() && !p.VF && p.host.mlx4EntrySize > 0 }
+func (p portState) steeringOff() bool { return p.mlx4() && !p.VF && p.host.mlx4EntrySize > 0 }

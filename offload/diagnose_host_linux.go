@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/privilege"
+	"github.com/rocecap/rocecap/internal/host/privilege"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -40,8 +40,8 @@ func checkNode(name string) error {
 	return err
 }
 
-// canOpen gives the benefit of the doubt: before Linux 5.8, the test for
-// access ignores the capabilities of a user who is not root.
+// canOpen returns nil when in doubt. Before Linux 5.8, the test for access ignores the capabilities of a user who is
+// not root.
 func canOpen(path string) error {
 	err := unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK|unix.W_OK, unix.AT_EACCESS)
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.EACCES) && !privilege.Has(unix.CAP_DAC_OVERRIDE) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/units"
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/verbs"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -22,6 +22,7 @@ const (
 	virtualFunction = "this is a virtual function (VF), which may be refused a sniffer and at best sees only its own traffic: capture on the physical function, in the hypervisor if this is a guest"
 	virtualMachine  = "this is a virtual machine, whose NIC is often a VF that is refused a sniffer or sees only its own traffic: have the whole physical function passed through, or capture in the hypervisor"
 	infiniBandMlx5  = "mlx5 is not known to take sniffer flows on an InfiniBand port: use NVIDIA's ibdump, which sends a firmware command instead"
+	noSteering      = "flow steering is off, and ConnectX-3 needs it for a sniffer: put 'options mlx4_core log_num_mgm_entry_size=-1' in /etc/modprobe.d/mlx4.conf and restart the driver, which interrupts its traffic"
 	notImplemented  = "libibverbs or the kernel driver does not implement flow creation: install rdma-core and a driver that belong together, both the distribution's or both OFED's"
 	queueRefused    = "the device refuses the sniffer's receive queue: try a smaller buffer with -B, and check that the port is not in multi-port RoCE mode, which has no raw queues"
 	noMemory        = "there is no memory for the sniffer's queues: use a smaller buffer with -B, or raise the memory and rdma limits of the cgroup"
@@ -31,40 +32,32 @@ const (
 )
 
 func noLibrary(err error) string {
-	detail := strings.TrimLeft(strings.TrimPrefix(err.Error(), verbs.ErrNoLibrary.Error()), ": ")
-	text := "libibverbs cannot be loaded: install libibverbs1 and ibverbs-providers (Debian, Ubuntu) or libibverbs (RHEL, SUSE)"
-	if detail == "" {
-		return text
-	}
-	return text + " (" + detail + ")"
+	detail := strings.TrimPrefix(err.Error(), verbs.ErrNoLibrary.Error()+": ")
+	return "libibverbs cannot be loaded: install libibverbs1 and ibverbs-providers (Debian, Ubuntu) or libibverbs (RHEL, SUSE) (" + detail + ")"
 }
 
-func (p patient) driver() string { return cmp.Or(p.Driver, "this device") }
+func (p portState) driver() string { return cmp.Or(p.Driver, "this device") }
 
-func (p patient) software() string {
+func (p portState) software() string {
 	if p.IWARP {
 		return p.driver() + " is a software device and has no sniffer flows: its traffic is iWARP over TCP, so use tcpdump on " + cmp.Or(p.port.Netdev, "its netdev")
 	}
 	return p.driver() + " is a software device and has no sniffer flows: use --source tc, which sees all its traffic"
 }
 
-func (p patient) noSnifferFlows() string {
+func (p portState) noSnifferFlows() string {
 	return "the provider for " + p.driver() + " has no sniffer flows: try a newer rdma-core and kernel, or mirror the switch port to another host and capture there"
 }
 
-func (p patient) noProvider() string {
+func (p portState) noProvider() string {
 	return "libibverbs does not list this device: install its provider for " + p.driver() + " (ibverbs-providers), and check with 'ibv_devices'"
 }
 
-func (p patient) noSteering() string {
-	return "flow steering is off, and ConnectX-3 needs it for a sniffer: put 'options mlx4_core log_num_mgm_entry_size=-1' in /etc/modprobe.d/mlx4.conf and restart the driver, which interrupts its traffic"
-}
-
-func (p patient) firmwareRefuses() string {
+func (p portState) firmwareRefuses() string {
 	return "the firmware or the driver's mode allows no sniffer flow: update the firmware (now " + cmp.Or(p.Firmware, "unknown") + "), and in switchdev mode use Linux 5.10 or later"
 }
 
-func (p patient) noNode() string {
+func (p portState) noNode() string {
 	switch {
 	case p.Uverbs == "":
 		return "there is no uverbs device node for it: run 'modprobe ib_uverbs'"
@@ -74,19 +67,19 @@ func (p patient) noNode() string {
 	return p.nodeRefused()
 }
 
-func (p patient) nodeRefused() string {
+func (p portState) nodeRefused() string {
 	return fmt.Sprintf("this process may not open %s%s: run as root, and give a container --device /dev/infiniband rather than a mount of it", nodeFolder, p.Uverbs)
 }
 
-func (p patient) memlock() string {
+func (p portState) memlock() string {
 	remedy := "run 'ulimit -l unlimited' as root (LimitMEMLOCK=infinity in a systemd unit), or grant CAP_IPC_LOCK"
 	if p.host.memlock >= leastLocked {
 		remedy = "use a smaller buffer with -B, " + remedy
 	}
-	return fmt.Sprintf("the memlock limit of %s is too low for the sniffer's buffer: %s", units.Size(int64(p.host.memlock)), remedy)
+	return fmt.Sprintf("the memlock limit of %s is too low for the sniffer's buffer: %s", text.Size(int64(p.host.memlock)), remedy)
 }
 
-func (p patient) portDown() string {
+func (p portState) portDown() string {
 	remedy := "check the cable and the switch"
 	switch {
 	case p.port.InfiniBand:
@@ -98,8 +91,8 @@ func (p patient) portDown() string {
 }
 
 // flowExists names the owners of raw queues, among whom the other sniffer is.
-func (p patient) flowExists() string {
-	qps, _ := rdma.QPs(p.Name) // The remedy stands without them.
+func (p portState) flowExists() string {
+	qps, _ := rdma.QPs(p.Name) // The advice is useful without the owners too.
 	var owners []string
 	for _, qp := range qps {
 		owner := fmt.Sprintf("%s, pid %d", qp.Command, qp.PID)

@@ -3,12 +3,14 @@ package offload
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
-	"strings"
 	"unsafe"
 
 	"github.com/safchain/ethtool"
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // flagDevice is the driver's side of one netdev's private flags.
@@ -32,30 +34,18 @@ type ethtoolDevice struct {
 	index uint32
 }
 
-func controlSocket() (int, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	return fd, os.NewSyscallError("socket", err)
-}
-
 func netdevIndex(netdev string) (uint32, error) {
-	fd, err := controlSocket()
+	link, err := net.InterfaceByName(netdev)
 	if err != nil {
-		return 0, err
+		return 0, text.Error(err.Error(), unix.ENODEV)
 	}
-	defer func() { _ = unix.Close(fd) }()
-	request, err := unix.NewIfreq(netdev)
-	// The kernel would cut the name at a colon or NUL, and find another netdev.
-	if err != nil || strings.ContainsAny(netdev, ":\x00") {
-		return 0, unix.ENODEV
-	}
-	err = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request)
-	return request.Uint32(), err
+	return uint32(link.Index), nil
 }
 
 func openEthtool(index uint32) (flagDevice, error) {
-	fd, err := controlSocket()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("socket", err)
 	}
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
@@ -141,16 +131,20 @@ type snifferBit struct {
 	mask uint32
 }
 
-func findSnifferBit(device flagDevice) (snifferBit, error) {
-	names, err := device.flagNames()
-	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+func openSnifferBit(open func(index uint32) (flagDevice, error), index uint32) (snifferBit, error) {
+	device, err := open(index)
+	if err != nil {
 		return snifferBit{}, err
 	}
-	position, found := names["sniffer"]
-	if !found || position >= 32 {
-		return snifferBit{}, errNoFlag
+	names, err := device.flagNames()
+	if position, found := names["sniffer"]; err == nil && found && position < 32 {
+		return snifferBit{device, 1 << position}, nil
 	}
-	return snifferBit{device, 1 << position}, nil
+	device.close()
+	if err == nil || errors.Is(err, unix.EOPNOTSUPP) {
+		err = errNoFlag
+	}
+	return snifferBit{}, err
 }
 
 func (b snifferBit) on() (bool, error) {
@@ -166,25 +160,11 @@ func (b snifferBit) turn(on bool) (changed bool, err error) {
 	}
 	err = b.setFlags(flags ^ b.mask)
 	if errors.Is(err, unix.EPERM) {
-		// The driver says the same of a closed netdev as the kernel does of a user.
+		// The driver refuses a netdev that is down with the same error that an unprivileged user gets.
 		if up, upErr := b.up(); upErr == nil && !up {
 			return false, errLinkDown
 		}
 		return false, fmt.Errorf("%w: it takes CAP_NET_ADMIN; run as root", err)
 	}
 	return err == nil, err
-}
-
-func findFlag(netdev string) error {
-	index, err := netdevIndex(netdev)
-	if err != nil {
-		return err
-	}
-	device, err := openEthtool(index)
-	if err != nil {
-		return err
-	}
-	defer device.close()
-	_, err = findSnifferBit(device)
-	return err
 }

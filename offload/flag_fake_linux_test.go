@@ -133,11 +133,7 @@ func (h flagHost) wantNoRecords() {
 }
 
 func holdFakeFlag(store flagStore, notify func(string)) (*SnifferFlag, error) {
-	keeper, err := store.share(7)
-	if err != nil {
-		return nil, err
-	}
-	return watchFlag("eth2", keeper, notify)
+	return store.hold("eth2", 7, notify)
 }
 
 func (h flagHost) hold(notify func(string)) *SnifferFlag {

@@ -1,8 +1,10 @@
 package offload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -22,25 +24,16 @@ var (
 	errLinkDown = errors.New("the interface is down")
 )
 
-// flagKeeper is one capture's share in a flag.
-type flagKeeper interface {
-	// keep turns the flag on if it is off. lapsed tells whether it has been off
-	// since the last call. The flag is on unless there is an error.
-	keep() (lapsed bool, err error)
-	// release gives up the share. The last one restores the flag.
-	release() error
-}
-
 // SnifferFlag keeps a netdev's "sniffer" private flag on. While it is, the
 // adapter hands the netdev a copy of the RoCE frames of both directions, all as
 // received frames. Its methods may be called from any goroutine.
 type SnifferFlag struct {
-	netdev string
-	keeper flagKeeper
-	notify func(line string)
-	stop   chan struct{}
-	done   chan struct{}
-	close  func() error
+	netdev   string
+	holder   *flagShare
+	notify   func(line string)
+	stop     chan struct{}
+	close    func() error
+	watching sync.WaitGroup
 
 	accounted time.Time // until then the flag was on, or a gap says that it was not
 	off       bool
@@ -52,7 +45,13 @@ type SnifferFlag struct {
 // HasSnifferFlag tells whether the netdev's driver has the "sniffer" private
 // flag. It changes nothing and needs no privilege.
 func HasSnifferFlag(netdev string) (bool, error) {
-	err := findFlag(netdev)
+	index, err := netdevIndex(netdev)
+	if err == nil {
+		var bit snifferBit
+		if bit, err = openSnifferBit(openEthtool, index); err == nil {
+			bit.close()
+		}
+	}
 	if err != nil && !errors.Is(err, errNoFlag) {
 		return false, fmt.Errorf("look for the sniffer flag of %q: %w", netdev, err)
 	}
@@ -66,12 +65,16 @@ func HasSnifferFlag(netdev string) (bool, error) {
 // Holders in any process share the flag through /run/rocecap/sniffer, and the
 // last to leave restores it. notify, which may be nil, is told of each outage,
 // possibly on another goroutine.
-func HoldSnifferFlag(netdev string, notify func(line string)) (*SnifferFlag, error) {
-	keeper, err := shareFlag(netdev)
+func HoldSnifferFlag(netdev string, notify func(line string)) (flag *SnifferFlag, err error) {
+	index, indexErr := netdevIndex(netdev)
+	store, storeErr := hostFlagStore()
+	if err = cmp.Or(indexErr, storeErr); err == nil {
+		flag, err = store.hold(netdev, index, notify)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("set the sniffer flag of %q: %w", netdev, err)
 	}
-	return watchFlag(netdev, keeper, notify)
+	return flag, nil
 }
 
 // RestoreSnifferFlags puts back the flags of this network namespace whose
@@ -79,28 +82,36 @@ func HoldSnifferFlag(netdev string, notify func(line string)) (*SnifferFlag, err
 // It leaves alone those that are still held, and does nothing for a user who
 // cannot have held one.
 func RestoreSnifferFlags() (restored []string, err error) {
-	return restoreFlags()
+	if _, err := os.Lstat(flagDir); errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	store, err := hostFlagStore()
+	if err != nil {
+		return nil, err
+	}
+	return store.restoreAll()
 }
 
-func watchFlag(netdev string, keeper flagKeeper, notify func(string)) (*SnifferFlag, error) {
+func (s flagStore) hold(netdev string, index uint32, notify func(string)) (*SnifferFlag, error) {
 	if notify == nil {
 		notify = func(string) {}
 	}
-	f := &SnifferFlag{
-		netdev: netdev, keeper: keeper, notify: notify,
-		stop: make(chan struct{}), done: make(chan struct{}),
+	holder, err := s.share(index)
+	if err != nil {
+		return nil, err
 	}
-	_, err := keeper.keep()
+	f := &SnifferFlag{netdev: netdev, holder: holder, notify: notify, stop: make(chan struct{})}
+	_, err = holder.keep()
 	if err != nil && !errors.Is(err, errLinkDown) {
-		_ = keeper.release() // a record that stays is dealt with at the next start
-		return nil, fmt.Errorf("set the sniffer flag of %q: %w", netdev, err)
+		_ = holder.release() // a record that stays is dealt with at the next start
+		return nil, err
 	}
 	f.accounted = time.Now()
 	if err != nil {
 		f.check()
 	}
 	f.close = sync.OnceValue(f.finish)
-	go f.watch()
+	f.watching.Go(f.watch)
 	return f, nil
 }
 
@@ -120,26 +131,23 @@ func (f *SnifferFlag) Close() error { return f.close() }
 
 func (f *SnifferFlag) finish() error {
 	close(f.stop)
-	<-f.done
+	f.watching.Wait()
 	f.check()
 	if f.off {
 		f.addGap()
 	}
-	if err := f.keeper.release(); err != nil {
+	if err := f.holder.release(); err != nil {
 		return fmt.Errorf("restore the sniffer flag of %q: %w; the next start tries again, or use ethtool --set-priv-flags", f.netdev, err)
 	}
 	return nil
 }
 
 func (f *SnifferFlag) watch() {
-	defer close(f.done)
-	tick := time.NewTicker(flagPollInterval)
-	defer tick.Stop()
-	for {
+	for tick := time.Tick(flagPollInterval); ; {
 		select {
 		case <-f.stop:
 			return
-		case <-tick.C:
+		case <-tick:
 			f.check()
 		}
 	}
@@ -147,7 +155,7 @@ func (f *SnifferFlag) watch() {
 
 func (f *SnifferFlag) check() {
 	before := time.Now()
-	lapsed, err := f.keeper.keep()
+	lapsed, err := f.holder.keep()
 	switch {
 	case err != nil && !f.off:
 		f.off = true

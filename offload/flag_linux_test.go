@@ -16,8 +16,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestFlagLastHolderRestores(t *testing.T) {
@@ -104,18 +104,18 @@ func TestFlagFollowsTheLink(t *testing.T) {
 
 func TestFlagOutageIsSeenByEveryHolder(t *testing.T) {
 	h := newFlagHost(t)
-	var keepers [2]flagKeeper
+	var keepers [2]*flagShare
 	for i := range keepers {
-		keeper, err := h.store.share(7)
+		holder, err := h.store.share(7)
 		h.must(err)
-		_, err = keeper.keep()
+		_, err = holder.keep()
 		h.must(err)
-		keepers[i] = keeper
+		keepers[i] = holder
 	}
 	h.change(func(n *fakeNetdev) { n.Flags &^= fakeSniffer })
 	for _, want := range []bool{true, false} {
-		for i, keeper := range keepers {
-			if lapsed, err := keeper.keep(); err != nil || lapsed != want {
+		for i, holder := range keepers {
+			if lapsed, err := holder.keep(); err != nil || lapsed != want {
 				t.Errorf("holder %d: lapsed is %t (%v), want %t", i, lapsed, err, want)
 			}
 		}

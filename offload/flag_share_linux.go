@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,46 +19,18 @@ type flagShare struct {
 	repair flagRepair // the latest that this holder knows of
 }
 
-func shareFlag(netdev string) (flagKeeper, error) {
-	index, err := netdevIndex(netdev)
-	if err != nil {
-		return nil, err
-	}
-	store, err := hostFlagStore()
-	if err != nil {
-		return nil, err
-	}
-	return store.share(index)
-}
-
-func restoreFlags() ([]string, error) {
-	if _, err := os.Lstat(flagDir); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	store, err := hostFlagStore()
-	if err != nil {
-		return nil, err
-	}
-	return store.restoreAll()
-}
-
-// find opens a netdev's flag, and says whose it is in a way that no other
-// adapter or boot shares.
+// find opens a netdev's flag, and returns an identity that no other adapter or boot has.
 func (s flagStore) find(index uint32) (bit snifferBit, owner string, err error) {
-	device, err := s.open(index)
-	if err != nil {
+	if bit, err = openSnifferBit(s.open, index); err != nil {
 		return bit, "", err
 	}
-	if bit, err = findSnifferBit(device); err == nil {
-		owner, err = device.identity()
-	}
-	if err != nil {
-		device.close()
+	if owner, err = bit.identity(); err != nil {
+		bit.close()
 	}
 	return bit, s.boot + " " + owner, err
 }
 
-func (s flagStore) share(index uint32) (_ flagKeeper, err error) {
+func (s flagStore) share(index uint32) (_ *flagShare, err error) {
 	bit, owner, err := s.find(index)
 	if err != nil {
 		return nil, err
@@ -80,7 +51,8 @@ func (s flagStore) share(index uint32) (_ flagKeeper, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// A record that is there, of the living or the dead, knows better than the flag.
+	// An existing record has the flag's original value, even if its holder has died. The flag itself may have been
+	// changed.
 	was, found, err := readFlagRecord(file, owner)
 	if err == nil && !found {
 		if was, err = bit.on(); err == nil {
@@ -100,6 +72,8 @@ func (s flagStore) share(index uint32) (_ flagKeeper, err error) {
 	return &flagShare{store: s, bit: bit, file: file, was: was}, nil
 }
 
+// keep turns the flag on if it is off. lapsed tells whether it has been off
+// since the last call. The flag is on unless there is an error.
 func (h *flagShare) keep() (lapsed bool, err error) {
 	on, err := h.bit.on()
 	if err != nil {
@@ -108,18 +82,20 @@ func (h *flagShare) keep() (lapsed bool, err error) {
 	if !on {
 		// Other holders may never see the flag off. The mark before tells them even
 		// if this process dies, and the mark after tells them when the outage ended.
-		_ = markFlagRepair(h.file, time.Now())
+		_ = markFlagRepair(h.file)
 		if _, err := h.bit.turn(true); err != nil {
 			return true, err
 		}
-		_ = markFlagRepair(h.file, time.Now())
+		_ = markFlagRepair(h.file)
 	}
-	repair, err := readFlagRepair(h.file)
+	var repair flagRepair
+	_, err = h.file.ReadAt(repair[:], 0)
 	lapsed = !on || repair != h.repair
 	h.repair = repair
 	return lapsed, err
 }
 
+// release gives up the share. The last one restores the flag.
 func (h *flagShare) release() error {
 	defer h.bit.close()
 	unlock, err := h.store.lock()
@@ -141,7 +117,7 @@ func (h *flagShare) release() error {
 func putBack(bit snifferBit, was bool) (changed bool, err error) {
 	changed, err = bit.turn(was)
 	if errors.Is(err, errLinkDown) || errors.Is(err, unix.ENODEV) {
-		return false, nil // the flag would be gone had it never been touched
+		return false, nil // The driver has cleared the flag anyway.
 	}
 	return changed, err
 }
@@ -160,15 +136,14 @@ func (s flagStore) restoreAll() (restored []string, err error) {
 		name, failure := s.restore(index)
 		if failure != nil && err == nil {
 			err = fmt.Errorf("restore the sniffer flag of interface %d after a crash: %w", index, failure)
-		}
-		if name != "" {
+		} else if name != "" {
 			restored = append(restored, name)
 		}
 	}
 	return restored, err
 }
 
-// restore settles a record if it is abandoned, and names the netdev if that changed it.
+// restore puts a flag back if its record has no holder, and names the netdev if the flag changed.
 func (s flagStore) restore(index uint32) (name string, err error) {
 	file, err := os.OpenFile(s.path(index), os.O_RDWR|unix.O_NOFOLLOW, 0)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -132,14 +132,9 @@ func flagRepairLine(nanoseconds int64) string { return fmt.Sprintf("%020d\n", na
 
 func flagOriginLine(owner string, was bool) string { return fmt.Sprintf("%q was=%t\n", owner, was) }
 
-func markFlagRepair(file *os.File, at time.Time) error {
-	_, err := file.WriteAt([]byte(flagRepairLine(at.UnixNano())), 0)
+func markFlagRepair(file *os.File) error {
+	_, err := file.WriteAt([]byte(flagRepairLine(time.Now().UnixNano())), 0)
 	return err
-}
-
-func readFlagRepair(file *os.File) (repair flagRepair, err error) {
-	_, err = file.ReadAt(repair[:], 0)
-	return repair, err
 }
 
 func writeFlagRecord(file *os.File, owner string, was bool) error {

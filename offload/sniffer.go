@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/timeline"
+	"github.com/rocecap/rocecap/internal/source/verbs"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -31,10 +32,6 @@ type SnifferOptions struct {
 	Notify func(line string)
 }
 
-// VerbsBuiltIn reports whether this build has the verbs sniffer, which takes
-// Linux, cgo and the libibverbs header.
-func VerbsBuiltIn() bool { return verbs.BuiltIn() }
-
 // OpenSniffer captures all that a port sends and receives, RDMA or not.
 //
 // Frames are whole and unfiltered; on InfiniBand each starts with an ERF
@@ -52,11 +49,12 @@ func OpenSniffer(options SnifferOptions) (packet.Source, error) {
 }
 
 type sniffer struct {
-	options    SnifferOptions
-	steer      func(*verbs.Queue) error // brings traffic to a started queue
-	interfaces []packet.Interface
-	addresses  atomic.Pointer[portAddresses]
-	loss       lossRecord
+	options      SnifferOptions
+	steer        func(*verbs.Queue) error // brings traffic to a started queue
+	interfaces   []packet.Interface
+	addresses    atomic.Pointer[portAddresses]
+	loss         lossRecord
+	outageWanted atomic.Bool
 
 	addressChanged chan struct{}
 	closing        chan struct{}
@@ -64,7 +62,7 @@ type sniffer struct {
 
 	// mu guards the rest. Read holds it except while it sleeps.
 	mu       sync.Mutex
-	timeline timeline
+	timeline timeline.Timeline
 	queue    *snifferQueue // nil during an outage
 	outage   outage
 	stopped  bool
@@ -73,7 +71,7 @@ type sniffer struct {
 
 func openSniffer(options SnifferOptions, steer func(*verbs.Queue) error) (*sniffer, error) {
 	s := &sniffer{
-		options: options, steer: steer, timeline: newTimeline(),
+		options: options, steer: steer, timeline: timeline.New(),
 		addressChanged: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
 	s.addresses.Store(addressesOf(options.Port))
@@ -105,13 +103,11 @@ func (s *sniffer) notify(format string, args ...any) {
 
 // watchLoss waits for the firmware, so that Read need not.
 func (s *sniffer) watchLoss() {
-	ticker := time.NewTicker(lossInterval)
-	defer ticker.Stop()
-	for {
+	for tick := time.Tick(lossInterval); ; {
 		select {
 		case <-s.closing:
 			return
-		case <-ticker.C:
+		case <-tick:
 			s.loss.sample()
 		}
 	}
@@ -145,6 +141,9 @@ func (s *sniffer) Stats() ([]packet.Stats, error) {
 	s.loss.sample()
 	return []packet.Stats{{Missed: s.loss.missed()}}, nil
 }
+
+// ReportOutage has the next Read report an outage that is not over, as far as it has got.
+func (s *sniffer) ReportOutage() { s.outageWanted.Store(true) }
 
 func (s *sniffer) Stop() error {
 	s.mu.Lock()

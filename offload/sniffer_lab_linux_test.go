@@ -15,9 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/testenv"
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/timeline"
+	"github.com/rocecap/rocecap/internal/source/verbs"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -27,7 +28,7 @@ const labSlots = 64
 // Soft-RoCE has no flows, so datagrams are addressed to the sniffer's UD QP
 // instead. All else is the production code, on the real libibverbs.
 func TestSnifferOnSoftRoCE(t *testing.T) {
-	if !VerbsBuiltIn() {
+	if !verbs.BuiltIn() {
 		testenv.Unavailable(t, "built without verbs")
 	}
 	if !lab.InGuest() {
@@ -171,7 +172,7 @@ func (l *labSniffer) check(frame packet.Frame, n int) {
 	if header := frame.Data; header[8] != 21 || int(binary.BigEndian.Uint16(header[14:])) != grh+len(want) {
 		l.t.Fatalf("datagram %d: ERF header %x", n, header[:verbs.Headroom])
 	}
-	if now := time.Now().UnixNano(); frame.Time < l.lastTime || frame.Time > now+minClockStep {
+	if now := time.Now().UnixNano(); frame.Time < l.lastTime || frame.Time > now+timeline.MinStep {
 		l.t.Fatalf("datagram %d: time %d is outside %d to %d", n, frame.Time, l.lastTime, now)
 	}
 	l.lastTime = frame.Time
@@ -179,7 +180,8 @@ func (l *labSniffer) check(frame packet.Frame, n int) {
 
 func testEveryByte(t *testing.T) {
 	l := openLabSniffer(t)
-	const burst, total = labSlots / 2, 10 * labSlots
+	// Two polls that together take as many frames as there are slots would raise a suspicion of loss.
+	const burst, total = labSlots / 4, 10 * labSlots
 	for first := 0; first < total; first += burst {
 		var sending sync.WaitGroup
 		sending.Go(func() { l.send(first, burst) })

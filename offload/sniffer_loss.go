@@ -14,32 +14,33 @@ const (
 	lossCounter = "out_of_buffer"
 )
 
-// backlog tells from the polls alone when the device may have had no buffer.
-// It errs only toward suspicion.
+// backlog works out from the polls alone when the device may have had no buffer. It may suspect a loss that did not
+// happen, but never misses one.
 type backlog struct {
 	slots int
-	// room is how many of the buffers that were posted at the time since are not yet seen to be used.
+	// room counts the buffers that were posted at the time in since, less the completions seen after it.
 	room  int
 	since time.Time
 	// emptied is when the queue last held no frame, so none in it is older.
 	emptied time.Time
 }
 
-// took accounts for a poll. If that used up the room, frames may have been lost from since on.
-func (b *backlog) took(completions int, emptied bool, now time.Time) (since time.Time, full bool) {
+// took accounts for a poll. If that used up the room, frames may have been lost from since on. It needs the time at
+// which the poll began, because the queue can overflow between the poll and any later look at the clock.
+func (b *backlog) took(completions int, emptied bool, began time.Time) (since time.Time, full bool) {
 	b.room -= completions
 	since, full = b.since, b.room <= 0
 	if full || emptied {
-		b.room, b.since = b.slots-completions, now
+		b.room, b.since = b.slots-completions, began
 	}
 	if emptied {
-		b.emptied = now
+		b.emptied = began
 	}
 	return since, full
 }
 
 type counterSet interface {
-	Read() (map[string]uint64, error)
+	Read(name string) (uint64, error)
 	Close() error
 }
 
@@ -54,7 +55,7 @@ type lossRecord struct {
 
 	mu        sync.Mutex
 	gaps      []packet.Gap
-	suspicion packet.Gap // waits for the next sample to put a number to it
+	suspicion packet.Gap // a possible loss, which the next sample confirms or rules out
 	count     uint64
 	uncounted bool
 }
@@ -63,9 +64,8 @@ type lossRecord struct {
 func (l *lossRecord) attach(counters counterSet) {
 	l.sampling.Lock()
 	defer l.sampling.Unlock()
-	values, err := counters.Read()
-	value, ok := values[lossCounter]
-	if err != nil || !ok {
+	value, err := counters.Read(lossCounter)
+	if err != nil {
 		_ = counters.Close() // the set goes with the QP anyway
 		l.forgetCount()
 		return
@@ -101,9 +101,8 @@ func (l *lossRecord) sampleLocked() (ok bool) {
 
 	if l.counters != nil {
 		before := time.Now().UnixNano()
-		values, err := l.counters.Read()
-		value, found := values[lossCounter]
-		if ok = err == nil && found; ok {
+		value, err := l.counters.Read(lossCounter)
+		if ok = err == nil; ok {
 			if rise := uint32(value) - l.value; rise != 0 {
 				gap = packet.Gap{From: l.sampled, To: time.Now().UnixNano(), Frames: packet.Exactly(uint64(rise)), Reason: queueFull}
 			} else if gap.From < l.sampled && l.rose {
@@ -153,7 +152,7 @@ func (l *lossRecord) takeGaps(to []packet.Gap) []packet.Gap {
 	return to
 }
 
-// forgetCount makes the total unknown for good: for a time, nothing counted.
+// forgetCount makes the total unknown from now on, after a time in which no counter was running.
 func (l *lossRecord) forgetCount() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/verbs"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -15,7 +15,7 @@ const (
 	// For a port whose netdev is out of sight, as in a container.
 	assumedMTU = 9216
 	cacheLine  = 64
-	// Whole pages, as ibdump found that they must be, with room for the largest MTU.
+	// An InfiniBand slot is whole pages, as in ibdump, with room for the largest MTU.
 	infiniBandSlot = 8192
 	// How long frames may still be on their way to the queue once the flow is gone.
 	settleTime = 2 * time.Millisecond
@@ -77,7 +77,7 @@ func (s *sniffer) openQueue() error {
 	q.backlog = backlog{slots: queue.Slots, room: queue.Slots, since: q.opened, emptied: q.opened}
 	if queue.ClockKHz != 0 {
 		q.clock = newDeviceClock(queue.ClockKHz, queue.ClockMask)
-		if q.clock.calibrate(queue.Ticks, s.timeline.now) != nil {
+		if q.clock.calibrate(queue.Ticks, s.timeline.Now) != nil {
 			q.clock = nil
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/verbs"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -18,7 +18,8 @@ func (s *sniffer) Read(batch *packet.Batch) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	deadline := time.Now().Add(packet.MaxWait)
-	for len(batch.Frames) == 0 && !s.finished() && time.Until(deadline) >= time.Millisecond {
+	// However late it is, an empty batch must mean that the queue was looked at.
+	for waits := true; waits && !s.finished(); waits = len(batch.Frames) == 0 && time.Until(deadline) >= time.Millisecond {
 		switch {
 		case s.queue == nil:
 			s.reopen(deadline)
@@ -30,6 +31,8 @@ func (s *sniffer) Read(batch *packet.Batch) error {
 	}
 	if s.finished() {
 		s.outage.end(&s.loss)
+	} else if s.outageWanted.Swap(false) && s.outage.reason != "" {
+		s.outage.record(&s.loss)
 	}
 	batch.Gaps = s.loss.takeGaps(batch.Gaps)
 	if s.finished() && len(batch.Gaps) == 0 {
@@ -40,7 +43,7 @@ func (s *sniffer) Read(batch *packet.Batch) error {
 
 func (s *sniffer) finished() bool { return s.stopped && s.queue == nil }
 
-// unlocked lets Stop in while Read sleeps.
+// unlocked releases the lock while Read sleeps, so that Stop can run.
 func (s *sniffer) unlocked(sleep func()) {
 	s.mu.Unlock()
 	defer s.mu.Lock()
@@ -67,7 +70,7 @@ func (s *sniffer) readOrWait(batch *packet.Batch, deadline time.Time) {
 		s.fail(queueFailed, err.Error())
 		return
 	}
-	// A frame that came just before the arming wakes nobody.
+	// A frame that came just before the interrupt was armed raises none, so poll once more.
 	if s.poll(batch) || q.draining() {
 		return
 	}
@@ -103,6 +106,7 @@ func (s *sniffer) readRest(batch *packet.Batch) {
 // poll appends the frames that have arrived, and reports whether anything had completed.
 func (s *sniffer) poll(batch *packet.Batch) bool {
 	q := s.queue
+	began := time.Now()
 	completions, err := q.Receive(!q.draining())
 	now := time.Now()
 	q.busy = len(completions) > 0
@@ -114,7 +118,7 @@ func (s *sniffer) poll(batch *packet.Batch) bool {
 	}
 	// A failed queue hands back all its buffers, which says nothing of the traffic.
 	if q.fault == "" {
-		if since, full := q.backlog.took(len(completions), len(completions) < q.Batch, now); full {
+		if since, full := q.backlog.took(len(completions), len(completions) < q.Batch, began); full {
 			s.loss.suspect(since.UnixNano(), now.UnixNano())
 		}
 	}
@@ -123,8 +127,8 @@ func (s *sniffer) poll(batch *packet.Batch) bool {
 
 func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completion, now time.Time) {
 	q, own := s.queue, s.addresses.Load()
-	polled := s.timeline.observe(now)
-	earliest := s.timeline.at(q.backlog.emptied) - clockTolerance
+	polled := s.timeline.Observe(now)
+	earliest := s.timeline.At(q.backlog.emptied) - clockTolerance
 	oversize := 0
 	for _, c := range completions {
 		if c.Status == verbs.Oversize {
@@ -140,7 +144,7 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 		arrived := polled
 		if q.clock != nil {
 			if t := q.clock.convert(c.Ticks); t >= earliest && t <= polled+clockTolerance {
-				arrived = min(t, polled)
+				arrived = min(max(t, 0), polled)
 			} else {
 				s.distrustClock("the device's timestamps disagree with its clock")
 			}
@@ -148,7 +152,7 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 		buffer := q.Buffer(c)
 		batch.Frames = append(batch.Frames, packet.Frame{})
 		frame := &batch.Frames[len(batch.Frames)-1]
-		frame.Data, frame.Time = buffer[verbs.Headroom:], s.timeline.stamp(arrived)
+		frame.Data, frame.Time = buffer[verbs.Headroom:], s.timeline.Stamp(arrived)
 		if s.options.Port.InfiniBand {
 			frame.Direction = own.infiniBandDirection(frame.Data, q.LMC)
 			frame.Data = buffer
@@ -176,10 +180,10 @@ func putERFHeader(record []byte, unixNano int64) {
 
 func (s *sniffer) keepClock() {
 	q := s.queue
-	if q.clock == nil || q.fault != "" || s.timeline.now()-q.clock.time < calibrationInterval {
+	if q.clock == nil || q.fault != "" || s.timeline.Now()-q.clock.time < calibrationInterval {
 		return
 	}
-	if err := q.clock.calibrate(q.Ticks, s.timeline.now); err != nil {
+	if err := q.clock.calibrate(q.Ticks, s.timeline.Now); err != nil {
 		s.distrustClock(err.Error())
 	}
 }

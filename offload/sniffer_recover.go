@@ -3,7 +3,7 @@ package offload
 import (
 	"time"
 
-	"github.com/rocecap/rocecap/internal/verbs"
+	"github.com/rocecap/rocecap/internal/source/verbs"
 	"github.com/rocecap/rocecap/packet"
 )
 

@@ -65,19 +65,6 @@ func TestDeviceClockKeepsItsRateAcrossAReset(t *testing.T) {
 	}
 }
 
-func TestTimelineGoesBackOnlyOnAStep(t *testing.T) {
-	line := newTimeline()
-	first := line.stamp(line.observe(time.Now()))
-	if got := line.stamp(line.latest - 5000); got != first {
-		t.Errorf("an early stamp moved the time by %d ns", got-first)
-	}
-	line.offset += int64(time.Hour) // as if the wall clock had since been set back
-	got := line.stamp(line.observe(time.Now()))
-	if now := time.Now().UnixNano(); got < first-minClockStep || got > now+minClockStep {
-		t.Errorf("after a step: %d, want %d to %d", got, first, now)
-	}
-}
-
 func TestBacklog(t *testing.T) {
 	for name, c := range map[string]struct {
 		polls []int // of at most 4
@@ -105,9 +92,7 @@ type fakeCounters struct {
 	closed bool
 }
 
-func (f *fakeCounters) Read() (map[string]uint64, error) {
-	return map[string]uint64{lossCounter: f.value}, f.err
-}
+func (f *fakeCounters) Read(string) (uint64, error) { return f.value, f.err }
 
 func (f *fakeCounters) Close() error {
 	f.closed = true

@@ -5,8 +5,8 @@ import (
 	"strconv"
 )
 
-// Count is a number of frames that a source may be unable to know. The zero
-// value is unknown, so that ignorance is never reported as "none lost".
+// Count is a number of frames that a source may be unable to know. The zero value is unknown, so a count that nobody
+// set is never reported as "none lost".
 type Count struct {
 	// N is meaningful only if Known.
 	N     uint64

@@ -59,6 +59,9 @@ type Gap struct {
 	Reason string
 	// Interface indexes the source's Interfaces.
 	Interface uint16
+	// Dropped is set if Frames were lost after a filter had selected them. Otherwise they count as missed.
+	// Files do not keep it.
+	Dropped bool
 }
 
 // Batch is what one Read returns. Reusing it avoids allocation.
@@ -69,6 +72,9 @@ type Batch struct {
 	Gaps []Gap
 	// QPs are the host's QPs that have appeared or changed since the last batch.
 	QPs []QP
+	// Horizon is a time before which the source has no more frames, or 0 if it does not say.
+	// An empty batch alone does not show that: a filter may have emptied it.
+	Horizon int64
 }
 
 // Reset empties the batch and keeps its memory.
@@ -76,4 +82,5 @@ func (b *Batch) Reset() {
 	b.Frames = b.Frames[:0]
 	b.Gaps = b.Gaps[:0]
 	b.QPs = b.QPs[:0]
+	b.Horizon = 0
 }

@@ -49,7 +49,7 @@ func (c connection) describe(qp *packet.QP) {
 		return
 	}
 	qp.Local = c.local
-	if qp.Type != "UD" { // which sends to whom it likes
+	if qp.Type != "UD" { // A UD QP has no fixed peer.
 		qp.Peer = c.peer
 	}
 	if qp.Kernel || qp.PID == 0 {

@@ -7,43 +7,19 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
 // counterDirs are the driver's own counters and the standard ones. Where both have a name, the first counts.
 var counterDirs = []string{"hw_counters", "counters"}
 
-// cacheSetting lies among the counters without being one.
+// cacheSetting is a file in hw_counters that is not a counter.
 const cacheSetting = "lifespan"
-
-// Counters returns the port's counters by name, from hw_counters and counters. It leaves out those that hold no
-// number, as when one reads "N/A (no PMA)". A port without counters gives an empty map.
-func (p Port) Counters() (map[string]uint64, error) {
-	if !exists(p.dir()) {
-		return nil, notFoundError("no RDMA port " + plaintext.Quote(p.String()))
-	}
-	values := map[string]uint64{}
-	for _, dir := range counterDirs {
-		names, err := list(p.dir(), dir)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("list the counters of %s: %w", p, err)
-		}
-		for _, name := range names {
-			if _, have := values[name]; have || name == cacheSetting {
-				continue
-			}
-			if value, err := p.readCounter(dir, name); err == nil {
-				values[name] = value
-			}
-		}
-	}
-	return values, nil
-}
 
 // Counter reads one counter. If the port has none of that name, the error matches os.ErrNotExist.
 func (p Port) Counter(name string) (uint64, error) {
-	var failure error = notFoundError(fmt.Sprintf("%s has no counter %s", p, plaintext.Quote(name)))
+	failure := notFound(fmt.Sprintf("%s has no counter %s", p, text.Quote(name)))
 	if name == cacheSetting || !counterName.MatchString(name) {
 		return 0, failure
 	}
@@ -63,13 +39,13 @@ func (p Port) Counter(name string) (uint64, error) {
 var counterName = regexp.MustCompile(`^\w[^/\\]*$`)
 
 func (p Port) readCounter(dir, name string) (uint64, error) {
-	text, err := readAttribute(p.dir(), dir, name)
+	s, err := readAttribute(p.dir(), dir, name)
 	if err != nil {
 		return 0, err
 	}
-	value, err := strconv.ParseUint(text, 10, 64)
+	value, err := strconv.ParseUint(s, 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("it reads %s", plaintext.Quote(text))
+		return 0, fmt.Errorf("it reads %s", text.Quote(s))
 	}
 	return value, nil
 }

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
@@ -14,7 +15,6 @@ type CounterSet struct {
 	// scope names the device, the port and the kind of thing counted.
 	scope    []field
 	id, lqpn uint32
-	closed   bool
 }
 
 // BindCounters gives a QP a counter set of its own, which needs CAP_NET_ADMIN. Bind a QP while it is in RESET: later
@@ -39,35 +39,24 @@ func (s *CounterSet) binding() []field {
 	return append([]field{{attrCounterMode, manualMode}, {attrLQPN, s.lqpn}}, s.scope...)
 }
 
-// Read returns the set's counters by name. The set ends with its QP: after that, the error matches os.ErrNotExist.
-func (s *CounterSet) Read() (map[string]uint64, error) {
-	var values map[string]uint64
-	err := dumpTable(cmdCounters, attrCounterSets, func(entry attributes) {
-		if uint32(entry.number(attrCounterSetID)) != s.id {
-			return
-		}
-		values = map[string]uint64{}
+// Read returns one of the set's counters. The set ends with its QP: after that, the error matches os.ErrNotExist.
+func (s *CounterSet) Read(name string) (value uint64, err error) {
+	missing := notFound("the set is gone, or has no such counter")
+	err = dumpTable(cmdCounters, attrCounterSets, func(entry attributes) {
 		for _, counter := range entry.get(attrCounters).all() {
-			if name := counter.text(attrCounterName); name != "" {
-				values[name] = counter.number(attrCounterValue)
+			if uint32(entry.number(attrCounterSetID)) == s.id && counter.text(attrCounterName) == name {
+				value, missing = counter.number(attrCounterValue), nil
 			}
 		}
 	}, s.scope...)
-	if err == nil && values == nil {
-		err = notFoundError("the set is gone")
+	if err = cmp.Or(err, missing); err != nil {
+		return 0, fmt.Errorf("read %s of QP %d of %s: %w", name, s.lqpn, s.port, err)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("read the counters of QP %d of %s: %w", s.lqpn, s.port, err)
-	}
-	return values, nil
+	return value, nil
 }
 
 // Close returns the QP to the port's own counters. It is no error if the QP has been destroyed.
 func (s *CounterSet) Close() error {
-	if s.closed {
-		return nil
-	}
-	s.closed = true
 	err := request(cmdUnbind, false, func(attributes) {}, append(s.binding(), field{attrCounterSetID, s.id})...)
 	if err != nil && !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENOENT) {
 		return fmt.Errorf("unbind the counters of QP %d of %s: %w", s.lqpn, s.port, err)

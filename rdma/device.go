@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -94,8 +95,9 @@ func (d *Device) identify(dir string) {
 	case d.IWARP && (!exists(dir, "device") || strings.Contains(attribute(dir, "node_desc"), "Software iWARP")):
 		d.Driver, d.Software = "siw", true
 	default:
-		// A subfunction's driver is called mlx5_core.sf.
-		d.Driver, _, _ = strings.Cut(linkName(dir, "device", "driver"), ".")
+		if driver, err := os.Readlink(filepath.Join(dir, "device", "driver")); err == nil {
+			d.Driver, _, _ = strings.Cut(filepath.Base(driver), ".") // A subfunction's is called mlx5_core.sf.
+		}
 		d.VF = exists(dir, "device", "physfn")
 		bus, _ := filepath.EvalSymlinks(filepath.Join(dir, "device"))
 		for _, element := range strings.Split(filepath.ToSlash(bus), "/") {

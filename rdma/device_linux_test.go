@@ -2,7 +2,6 @@ package rdma
 
 import (
 	"errors"
-	"maps"
 	"net/netip"
 	"os"
 	"reflect"
@@ -91,9 +90,10 @@ func TestNoDevicesIsNoError(t *testing.T) {
 func TestCounters(t *testing.T) {
 	makeTree(t, &classRoot, oddHost)
 	port := Port{Device: "mlx5_2", Number: 1}
-	got, err := port.Counters()
-	if want := map[string]uint64{"out_of_buffer": 1<<64 - 1, "port_xmit_packets": 30, "port_rcv_packets": 12}; err != nil || !maps.Equal(got, want) {
-		t.Errorf("got %v, %v", got, err)
+	for name, want := range map[string]uint64{"out_of_buffer": 1<<64 - 1, "port_xmit_packets": 30, "port_rcv_packets": 12} {
+		if got, err := port.Counter(name); got != want || err != nil {
+			t.Errorf("%s is %v, %v", name, got, err)
+		}
 	}
 	for _, name := range []string{"lifespan", "absent", "", "../hw_counters/lifespan"} {
 		if _, err := port.Counter(name); !errors.Is(err, os.ErrNotExist) {
@@ -107,7 +107,7 @@ func TestCounters(t *testing.T) {
 	if known, unknown := port.Traffic(), (Port{Device: "soft", Number: 1}).Traffic(); known != packet.Exactly(42) || unknown.Known {
 		t.Errorf("traffic %v and %v, want 42 and unknown", known, unknown)
 	}
-	if _, err := (Port{Device: "gone", Number: 1}).Counters(); !errors.Is(err, os.ErrNotExist) {
+	if _, err := (Port{Device: "gone", Number: 1}).Counter("out_of_buffer"); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("counters of a device that is gone: %v", err)
 	}
 }

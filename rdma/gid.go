@@ -29,8 +29,8 @@ type GID struct {
 // noGUID is how an InfiniBand port shows an unused slot.
 var noGUID = roce.GID{0xfe, 0x80}
 
-// longestHole is as long as a whole table of mlx5. It spares most of Soft-RoCE's 1,024 slots, which
-// the kernel fills from the bottom.
+// longestHole is how many unused slots in a row end a scan. It is the size of mlx5's whole table, and skips most of
+// Soft-RoCE's 1,024 slots, which the kernel fills from the bottom.
 const longestHole = 256
 
 // readGIDs returns what it could read, along with any error.

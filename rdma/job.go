@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -63,18 +64,18 @@ func isRankVariable(name []byte) bool {
 }
 
 const (
-	// environPatience is how long one listing waits for all the environments that are new to it.
-	environPatience = 250 * time.Millisecond
-	// jobMemory is how long a process that is no longer seen is remembered.
-	jobMemory = time.Minute
+	// environTimeout is how long one listing waits for all the environments that are new to it.
+	environTimeout = 250 * time.Millisecond
+	// jobExpiry is how long a process that is no longer seen is remembered.
+	jobExpiry = time.Minute
 )
 
-// jobLookup is the one read of a process's environment. That takes the process's memory lock, which a process stuck
-// in a driver can hold for good, so it runs on the side and is never started twice.
+// jobLookup is the one read of a process's environment. The read takes the process's memory lock, which a process
+// stuck in a driver can hold forever. So it runs in its own goroutine, and is never started twice.
 type jobLookup struct {
-	done     chan struct{}
-	job      packet.Job // set before done is closed
-	deadline time.Time
+	job atomic.Pointer[packet.Job]
+	// settled is done once the read has ended or has taken too long.
+	settled  context.Context
 	lastUsed time.Time
 }
 
@@ -84,14 +85,8 @@ var jobLookups = struct {
 }{byProcess: map[process]*jobLookup{}}
 
 func addJobs(qps []packet.QP, owners processes) {
-	wanted := map[int]process{}
-	for i := range qps {
-		if pid := qps[i].PID; pid != 0 {
-			wanted[pid] = owners[pid]
-		}
-	}
 	jobs := map[int]packet.Job{}
-	for pid, lookup := range startLookups(wanted) {
+	for pid, lookup := range startLookups(qps, owners) {
 		jobs[pid] = lookup.wait()
 	}
 	for i := range qps {
@@ -99,44 +94,45 @@ func addJobs(qps []packet.QP, owners processes) {
 	}
 }
 
-func startLookups(wanted map[int]process) map[int]*jobLookup {
+func startLookups(qps []packet.QP, owners processes) map[int]*jobLookup {
 	jobLookups.Lock()
 	defer jobLookups.Unlock()
 	now := time.Now()
 	lookups := map[int]*jobLookup{}
-	for pid, p := range wanted {
-		lookup := jobLookups.byProcess[p]
+	for i := range qps {
+		pid := qps[i].PID
+		if pid == 0 || lookups[pid] != nil {
+			continue
+		}
+		lookup := jobLookups.byProcess[owners[pid]]
 		if lookup == nil {
-			lookup = &jobLookup{done: make(chan struct{}), deadline: now.Add(environPatience)}
-			jobLookups.byProcess[p] = lookup
-			go lookup.read(procFile(pid, "environ"))
+			lookup = readJob(procFile(pid, "environ"))
+			jobLookups.byProcess[owners[pid]] = lookup
 		}
 		lookup.lastUsed = now
 		lookups[pid] = lookup
 	}
-	maps.DeleteFunc(jobLookups.byProcess, func(_ process, l *jobLookup) bool { return now.Sub(l.lastUsed) > jobMemory })
+	maps.DeleteFunc(jobLookups.byProcess, func(_ process, l *jobLookup) bool { return now.Sub(l.lastUsed) > jobExpiry })
 	return lookups
 }
 
-func (l *jobLookup) read(path string) {
-	defer close(l.done)
-	if environ, err := os.Open(path); err == nil { // another user's is closed to all but root
-		l.job = jobIn(environ)
-		_ = environ.Close()
-	}
+func readJob(path string) *jobLookup {
+	settled, settle := context.WithTimeout(context.Background(), environTimeout)
+	l := &jobLookup{settled: settled}
+	go func() {
+		defer settle()
+		if environ, err := os.Open(path); err == nil { // another user's is closed to all but root
+			l.job.Store(new(jobIn(environ)))
+			_ = environ.Close()
+		}
+	}()
+	return l
 }
 
 func (l *jobLookup) wait() packet.Job {
-	ctx, cancel := context.WithDeadline(context.Background(), l.deadline)
-	defer cancel()
-	select {
-	case <-l.done:
-	case <-ctx.Done():
+	<-l.settled.Done()
+	if job := l.job.Load(); job != nil {
+		return *job
 	}
-	select {
-	case <-l.done:
-		return l.job
-	default:
-		return packet.Job{}
-	}
+	return packet.Job{}
 }

@@ -2,7 +2,9 @@ package rdma
 
 import (
 	"errors"
+	"math"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 )
 
@@ -38,4 +40,17 @@ func readNetdevs() (netdevs, error) {
 		}
 	}
 	return all, nil
+}
+
+// netdevSpeed does not ask /sys/class/net, which may show another namespace.
+func netdevSpeed(name string) (bitsPerSecond float64, mtu int) {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return 0, 0
+	}
+	// The kernel's word for an unknown speed is -1.
+	if megabits, err := new(ethtool.EthtoolCmd).CmdGet(name); err == nil && megabits < math.MaxInt32 {
+		bitsPerSecond = float64(megabits) * 1e6
+	}
+	return bitsPerSecond, link.Attrs().MTU
 }

@@ -8,7 +8,7 @@ import (
 	"iter"
 	"syscall"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // The numbers are those of the kernel's rdma_netlink.h.
@@ -127,7 +127,7 @@ func deviceField(name string) (field, error) {
 	case errors.Is(err, syscall.EINVAL): // the answer to a command that the kernel lacks
 		return index, errNoNetlink
 	case err == nil && index.kind == 0:
-		return index, notFoundError("no RDMA device " + plaintext.Quote(name))
+		return index, notFound("no RDMA device " + text.Quote(name))
 	}
 	return index, err
 }

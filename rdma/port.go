@@ -36,6 +36,14 @@ func (p Port) dir() string {
 	return filepath.Join(deviceDir(p.Device), "ports", strconv.Itoa(p.Number))
 }
 
+func isUp(state string) bool { return state == "ACTIVE" || state == "ACTIVE_DEFER" }
+
+// IsUp reads Up again.
+func (p Port) IsUp() (bool, error) {
+	state, err := readAttribute(p.dir(), "state")
+	return isUp(label(state)), err
+}
+
 func (d *Device) addPort(number int) {
 	p := Port{Device: d.Name, Number: number}
 	dir := p.dir()
@@ -44,7 +52,7 @@ func (d *Device) addPort(number int) {
 		d.skip("the state of %s: %v", p, cause(err))
 	}
 	p.State = label(state)
-	p.Up = p.State == "ACTIVE" || p.State == "ACTIVE_DEFER"
+	p.Up = isUp(p.State)
 	p.PhysicalState = label(attribute(dir, "phys_state"))
 	p.Rate = attribute(dir, "rate")
 	p.InfiniBand = attribute(dir, "link_layer") == "InfiniBand"

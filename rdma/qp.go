@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -29,7 +29,7 @@ var (
 func QPs(device string) ([]packet.QP, error) {
 	qps, err := listQPs(device)
 	if err != nil {
-		return nil, fmt.Errorf("list the QPs of %s: %w", plaintext.Line(device), err)
+		return nil, fmt.Errorf("list the QPs of %s: %w", text.Line(device), err)
 	}
 	return qps, nil
 }
@@ -89,8 +89,8 @@ func nameOf(names map[uint64]string, value uint64) string {
 	return strconv.FormatUint(value, 10)
 }
 
-// domainOwners says whose each protection domain is. The kernel files a resource under the thread that made it, and
-// forgets the pid when that thread ends; but the domain, or the context above it, was mostly made by one that lives.
+// domainOwners returns the owner of each protection domain. The kernel files a resource under the thread that made it,
+// and forgets the pid when that thread ends. The domain, or its context, was usually made by a thread that still runs.
 // On a kernel without these dumps the owner stays unknown.
 func domainOwners(device field, owners processes) map[uint64]packet.Owner {
 	contexts, domains := map[uint64]packet.Owner{}, map[uint64]packet.Owner{}

@@ -7,8 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Target is what a name on the command line stands for.
@@ -64,15 +63,15 @@ func (h host) resolve(name string) (Target, error) {
 
 func (h host) resolvePort(device *Device, port string, hasPort bool) (Target, error) {
 	if len(device.Ports) == 0 {
-		return Target{}, notFoundError(plaintext.Line(device.Name) + " shows no ports: see 'rocecap devices'")
+		return Target{}, notFound(text.Line(device.Name) + " shows no ports: see 'rocecap devices'")
 	}
 	i := max(0, slices.IndexFunc(device.Ports, func(p Port) bool { return p.Up }))
 	if hasPort {
 		i = slices.IndexFunc(device.Ports, func(p Port) bool { return strconv.Itoa(p.Number) == port })
 	}
 	if i < 0 {
-		return Target{}, notFoundError(fmt.Sprintf("%s has no port %s: it has %s",
-			plaintext.Line(device.Name), plaintext.Quote(port), listed(portNames(device.Ports))))
+		return Target{}, notFound(fmt.Sprintf("%s has no port %s: it has %s",
+			text.Line(device.Name), text.Quote(port), listed(device.Ports)))
 	}
 	target := Target{Device: device, Port: device.Ports[i], Netdev: device.Ports[i].Netdev}
 	if target.Netdev != "" {
@@ -110,7 +109,7 @@ func (h host) resolveNetdev(name string) (Target, error) {
 		})
 	}
 	if len(found) == 0 {
-		// The second member of a bond that is one device has no port, yet its RDMA bypasses it all the same.
+		// Where a bond is one RDMA device, its second member has no port of its own, but RDMA bypasses it too.
 		found = h.portsWhere(func(p Port) bool { return slices.Contains(h.bondedWith(p), name) })
 		found = slices.DeleteFunc(found, isSoftware)
 	}
@@ -124,7 +123,7 @@ func (h host) resolveNetdev(name string) (Target, error) {
 			ports = append(ports, t.Port)
 		}
 		return Target{}, fmt.Errorf("%s spans several RDMA ports: name those that you want of %s",
-			plaintext.Line(name), listed(portNames(ports)))
+			text.Line(name), listed(ports))
 	case len(hardware) == 1:
 		target = hardware[0]
 	case len(found) > 0:
@@ -168,9 +167,9 @@ func (h host) unknown(name, deviceName string) error {
 	for _, link := range h.netdevs {
 		links = append(links, link.name)
 	}
-	message := "no RDMA device or interface " + plaintext.Quote(name) + ": "
-	if nearest, ok := suggest.Nearest(deviceName, slices.Concat(devices, links)); ok {
-		message += "did you mean " + plaintext.Line(nearest) + "? "
+	message := "no RDMA device or interface " + text.Quote(name) + ": "
+	if nearest, ok := text.Nearest(deviceName, slices.Concat(devices, links)); ok {
+		message += "did you mean " + text.Line(nearest) + "? "
 	}
 	message += "this host has "
 	if len(devices) == 0 {
@@ -180,29 +179,22 @@ func (h host) unknown(name, deviceName string) error {
 	if len(links) > 0 {
 		message += " and the interfaces " + listed(links)
 	}
-	return notFoundError(message)
-}
-
-func portNames(ports []Port) []string {
-	names := make([]string, len(ports))
-	for i, port := range ports {
-		names[i] = port.String()
-	}
-	return names
+	return notFound(message)
 }
 
 const mostNamesListed = 12
 
-func listed(names []string) string {
-	text := plaintext.Line(strings.Join(names[:min(len(names), mostNamesListed)], ", "))
-	if more := len(names) - mostNamesListed; more > 0 {
-		text += fmt.Sprintf(" (and %d more)", more)
+func listed[T string | Port](all []T) string {
+	var names []string
+	for _, one := range all[:min(len(all), mostNamesListed)] {
+		names = append(names, fmt.Sprint(one))
 	}
-	return text
+	line := text.Line(strings.Join(names, ", "))
+	if more := len(all) - mostNamesListed; more > 0 {
+		line += fmt.Sprintf(" (and %d more)", more)
+	}
+	return line
 }
 
-// notFoundError matches os.ErrNotExist without speaking of files.
-type notFoundError string
-
-func (e notFoundError) Error() string      { return string(e) }
-func (notFoundError) Is(target error) bool { return target == fs.ErrNotExist }
+// notFound matches os.ErrNotExist without speaking of files.
+func notFound(message string) error { return text.Error(message, fs.ErrNotExist) }

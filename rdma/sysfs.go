@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -16,7 +17,7 @@ var classRoot = "/sys/class"
 
 func deviceDir(device string) string { return filepath.Join(classRoot, "infiniband", device) }
 
-// readAttribute makes three system calls where os.ReadFile makes ten, which tells over a GID table.
+// readAttribute makes three system calls where os.ReadFile makes ten, which adds up over a GID table.
 func readAttribute(path ...string) (string, error) {
 	name := filepath.Join(path...)
 	fd, err := syscall.Open(name, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
@@ -51,15 +52,6 @@ func exists(path ...string) bool {
 	return err == nil
 }
 
-// linkName returns the last element of a symbolic link's target, or "".
-func linkName(path ...string) string {
-	target, err := os.Readlink(filepath.Join(path...))
-	if err != nil {
-		return ""
-	}
-	return filepath.Base(target)
-}
-
 // list returns a folder's names with mlx5_2 before mlx5_10.
 func list(path ...string) ([]string, error) {
 	entries, err := os.ReadDir(filepath.Join(path...))
@@ -73,13 +65,7 @@ func list(path ...string) ([]string, error) {
 
 func compareNames(a, b string) int {
 	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
-	if stemA != stemB {
-		return strings.Compare(stemA, stemB)
-	}
-	if len(a) != len(b) {
-		return len(a) - len(b)
-	}
-	return strings.Compare(a, b)
+	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b))
 }
 
 // numbered returns, in order, those names in a folder that are numbers.

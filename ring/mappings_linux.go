@@ -27,8 +27,8 @@ func (all *mappings) ringbuf(m *ebpf.Map) (*ringbuf, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The kernel offers the data twice over so that no record wraps. Mapping
-	// only what one record can reach keeps it from counting twice as resident.
+	// The kernel can map the data twice in a row, so that no record wraps. Map only as much of the second copy as one
+	// record can reach, or it all counts twice as resident.
 	rest, err := all.add(m, page, page+size+min(size, longestRecord), unix.PROT_READ)
 	if err != nil {
 		return nil, err

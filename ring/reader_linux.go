@@ -21,8 +21,8 @@ const (
 	batchBytes  = 512 << 10
 )
 
-// stampLead is how much earlier than its reservation a record may be stamped. A
-// NIC's stamp is up to 1 ms older, and no fence hurries a lane's stores to other CPUs.
+// stampLead is how much earlier than its reservation a record may be stamped. A NIC's stamp is up to 1 ms older, and a
+// lane has no memory fence, so other CPUs may see its stores late.
 const stampLead = int64(1100 * time.Microsecond)
 
 // Reader merges the ring buffers of a loader.Probe into one stream.
@@ -41,7 +41,6 @@ type Reader struct {
 	horizon    int64 // records from this time on wait for the next round
 	ready      heads
 	lastRound  bool
-	lastTime   int64
 	dropTotals []uint32 // by interface
 }
 
@@ -146,12 +145,10 @@ func (r *Reader) fill(batch *packet.Batch) {
 		ring := r.ready[0].ring
 		rec, data := ring.take()
 		bytes += len(data)
-		// The kernel's lock-free clock can go back by nanoseconds while it is being slewed.
-		r.lastTime = max(r.lastTime, rec.time)
 		// Field by field: a composite literal is built aside and copied, which stalls the CPU.
 		f := &frames[n]
 		f.Data = data
-		f.Time = r.clock.wall(r.lastTime)
+		f.Time = r.clock.stamp(rec.time)
 		f.Length = rec.length
 		f.Dropped = r.droppedBefore(rec)
 		f.Filters = rec.filters

@@ -8,6 +8,8 @@ import (
 	"time"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -69,7 +71,7 @@ func TestRecordsOutOfOrderAreSortedAndKeptUntilTaken(t *testing.T) {
 }
 
 func modelReader(cpus int) (*Reader, []model) {
-	reader := &Reader{dropTotals: make([]uint32, 1)}
+	reader := &Reader{clock: newClock(), dropTotals: make([]uint32, 1)}
 	reader.Finish()
 	models := make([]model, cpus)
 	for i := range models {
@@ -128,13 +130,18 @@ func TestReadDoesNotAllocate(t *testing.T) {
 	}
 }
 
-func TestClockFollowsAStep(t *testing.T) {
+func TestClockGivesTheKernelsStampItsWallTime(t *testing.T) {
 	c := newClock()
-	c.toWall += int64(time.Hour)
+	var stamp unix.Timespec
 	before := time.Now()
-	monotonic := c.sync()
-	got := time.Unix(0, c.wall(monotonic))
-	if got.Before(before.Add(-time.Second)) || got.After(time.Now().Add(time.Second)) {
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &stamp); err != nil {
+		t.Fatal(err)
+	}
+	if now := c.sync(); now < stamp.Nano()-stampLead {
+		t.Errorf("the clock says %d after the kernel said %d", now, stamp.Nano())
+	}
+	got := time.Unix(0, c.stamp(stamp.Nano()))
+	if got.Before(before.Add(-time.Millisecond)) || got.After(time.Now().Add(time.Millisecond)) {
 		t.Errorf("the clock says %v at %v", got, before)
 	}
 }

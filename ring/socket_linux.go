@@ -20,8 +20,8 @@ const (
 	// A page less the headroom and what drivers keep after the frame.
 	longestInOneChunk = 3498 - int(labelSize)
 	minChunks         = 64
-	// The kernel frees a closed socket's queue in its own time.
-	bindPatience = 2 * time.Second
+	// The kernel frees a closed socket's queue after a delay, so a bind is retried for this long.
+	bindTimeout = 2 * time.Second
 )
 
 // SocketOptions say which receive queue a Socket takes.
@@ -58,11 +58,10 @@ type Socket struct {
 	received indexRing[unix.XDPDesc]
 	finished atomic.Bool
 
-	clock    clock
-	lastTime int64
-	lent     uint32 // descriptors in the last batch
-	nap      time.Duration
-	joined   []byte // frames that came in several chunks
+	clock  clock
+	lent   uint32 // descriptors in the last batch
+	nap    time.Duration
+	joined []byte // frames that came in several chunks
 }
 
 // OpenSocket binds a socket, zero-copy if the driver can. Its memory is local
@@ -159,7 +158,7 @@ func (s *Socket) bind(o SocketOptions) (err error) {
 	for _, mode := range modes {
 		address := &unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP | mode, Ifindex: uint32(o.Index), QueueID: uint32(o.Queue)}
 		err = unix.Bind(s.fd, address)
-		for start := time.Now(); errors.Is(err, unix.EBUSY) && time.Since(start) < bindPatience; err = unix.Bind(s.fd, address) {
+		for start := time.Now(); errors.Is(err, unix.EBUSY) && time.Since(start) < bindTimeout; err = unix.Bind(s.fd, address) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		if err == nil || errors.Is(err, unix.EBUSY) {

@@ -23,9 +23,9 @@ type label struct {
 const (
 	labelSize = uint64(unsafe.Sizeof(label{}))
 	macsSize  = 12
-	// A nap is short enough that the socket holds it at 2 million frames a second.
-	napPerChunk = 500 * time.Nanosecond
-	longestNap  = 10 * time.Millisecond
+	// A sleep is short enough for the socket to hold what arrives meanwhile, at 2 million frames a second.
+	sleepPerChunk = 500 * time.Nanosecond
+	longestNap    = 10 * time.Millisecond
 )
 
 // Read works as in packet.Source. The frames point into the socket's memory.
@@ -55,11 +55,11 @@ func (s *Socket) Read(batch *packet.Batch) error {
 		s.lent += pieces
 	}
 
-	// While frames flow, napping spares the receiving CPU a wake-up for each of its polls.
+	// While frames flow, a short sleep saves the receiving CPU from waking this thread after each of its polls.
 	size := uint32(len(s.received.entries))
 	s.nap = 0
 	if s.lent > 0 && s.lent == waiting && waiting < size/4 {
-		s.nap = min(time.Duration(size)*napPerChunk, longestNap)
+		s.nap = min(time.Duration(size)*sleepPerChunk, longestNap)
 	}
 	return nil
 }
@@ -127,8 +127,7 @@ func (s *Socket) take(f *packet.Frame, first, pieces uint32) {
 	for n := uint32(1); n < pieces; n++ {
 		length += s.received.at(first + n).Len
 	}
-	s.lastTime = max(s.lastTime, l.time)
 	f.Data, f.Length = data[:min(l.keep, uint32(len(data)))], length
-	f.Time, f.Filters = s.clock.wall(s.lastTime), l.filters
+	f.Time, f.Filters = s.clock.stamp(l.time), l.filters
 	f.Interface, f.Direction = s.iface, packet.DirectionIn
 }

@@ -34,12 +34,26 @@ const (
 	CMAPR     CMKind = 0x1a // the answer to that
 )
 
+// cmKinds has each kind's name, and where in its body the fields end, the private data starts and any Q_Key is.
+// Between the fields and the private data lies "additional information", which has no fixed layout.
+var cmKinds = [...]struct {
+	name                      string
+	fields, privateData, qkey int
+}{
+	CMReq: {"REQ", 140, 140, 28}, CMMRA: {"MRA", 10, 10, 0}, CMRej: {"REJ", 12, 84, 0}, CMRep: {"REP", 36, 36, 8}, CMRTU: {"RTU", 8, 8, 0},
+	CMDReq: {"DREQ", 12, 12, 0}, CMDRep: {"DREP", 8, 8, 0},
+	CMSIDRReq: {"SIDR_REQ", 16, 16, 0}, CMSIDRRep: {"SIDR_REP", 24, 96, 20},
+	CMLAP: {"LAP", 64, 64, 0}, CMAPR: {"APR", 12, 84, 0},
+}
+
+func (k CMKind) known() bool { return CMReq <= k && k <= CMAPR }
+
 // String returns the message's usual name, such as "REQ", or "unknown".
 func (k CMKind) String() string {
-	if k < CMReq || k > CMAPR {
+	if !k.known() {
 		return "unknown"
 	}
-	return [...]string{"REQ", "MRA", "REJ", "REP", "RTU", "DREQ", "DREP", "SIDR_REQ", "SIDR_REP", "LAP", "APR"}[k-CMReq]
+	return cmKinds[k].name
 }
 
 // CM is a connection management message. "Local" means its sender. A field is
@@ -171,6 +185,18 @@ func (c *CM) Addresses() (src, dst netip.AddrPort, ok bool) {
 		return src, dst, false
 	}
 	return netip.AddrPortFrom(from, binary.BigEndian.Uint16(h[2:])), netip.AddrPortFrom(to, port), true
+}
+
+// copyAddresses copies the bytes that Addresses reads into other private data.
+func (c *CM) copyAddresses(private []byte) {
+	if _, _, ok := c.Addresses(); !ok {
+		return
+	}
+	copy(private, c.PrivateData[:rdmaCMHeaderLen])
+	if private[1] &= 0xf0; private[1]>>4 == 4 {
+		clear(private[rdmaCMSrc:][:12])
+		clear(private[rdmaCMDst:][:12])
+	}
 }
 
 // SetAddresses gives a REQ the service id and private data with which RDMA-CM

@@ -11,7 +11,7 @@ type cmCodec struct {
 }
 
 func (c *cmCodec) message(cm *CM) {
-	if cm.Kind < CMReq || cm.Kind > CMAPR {
+	if !cm.Kind.known() {
 		return
 	}
 	field(c, &cm.LocalID, 0, 0, 32)
@@ -126,28 +126,10 @@ func field[T ~uint8 | ~uint16 | ~uint32 | ~uint64](c *cmCodec, value *T, offset,
 // privateDataOffset says where in the body the private data starts. It runs to
 // the end of the MAD.
 func privateDataOffset(kind CMKind) int {
-	switch kind {
-	case CMRTU, CMDRep:
-		return 8
-	case CMMRA:
-		return 10
-	case CMDReq:
-		return 12
-	case CMSIDRReq:
-		return 16
-	case CMRep:
-		return 36
-	case CMLAP:
-		return 64
-	case CMRej, CMAPR:
-		return 84
-	case CMSIDRRep:
-		return 96
-	case CMReq:
-		return 140
-	default:
+	if !kind.known() {
 		return madLen - madHeaderLen
 	}
+	return cmKinds[kind].privateData
 }
 
 // encodeMAD returns the whole datagram of a message.

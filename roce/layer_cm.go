@@ -41,7 +41,7 @@ func (l *CMLayer) DecodeFromBytes(data []byte, feedback gopacket.DecodeFeedback)
 func (l *CMLayer) SerializeTo(buffer gopacket.SerializeBuffer, _ gopacket.SerializeOptions) error {
 	fresh := encodeMAD(l.CM)
 	if old, ok := decodeMAD(l.contents); ok && old.Kind == l.Kind && len(l.contents) == madLen {
-		// What encoding the old message fails to bring back is what CM does not name.
+		// The bits that differ after decoding and encoding the old message are those that CM has no field for.
 		for i, named := range encodeMAD(old) {
 			fresh[i] ^= named ^ l.contents[i]
 		}

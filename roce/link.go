@@ -50,7 +50,7 @@ func (p *Packet) ParseLink(link packet.LinkType, frame []byte) bool {
 	return p.parseAt(frame, afterLink(link, frame))
 }
 
-// start is where a header begins, and its protocol. The zero value is nowhere.
+// start is where a header begins, and its protocol. The zero value means that there is none.
 type start struct {
 	offset int
 	// protocol is an EtherType, or protocolLRH.

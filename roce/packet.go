@@ -93,6 +93,9 @@ type Packet struct {
 	// Offsets into frame. Only for version IB does a method assume what comes before network.
 	network, bth int
 	wrapper      Wrapper
+	// carriers has the packets around a wrapped one, outermost first, and depth how many those are.
+	carriers [maxWrappers]carrier
+	depth    int
 }
 
 // Parse reads an Ethernet frame, and reports whether it is RoCE: at most two
@@ -189,6 +192,14 @@ func (p *Packet) SourcePort() (uint16, bool) {
 	return binary.BigEndian.Uint16(p.frame[p.bth-udpLen:]), true
 }
 
+// IPID returns the identification of an IPv4 packet. The ICRC covers it, so no router may change it.
+func (p *Packet) IPID() (uint16, bool) {
+	if p.Version != V2 || !p.ipv4 || p.frame == nil {
+		return 0, false
+	}
+	return binary.BigEndian.Uint16(p.frame[p.network+4:]), true
+}
+
 // Flags are the one-bit fields of the BTH.
 type Flags struct {
 	// Solicited asks for a completion event at the receiver.
@@ -225,15 +236,19 @@ func (p *Packet) HeaderEnd() int { return p.bth + bthLen + p.Opcode.HeaderLen() 
 // the pad, the ICRC, InfiniBand's VCRC or an Ethernet trailer. Where the opcode
 // is unknown, its extension headers count as payload.
 func (p *Packet) Payload() (captured []byte, length int) {
-	if p.frame == nil {
+	if length = p.PayloadLen(); length == 0 {
 		return nil, 0
+	}
+	return p.capturedPart(p.HeaderEnd(), p.HeaderEnd()+length), length
+}
+
+// PayloadLen returns the length that the payload had on the wire.
+func (p *Packet) PayloadLen() int {
+	if p.frame == nil {
+		return 0
 	}
 	pad := int(p.frame[p.bth+1] >> 4 & 3)
-	start, end := p.HeaderEnd(), p.end()-icrcLen-pad
-	if end <= start {
-		return nil, 0
-	}
-	return p.capturedPart(start, end), end - start
+	return max(p.end()-icrcLen-pad-p.HeaderEnd(), 0)
 }
 
 // end returns the offset just past the ICRC, as the network header declares it.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 

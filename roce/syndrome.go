@@ -32,6 +32,9 @@ func (s Syndrome) IsRNR() bool { return s&^syndromeValueMask == SyndromeRNR }
 // IsNAK reports whether s is an error NAK, 0x60 to 0x7f. An RNR NAK is not one.
 func (s Syndrome) IsNAK() bool { return s&^syndromeValueMask == NAKSequence }
 
+// IsFatal reports whether the syndrome is a NAK that ends the connection.
+func (s Syndrome) IsFatal() bool { return s.IsNAK() && s != NAKSequence }
+
 // RNRDelay returns how long the requester must wait before it tries again, or
 // 0 if s is not an RNR NAK.
 func (s Syndrome) RNRDelay() time.Duration {

@@ -42,6 +42,12 @@ type Wrapper struct {
 	Truncated bool
 }
 
+// carrier is an IP packet, by its offsets in a frame. It has a UDP or GRE header at transport.
+type carrier struct {
+	ip, transport, end int
+	protocol           byte
+}
+
 const (
 	maxWrappers = 3
 
@@ -89,8 +95,10 @@ func (p *Packet) Wrapper() (Wrapper, bool) {
 
 func (p *Packet) unwrap(frame []byte, at start) bool {
 	truncated := false
-	for range maxWrappers {
-		protocol, offset, end := ipPayload(frame, p.afterTags(frame, at))
+	for i := range maxWrappers {
+		at = p.afterTags(frame, at)
+		protocol, offset, end := ipPayload(frame, at)
+		p.carriers[i], p.depth = carrier{at.offset, offset, end, protocol}, i+1
 		// What follows the outer packet must not pass for the rest of a cut inner one.
 		frame = frame[:end]
 		var w Wrapper

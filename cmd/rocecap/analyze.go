@@ -2,21 +2,22 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/report"
-	"github.com/rocecap/rocecap/internal/samefile"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/html"
+	"github.com/rocecap/rocecap/internal/capfile/samefile"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 type analyzeFlags struct {
-	diagnosis.Options
+	analyze.Options
 	asJSON, all bool
 	page        string
 }
@@ -36,11 +37,11 @@ Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`
 			if err := f.check(); err != nil {
 				return usageError{err}
 			}
-			found, err := diagnosis.Run(f.Options)
+			found, err := analyze.Run(f.Options)
 			if found == nil {
 				return err
 			}
-			return cmp.Or(capture.UnlessClosedPipe(f.write(cmd, found, err == nil)), err)
+			return cmp.Or(pipe.UnlessClosed(f.write(cmd, found, err == nil)), err)
 		},
 	}
 	flags := cmd.Flags()
@@ -59,7 +60,7 @@ func (f *analyzeFlags) check() error {
 		return errors.New("nothing to analyze: name a capture file, or - for stdin")
 	case len(f.Peer) > 0 && slices.Contains(inputs, "-"):
 		return errors.New("--peer reads the files more than once: save stdin to a file first")
-	case f.page == capture.Stdout && f.asJSON:
+	case f.page == pipe.Stdout && f.asJSON:
 		return errors.New("--json and --html - would both go to stdout: give --html a file")
 	}
 	for _, input := range inputs {
@@ -70,31 +71,31 @@ func (f *analyzeFlags) check() error {
 			return fmt.Errorf("--html would overwrite the capture %q: give the page a name of its own", input)
 		}
 	}
-	if f.page != capture.Stdout && report.WouldReplaceCapture(f.page) {
-		return fmt.Errorf("--html would overwrite %q, which looks like a capture: give the page a name of its own", f.page)
+	if f.page == pipe.Stdout {
+		return nil
 	}
-	return nil
+	return html.CheckPath(f.page)
 }
 
-func (f *analyzeFlags) write(cmd *cobra.Command, found *diagnosis.Report, whole bool) error {
-	console := capture.NewConsole(cmd.ErrOrStderr())
+func (f *analyzeFlags) write(cmd *cobra.Command, found *analyze.Report, whole bool) error {
+	messages := console.New(cmd.ErrOrStderr())
 	warnings := found.Warnings
 	if !whole {
 		warnings = warnings[:len(warnings)-1] // The last is the error, which main prints.
 	}
 	for _, warning := range warnings {
-		console.Line(warning)
+		messages.Line(warning)
 	}
-	if f.page == capture.Stdout {
-		return report.Write(cmd.OutOrStdout(), found)
+	if f.page == pipe.Stdout {
+		return html.Write(cmd.OutOrStdout(), found)
 	}
 	if f.page != "" {
-		if err := report.Save(f.page, found); err != nil {
+		if err := html.Save(f.page, found); err != nil {
 			return err
 		}
 	}
 	if f.asJSON {
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(found)
+		return text.WriteJSONLine(cmd.OutOrStdout(), found)
 	}
 	return found.WriteText(cmd.OutOrStdout(), f.all)
 }

@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/samefile"
+	"github.com/rocecap/rocecap/internal/capfile/samefile"
+	"github.com/rocecap/rocecap/internal/cli/capture"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -38,11 +39,10 @@ A filter joins these tests with and, or, not and parentheses:
 			if err := completeJob(&job, cmd, args); err != nil {
 				return usageError{err}
 			}
-			ctx, stop := untilInterrupted(cmd)
-			defer stop()
+			ctx := untilInterrupted(cmd)
 			session, err := capture.Start(ctx, job)
 			if err != nil {
-				return capture.UnlessClosedPipe(err)
+				return pipe.UnlessClosed(err)
 			}
 			_, err = session.Run(ctx)
 			return err
@@ -53,10 +53,10 @@ A filter joins these tests with and, or, not and parentheses:
 	flags.StringArrayVarP(&devices, "device", "d", nil, "capture on this RDMA device, as `DEV[:PORT]`; may be repeated")
 	flags.StringArrayVarP(&job.Request.Targets, "interface", "i", nil, "capture on this `NETDEV`; may be repeated")
 	flags.StringVarP(&job.Path, "write", "w", "", "write to this `FILE`, or with - to stdout")
-	flags.VarP(parsed(&job.Sink.Limit, parseCount, "N", ""), "count", "c", "stop after this many frames")
+	flags.VarP(parsed(&job.Sink.Limit, text.ParseCount, "N", ""), "count", "c", "stop after this many frames")
 	flags.Var(parsed(&job.Duration, parseDuration, "TIME", ""), "duration", "stop after this long, such as 30s")
 	flags.VarP(parsed(&job.Request.Selections[0].Snap, packet.ParseSnap, "SNAP", "full"), "snap", "s", "keep full frames, headers only, or this many bytes")
-	flags.VarP(parsed(&job.Request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
+	flags.VarP(parsed(&job.Request.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
 	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
 	flags.BoolVar(&job.Request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
@@ -69,24 +69,18 @@ A filter joins these tests with and, or, not and parentheses:
 
 // completeJob adds what depends on more than one flag, and checks the whole.
 func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error) {
-	job.Output, job.Console = cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr())
-	if !cmd.Flags().Changed("format") {
-		job.Format = capfile.FormatOf(job.Path)
-	} else if job.Path == "" {
-		return errors.New("--format is the format of a file: add -w FILE, or -w - for stdout")
+	job.Output, job.Console = cmd.OutOrStdout(), console.New(queueStderr(cmd))
+	if err := checkWrite(cmd, job.Path, &job.Format); err != nil {
+		return err
 	}
 	switch {
 	case len(job.Request.Targets) == 0:
 		return errors.New("nothing to capture on: add -d DEVICE or -i NETDEV (see 'rocecap devices')")
 	case job.Request.Kind == source.AFXDP && !job.Request.Mirror:
 		return source.ErrNeedsMirror
-	case job.Path == "" && cmd.Flags().Changed("write"):
-		return errors.New("-w has an empty name: give a file, or - for stdout")
-	case job.Path == capture.Stdout && capture.IsTerminal(job.Output):
-		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or leave -w out for text")
-	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, capture.Stdout)):
+	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, pipe.Stdout)):
 		return errors.New("--stats-json and the frames would go to the same place: give it a file of its own")
 	}
-	job.Request.Selections[0].Filter, err = filter.Parse(strings.Join(args, " "))
+	job.Request.Selections[0].Filter, err = parseFilter(cmd, strings.Join(args, " "))
 	return err
 }

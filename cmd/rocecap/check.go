@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/cli/check"
 )
 
 func checkCommand() *cobra.Command {
@@ -16,7 +17,8 @@ func checkCommand() *cobra.Command {
 		Long: `Check a configuration, and say what each policy would do and the memory that it needs.
 
 Every mistake is listed with its line and key, and the exit status is then 2. Nothing on the
-host is touched or looked at, so devices, counters and folders are checked only by 'rocecap run'.`,
+host is changed, and only the ports' speeds and MTUs are read. Devices, counters and folders are
+checked only by 'rocecap run'.`,
 		Example: "  rocecap check -c /etc/rocecap/config.yaml",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -29,10 +31,10 @@ host is touched or looked at, so devices, counters and folders are checked only 
 			if err != nil {
 				return usageError{err}
 			}
-			for _, warning := range c.Warnings() {
+			for _, warning := range c.Warnings {
 				cmd.PrintErrln("rocecap: warning:", warning)
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), c.Summary())
+			_, err = fmt.Fprint(cmd.OutOrStdout(), c.Summary(check.Histories(c)...))
 			return err
 		},
 	}

@@ -11,12 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/complete"
+	"github.com/rocecap/rocecap/internal/cli/complete"
+	"github.com/rocecap/rocecap/internal/cli/top"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/top"
 )
 
-// addCompletionCommand adds cobra's, which for an unknown shell would print its help where a script is expected.
+// addCompletionCommand adds cobra's completion command, and makes an unknown shell an error. Cobra would print its
+// help where the caller expects a script.
 func addCompletionCommand(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
@@ -29,12 +30,12 @@ func addCompletionCommand(root *cobra.Command) {
 	}
 }
 
-// completeTree goes by the names of flags and by the placeholders in the help, so a new
-// command needs nothing here. A command's own completion is left as it is.
+// completeTree chooses completions by the names of flags and the placeholders in the help, so a new command needs
+// nothing here. It leaves a command's own completion as it is.
 func completeTree(cmd *cobra.Command) {
 	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
 		flags.VisitAll(func(flag *pflag.Flag) {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, flagCompletion(flag)) // refused if it has one
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, flagCompletion(flag)) // This fails only if the flag has its own.
 		})
 	}
 	if cmd.ValidArgsFunction == nil && cmd.ValidArgs == nil {
@@ -74,7 +75,7 @@ func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 		return oneOf("0", "1")
 	}
 	switch {
-	case flag.Name == "directory" || placeholder == "DIR" || placeholder == "DIRECTORY" || placeholder == "FOLDER":
+	case flag.Name == "directory" || placeholder == "DIRECTORY" || placeholder == "FOLDER":
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	case placeholder == "FILE" || placeholder == "PATH":
 		return fileNames
@@ -82,7 +83,7 @@ func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 	return cobra.NoFileCompletions
 }
 
-// flagInUsage matches such as "-c FILE", whose placeholder is not an argument's.
+// flagInUsage matches a flag with its placeholder, such as "-c FILE", so that FILE is not taken for an argument.
 var flagInUsage = regexp.MustCompile(`[ \[{]--?[a-z-]+ [A-Z]+`)
 
 func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {

@@ -5,15 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/inventory"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/cli/inventory"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/rdma"
 )
 
 func devicesCommand() *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON(&cobra.Command{
 		Use:   "devices",
 		Short: "List the RDMA devices, their ports, netdevs and GIDs, and how each would be captured",
 		Args:  cobra.NoArgs,
@@ -23,20 +22,14 @@ func devicesCommand() *cobra.Command {
 				return err
 			}
 			if len(found) == 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), "rocecap:", inventory.NoDevices)
+				fmt.Fprintln(cmd.ErrOrStderr(), "rocecap:", source.NoDevices)
 			}
 			for _, device := range found {
 				for _, skipped := range device.Skipped {
-					fmt.Fprintln(cmd.ErrOrStderr(), "rocecap: skipped", plaintext.Line(skipped))
+					fmt.Fprintln(cmd.ErrOrStderr(), "rocecap: skipped", text.Line(skipped))
 				}
 			}
-			devices := inventory.Describe(found, source.Choose)
-			if asJSON {
-				return inventory.WriteJSON(cmd.OutOrStdout(), devices)
-			}
-			return inventory.WriteDevices(cmd.OutOrStdout(), devices)
+			return showList(cmd, inventory.Describe(found), inventory.WriteDevices)
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }

@@ -8,16 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/doctor"
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/cli/doctor"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 func doctorCommand() *cobra.Command {
 	var options doctor.Options
 	var devices, netdevs []string
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor [flags] [DEVICE[:PORT] | NETDEV]...",
 		Short: "Check what can be captured here, and say what to do where nothing can",
@@ -38,18 +36,12 @@ The exit status is 1 if a named target cannot be captured, or with no names, if 
 			if options.Force && !options.Probe {
 				return usageError{errors.New("--force says what --probe may open: add --probe")}
 			}
-			options.Announce = func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), plaintext.Line(line)) }
-			ctx, stop := untilInterrupted(cmd)
-			defer stop()
-			report, err := doctor.Examine(ctx, options)
+			options.Announce = func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), text.Line(line)) }
+			report, err := doctor.Examine(untilInterrupted(cmd), options)
 			if err != nil {
 				return err
 			}
-			write := report.WriteText
-			if asJSON {
-				write = report.WriteJSON
-			}
-			return cmp.Or(capture.UnlessClosedPipe(write(cmd.OutOrStdout())), report.Err())
+			return cmp.Or(pipe.UnlessClosed(show(cmd, report, doctor.WriteText)), report.Err())
 		},
 	}
 	flags := cmd.Flags()
@@ -58,7 +50,6 @@ The exit status is 1 if a named target cannot be captured, or with no names, if 
 	flags.StringArrayVarP(&netdevs, "interface", "i", nil, "check this `NETDEV`; may be repeated")
 	flags.BoolVar(&options.Probe, "probe", false, "really open and close each source that is safe to open")
 	flags.BoolVar(&options.Force, "force", false, "probe XDP even where a drop of the carrier could break connections")
-	flags.VarP(parsed(&options.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "check for a capture with this buffer")
-	flags.BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	flags.VarP(parsed(&options.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "check for a capture with this buffer")
+	return withJSON(cmd)
 }

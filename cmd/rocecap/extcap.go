@@ -2,12 +2,13 @@ package main
 
 import (
 	"errors"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/rocecap/rocecap/internal/extcap"
+	"github.com/rocecap/rocecap/internal/cli/extcap"
 )
 
 // extcapCall is what Wireshark asks for.
@@ -32,7 +33,13 @@ without the word extcap.`,
 		Args: cobra.NoArgs,
 		// Wireshark's versions add flags of their own, such as --log-level.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		RunE:               func(cmd *cobra.Command, _ []string) error { return extcapStatus(call.answer(cmd)) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			answer, err := call.answer(cmd)
+			if answer != "" {
+				_, err = io.WriteString(cmd.OutOrStdout(), answer)
+			}
+			return err
+		},
 	}
 	call.addFlags(cmd.Flags())
 	cmd.AddCommand(
@@ -42,8 +49,8 @@ without the word extcap.`,
 	return cmd
 }
 
-// addFlags takes every value as text: a bad one may be refused only once the FIFO
-// is open, or Wireshark would wait for it.
+// addFlags takes every value as text. A bad value must be refused only after the FIFO is opened, or Wireshark waits
+// for the FIFO forever.
 func (c *extcapCall) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.BoolVar(&c.interfaces, "extcap-interfaces", false, "list the interfaces")
@@ -66,25 +73,22 @@ func (c *extcapCall) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.request.Sudo, "sudo", false, "capture through 'sudo -n rocecap extcap serve'")
 }
 
-func (c *extcapCall) answer(cmd *cobra.Command) error {
-	out, name := cmd.OutOrStdout(), c.request.Interface
+func (c *extcapCall) answer(cmd *cobra.Command) (string, error) {
 	switch {
 	case c.capture:
-		ctx, stop := untilInterrupted(cmd)
-		defer stop()
-		return extcap.Capture(ctx, c.request, c.fifo, cmd.ErrOrStderr())
+		return "", extcap.Capture(untilInterrupted(cmd), c.request, c.fifo, cmd.ErrOrStderr())
 	case c.interfaces:
-		return extcap.WriteInterfaces(out)
+		return extcap.Interfaces(), nil
 	case c.linkTypes:
-		return extcap.WriteLinkType(out, name)
+		return extcap.LinkType(c.request.Interface)
 	case c.config || c.reload != "":
-		return extcap.WriteOptions(out, name, c.reload)
+		return extcap.Options(c.request.Interface, c.reload)
 	case cmd.Flags().Changed("extcap-capture-filter"):
-		return extcap.WriteFilterProblem(out, c.request.CaptureFilter)
+		return extcap.FilterProblem(c.request.CaptureFilter), nil
 	case cmd.Flags().Changed("extcap-version"):
-		return extcap.WriteVersion(out)
+		return extcap.Version(), nil
 	}
-	return usageError{errors.New("nothing to do: run 'rocecap extcap install', or see 'rocecap extcap --help'")}
+	return "", usageError{errors.New("nothing to do: run 'rocecap extcap install', or see 'rocecap extcap --help'")}
 }
 
 func extcapPlaceCommand(name, short string, do func(extcap.Place) error) *cobra.Command {
@@ -120,16 +124,7 @@ func extcapServeCommand() *cobra.Command {
 It takes no arguments and opens no file that its caller names, so a sudoers rule can allow just this command.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := untilInterrupted(cmd)
-			defer stop()
-			return extcapStatus(extcap.Serve(ctx, os.Stdin, os.Stdout, cmd.ErrOrStderr()))
+			return extcap.Serve(untilInterrupted(cmd), os.Stdin, os.Stdout, cmd.ErrOrStderr())
 		},
 	}
-}
-
-func extcapStatus(err error) error {
-	if errors.As(err, &extcap.RequestError{}) {
-		return usageError{err}
-	}
-	return err
 }

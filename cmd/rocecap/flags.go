@@ -2,8 +2,12 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // parsedFlag is a flag whose value a function reads.
@@ -31,25 +35,23 @@ func (f *parsedFlag[T]) Set(text string) error {
 	return nil
 }
 
-// parseCount reads decimal only, where pflag would take 010 for 8.
-func parseCount(text string) (uint64, error) {
-	n, err := strconv.ParseUint(text, 10, 64)
-	if err != nil || n == 0 {
-		return 0, fmt.Errorf("%q is not a count: use a whole number from 1 up", text)
+// parseDuration reads a time above zero.
+func parseDuration(s string) (time.Duration, error) {
+	d, err := text.ParseSeconds(s)
+	if err == nil && d == 0 {
+		err = fmt.Errorf("%s is no time at all: write it like 500ms, 30s or 2h", text.Quote(s))
 	}
-	return n, nil
+	return d, err
 }
 
-// parseDuration takes a bare number for seconds, as timeout and dumpcap do.
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
+// parseFilter also prints the filter's warnings.
+func parseFilter(cmd *cobra.Command, s string) (*filter.Filter, error) {
+	f, err := filter.Parse(s)
 	if err != nil {
-		if _, notNumber := strconv.ParseFloat(text, 64); notNumber == nil {
-			d, err = time.ParseDuration(text + "s")
-		}
+		return nil, err
 	}
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%q is not a duration: use a form like 500ms, 30s or 2h", text)
+	for _, warning := range f.Warnings() {
+		cmd.PrintErrln("rocecap: warning:", warning)
 	}
-	return d, nil
+	return f, nil
 }

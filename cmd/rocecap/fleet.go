@@ -5,14 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/fleet"
-	"github.com/rocecap/rocecap/internal/report"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/analyze/html"
+	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 func fleetCommand() *cobra.Command {
@@ -35,19 +36,16 @@ so these commands also work on a machine that runs no daemon.`,
 }
 
 func fleetHostsCommand(f *fleetFlags) *cobra.Command {
-	return f.withJSON(&cobra.Command{
+	return withJSON(&cobra.Command{
 		Use:   "hosts",
 		Short: "List the daemons, and the addresses that each answers for",
 		Args:  cobra.NoArgs,
 		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
 			hosts, err := client.Hosts(ctx)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case f.asJSON:
-				return fleet.WriteJSON(cmd.OutOrStdout(), hosts)
 			}
-			return fleet.WriteHosts(cmd.OutOrStdout(), hosts, time.Now())
+			return show(cmd, hosts, func(w io.Writer, hosts []fleet.Listed) error { return fleet.WriteHosts(w, hosts, time.Now()) })
 		}),
 	})
 }
@@ -55,7 +53,7 @@ func fleetHostsCommand(f *fleetFlags) *cobra.Command {
 func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
 	var since time.Duration
 	var host string
-	cmd := f.withJSON(&cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "incidents",
 		Short: "List every host's incidents with their verdicts, newest last",
 		Args:  cobra.NoArgs,
@@ -65,12 +63,10 @@ func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
 			switch {
 			case err != nil:
 				return err
-			case f.asJSON:
-				return fleet.WriteJSON(cmd.OutOrStdout(), incidents)
-			case len(incidents) == 0:
+			case len(incidents) == 0 && !wantsJSON(cmd):
 				cmd.PrintErrln("rocecap: no incidents")
 			}
-			return fleet.WriteIncidents(cmd.OutOrStdout(), incidents)
+			return show(cmd, incidents, fleet.WriteIncidents)
 		}),
 	})
 	cmd.Flags().Var(parsed(&since, parseDuration, "DURATION", ""), "since", "only those of the last 30m, 12h and so on")
@@ -81,7 +77,7 @@ func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
 func fleetSnapshotCommand(f *fleetFlags) *cobra.Command {
 	var gids fleet.GIDs
 	before := time.Minute
-	cmd := f.withJSON(&cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:     "snapshot --gid ADDRESS,...",
 		Short:   "Have the hosts that own some addresses save their recent past under one ID",
 		Example: `  rocecap fleet fetch "$(rocecap fleet snapshot --gid 192.0.2.1,192.0.2.2)"`,
@@ -94,8 +90,8 @@ func fleetSnapshotCommand(f *fleetFlags) *cobra.Command {
 			for _, line := range asked.Answers() {
 				cmd.PrintErrln("rocecap:", line)
 			}
-			if f.asJSON {
-				return cmp.Or(err, fleet.WriteJSON(cmd.OutOrStdout(), asked))
+			if wantsJSON(cmd) {
+				return cmp.Or(err, text.WriteJSON(cmd.OutOrStdout(), asked))
 			}
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), asked.ID)
@@ -112,18 +108,15 @@ func fleetSnapshotCommand(f *fleetFlags) *cobra.Command {
 func fleetFetchCommand(f *fleetFlags) *cobra.Command {
 	var id, folder, page string
 	wait := 30 * time.Second
-	cmd := f.withJSON(&cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "fetch ID",
 		Short: "Download every end of an incident, and say which direction lost what",
 		Args: func(_ *cobra.Command, args []string) (err error) {
-			switch {
-			case len(args) != 1:
+			if len(args) != 1 {
 				return errors.New("name one incident: 'rocecap fleet incidents' lists them")
-			case report.WouldReplaceCapture(page):
-				return fmt.Errorf("--html would overwrite %q, which looks like a capture: give the page a name of its own", page)
 			}
 			id, err = fleet.ParseID(args[0])
-			return err
+			return cmp.Or(html.CheckPath(page), err)
 		},
 		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
 			in, err := client.Await(ctx, id, wait, func(who string) { cmd.PrintErrf("rocecap: waiting up to %v for %s\n", wait, who) })
@@ -133,25 +126,18 @@ func fleetFetchCommand(f *fleetFlags) *cobra.Command {
 			files, downloadErr := client.Download(ctx, in, cmp.Or(folder, id))
 			fetched, err := fleet.Judge(in, files)
 			if err = cmp.Or(downloadErr, err); page != "" && fetched.Analysis != nil {
-				err = errors.Join(err, report.Save(page, fetched.Analysis))
+				err = errors.Join(err, html.Save(page, fetched.Analysis))
 			}
-			if f.asJSON {
-				return cmp.Or(err, fleet.WriteJSON(cmd.OutOrStdout(), fetched))
+			if wantsJSON(cmd) {
+				return cmp.Or(err, text.WriteJSON(cmd.OutOrStdout(), fetched))
 			}
 			return cmp.Or(err, fetched.WriteText(cmd.OutOrStdout()))
 		}),
 	})
 	cmd.Flags().StringVarP(&folder, "output", "o", "", "save the captures in this `FOLDER` (default: a new one named by the ID)")
 	cmd.Flags().StringVar(&page, "html", "", "also write a self-contained page to this `FILE`")
-	cmd.Flags().Var(parsed(&wait, parseWait, "DURATION", "30s"), "wait", "how long to wait for ends that are still on their way, or 0")
+	cmd.Flags().Var(parsed(&wait, text.ParseSeconds, "DURATION", "30s"), "wait", "how long to wait for ends that are still on their way, or 0")
 	return cmd
-}
-
-func parseWait(text string) (time.Duration, error) {
-	if text == "0" || text == "0s" {
-		return 0, nil
-	}
-	return parseDuration(text)
 }
 
 func fleetSetupCommand(f *fleetFlags) *cobra.Command {
@@ -171,7 +157,7 @@ but no daemon changes them.`,
 		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
 			err := client.Setup(ctx)
 			if err == nil {
-				cmd.PrintErrf("rocecap: fleet %s keeps up to %s of captures, for %s\n", f.fleet.Name, units.Size(f.fleet.MaxStorage), units.Duration(f.fleet.Keep))
+				cmd.PrintErrf("rocecap: fleet %s keeps up to %s of captures, for %s\n", f.fleet.Name, text.Size(f.fleet.MaxStorage), text.Duration(f.fleet.Keep))
 			}
 			return err
 		}),

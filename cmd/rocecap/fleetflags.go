@@ -11,15 +11,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/fleet"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/daemon/fleet"
 )
 
 // fleetFlags say which server to talk to.
 type fleetFlags struct {
 	path, urls, name, credentials string
 	tls                           config.TLS
-	asJSON                        bool
 
 	fleet *config.Fleet
 }
@@ -36,12 +35,7 @@ func (f *fleetFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 }
 
-func (f *fleetFlags) withJSON(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().BoolVar(&f.asJSON, "json", false, "print JSON")
-	return cmd
-}
-
-// settings lays the flags over the file. The default file's secrets are not sent to another --url.
+// settings overrides the file's settings with the flags. The default file's secrets are not sent to another --url.
 func (f *fleetFlags) settings(cmd *cobra.Command) (*config.Fleet, error) {
 	var c *config.Fleet
 	if f.urls == "" || cmd.Flags().Changed("config") {
@@ -80,12 +74,14 @@ func (f *fleetFlags) run(do func(context.Context, *cobra.Command, *fleet.Client)
 			return err
 		}
 		defer client.Close()
-		ctx, stop := untilInterrupted(cmd)
-		defer stop()
-		err = do(ctx, cmd, client)
+		ctx := untilInterrupted(cmd)
+		err = client.Explain(pipe.UnlessClosed(do(ctx, cmd, client)))
+		if caveat := client.Caveat(ctx); caveat != "" {
+			cmd.PrintErrln("rocecap:", caveat)
+		}
 		if client.Skipped > 0 {
 			cmd.PrintErrf("rocecap: %d messages are left out, as they are damaged or from a newer rocecap\n", client.Skipped)
 		}
-		return client.Explain(capture.UnlessClosedPipe(err))
+		return err
 	}
 }

@@ -7,12 +7,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rocecap/rocecap/internal/text"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/ibdump"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/ibdump"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/version"
 )
 
@@ -23,8 +25,8 @@ const (
 	maxPort         = 255
 )
 
-// foreignFlags are those of ibdump that have no counterpart here. One that only
-// tunes ibdump's insides gets a notice; one that would change the file is refused.
+// foreignFlags are the flags of ibdump that have no counterpart here. One that only tunes ibdump gets a notice, and
+// one that would change the file is refused.
 var foreignFlags = []struct {
 	name, short       string
 	hasValue, refused bool
@@ -49,13 +51,11 @@ Mellanox's ibdump. A link to rocecap that is named ibdump runs this command.`,
   rocecap ibdump -d mlx5_0 -w - | tshark -r -`,
 		Version: version.String(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			job.Stdout, job.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
+			job.Stdout, job.Stderr = cmd.OutOrStdout(), queueStderr(cmd)
 			if err := checkDump(job, cmd, args); err != nil {
 				return usageError{err}
 			}
-			ctx, stop := untilInterrupted(cmd)
-			defer stop()
-			return ibdump.Run(ctx, job)
+			return ibdump.Run(untilInterrupted(cmd), job)
 		},
 	}
 	cmd.SetVersionTemplate("ibdump (rocecap) {{.Version}}\n")
@@ -106,7 +106,7 @@ func checkDump(job ibdump.Job, cmd *cobra.Command, args []string) error {
 		return errors.New("-M writes after the capture, and -p during it: give only one")
 	case job.Path == "":
 		return errors.New("-w has an empty name: give a file, or - for stdout")
-	case job.Path == capture.Stdout && capture.IsTerminal(job.Stdout):
+	case job.Path == pipe.Stdout && console.IsTerminal(job.Stdout):
 		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or name a file")
 	}
 	for _, f := range foreignFlags {
@@ -116,7 +116,7 @@ func checkDump(job ibdump.Job, cmd *cobra.Command, args []string) error {
 		if f.refused {
 			return fmt.Errorf("--%s is not supported: %s", f.name, f.message)
 		}
-		capture.NewConsole(job.Stderr).Line("--" + f.name + " has no effect: " + f.message)
+		console.New(job.Stderr).Line("--" + f.name + " has no effect: " + f.message)
 	}
 	return nil
 }
@@ -143,11 +143,11 @@ func parseSlots(text string) (int, error) {
 	return 1 << n, nil
 }
 
-func parseBytes(text string) (int64, error) {
-	if n, ok := parseCNumber(text); ok {
+func parseBytes(s string) (int64, error) {
+	if n, ok := parseCNumber(s); ok {
 		return n, nil
 	}
-	return units.ParseSize(text)
+	return text.ParseSize(s)
 }
 
 func parseERF(text string) (ibdump.ERF, error) {

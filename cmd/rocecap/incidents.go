@@ -9,14 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 )
 
 func incidentsCommand() *cobra.Command {
-	var daemon daemonFlags
+	var daemon control.Client
 	var directory, configPath string
-	var asJSON bool
-	cmd := &cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "incidents [POLICY]",
 		Short: "List the incidents with their verdicts, newest last",
 		Long: `List the incidents with their verdicts, newest last. The daemon need not be running.
@@ -42,23 +42,18 @@ at --socket, else ` + config.DefaultDirectory + `.`,
 					return usageError{err}
 				}
 			}
-			if asJSON {
-				return store.WriteJSON(cmd.OutOrStdout(), listed)
-			}
-			if len(listed) == 0 {
+			if len(listed) == 0 && !wantsJSON(cmd) {
 				fmt.Fprintf(cmd.ErrOrStderr(), "rocecap: no incidents in %q\n", directory)
 			}
-			return store.WriteText(cmd.OutOrStdout(), listed)
+			return showList(cmd, listed, store.WriteText)
 		},
-	}
+	})
 	cmd.Flags().StringVar(&directory, "directory", "", "the daemon's directory, at `PATH`")
 	cmd.Flags().StringVarP(&configPath, "config", "c", "", "take the directory from this configuration `FILE`")
-	daemon.add(cmd, 10*time.Second)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	return withDaemon(cmd, &daemon, 10*time.Second)
 }
 
-func findDirectory(cmd *cobra.Command, configPath string, daemon *daemonFlags) (string, error) {
+func findDirectory(cmd *cobra.Command, configPath string, daemon *control.Client) (string, error) {
 	if configPath != "" {
 		c, err := config.Load(configPath)
 		if err != nil {
@@ -66,9 +61,7 @@ func findDirectory(cmd *cobra.Command, configPath string, daemon *daemonFlags) (
 		}
 		return c.Directory, nil
 	}
-	ctx, cancel := daemon.context(cmd)
-	defer cancel()
-	status, err := daemon.client.Status(ctx)
+	status, err := daemon.Status(cmd.Context())
 	switch {
 	case err == nil:
 		return status.Directory, nil

@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/rocecap/rocecap/internal/cli/extcap"
+	"github.com/rocecap/rocecap/internal/daemon"
+	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/version"
 )
 
@@ -21,6 +25,19 @@ const (
 )
 
 func main() { os.Exit(run(arguments())) }
+
+// arguments returns the command line. It inserts the subcommand when the program is run through a link named ibdump,
+// or by Wireshark.
+func arguments() []string {
+	args := os.Args[1:]
+	switch {
+	case filepath.Base(os.Args[0]) == ibdumpName:
+		return append([]string{ibdumpName}, args...)
+	case extcap.IsCall(args):
+		return append([]string{extcap.Command}, args...)
+	}
+	return args
+}
 
 func run(args []string) int {
 	// Otherwise a closed stdout would kill the process before it could detach.
@@ -35,15 +52,17 @@ func run(args []string) int {
 		return err
 	}
 	cmd, err := root.ExecuteC()
+	stderr := queueStderr(cmd)
+	defer stderr.Flush(exitWait)
 	switch {
 	case err == nil:
 		return exitDone
 	case !started:
-		fmt.Fprintf(os.Stderr, "rocecap: %v (see '%s --help')\n", err, cmd.CommandPath())
+		fmt.Fprintf(stderr, "rocecap: %v (see '%s --help')\n", err, cmd.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintln(os.Stderr, "rocecap:", err)
-	if errors.As(err, &usageError{}) {
+	fmt.Fprintln(stderr, "rocecap:", err)
+	if isMistake(err) {
 		return exitUsage
 	}
 	return exitFailed
@@ -80,3 +99,9 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
+
+// isMistake reports whether the user must correct the command line or the configuration.
+func isMistake(err error) bool {
+	return errors.As(err, &usageError{}) || errors.As(err, &extcap.RequestError{}) ||
+		errors.As(err, &daemon.ConfigError{}) || errors.As(err, new(*control.RejectedError))
+}

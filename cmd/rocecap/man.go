@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/manpage"
+	"github.com/rocecap/rocecap/internal/cli/manpage"
 )
 
 // manCommand is for packaging/stage. It is hidden, and so not promised.

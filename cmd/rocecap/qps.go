@@ -1,26 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/internal/inventory"
+	"github.com/rocecap/rocecap/internal/cli/inventory"
 )
 
 func qpsCommand() *cobra.Command {
 	var query inventory.QPQuery
-	var asJSON bool
-	cmd := &cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "qps [DEVICE[:PORT] | NETDEV]",
 		Short: "List the queue pairs, with their peers and the processes that own them",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				query.Target = args[0]
-			}
+			query.Target = cmp.Or(args...)
 			qps, notes, err := query.Find()
 			if err != nil {
 				return err
@@ -28,14 +26,10 @@ func qpsCommand() *cobra.Command {
 			for _, note := range notes {
 				fmt.Fprintln(cmd.ErrOrStderr(), "rocecap:", note)
 			}
-			if asJSON {
-				return inventory.WriteJSON(cmd.OutOrStdout(), qps)
-			}
-			return inventory.WriteQPs(cmd.OutOrStdout(), qps)
+			return showList(cmd, qps, inventory.WriteQPs)
 		},
-	}
+	})
 	cmd.Flags().Var(parsed(&query.PID, parsePID, "PID", ""), "pid", "list only the QPs of this process")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 

@@ -6,14 +6,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/reading"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/cli/read"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 func readCommand() *cobra.Command {
-	var job reading.Job
+	var job read.Job
 	var filterText string
 	cmd := &cobra.Command{
 		Use:   "read FILE... [flags]",
@@ -37,44 +37,38 @@ Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --unti
 			if err := completeRead(&job, cmd, filterText); err != nil {
 				return usageError{err}
 			}
-			return capture.UnlessClosedPipe(job.Run())
+			return pipe.UnlessClosed(job.Run())
 		},
 	}
-	parseMoment := func(text string) (reading.Moment, error) { return reading.ParseMoment(text, time.Local) }
+	parseMoment := func(text string) (read.Moment, error) { return read.ParseMoment(text, time.Local) }
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&filterText, "filter", "f", "", "select the frames that match this `FILTER`")
 	flags.Var(parsed(&job.Since, parseMoment, "TIME", ""), "since", "select frames at or after this time")
 	flags.Var(parsed(&job.Until, parseMoment, "TIME", ""), "until", "select frames at or before this time")
-	flags.VarP(parsed(&job.Limit, parseCount, "N", ""), "count", "c", "stop after this many selected frames")
+	flags.VarP(parsed(&job.Limit, text.ParseCount, "N", ""), "count", "c", "stop after this many selected frames")
 	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each frame")
 	flags.StringVarP(&job.Write, "write", "w", "", "write the selection to this `FILE`, or with - to stdout")
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
-	flags.BoolVar(&job.HeadersOnly, "headers-only", false, "leave the payload out of the file, as before sharing it")
+	flags.BoolVar(&job.HeadersOnly, "headers-only", false, "leave payload, keys, memory addresses and unrelated QPs out of the file, as before sharing it")
 	flags.BoolVar(&job.NoContext, "no-context", false, "leave out the CM messages that were not selected")
 	return cmd
 }
 
 // completeRead adds what depends on more than one flag, and checks the whole.
-func completeRead(job *reading.Job, cmd *cobra.Command, filterText string) (err error) {
-	if !cmd.Flags().Changed("format") {
-		job.Format = capfile.FormatOf(job.Write)
-	} else if job.Write == "" {
-		return errors.New("--format is the format of a file: add -w FILE, or -w - for stdout")
+func completeRead(job *read.Job, cmd *cobra.Command, filterText string) (err error) {
+	if err := checkWrite(cmd, job.Write, &job.Format); err != nil {
+		return err
 	}
 	switch {
 	case len(job.Paths) == 0:
 		return errors.New("nothing to read: name a capture file, or - for stdin")
-	case job.Write == "" && cmd.Flags().Changed("write"):
-		return errors.New("-w has an empty name: give a file, or - for stdout")
 	case job.Write == "" && job.HeadersOnly:
 		return errors.New("--headers-only cuts the frames of a new file: add -w FILE")
 	case job.Write != "" && job.JSON:
 		return errors.New("-w writes a capture file and --json prints: choose one, and save JSON with > FILE")
-	case job.Write == reading.Standard && capture.IsTerminal(job.Output):
-		return errors.New("-w - would write binary data to the terminal: pipe it to a program, or leave -w out for text")
 	}
-	if job.Filter, err = filter.Parse(filterText); err != nil {
+	if job.Filter, err = parseFilter(cmd, filterText); err != nil {
 		return err
 	}
 	return job.Check()

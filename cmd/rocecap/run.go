@@ -3,18 +3,24 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon"
-	"github.com/rocecap/rocecap/internal/service"
+	"github.com/rocecap/rocecap/internal/daemon/service"
+	"github.com/rocecap/rocecap/internal/text"
 )
+
+// daemonGCPercent keeps the heap close to what is live. Frames make no garbage, so collections are rare all the same.
+const daemonGCPercent = 40
 
 func runCommand() *cobra.Command {
 	var path, format string
@@ -26,31 +32,27 @@ func runCommand() *cobra.Command {
 and write an incident when a trigger fires. SIGHUP reloads the file.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var handler slog.Handler
+			var newHandler func(io.Writer) slog.Handler
 			switch options := (&slog.HandlerOptions{Level: level}); format {
 			case "text":
-				handler = slog.NewTextHandler(cmd.ErrOrStderr(), options)
+				newHandler = func(w io.Writer) slog.Handler { return slog.NewTextHandler(w, options) }
 			case "json":
-				handler = slog.NewJSONHandler(cmd.ErrOrStderr(), options)
+				newHandler = func(w io.Writer) slog.Handler { return slog.NewJSONHandler(text.EscapeJSON(w), options) }
 			default:
 				return usageError{fmt.Errorf("%q is not a log format: use text or json", format)}
 			}
 			if runtime.GOOS != "linux" {
 				return errors.New("the daemon captures live, which needs Linux: run it there")
 			}
-			log := slog.New(handler)
+			log := daemon.NewLog(cmd.ErrOrStderr(), newHandler)
+			cmd.SetErr(log.Queue) // The last error follows the log, and the exit flushes both.
 			if err := service.DropCapabilities(); err != nil {
 				log.Warn("running with more capabilities than needed", "error", err)
 			}
+			debug.SetGCPercent(daemonGCPercent)
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
-			ctx, stop := untilSignal(cmd, syscall.SIGTERM)
-			defer stop()
-			err := daemon.Run(ctx, path, reload, log)
-			if errors.As(err, &daemon.ConfigError{}) {
-				return usageError{err}
-			}
-			return err
+			return daemon.Run(untilSignal(cmd, syscall.SIGTERM), path, reload, log)
 		},
 	}
 	flags := cmd.Flags()

@@ -9,15 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/top"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/top"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-// shortestInterval is long against the time for which frames and counters are held back.
+// shortestInterval must be well above the delay with which frames and counters arrive.
 const shortestInterval = 100 * time.Millisecond
 
 func topCommand() *cobra.Command {
@@ -43,13 +42,11 @@ capture, it shows the ports' rates and counters, and who owns their QPs.`,
 			if err := checkTop(options, args); err != nil {
 				return usageError{err}
 			}
-			if options.Filter, err = filter.Parse(strings.Join(args, " ")); err != nil {
+			if options.Filter, err = parseFilter(cmd, strings.Join(args, " ")); err != nil {
 				return usageError{err}
 			}
-			job.Output, job.Console = cmd.OutOrStdout(), capture.NewConsole(cmd.ErrOrStderr())
-			ctx, stop := untilInterrupted(cmd)
-			defer stop()
-			return job.Run(ctx)
+			job.Output, job.Console = cmd.OutOrStdout(), console.New(queueStderr(cmd))
+			return job.Run(untilInterrupted(cmd))
 		},
 	}
 	flags := cmd.Flags()
@@ -62,7 +59,7 @@ capture, it shows the ports' rates and counters, and who owns their QPs.`,
 	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each interval")
 	flags.BoolVar(&options.NoCapture, "no-capture", false, "open no source: show counters and QP owners only")
 	flags.Var(parsed(&request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
-	flags.VarP(parsed(&request.BufferSize, units.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for each port's frames that wait to be counted")
+	flags.VarP(parsed(&request.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for each port's frames that wait to be counted")
 	flags.BoolVar(&request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
 	flags.BoolVar(&request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
 	flags.StringVar(&job.Daemon.Socket, "socket", config.DefaultSocket, "ask the daemon at this `PATH` for snapshots")

@@ -32,11 +32,13 @@ data:
         # max_rate: 40Gb/s
         buffer: 48MiB
         recorder:
-          memory: 64MiB
+          memory: 192MiB
           before: 60s
           after: 2s
         triggers:
           - counter: qp-errors
           - event: stall
           - event: qp-error
+          - event: fatal-nak
           - event: cm-reject
+          - event: link

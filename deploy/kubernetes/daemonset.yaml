@@ -70,9 +70,9 @@ spec:
             # No CPU limit, since a throttled daemon drops frames.
             requests:
               cpu: 100m
-              memory: 640Mi
+              memory: 768Mi
             limits:
-              memory: 640Mi
+              memory: 768Mi
           volumeMounts:
             # A whole folder: a subPath mount would never see a change.
             - name: config

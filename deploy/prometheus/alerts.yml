@@ -97,6 +97,41 @@ groups:
           summary: on_incident of policy {{ $labels.policy }} on {{ $labels.instance }} failed
           description: The incident is on disk, but whoever the program tells may not know. Read the log.
 
+      - alert: RocecapHooksQueued
+        expr: rocecap_hooks_queued > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: on_incident of policy {{ $labels.policy }} on {{ $labels.instance }} is falling behind
+          description: 16 copies are running. Find out what they wait for, or lower on_incident_timeout.
+
+      - alert: RocecapLogBlocked
+        expr: rocecap_log_blocked == 1 or increase(rocecap_log_lines_lost_total[15m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The log of rocecap on {{ $labels.instance }} is not getting out
+          description: Incidents are still saved. Check the program that reads its stderr.
+
+      - alert: RocecapForgetting
+        expr: sum without (what) (increase(rocecap_forgotten_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Policy {{ $labels.policy }} on {{ $labels.instance }} cannot follow every connection
+          description: It may miss a fault. Raise recorder.memory, or narrow the filter.
+
+      - alert: RocecapLinkDown
+        expr: rocecap_link_down == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The port of policy {{ $labels.policy }} on {{ $labels.instance }} has no link
+          description: Check the cable and the switch. The log says when the link went.
+
   # Only hosts with a fleet section have these metrics.
   - name: rocecap-fleet
     rules:

@@ -258,3 +258,63 @@ tests:
             exp_annotations:
               summary: rocecap on bad refused a request for a snapshot
               description: An incident on another host may lack this end.
+
+  - name: queued hooks
+    interval: 1m
+    input_series:
+      - {series: 'rocecap_hooks_queued{job="rocecap", instance="bad", policy="storage"}', values: 0x9 1x50}
+      - {series: 'rocecap_hooks_queued{job="rocecap", instance="good", policy="storage"}', values: 0x9 1x2 0x48}
+    alert_rule_test:
+      - {alertname: RocecapHooksQueued, eval_time: 14m, exp_alerts: []}
+      - alertname: RocecapHooksQueued
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rocecap, instance: bad, policy: storage}
+            exp_annotations:
+              summary: on_incident of policy storage on bad is falling behind
+              description: 16 copies are running. Find out what they wait for, or lower on_incident_timeout.
+
+  - name: a blocked log
+    interval: 1m
+    input_series:
+      - {series: 'rocecap_log_blocked{job="rocecap", instance="bad"}', values: 0x9 1x50}
+      - {series: 'rocecap_log_blocked{job="rocecap", instance="good"}', values: 0x9 1x2 0x48}
+    alert_rule_test:
+      - {alertname: RocecapLogBlocked, eval_time: 14m, exp_alerts: []}
+      - alertname: RocecapLogBlocked
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rocecap, instance: bad}
+            exp_annotations:
+              summary: The log of rocecap on bad is not getting out
+              description: Incidents are still saved. Check the program that reads its stderr.
+
+  - name: a recorder without room
+    interval: 1m
+    input_series:
+      - {series: 'rocecap_forgotten_total{job="rocecap", instance="bad", policy="storage", what="retries"}', values: 0x9 1x50}
+      - {series: 'rocecap_forgotten_total{job="rocecap", instance="good", policy="storage", what="retries"}', values: 7x60}
+    alert_rule_test:
+      - {alertname: RocecapForgetting, eval_time: 9m, exp_alerts: []}
+      - alertname: RocecapForgetting
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rocecap, instance: bad, policy: storage}
+            exp_annotations:
+              summary: Policy storage on bad cannot follow every connection
+              description: It may miss a fault. Raise recorder.memory, or narrow the filter.
+
+  - name: a link that is down
+    interval: 1m
+    input_series:
+      - {series: 'rocecap_link_down{job="rocecap", instance="bad", policy="storage"}', values: 0x9 1x50}
+      - {series: 'rocecap_link_down{job="rocecap", instance="good", policy="storage"}', values: 0x9 1x2 0x48}
+    alert_rule_test:
+      - {alertname: RocecapLinkDown, eval_time: 14m, exp_alerts: []}
+      - alertname: RocecapLinkDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rocecap, instance: bad, policy: storage}
+            exp_annotations:
+              summary: The port of policy storage on bad has no link
+              description: Check the cable and the switch. The log says when the link went.

@@ -1,11 +1,15 @@
-package analysis
+package analyze
 
 import (
 	"net/netip"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -42,6 +46,25 @@ func TestFindings(t *testing.T) {
 		{"QPN and PSN reused", "", func(s *script) { s.exchange(0, 9); s.wait(time.Second); s.exchange(0, 20) }},
 		{"responder's QPN reused", "", func(s *script) { s.exchange(0, 9); s.wait(time.Second); s.qpA++; s.exchange(0, 20) }},
 		{"requester's QPN reused", "", func(s *script) { s.exchange(0, 9); s.wait(time.Second); s.qpB++; s.exchange(0, 20) }},
+		{"PSNs of a dead connection used again", "error stall 0", func(s *script) {
+			s.tries(0, 64, 7)
+			s.wait(time.Minute)
+			s.qpA, s.qpB = 0x21, 0x22
+			s.exchange(0, 9)
+		}},
+		{"the same, with only its answers left", "error stall 0", func(s *script) {
+			s.tries(0, 64, 7)
+			s.wait(time.Minute)
+			s.answer(0, 1, roce.SyndromeACK)
+		}},
+		{"deep queue never answered", "error stall 0", func(s *script) {
+			for range 8 {
+				s.wait(time.Second)
+				for psn := range uint32(10000) {
+					s.send(psn, 0)
+				}
+			}
+		}},
 		{"overtaken", "", func(s *script) { s.exchange(0, 5); s.send(6, 64); s.send(5, 64); s.answer(6, 7, roce.SyndromeACK) }},
 		{"hole", "info capture-gap 5", func(s *script) { s.exchange(0, 5); s.send(6, 64); s.answer(6, 7, roce.SyndromeACK) }},
 		{"clock jumps back", "error stall 5", func(s *script) { s.exchange(0, 5); s.tries(5, 64, 2); s.wait(-time.Hour); s.tries(5, 64, 5) }},
@@ -64,7 +87,7 @@ func TestFindings(t *testing.T) {
 		}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s := newScript()
+			s := newScript(t)
 			c.run(s)
 			expect(t, s.finish(), c.want)
 		})
@@ -72,7 +95,7 @@ func TestFindings(t *testing.T) {
 }
 
 func TestVerdictNamesTheOwner(t *testing.T) {
-	s := newScript()
+	s := newScript(t)
 	s.exchange(4096, 5)
 	s.tries(4101, 64, 7)
 	s.info.QPs = []packet.QP{{LQPN: 0x11, RQPN: 0x12, PortGIDs: []netip.Addr{hostA.Addr()}, Owner: packet.Owner{PID: 4242, Command: "fio"}}}
@@ -84,7 +107,7 @@ func TestVerdictNamesTheOwner(t *testing.T) {
 }
 
 func TestQPsInLockStepArePairedInOrder(t *testing.T) {
-	s := newScript()
+	s := newScript(t)
 	for psn := range uint32(20) {
 		for _, answering := range []bool{false, true} {
 			for i := range uint32(400) {
@@ -106,32 +129,29 @@ func TestQPsInLockStepArePairedInOrder(t *testing.T) {
 }
 
 func TestListsAreBounded(t *testing.T) {
-	s := newScript()
-	for psn := range uint32(maxFindings + 7) {
+	s := newScript(t)
+	for psn := range uint32(finding.MaxListed + 7) {
 		s.tries(psn, 0, 2)
 		s.answer(psn, psn+1, roce.SyndromeACK)
 	}
-	const flows = 2 * maxLive
+	const flows = 2 * conn.MaxListed
 	for i := range uint32(flows) {
 		s.qpB = 100 + i
 		s.send(0, 0)
 	}
-	if n := len(s.analyzer.flows.byKey); n > maxLive+1 {
-		t.Errorf("%d flows are followed", n)
-	}
 	r := s.finish()
-	if len(r.Findings) != maxFindings || r.Count(Warning) != maxFindings+7 {
-		t.Errorf("%d findings of %d", len(r.Findings), r.Count(Warning))
+	if len(r.Findings) != finding.MaxListed || r.Count(conn.Warning) != finding.MaxListed+7 {
+		t.Errorf("%d findings of %d", len(r.Findings), r.Count(conn.Warning))
 	}
-	if n := len(r.Connections); n > maxListed+1 || uint64(n)+r.OmittedConnections != flows+1 {
+	if n := len(r.Connections); n > conn.MaxListed+1 || uint64(n)+r.OmittedConnections != flows+1 {
 		t.Errorf("%d connections and %d more", n, r.OmittedConnections)
 	}
 }
 
 // steady returns a function that adds one more answered request on the next of so many connections.
-func steady(connections uint32) func() {
-	a := New(Options{})
-	var r capread.Record
+func steady(t testing.TB, connections uint32) func() {
+	a := newScript(t).analyzer
+	var r capfile.Record
 	var packets [2]roce.Packet
 	builders := [2]roce.Builder{{Src: hostA, Dst: hostB, Opcode: roce.OpSendOnly, Payload: make([]byte, 1024)}, {Src: hostB, Dst: hostA, Opcode: roce.OpAck}}
 	var frames [2][]byte
@@ -143,7 +163,7 @@ func steady(connections uint32) func() {
 	return func() {
 		for i := range packets {
 			p := &packets[i]
-			p.QPN, p.PSN = 2+n%connections, (n%connections*1000+n/connections)&psnMask
+			p.QPN, p.PSN = 2+n%connections, (n%connections*1000+n/connections)&flow.PSNMask
 			r.Number, r.Time, r.Data = r.Number+1, r.Time+1000, frames[i]
 			a.Add(&r, p)
 		}
@@ -152,7 +172,7 @@ func steady(connections uint32) func() {
 }
 
 func TestSteadyTrafficDoesNotAllocate(t *testing.T) {
-	step := steady(4)
+	step := steady(t, 4)
 	for range 100000 {
 		step()
 	}
@@ -168,7 +188,7 @@ func TestSteadyTrafficDoesNotAllocate(t *testing.T) {
 func BenchmarkRequestAndAck(b *testing.B) {
 	for name, connections := range map[string]uint32{"16": 16, "10000": 10000} {
 		b.Run(name, func(b *testing.B) {
-			step := steady(connections)
+			step := steady(b, connections)
 			for b.Loop() {
 				step()
 			}

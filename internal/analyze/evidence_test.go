@@ -1,4 +1,4 @@
-package analysis
+package analyze
 
 import (
 	"encoding/binary"
@@ -6,14 +6,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
 func TestForeignFilterIsNotReadAsOurs(t *testing.T) {
-	s := newScript()
-	s.info.Interfaces = []capread.Interface{{Filter: "qpn 0x12"}}
+	s := newScript(t)
+	s.info.Interfaces = []capfile.Interface{{Filter: "qpn 0x12"}}
 	s.send(0, 64)
 	s.tries(1, 64, 7)
 	expect(t, s.finish(), "error stall 1")
@@ -21,7 +23,7 @@ func TestForeignFilterIsNotReadAsOurs(t *testing.T) {
 
 func TestStallAfterManyLossesIsPlotted(t *testing.T) {
 	const stalled = 5000
-	s := newScript()
+	s := newScript(t)
 	for psn := range uint32(stalled) {
 		s.send(psn, 64)
 		if psn%5 == 4 {
@@ -31,18 +33,18 @@ func TestStallAfterManyLossesIsPlotted(t *testing.T) {
 	}
 	s.tries(stalled, 64, 7)
 	d := s.finish().Connections[0].Directions[0]
-	if n := len(d.Marks); n > fullDetail/2 || d.Marks[0].PSN != 4 || d.Marks[n-6].PSN != stalled {
+	if n := len(d.Marks); n > 256 || d.Marks[0].PSN != 4 || d.Marks[n-6].PSN != stalled {
 		t.Errorf("%d marks, from %v to %v", n, d.Marks[0], d.Marks[n-6:])
 	}
 	for psn := int64(stalled - 8); psn <= stalled; psn++ {
-		if !slices.ContainsFunc(d.Points, func(p Point) bool { return p.PSN == psn }) {
+		if !slices.ContainsFunc(d.Points, func(p conn.Point) bool { return p.PSN == psn }) {
 			t.Errorf("no point for PSN %d", psn)
 		}
 	}
 }
 
 func TestGapsAroundAStallAddNothing(t *testing.T) {
-	s := newScript()
+	s := newScript(t)
 	gap := func() {
 		from := s.record.Time + 1
 		s.wait(time.Second)
@@ -63,8 +65,8 @@ func TestGapsAroundAStallAddNothing(t *testing.T) {
 }
 
 func TestInfiniBandIsFollowedByLID(t *testing.T) {
-	a := New(Options{})
-	r := capread.Record{Link: 247} // bare InfiniBand
+	s := newScript(t)
+	r := capfile.Record{Link: 247} // bare InfiniBand
 	put := func(from, to uint16, op roce.Opcode, qpn, psn uint32) {
 		// The LRH, the BTH, and four bytes of payload or AETH. The CRCs are not captured.
 		data := make([]byte, 8+12+4)
@@ -78,7 +80,7 @@ func TestInfiniBandIsFollowedByLID(t *testing.T) {
 		if !p.ParseWrapped(r.Link, data) {
 			t.Fatalf("% x is not InfiniBand", data)
 		}
-		a.Add(&r, &p)
+		s.analyzer.Add(&r, &p)
 	}
 	// Two senders use the same QPNs and PSNs, so only their LIDs keep them apart.
 	for psn := range uint32(5) {
@@ -90,9 +92,9 @@ func TestInfiniBandIsFollowedByLID(t *testing.T) {
 	for range 7 {
 		put(6, 9, roce.OpSendOnly, 0x12, 5)
 	}
-	result := a.Finish(nil)
+	result := s.finish()
 	expect(t, result, "error stall 5")
-	if f := result.Findings[0]; len(result.Connections) != 2 || f.Src != "LID 6" || f.Dst != "LID 9" {
+	if f := result.Findings[0]; len(result.Connections) != 2 || f.Src.String() != "LID 6" || f.Dst.String() != "LID 9" {
 		t.Errorf("%d connections, and %v", len(result.Connections), f)
 	}
 }

@@ -1,4 +1,4 @@
-package analysis
+package analyze
 
 import (
 	"fmt"
@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -17,11 +20,11 @@ var (
 	hostB = roce.GIDFrom(netip.MustParseAddr("192.0.2.2"))
 )
 
-// script feeds an Analyzer a conversation between QP qpA of hostA and QP qpB of hostB.
+// script feeds the analysis a conversation between QP qpA of hostA and QP qpB of hostB.
 type script struct {
-	analyzer *Analyzer
-	info     capread.Info
-	record   capread.Record
+	analyzer *analysis
+	info     capfile.Info
+	record   capfile.Record
 	qpA, qpB uint32
 	// interfaces are those that capture each frame.
 	interfaces []uint16
@@ -29,8 +32,15 @@ type script struct {
 	corrupt    bool
 }
 
-func newScript() *script {
-	s := &script{analyzer: New(Options{}), qpA: 0x11, qpB: 0x12, interfaces: []uint16{0}}
+func newScript(t testing.TB) *script { return newScriptWithin(t, conn.FileLimits) }
+
+func newScriptWithin(t testing.TB, limits flow.Limits) *script {
+	s := &script{qpA: 0x11, qpB: 0x12, interfaces: []uint16{0}}
+	var err error
+	if s.analyzer, err = start(Options{}, limits, &s.info); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.analyzer.Release)
 	s.record.Time, s.record.Link = 1_700_000_000e9, packet.LinkEthernet
 	return s
 }
@@ -92,13 +102,17 @@ func (s *script) cm(fromB bool, cm roce.CM) {
 }
 
 func (s *script) filter(text string) {
-	s.info.Interfaces = []capread.Interface{{Filter: text, Rocecap: true}}
+	s.info.Interfaces = []capfile.Interface{{Filter: text, Rocecap: true}}
 }
 
-func (s *script) finish() *Result { return s.analyzer.Finish(&s.info) }
+func (s *script) finish() *Report {
+	r := s.analyzer.finish()
+	r.Word(r.Result)
+	return r
+}
 
 // expect checks the findings, given as "error stall 5, info congestion".
-func expect(t *testing.T, r *Result, want string) {
+func expect(t *testing.T, r *Report, want string) {
 	t.Helper()
 	var got []string
 	for _, f := range r.Findings {

@@ -1,4 +1,4 @@
-package diagnosis
+package analyze
 
 import (
 	"bufio"
@@ -8,15 +8,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // How many are listed unless all are asked for.
 const (
+	shownTriggers    = 5
 	shownFindings    = 20
 	shownConnections = 10
 )
@@ -25,6 +26,10 @@ const (
 func (r *Report) WriteText(w io.Writer, all bool) error {
 	out := bufio.NewWriter(w)
 	fmt.Fprintln(out, r.Verdict)
+	if lead := r.Lead(); lead != nil && lead.KeyText() != "" {
+		fmt.Fprintln(out, lead.KeyText())
+	}
+	r.writeIncident(out, all)
 	if r.Peer != nil {
 		fmt.Fprintln(out)
 		if err := r.Peer.WriteText(out); err != nil {
@@ -34,35 +39,49 @@ func (r *Report) WriteText(w io.Writer, all bool) error {
 	r.writeFindings(out, all)
 	r.writeCapture(out)
 	r.writeConnections(out, all)
-	if r.NVMe != nil {
+	for _, s := range r.sections {
 		fmt.Fprintln(out)
-		if err := r.NVMe.WriteText(out); err != nil {
-			return err
-		}
-	}
-	if r.MPI != nil {
-		fmt.Fprintln(out)
-		if err := r.MPI.WriteText(out); err != nil {
+		if err := s.WriteText(out); err != nil {
 			return err
 		}
 	}
 	return out.Flush()
 }
 
+func (r *Report) writeIncident(out io.Writer, all bool) {
+	if r.Incident == nil {
+		return
+	}
+	shown := r.Incident.Triggers
+	if !all {
+		shown = shown[:min(len(shown), shownTriggers)]
+	}
+	fmt.Fprintf(out, "\nIncident %s, triggered by:\n", text.Line(r.Incident.ID))
+	for _, t := range shown {
+		fmt.Fprintf(out, "  %s  %s\n", t.Time.UTC().Format("2006-01-02 15:04:05.000 MST"), text.Line(t.Text))
+	}
+	writeRest(out, uint64(len(r.Incident.Triggers)-len(shown)), all)
+}
+
 func (r *Report) writeFindings(out io.Writer, all bool) {
-	errs, warnings, infos := r.Count(analysis.Error), r.Count(analysis.Warning), r.Count(analysis.Info)
+	errs, warnings, infos := r.Count(conn.Error), r.Count(conn.Warning), r.Count(conn.Info)
 	total := errs + warnings + infos
-	if total == 0 || total == 1 && infos == 0 {
+	if total == 0 || total == 1 && r.Lead() != nil {
 		return // The verdict has said it all.
 	}
-	fmt.Fprintf(out, "\nFindings: %s, %s, %d info\n", counted(errs, "error"), counted(warnings, "warning"), infos)
+	fmt.Fprintf(out, "\nFindings: %s, %s, %d info\n", text.Count(errs, "error"), text.Count(warnings, "warning"), infos)
 	shown := r.Findings
 	if !all {
 		shown = shown[:min(len(shown), shownFindings)]
 	}
 	advised := map[string]bool{}
-	for _, f := range shown {
-		fmt.Fprintf(out, "  %s: [%s] %s\n", f.Severity, f.Kind, f.Summary)
+	for i, f := range shown {
+		if f.Earlier && (i == 0 || !shown[i-1].Earlier) {
+			fmt.Fprintln(out, "  Over before the trigger:")
+		} else if i > 0 && shown[i-1].Earlier && !f.Earlier {
+			fmt.Fprintln(out, "  Also:")
+		}
+		fmt.Fprintf(out, "  %s: [%s] %s\n", f.Severity, f.Kind, strings.TrimSpace(f.Summary+" "+f.KeyText()))
 		if !advised[f.Advice] && !strings.Contains(r.Verdict, f.Advice) {
 			advised[f.Advice] = true
 			fmt.Fprintf(out, "    %s\n", f.Advice)
@@ -81,9 +100,9 @@ func writeRest(out io.Writer, rest uint64, all bool) {
 }
 
 func (r *Report) writeCapture(out io.Writer) {
-	fmt.Fprintf(out, "\nCapture: %s, %d RoCE", counted(r.Frames, "frame"), r.RoCEFrames)
+	fmt.Fprintf(out, "\nCapture: %s, %d RoCE", text.Count(r.Frames, "frame"), r.RoCEFrames)
 	if !r.Start.IsZero() {
-		fmt.Fprintf(out, ", over %s from %s", brief(r.End.Sub(r.Start)), r.Start.UTC().Format("2006-01-02 15:04:05 MST"))
+		fmt.Fprintf(out, ", over %s from %s", text.Brief(r.End.Sub(r.Start)), r.Start.UTC().Format("2006-01-02 15:04:05 MST"))
 	}
 	fmt.Fprintf(out, "; lost by the capture itself: %s\n", r.CaptureDropped)
 	for _, note := range r.Notes {
@@ -91,7 +110,7 @@ func (r *Report) writeCapture(out io.Writer) {
 	}
 	for _, c := range r.Counters {
 		if n := len(c.Samples); n > 1 && c.Samples[n-1].Value > c.Samples[0].Value {
-			fmt.Fprintf(out, "  %s rose by %d\n", plaintext.Line(c.Port+" "+c.Name), c.Samples[n-1].Value-c.Samples[0].Value)
+			fmt.Fprintf(out, "  %s rose by %d\n", text.Line(c.Port+" "+c.Name), c.Samples[n-1].Value-c.Samples[0].Value)
 		}
 	}
 }
@@ -101,15 +120,15 @@ func (r *Report) writeConnections(out io.Writer, all bool) {
 	if len(r.Connections) == 0 {
 		return
 	}
-	trouble := map[analysis.Severity]int{analysis.Error: 2, analysis.Warning: 1}
-	bytes := func(c *analysis.Connection) uint64 { return c.Directions[0].WireBytes + c.Directions[1].WireBytes }
-	shown := slices.SortedStableFunc(slices.Values(r.Connections), func(a, b *analysis.Connection) int {
+	trouble := map[conn.Severity]int{conn.Error: 2, conn.Warning: 1}
+	bytes := func(c *conn.Connection) uint64 { return c.Directions[0].WireBytes + c.Directions[1].WireBytes }
+	shown := slices.SortedStableFunc(slices.Values(r.Connections), func(a, b *conn.Connection) int {
 		return cmp.Or(cmp.Compare(trouble[b.Severity], trouble[a.Severity]), cmp.Compare(bytes(b), bytes(a)))
 	})
-	if !all {
+	if r.PutLeadFirst(shown); !all {
 		shown = shown[:min(len(shown), shownConnections)]
 	}
-	total := uint64(len(r.Connections)) + r.OmittedConnections
+	total := r.ConnectionCount()
 	fmt.Fprintf(out, "\nConnections: %d\n", total)
 	for _, c := range shown {
 		fmt.Fprintf(out, "  %s %s", c.Transport, c)
@@ -132,18 +151,18 @@ type phrases []string
 
 func (p *phrases) count(n uint64, noun string) {
 	if n > 0 {
-		*p = append(*p, counted(n, noun))
+		*p = append(*p, text.Count(n, noun))
 	}
 }
 
-func writeDirection(out io.Writer, arrow string, d *analysis.Direction) {
+func writeDirection(out io.Writer, arrow string, d *conn.Direction) {
 	if d.Frames == 0 {
 		fmt.Fprintf(out, "    %s no frames\n", arrow)
 		return
 	}
-	p := phrases{counted(d.Frames, "frame")}
+	p := phrases{text.Count(d.Frames, "frame")}
 	if d.Bytes > 0 {
-		p = append(p, units.Size(int64(d.Bytes))+" at "+bitRate(d.BitsPerSecond))
+		p = append(p, text.Size(int64(d.Bytes))+" at "+text.BitRate(d.BitsPerSecond))
 	}
 	p.count(d.Operations.Send, "SEND")
 	p.count(d.Operations.Write, "WRITE")
@@ -159,50 +178,26 @@ func writeDirection(out io.Writer, arrow string, d *analysis.Direction) {
 	fmt.Fprintf(out, "    %s %s; %s\n", arrow, strings.Join(p, ", "), marking(d))
 	for _, l := range []struct {
 		name string
-		analysis.Latency
+		flow.Latency
 	}{{"ACK latency", d.AckLatency}, {"READ latency", d.ReadLatency}, {"retry interval", d.RetryInterval}} {
 		if l.Count > 0 {
-			fmt.Fprintf(out, "       %s: median %s, p90 %s, p99 %s, max %s\n", l.name, brief(l.P50), brief(l.P90), brief(l.P99), brief(l.Max))
+			fmt.Fprintf(out, "       %s: median %s, p90 %s, p99 %s, max %s\n", l.name, text.Brief(l.P50), text.Brief(l.P90), text.Brief(l.P99), text.Brief(l.Max))
 		}
 	}
 }
 
-func marking(d *analysis.Direction) string {
-	classes := make([]string, len(d.DSCP))
-	for i, class := range d.DSCP {
+func marking(d *conn.Direction) string {
+	classes := make([]string, len(d.DSCP.List()))
+	for i, class := range d.DSCP.List() {
 		classes[i] = strconv.Itoa(class)
 	}
-	text := "DSCP " + cmp.Or(strings.Join(classes, "/"), "none")
+	dscp := "DSCP " + cmp.Or(strings.Join(classes, "/"), "none")
 	switch {
 	case d.ECN.CE > 0:
-		return text + ", ECN on, " + counted(d.ECN.CE, "CE mark")
+		return dscp + ", ECN on, " + text.Count(d.ECN.CE, "CE mark")
 	case d.ECN.ECT0+d.ECN.ECT1 > 0:
-		return text + ", ECN on"
+		return dscp + ", ECN on"
 	default:
-		return text + ", ECN off"
+		return dscp + ", ECN off"
 	}
-}
-
-func counted(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return strconv.FormatUint(n, 10) + " " + noun + "s"
-}
-
-// brief keeps three digits.
-func brief(d time.Duration) string {
-	unit := time.Nanosecond
-	for d/unit >= 1000 {
-		unit *= 10
-	}
-	return d.Round(unit).String()
-}
-
-func bitRate(bits float64) string {
-	prefixes := []string{"", "k", "M", "G", "T"}
-	for bits >= 999.5 && len(prefixes) > 1 {
-		bits, prefixes = bits/1000, prefixes[1:]
-	}
-	return fmt.Sprintf("%.3g %sb/s", bits, prefixes[0])
 }

@@ -1,13 +1,12 @@
-package diagnosis
+package analyze
 
 import (
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func sample(t *testing.T, name string) string {
@@ -49,16 +48,5 @@ func TestACorruptFileKeepsTheFramesBeforeTheDamage(t *testing.T) {
 	report, err := Run(Options{Paths: []string{path}})
 	if err == nil || !strings.Contains(err.Error(), "7446") || report == nil || report.Frames != 17 {
 		t.Errorf("got %+v and %v, want 17 frames and the offset 7446", report, err)
-	}
-}
-
-func TestFigures(t *testing.T) {
-	for got, want := range map[string]string{
-		brief(1234567 * time.Nanosecond): "1.23ms", brief(999): "999ns", brief(90 * time.Second): "1m30s",
-		bitRate(999.7e6): "1 Gb/s", bitRate(12345): "12.3 kb/s",
-	} {
-		if got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
 	}
 }

@@ -2,21 +2,24 @@ package capfile
 
 import (
 	"encoding/binary"
-	"iter"
+	"fmt"
 	"math"
+	"math/bits"
 	"strings"
 	"unicode/utf8"
 )
 
-// Files are little-endian on every host.
+// Files are written little-endian on every host.
 var le = binary.LittleEndian
 
 // Block types and option codes of pcapng.
 const (
-	blockSection    = 0x0a0d0d0a
-	blockInterface  = 1
-	blockStatistics = 5
-	blockPacket     = 6
+	blockSection        = 0x0a0d0d0a
+	blockInterface      = 1
+	blockObsoletePacket = 2
+	blockSimplePacket   = 3
+	blockStatistics     = 5
+	blockPacket         = 6
 
 	optComment = 1
 
@@ -27,6 +30,8 @@ const (
 	optInterfaceDescription = 3
 	optInterfaceResolution  = 9
 	optInterfaceFilter      = 11
+	optInterfaceFCS         = 13
+	optInterfaceOffset      = 14
 
 	optPacketFlags     = 2
 	optPacketDropCount = 4
@@ -40,8 +45,20 @@ const (
 	optStatisticsDelivered = 8
 )
 
-// maxOption is the most that an option's 16-bit length can tell.
-const maxOption = math.MaxUint16
+// Sizes in pcapng.
+const (
+	// blockFrame is the type and the two lengths around a block's body.
+	blockFrame = 12
+	// packetFields is the fixed part of a packet block's body, and packetHeader all that precedes the frame.
+	packetFields = 20
+	packetHeader = 8 + packetFields
+	// packetTrailer is the flags option, the end of options and the block length.
+	packetTrailer = 16
+	// maxBlock is the longest block that libpcap reads. Those that are only skipped may be longer.
+	maxBlock = 16 << 20
+	// maxOption is the most that an option's 16-bit length can tell.
+	maxOption = math.MaxUint16
+)
 
 func padded(n int) int { return (n + 3) &^ 3 }
 
@@ -99,17 +116,46 @@ func timestamp(nanoseconds int64) uint64 {
 	return uint64(nanoseconds)<<32 | uint64(nanoseconds)>>32
 }
 
-// options yields each option's code and value, up to the first that is malformed.
-func options(b []byte) iter.Seq2[uint16, []byte] {
-	return func(yield func(uint16, []byte) bool) {
-		for len(b) >= 4 {
-			code, length := le.Uint16(b), int(le.Uint16(b[2:]))
-			if code == 0 || 4+padded(length) > len(b) || !yield(code, b[4:4+length]) {
-				return
-			}
-			b = b[4+padded(length):]
-		}
+// byteOrder is true for big-endian. Unlike binary.ByteOrder, its methods are inlined.
+type byteOrder bool
+
+const littleEndian byteOrder = false
+
+func (big byteOrder) u16(b []byte) uint16 {
+	if big {
+		return bits.ReverseBytes16(le.Uint16(b))
 	}
+	return le.Uint16(b)
+}
+
+func (big byteOrder) u32(b []byte) uint32 {
+	if big {
+		return bits.ReverseBytes32(le.Uint32(b))
+	}
+	return le.Uint32(b)
+}
+
+func (big byteOrder) u64(b []byte) uint64 {
+	if big {
+		return bits.ReverseBytes64(le.Uint64(b))
+	}
+	return le.Uint64(b)
+}
+
+// eachOption visits options up to the first that is malformed.
+func (big byteOrder) eachOption(b []byte, visit func(code uint16, value []byte)) error {
+	for len(b) >= 4 {
+		code, length := big.u16(b), int(big.u16(b[2:]))
+		if code == 0 {
+			break
+		}
+		if 4+padded(length) > len(b) {
+			return corruption(fmt.Sprintf("option %d claims %d bytes, more than its block has left", code, length))
+		}
+		visit(code, b[4:4+length])
+		b = b[4+padded(length):]
+	}
+	return nil
 }
 
 // clip cuts text to at most limit bytes, between characters.

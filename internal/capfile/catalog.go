@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"cmp"
@@ -7,7 +7,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -16,7 +17,7 @@ const (
 	maxInterfaces   = math.MaxUint16
 	maxDescriptions = 64 << 20 // bytes, of all interfaces
 	maxGaps         = 1 << 16
-	maxQPs          = 1 << 17
+	maxListedQPs    = 1 << 17
 	maxCounters     = 1 << 14
 	maxSamples      = 1 << 20
 	maxCommentBytes = 1 << 20
@@ -36,16 +37,13 @@ type catalog struct {
 	lossUnknown, lossUnplaced bool
 	unsupported               map[packet.LinkType]uint64
 
-	// latestQP indexes Info.QPs, and counters Info.Counters.
-	latestQP              map[qpName]int
+	// qps becomes Info.QPs. It drops repeats, as each rotated file starts with the whole table.
+	qps qp.Table
+	// counters indexes Info.Counters.
 	counters              map[[2]string]int
 	samples, commentBytes int
 	comments              map[string]bool
-}
-
-type qpName struct {
-	device string
-	lqpn   uint32
+	incidents             incidents
 }
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {
@@ -94,41 +92,13 @@ func (c *catalog) countUnsupported(link packet.LinkType, n uint64) {
 
 func (c *catalog) addGap(gap packet.Gap) {
 	c.lossUnplaced = true
-	if len(c.info.Gaps) < maxGaps {
-		c.info.Gaps = append(c.info.Gaps, gap)
-		return
+	if len(c.info.Gaps) == maxGaps {
+		c.warn(fmt.Sprintf("the capture has more than %d gaps: the later ones count as one", maxGaps))
 	}
-	widen(&c.info.Gaps[maxGaps-1], gap)
-	c.warn(fmt.Sprintf("the capture has more than %d gaps: the later ones count as one", maxGaps))
+	c.info.Gaps = appendGap(c.info.Gaps, gap, maxGaps)
 }
 
-func widen(last *packet.Gap, gap packet.Gap) {
-	last.From, last.To = min(last.From, gap.From), max(last.To, gap.To)
-	last.Frames, last.Reason = plus(last.Frames, gap.Frames), "several reasons"
-}
-
-// addQPs leaves out an entry that repeats the last, as each rotated file starts with the whole table.
-func (c *catalog) addQPs(qps []packet.QP) {
-	for _, qp := range qps {
-		name := qpName{qp.Device, qp.LQPN}
-		if latest, ok := c.latestQP[name]; ok && sameQP(&c.info.QPs[latest], &qp) {
-			continue
-		}
-		if len(c.info.QPs) == maxQPs {
-			c.warn(fmt.Sprintf("the QP table has more than %d entries: the later ones are not listed", maxQPs))
-			return
-		}
-		put(&c.latestQP, name, len(c.info.QPs))
-		c.info.QPs = append(c.info.QPs, qp)
-	}
-}
-
-func sameQP(a, b *packet.QP) bool {
-	return a.Port == b.Port && a.RQPN == b.RQPN && a.Type == b.Type && a.State == b.State &&
-		a.Local == b.Local && a.Peer == b.Peer && a.Owner == b.Owner && slices.Equal(a.PortGIDs, b.PortGIDs)
-}
-
-func (c *catalog) addCounter(counter capfile.Counter) {
+func (c *catalog) addCounter(counter Counter) {
 	name := [2]string{counter.Port, counter.Name}
 	index, ok := c.counters[name]
 	if c.samples+len(counter.Samples) > maxSamples || !ok && len(c.info.Counters) == maxCounters {
@@ -155,9 +125,10 @@ func (c *catalog) addComment(text string) {
 	c.commentBytes += len(text)
 	put(&c.comments, text, true)
 	c.info.Comments = append(c.info.Comments, text)
+	c.addTitle(text)
 }
 
-// conclude fills in what only the end can tell.
+// conclude fills in what is known only once all files have ended.
 func (c *catalog) conclude() {
 	total := packet.Count{Known: !c.lossUnknown && len(c.lostOn) > 0}
 	for i, lost := range c.lostOn {
@@ -165,28 +136,30 @@ func (c *catalog) conclude() {
 		total = plus(total, lost)
 	}
 	c.info.Dropped, c.info.LossIsPlaced = total, total.Known && !c.lossUnplaced
+	c.info.QPs = c.qps.Drain()
+	if n := c.qps.Forgotten(); n > 0 {
+		c.warn(fmt.Sprintf("the QP table has more than %d entries: %d earlier ones are not listed", maxListedQPs, n))
+	}
 	for i := range c.info.Counters {
 		samples := &c.info.Counters[i].Samples
-		slices.SortStableFunc(*samples, func(a, b capfile.Sample) int { return cmp.Compare(a.Time, b.Time) })
+		slices.SortStableFunc(*samples, func(a, b Sample) int { return cmp.Compare(a.Time, b.Time) })
 		*samples = slices.Compact(*samples)
 	}
 	for _, link := range slices.Sorted(maps.Keys(c.unsupported)) {
 		c.warn(fmt.Sprintf("%s of link type %d cannot be decoded: rocecap reads Ethernet, Linux cooked, raw IP, ERF and InfiniBand",
-			frames(c.unsupported[link]), link))
+			text.Count(c.unsupported[link], "frame"), link))
 	}
 }
 
-func (n *News) any() bool { return len(n.Gaps)+len(n.QPs) > 0 }
-
-// take moves other's news to n. Past the limits, which Warnings then tells of, gaps merge and QPs are left out.
-func (n *News) take(other *News) {
-	for _, gap := range other.Gaps {
-		if len(n.Gaps) < maxGaps {
-			n.Gaps = append(n.Gaps, gap)
-		} else {
-			widen(&n.Gaps[maxGaps-1], gap)
-		}
+// move appends from to to, and empties it.
+func (c *catalog) move(to, from *Metadata) {
+	for _, gap := range from.Gaps {
+		to.Gaps = appendGap(to.Gaps, gap, maxGaps)
 	}
-	n.QPs = append(n.QPs, other.QPs[:min(len(other.QPs), maxQPs-len(n.QPs))]...)
-	*other = News{}
+	room := maxWaitingQPs - len(to.QPs)
+	if len(from.QPs) > room {
+		c.warn(fmt.Sprintf("more than %d QPs come between two frames: the later ones are left out, so owners may be missing", maxWaitingQPs))
+	}
+	to.QPs = append(to.QPs, from.QPs[:min(len(from.QPs), room)]...)
+	*from = Metadata{}
 }

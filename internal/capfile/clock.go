@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"fmt"
@@ -36,7 +36,7 @@ func newClock(resolution byte, offset int64) (clock, error) {
 	return c, nil
 }
 
-// time holds to the years 1678 to 2262, which is all that the result can tell.
+// time clamps its result to the years 1678 to 2262, the range of an int64 of nanoseconds.
 func (c *clock) time(ticks uint64) int64 {
 	if high, low := bits.Mul64(ticks, c.scale); high == 0 && int64(low) > 0 && c.offset == 0 {
 		return int64(low)

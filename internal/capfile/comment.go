@@ -3,7 +3,6 @@ package capfile
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -13,49 +12,44 @@ import (
 
 // The kinds of structured comment. They and their fields are a stored format.
 const (
-	KindInterface = "interface"
-	KindFilter    = "filter"
-	KindGap       = "gap"
-	KindContext   = "context"
-	KindPort      = "port"
-	KindQPs       = "qps"
-	KindCounts    = "counts"
-	KindCounters  = "counters"
+	kindInterface = "interface"
+	kindFilter    = "filter"
+	kindGap       = "gap"
+	kindContext   = "context"
+	kindPort      = "port"
+	kindQPs       = "qps"
+	kindCounts    = "counts"
+	kindCounters  = "counters"
+	kindIncident  = "incident"
+	kindTrigger   = "trigger"
+	kindLink      = "link"
+	kindCut       = "cut"
 )
 
 const (
 	versionKey     = " rocecap="
 	commentVersion = "1"
 	timeLayout     = "2006-01-02T15:04:05.000000000Z"
-
-	namePattern = `[a-z][a-z0-9_]*`
-	barePattern = `[A-Za-z0-9_.:/+-]+`
 )
 
-var (
-	commentHead  = regexp.MustCompile(`^(` + namePattern + `)` + versionKey + `([0-9]+)`)
-	commentKey   = regexp.MustCompile(`^ (` + namePattern + `)=`)
-	leadingValue = regexp.MustCompile(`^` + barePattern)
-)
+// errFreeText means that a comment is free text.
+var errFreeText = errors.New("not a rocecap comment")
 
-// ErrPlainComment means that a comment is free text.
-var ErrPlainComment = errors.New("not a rocecap comment")
-
-// Comment is a comment for both people and programs: KIND rocecap=1 KEY=VALUE...
-type Comment struct {
+// annotation is a comment for both people and programs: KIND rocecap=1 KEY=VALUE...
+type annotation struct {
 	Kind   string
-	Fields []Field
+	Fields []attribute
 }
 
-// Field is a key and its value. A key may repeat.
-type Field struct{ Key, Value string }
+// attribute is a key and its value. A key may repeat.
+type attribute struct{ Key, Value string }
 
 // String returns the stored form.
-func (c Comment) String() string {
+func (c annotation) String() string {
 	b := []byte(c.Kind + versionKey + commentVersion)
 	for _, field := range c.Fields {
 		b = append(append(append(b, ' '), field.Key...), '=')
-		if field.Value != "" && leadingValue.FindString(field.Value) == field.Value {
+		if bare, rest := cutWhile(field.Value, isBare); bare != "" && rest == "" {
 			b = append(b, field.Value...)
 		} else {
 			b = strconv.AppendQuote(b, field.Value)
@@ -65,7 +59,7 @@ func (c Comment) String() string {
 }
 
 // Value returns the first value of key, or "".
-func (c Comment) Value(key string) string {
+func (c annotation) Value(key string) string {
 	for _, field := range c.Fields {
 		if field.Key == key {
 			return field.Value
@@ -75,15 +69,15 @@ func (c Comment) Value(key string) string {
 }
 
 // Count returns the first value of key, which is unknown unless it is a number.
-func (c Comment) Count(key string) packet.Count {
+func (c annotation) Count(key string) packet.Count {
 	if n, err := strconv.ParseUint(c.Value(key), 10, 64); err == nil {
 		return packet.Exactly(n)
 	}
 	return packet.Count{}
 }
 
-// ContextTime returns when the frame with a KindContext comment was captured.
-func (c Comment) ContextTime() (int64, error) {
+// ContextTime returns when the frame with a kindContext comment was captured.
+func (c annotation) ContextTime() (int64, error) {
 	at, err := time.Parse(timeLayout, c.Value("time"))
 	if err != nil {
 		return 0, invalidField(c, "time")
@@ -91,47 +85,66 @@ func (c Comment) ContextTime() (int64, error) {
 	return at.UnixNano(), nil
 }
 
-// ParseComment reads the stored form. It returns ErrPlainComment for free text.
-func ParseComment(text string) (Comment, error) {
-	head := commentHead.FindStringSubmatch(text)
-	if head == nil {
-		return Comment{}, ErrPlainComment
+// parseAnnotation reads the stored form. It returns errFreeText for free text.
+func parseAnnotation(text string) (annotation, error) {
+	kind, rest := cutName(text)
+	rest, marked := strings.CutPrefix(rest, versionKey)
+	version, rest := cutWhile(rest, isDigit)
+	if kind == "" || !marked || version == "" {
+		return annotation{}, errFreeText
 	}
-	if head[2] != commentVersion {
-		return Comment{}, fmt.Errorf("a comment has format version %.20s: read the file with a newer rocecap", head[2])
+	if version != commentVersion {
+		return annotation{}, fmt.Errorf("a comment has format version %.20s: read the file with a newer rocecap", version)
 	}
-	c := Comment{Kind: head[1]}
-	for rest := text[len(head[0]):]; rest != ""; {
-		field, length := parseField(rest)
-		if length == 0 {
-			return Comment{}, fmt.Errorf("a comment is malformed at byte %d: expected KEY=VALUE", len(text)-len(rest))
+	c := annotation{Kind: kind}
+	for rest != "" {
+		field, after, ok := cutField(rest)
+		if !ok {
+			return annotation{}, fmt.Errorf("a comment is malformed at byte %d: expected KEY=VALUE", len(text)-len(rest))
 		}
-		c.Fields = append(c.Fields, field)
-		rest = rest[length:]
+		c.Fields, rest = append(c.Fields, field), after
 	}
 	return c, nil
 }
 
-// parseField returns the field at the start of text and its length, which is 0 if there is none.
-func parseField(text string) (Field, int) {
-	key := commentKey.FindStringSubmatch(text)
-	if key == nil {
-		return Field{}, 0
+// cutField takes " KEY=VALUE" off the start of text.
+func cutField(text string) (_ attribute, rest string, ok bool) {
+	rest, spaced := strings.CutPrefix(text, " ")
+	key, rest := cutName(rest)
+	if rest, ok = strings.CutPrefix(rest, "="); !spaced || key == "" || !ok {
+		return attribute{}, "", false
 	}
-	rest := text[len(key[0]):]
-	if bare := leadingValue.FindString(rest); bare != "" {
-		return Field{key[1], bare}, len(key[0]) + len(bare)
+	if !strings.HasPrefix(rest, `"`) {
+		bare, rest := cutWhile(rest, isBare)
+		return attribute{key, bare}, rest, bare != ""
 	}
-	quoted, err := strconv.QuotedPrefix(rest)
-	if err != nil || !strings.HasPrefix(quoted, `"`) {
-		return Field{}, 0
-	}
+	quoted, _ := strconv.QuotedPrefix(rest) // empty on an error, which Unquote then refuses
 	value, err := strconv.Unquote(quoted)
-	if err != nil {
-		return Field{}, 0
-	}
-	return Field{key[1], value}, len(key[0]) + len(quoted)
+	return attribute{key, value}, rest[len(quoted):], err == nil
 }
+
+// cutName takes a kind or a key off the start of text.
+func cutName(text string) (name, rest string) {
+	if text == "" || !isLower(text[0]) {
+		return "", text
+	}
+	return cutWhile(text, func(c byte) bool { return isLower(c) || isDigit(c) || c == '_' })
+}
+
+// cutWhile stands in for regular expressions, which are too slow for a table of 100,000 QPs.
+func cutWhile(text string, in func(byte) bool) (prefix, rest string) {
+	n := 0
+	for n < len(text) && in(text[n]) {
+		n++
+	}
+	return text[:n], text[n:]
+}
+
+func isLower(c byte) bool { return 'a' <= c && c <= 'z' }
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+// isBare reports whether a value may have the character without being quoted.
+func isBare(c byte) bool { return isLower(c|0x20) || isDigit(c) || strings.IndexByte("_.:/+-", c) >= 0 }
 
 func formatTime(nanoseconds int64) string {
 	return time.Unix(0, nanoseconds).UTC().Format(timeLayout)

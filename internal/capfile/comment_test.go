@@ -14,15 +14,15 @@ func TestAnyValueSurvivesAComment(t *testing.T) {
 	const alphabet = "a1 =\"\\\n\x00\xff\xc3\xa9`'-"
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
-		want := Comment{Kind: KindInterface}
+		want := annotation{Kind: kindInterface}
 		for range random.IntN(4) {
 			value := make([]byte, random.IntN(6))
 			for i := range value {
 				value[i] = alphabet[random.IntN(len(alphabet))]
 			}
-			want.Fields = append(want.Fields, Field{"note", string(value)})
+			want.Fields = append(want.Fields, attribute{"note", string(value)})
 		}
-		if got, err := ParseComment(want.String()); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := parseAnnotation(want.String()); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("%s came back as %v, %v", want, got, err)
 		}
 	}
@@ -34,7 +34,7 @@ func TestParseCommentIsStrict(t *testing.T) {
 		"gap rocecap=2": false, "gap rocecap=1 ": false, "gap rocecap=1x": false, "gap rocecap=1 a=": false,
 		`gap rocecap=1 a="b`: false, `gap rocecap=1 a="b"c`: false, "gap rocecap=1 a='b'": false,
 	} {
-		if _, err := ParseComment(text); err == nil || errors.Is(err, ErrPlainComment) != plain {
+		if _, err := parseAnnotation(text); err == nil || errors.Is(err, errFreeText) != plain {
 			t.Errorf("%q: error %v", text, err)
 		}
 	}
@@ -42,7 +42,7 @@ func TestParseCommentIsStrict(t *testing.T) {
 
 func TestGapsThatPileUpAreMerged(t *testing.T) {
 	w, err := NewWriter(io.Discard, Pcapng, twoPorts())
-	must(t, err)
+	noError(t, err)
 	for i := range int64(1000) {
 		w.AddGap(packet.Gap{From: i, To: i + 1, Frames: packet.Exactly(2), Reason: "busy"})
 	}

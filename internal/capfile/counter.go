@@ -34,22 +34,22 @@ func (w *Writer) AddCounters(counters []Counter) {
 	}
 	for _, counter := range counters {
 		for samples := range slices.Chunk(counter.Samples, samplesPerComment) {
-			if len(w.counters) >= maxCounterBytes {
+			if len(w.closing) >= maxCounterBytes {
 				w.samplesOmitted += uint64(len(samples))
 				continue
 			}
-			c := Comment{KindCounters, []Field{{"port", clip(counter.Port, maxReason)}, {"name", clip(counter.Name, maxReason)}}}
+			c := annotation{kindCounters, []attribute{{"port", clip(counter.Port, maxReason)}, {"name", clip(counter.Name, maxReason)}}}
 			for _, sample := range samples {
-				c.Fields = append(c.Fields, Field{"time", formatTime(sample.Time)}, Field{"value", strconv.FormatUint(sample.Value, 10)})
+				c.Fields = append(c.Fields, attribute{"time", formatTime(sample.Time)}, attribute{"value", strconv.FormatUint(sample.Value, 10)})
 			}
-			w.counters = appendComment(w.counters, c.String())
+			w.addClosing(c)
 			w.samples += uint64(len(samples))
 		}
 	}
 }
 
-// Counter returns the samples of a KindCounters comment.
-func (c Comment) Counter() (Counter, error) {
+// Counter returns the samples of a kindCounters comment.
+func (c annotation) Counter() (Counter, error) {
 	counter := Counter{Port: c.Value("port"), Name: c.Value("name")}
 	if counter.Name == "" {
 		return Counter{}, invalidField(c, "name")

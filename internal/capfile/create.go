@@ -14,12 +14,14 @@ const fileMode = 0o600
 type ownedFile struct {
 	*os.File
 	created bool
+	// mustStay is set by FailIfDeleted.
+	mustStay bool
 }
 
 // Create makes or replaces the file at path, with mode 0600, and writes the
 // header. A device or FIFO is only written to. On an error it leaves no new file.
 func Create(path string, format Format, h Header) (*Writer, error) {
-	qps := new(qpQueue)
+	qps := newQPQueue()
 	header, err := h.encode(format, qps)
 	if err != nil {
 		return nil, err
@@ -35,6 +37,19 @@ func Create(path string, format Format, h Header) (*Writer, error) {
 	}
 	w.owned = file
 	return w, nil
+}
+
+// FailIfDeleted makes Flush and Close fail, with no frame written, once the file that Create opened has lost its last name.
+// A file that has none to begin with is the caller's to read.
+func (w *Writer) FailIfDeleted() { w.owned.mustStay = w.disk != nil && !isDeleted(w.owned.File) }
+
+func (w *Writer) checkDeleted() {
+	if w.owned == nil || !w.owned.mustStay || !isDeleted(w.owned.File) {
+		return
+	}
+	w.err = fmt.Errorf("%q was deleted during the capture, so its frames are lost: start the capture again", w.owned.Name())
+	w.buf, w.disk.torn = w.buf[:0], true
+	clear(w.links)
 }
 
 // Discard is Close for a capture that failed to start: it writes nothing more,

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"bytes"
@@ -136,7 +136,7 @@ func fuzzFile(f *testing.F, seeds ...[]byte) {
 	for _, seed := range seeds {
 		f.Add(seed)
 	}
-	path := save(f, nil)
+	path, second := save(f, nil), save(f, nil)
 	f.Fuzz(func(t *testing.T, content []byte) {
 		overwrite(t, path, content)
 		records, info, err := tryRead(path)
@@ -151,7 +151,8 @@ func fuzzFile(f *testing.F, seeds ...[]byte) {
 			}
 			last = r.Number
 		}
-		if twice, _, _ := tryRead(path, path); len(twice) != 2*len(records) {
+		overwrite(t, second, content)
+		if twice, _, _ := tryRead(path, second); len(twice) != 2*len(records) {
 			t.Fatalf("%d frames alone, %d merged with itself", len(records), len(twice))
 		}
 	})
@@ -169,4 +170,27 @@ func FuzzCompressed(f *testing.F) {
 	gzipped, _ := smallPcap().compress("gzip")
 	zstandard, _ := smallPcap().compress("zstd")
 	fuzzFile(f, gzipped, zstandard)
+}
+
+func TestExpansionIsBoundedExceptForFrames(t *testing.T) {
+	const repeats = 2000
+	big := bytes.Repeat([]byte("a"), 60000)
+	for name := range compressors {
+		pack := func(data []byte, options ...[]byte) string {
+			b := newPcapng().iface(1)
+			for range 100 {
+				b.packet(0, 1, data, options...)
+			}
+			var packed bytes.Buffer
+			w := compressors[name](&packed)
+			must(w.Write(b.b))
+			same(t, "closing", w.Close(), nil)
+			return save(t, bytes.Repeat(packed.Bytes(), repeats/100))
+		}
+		records, _, err := tryRead(pack(frame(60), slices.Repeat([][]byte{newPcapng().option(1, big)}, 4)...))
+		mentions(t, fmt.Sprint(err), "expand past the limit", name+" -dc")
+		same(t, name+": stopped early", len(records) < repeats*3/4, true)
+		records, _ = read(t, pack(big))
+		same(t, name, len(records), repeats)
+	}
 }

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -31,7 +31,7 @@ func overfill(t *testing.T, w *Writer, path string, frames []packet.Frame, wantE
 		}
 		if i == 3 {
 			w.AddGap(packet.Gap{From: epoch, To: epoch, Reason: "early"})
-			must(t, w.Err())
+			noError(t, w.Err())
 		}
 		w.WriteFrames(frames[i : i+1])
 		counts[f.Interface].Matched++
@@ -68,27 +68,27 @@ func TestFullDisk(t *testing.T) {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		testenv.Unavailable(t, "no mount namespace: "+err.Error())
 	}
-	must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1400k"))
-	defer func() { must(t, unix.Unmount(dir, 0)) }()
+	noError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	noError(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=1400k"))
+	defer func() { noError(t, unix.Unmount(dir, 0)) }()
 
 	for _, format := range formats {
 		path := filepath.Join(dir, "out")
 		w, err := Create(path, format, twoPorts())
-		must(t, err)
+		noError(t, err)
 		overfill(t, w, path, numbered(2200, 1000), unix.ENOSPC, "free some space")
 		file, copied := contents(t, path), filepath.Join(saved, "out")
 		if len(file) < 1395<<10 {
 			t.Errorf("%v: only %d bytes were kept", format, len(file))
 		}
-		must(t, os.WriteFile(copied, file, 0o600))
+		noError(t, os.WriteFile(copied, file, 0o600))
 		written, context := w.Written()
 		if out := testenv.Tshark(t, "-r", copied); strings.Count(out, "\n") != int(written+context) {
 			t.Errorf("%v: tshark disagrees with %d + %d frames", format, written, context)
 		}
 	}
 
-	must(t, os.WriteFile(filepath.Join(dir, "out"), make([]byte, 1400<<10), 0o600))
+	noError(t, os.WriteFile(filepath.Join(dir, "out"), make([]byte, 1400<<10), 0o600))
 	path := filepath.Join(dir, "second")
 	if _, err := Create(path, Pcapng, twoPorts()); !errors.Is(err, unix.ENOSPC) {
 		t.Errorf("error %v", err)
@@ -108,10 +108,10 @@ func TestFileSizeLimit(t *testing.T) {
 		return
 	}
 	var original unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &original))
-	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &original)) }()
+	noError(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &original))
+	defer func() { noError(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &original)) }()
 	limit := func(n int) {
-		must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(n), Max: original.Max}))
+		noError(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(n), Max: original.Max}))
 	}
 	path := filepath.Join(t.TempDir(), "out")
 	few := numbered(30, 60)
@@ -120,7 +120,7 @@ func TestFileSizeLimit(t *testing.T) {
 	for size := 1600; size < 4400; size += 13 {
 		limit(size)
 		w, err := Create(path, Pcapng, twoPorts())
-		must(t, err)
+		noError(t, err)
 		overfill(t, w, path, few, unix.EFBIG, "ulimit -f")
 	}
 	// Around the end of the first write, through a file opened as a shell's >> opens it.
@@ -128,16 +128,16 @@ func TestFileSizeLimit(t *testing.T) {
 	for size := diskFlushSize; size < diskFlushSize+1500; size += 97 {
 		limit(size)
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_TRUNC, 0)
-		must(t, err)
+		noError(t, err)
 		w, err := NewWriter(file, Pcapng, twoPorts())
-		must(t, err)
+		noError(t, err)
 		overfill(t, w, path, many, unix.EFBIG, "ulimit -f")
-		must(t, file.Close())
+		noError(t, file.Close())
 	}
 	// Where statistics can never fit, the frames stay.
 	limit(800)
 	w, err := Create(path, Pcapng, twoPorts())
-	must(t, err)
+	noError(t, err)
 	w.WriteFrames(few)
 	err = w.Close(time.Now(), nil)
 	frames, stats := readBack(t, contents(t, path), Pcapng)
@@ -156,7 +156,7 @@ func wantAbsent(t *testing.T, path string) {
 func wantMode(t *testing.T, path string, want fs.FileMode) {
 	t.Helper()
 	info, err := os.Stat(path)
-	must(t, err)
+	noError(t, err)
 	if info.Mode() != want {
 		t.Errorf("mode %v, want %v", info.Mode(), want)
 	}
@@ -165,14 +165,14 @@ func wantMode(t *testing.T, path string, want fs.FileMode) {
 func TestFilesArePrivate(t *testing.T) {
 	w, path := create(t, Pcap, twoPorts())
 	wantMode(t, path, 0o600)
-	must(t, w.Discard())
+	noError(t, w.Discard())
 	wantAbsent(t, path)
 
-	must(t, os.WriteFile(path, make([]byte, 999), 0o600))
-	must(t, unix.Chmod(path, 0o666))
+	noError(t, os.WriteFile(path, make([]byte, 999), 0o600))
+	noError(t, unix.Chmod(path, 0o666))
 	w, err := Create(path, Pcap, twoPorts())
-	must(t, err)
-	must(t, w.Discard())
+	noError(t, err)
+	noError(t, w.Discard())
 	wantMode(t, path, 0o600)
 	if n := len(contents(t, path)); n != 24 {
 		t.Errorf("%d bytes, want the header alone", n)
@@ -181,18 +181,18 @@ func TestFilesArePrivate(t *testing.T) {
 
 func TestAFIFOIsLeftAlone(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "fifo")
-	must(t, unix.Mkfifo(path, 0o600))
-	must(t, unix.Chmod(path, 0o644))
+	noError(t, unix.Mkfifo(path, 0o600))
+	noError(t, unix.Chmod(path, 0o644))
 	reader, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	must(t, err)
+	noError(t, err)
 	w, err := Create(path, Pcapng, twoPorts())
-	must(t, err)
-	must(t, reader.Close())
+	noError(t, err)
+	noError(t, reader.Close())
 	w.WriteFrames(numbered(1, 60))
 	if err := w.Flush(); !errors.Is(err, unix.EPIPE) {
 		t.Errorf("error %v", err)
 	}
-	must(t, w.Discard())
+	noError(t, w.Discard())
 	wantMode(t, path, fs.ModeNamedPipe|0o644)
 }
 
@@ -223,8 +223,8 @@ func TestADeviceIsLeftAlone(t *testing.T) {
 func TestCreateExplainsARefusal(t *testing.T) {
 	dir := t.TempDir()
 	old, link := filepath.Join(dir, "old"), filepath.Join(dir, "link")
-	must(t, os.WriteFile(old, []byte("precious"), 0o600))
-	must(t, os.Symlink("nowhere", link))
+	noError(t, os.WriteFile(old, []byte("precious"), 0o600))
+	noError(t, os.Symlink("nowhere", link))
 	h := twoPorts()
 	h.Interfaces[1].Link = packet.LinkERF
 	if _, err := Create(old, Pcap, h); err == nil || !strings.Contains(err.Error(), "--format pcapng") || string(contents(t, old)) != "precious" {

@@ -1,5 +1,5 @@
-// Package capfile writes capture files: pcapng and classic pcap.
-// docs/files.md describes what they hold.
+// Package capfile reads and writes capture files: pcapng and classic pcap, plain or
+// compressed, one or several merged by time. docs/files.md describes what they hold.
 package capfile
 
 import (

@@ -14,12 +14,26 @@ const (
 	maxReason      = 256
 )
 
+// GapLoss sums the frames that gaps have counted.
+type GapLoss struct{ Dropped, Missed uint64 }
+
+// Add counts a gap's frames, if it knows them.
+func (l *GapLoss) Add(gap packet.Gap) {
+	switch {
+	case !gap.Frames.Known:
+	case gap.Dropped:
+		l.Dropped += gap.Frames.N
+	default:
+		l.Missed += gap.Frames.N
+	}
+}
+
 // AddDropped records that n matching frames were lost on an interface. Its
 // next frame carries the count, on top of that frame's own Dropped.
 func (w *Writer) AddDropped(index uint16, n uint64) {
 	if w.format == Pcapng && n > 0 {
 		w.links[index].dropped += n
-		w.links[index].hasNews = true
+		w.links[index].hasMetadata = true
 	}
 }
 
@@ -30,7 +44,7 @@ func (w *Writer) AddGap(gap packet.Gap) {
 		return
 	}
 	l := &w.links[gap.Interface]
-	l.hasNews = true
+	l.hasMetadata = true
 	l.gaps = MergeGap(l.gaps, gap)
 }
 
@@ -39,21 +53,25 @@ func (w *Writer) WaitingGaps(index uint16) []packet.Gap { return w.links[index].
 
 // MergeGap adds a gap to those of one interface. Once there are many, it widens the last instead.
 func MergeGap(gaps []packet.Gap, gap packet.Gap) []packet.Gap {
-	if len(gaps) < maxWaitingGaps {
+	return appendGap(gaps, gap, maxWaitingGaps)
+}
+
+func appendGap(gaps []packet.Gap, gap packet.Gap, limit int) []packet.Gap {
+	if len(gaps) < limit {
 		return append(gaps, gap)
 	}
 	last := &gaps[len(gaps)-1]
 	last.From, last.To = min(last.From, gap.From), max(last.To, gap.To)
-	last.Frames = last.Frames.Plus(gap.Frames)
+	last.Frames = plus(last.Frames, gap.Frames)
 	if last.Reason != gap.Reason {
 		last.Reason = "several reasons"
 	}
 	return gaps
 }
 
-func appendGaps(b []byte, gaps []packet.Gap) []byte {
+func appendGapComments(b []byte, gaps []packet.Gap) []byte {
 	for _, gap := range gaps {
-		b = appendComment(b, Comment{KindGap, []Field{
+		b = appendComment(b, annotation{kindGap, []attribute{
 			{"from", formatTime(gap.From)},
 			{"to", formatTime(gap.To)},
 			{"frames", gap.Frames.String()},
@@ -63,8 +81,8 @@ func appendGaps(b []byte, gaps []packet.Gap) []byte {
 	return b
 }
 
-// Gap returns the stretch that a KindGap comment on the given interface tells of.
-func (c Comment) Gap(index uint16) (packet.Gap, error) {
+// Gap returns the stretch that a kindGap comment on the given interface tells of.
+func (c annotation) Gap(index uint16) (packet.Gap, error) {
 	from, fromErr := time.Parse(timeLayout, c.Value("from"))
 	to, toErr := time.Parse(timeLayout, c.Value("to"))
 	gap := packet.Gap{From: from.UnixNano(), To: to.UnixNano(), Reason: c.Value("reason"), Interface: index}

@@ -1,7 +1,7 @@
-package capread
+package capfile
 
 import (
-	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -17,6 +17,10 @@ type Record struct {
 	// Context marks a CM message that was put in as context. ContextTime is when it was captured.
 	Context     bool
 	ContextTime int64
+	// Repeat marks a frame of a file that holds the same capture again after its end, as mergecap -a or cat makes it.
+	Repeat bool
+	// Untimed marks a frame of a file whose times do not advance, as far as is known. They then tell nothing.
+	Untimed bool
 	// Comments are the frame's free text. They are not safe to print as they are.
 	Comments []string
 	// Gaps and QPs are those recorded on or before this frame and not yet handed
@@ -25,10 +29,15 @@ type Record struct {
 	QPs  []packet.QP
 }
 
+// TrackerInput returns the record as a flow tracker takes it. It is valid for as long as the record is.
+func (r *Record) TrackerInput() flow.Input {
+	return flow.Input{Frame: &r.Frame, Link: r.Link, Number: r.Number, Context: r.Context, Untimed: r.Untimed}
+}
+
 // Info is what the files say apart from their frames. It grows while reading,
 // and is final once Next has returned an error. Only Warnings are safe to print as they are.
 type Info struct {
-	// Files has an entry for each path, in the order given.
+	// Files has an entry for each path, in the order given. That of a file that was named before has only its Path.
 	Files []FileInfo
 	// Interfaces are in the order met. Files that follow one another share
 	// those that they describe alike; files that overlap in time never do.
@@ -36,24 +45,34 @@ type Info struct {
 	// Dropped counts the frames that the captures dropped or missed. It is
 	// unknown until the end, and then unless every file says.
 	Dropped packet.Count
+	// End is the time of the latest statistics, when the capture was still running, or 0.
+	End int64
 	// LossIsPlaced is set if Dropped is known and all of it is in the frames' own Dropped.
 	LossIsPlaced bool
-	// Gaps, QPs, Counters and Comments are all those seen so far, up to a limit that Warnings tells of.
-	Gaps     []packet.Gap
+	// Gaps, QPs, Counters and Comments each have a limit, which Warnings tells of.
+	Gaps []packet.Gap
+	// QPs has each QP once, as it was last described. It is empty until the end.
 	QPs      []packet.QP
-	Counters []capfile.Counter
+	Counters []Counter
+	// Incidents has one for each file that the daemon saved as an incident. Until the end, each has only its first trigger.
+	Incidents []Incident
+	LinksDown []LinkDown
+	// Cut are the frames that were left out of the files, as they were too short to decode.
+	Cut CutFrames
 	// Comments are the free text that is on no frame.
 	Comments []string
 	// Trailing has the gaps and QPs that no record handed out.
-	Trailing News
+	Trailing Metadata
 	Warnings []string
 }
 
-// News are gaps and QPs that wait for a record.
-type News struct {
+// Metadata is the gaps and QPs that a file records between two frames.
+type Metadata struct {
 	Gaps []packet.Gap
 	QPs  []packet.QP
 }
+
+func (m *Metadata) empty() bool { return len(m.Gaps)+len(m.QPs) == 0 }
 
 // FileInfo describes one input.
 type FileInfo struct {

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"bufio"
@@ -15,13 +15,30 @@ import (
 // maxZstdWindow is the most that the zstd command itself accepts unasked.
 const maxZstdWindow = 128 << 20
 
-// source is an open file, and its decompressor if it has one.
-type source struct {
+// Besides the frames' own bytes, a compressed file may expand to freeExpansion, and expansionRatio times what has been read
+// of it. That covers record headers, options, comments and all other blocks, and so bounds the work that a small file can
+// cause. Frames are exempt because a payload of zeros honestly shrinks to nothing.
+const (
+	freeExpansion  = 32 << 20
+	expansionRatio = 200
+)
+
+var errExpansion = errors.New("the expansion is past its limit")
+
+// input is an open file, and its decompressor if it has one.
+type input struct {
 	file *os.File
 	zstd *zstd.Decoder
+	// packed and unpacked count the bytes into and out of the decompressor, and frameBytes those that were frames.
+	packed, unpacked, frameBytes int64
 }
 
-// pipe tells of each read, since it may block.
+// readerFunc makes a function an io.Reader.
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(b []byte) (int, error) { return f(b) }
+
+// pipe calls wait before each read, since that may block.
 type pipe struct {
 	io.Reader
 	wait func()
@@ -32,7 +49,7 @@ func (p pipe) Read(b []byte) (int, error) {
 	return p.Reader.Read(b)
 }
 
-func (s *source) open(path string, wait func()) (io.Reader, error) {
+func (s *input) open(path string, wait func()) (io.Reader, error) {
 	file := os.Stdin
 	if path != Stdin {
 		var err error
@@ -67,24 +84,37 @@ func compressionOf(head []byte) string {
 }
 
 // decompress makes the window show what its stream holds. An error shows at the next read.
-func (s *source) decompress(w *window, compression string) {
-	packed := bufio.NewReaderSize(io.MultiReader(bytes.NewReader(bytes.Clone(w.bytes())), w.from), min(len(w.buf), smallBuffer))
-	*w = window{buf: w.buf}
+func (s *input) decompress(w *window, compression string) {
+	stream := io.MultiReader(bytes.NewReader(bytes.Clone(w.bytes())), w.from)
+	packed := bufio.NewReaderSize(readerFunc(func(b []byte) (int, error) {
+		n, err := stream.Read(b)
+		s.packed += int64(n)
+		return n, err
+	}), min(len(w.buf), smallBuffer))
+	var unpacked io.Reader
+	*w = window{buf: w.buf, from: readerFunc(func(b []byte) (int, error) {
+		if s.unpacked-s.frameBytes > freeExpansion+expansionRatio*s.packed {
+			return 0, errExpansion
+		}
+		n, err := unpacked.Read(b)
+		s.unpacked += int64(n)
+		return n, err
+	})}
 	if compression == "gzip" {
-		w.from, w.err = gzip.NewReader(packed)
+		unpacked, w.err = gzip.NewReader(packed)
 		return
 	}
 	// One goroutine: the decoder then reads no further ahead than it must.
 	s.zstd, w.err = zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-	w.from = s.zstd
+	unpacked = s.zstd
 }
 
-func (s *source) close() {
+func (s *input) close() {
 	if s.zstd != nil {
 		s.zstd.Close()
 	}
 	if s.file != nil {
 		_ = s.file.Close() // only read from
 	}
-	*s = source{}
+	*s = input{}
 }

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"encoding/binary"
@@ -57,6 +57,7 @@ func snapOf(length uint32) packet.Snap {
 func (f *file) setFrame(l *link, data []byte, length uint32, time int64) {
 	f.frames++
 	l.frames++
+	f.input.frameBytes += int64(len(data))
 	r := &f.record
 	r.Data, r.Time, r.Length = data[:len(data):len(data)], time, max(length, uint32(len(data)))
 	r.Dropped, r.Filters, r.Interface, r.Direction = 0, 0, l.index, packet.DirectionUnknown

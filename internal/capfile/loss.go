@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"math"
@@ -8,12 +8,12 @@ import (
 
 // loss is what a section says about the frames that one interface lost.
 type loss struct {
-	// placed sums the drop counts that framesThatSay frames carried.
-	placed, framesThatSay uint64
-	// total is from the last statistics, which came after framesThen frames.
-	total      packet.Count
-	framesThen uint64
-	rocecap    bool
+	// placed sums the drop counts that frames carried, and framesWithCount counts those frames.
+	placed, framesWithCount uint64
+	// total is from the last statistics block, and framesAtTotal is how many frames preceded that.
+	total         packet.Count
+	framesAtTotal uint64
+	rocecap       bool
 }
 
 // sum does not wrap, so that a huge loss cannot pass for none.
@@ -26,7 +26,7 @@ func plus(a, b packet.Count) packet.Count {
 	return packet.Exactly(sum(a.N, b.N))
 }
 
-// countOf knows that Wireshark's programs write all ones for a count that they lack.
+// countOf takes all ones as unknown, which is what Wireshark's programs mean by it.
 func countOf(n uint64) packet.Count {
 	if n == math.MaxUint64 {
 		return packet.Count{}
@@ -34,10 +34,10 @@ func countOf(n uint64) packet.Count {
 	return packet.Exactly(n)
 }
 
-// setStatistics takes either count as the whole loss, as other programs write
-// only one. rocecap leaves one out when it cannot know it.
+// setStatistics sums the two counts. Other programs write only one, which is then the
+// whole loss. If rocecap leaves one out, it did not know it, and the loss is unknown.
 func (l *link) setStatistics(missed, dropped packet.Count) {
-	l.loss.total, l.loss.framesThen = plus(missed, dropped), l.frames
+	l.loss.total, l.loss.framesAtTotal = plus(missed, dropped), l.frames
 	if !l.loss.rocecap && missed.Known != dropped.Known {
 		l.loss.total = packet.Exactly(missed.N + dropped.N)
 	}
@@ -46,9 +46,9 @@ func (l *link) setStatistics(missed, dropped packet.Count) {
 // lost returns the loss at the end of the section.
 func (l *link) lost() packet.Count {
 	switch {
-	case l.loss.total.Known && l.loss.framesThen == l.frames:
+	case l.loss.total.Known && l.loss.framesAtTotal == l.frames:
 		return packet.Exactly(max(l.loss.total.N, l.loss.placed))
-	case !l.loss.rocecap && l.frames > 0 && l.loss.framesThatSay == l.frames:
+	case !l.loss.rocecap && l.frames > 0 && l.loss.framesWithCount == l.frames:
 		return packet.Exactly(max(l.loss.total.N, l.loss.placed))
 	}
 	return packet.Count{}

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"cmp"
@@ -22,8 +22,8 @@ type merge struct {
 	handedOut bool
 	// unread are pipes, which cannot be opened twice, before their first frame.
 	unread []*file
-	// dormant are the files that wait for their turn, earliest first.
-	dormant []position
+	// later are the files that have not been opened yet, earliest first.
+	later []position
 }
 
 // position orders frames: by time, and then by the order in which files were named.
@@ -74,27 +74,27 @@ func (r *Reader) plan(paths []string) error {
 		}
 		key := [2]int64{stat.Size(), stat.ModTime().UnixNano()}
 		if slices.ContainsFunc(alike[key], func(other os.FileInfo) bool { return os.SameFile(stat, other) }) {
-			r.warn(fmt.Sprintf("%s is named twice, so each of its frames comes twice", nameOf(path)))
+			r.warn(fmt.Sprintf("%s is named twice, and is read once", nameOf(path)))
+			continue
 		}
 		alike[key] = append(alike[key], stat)
 		start, err := firstTime(path)
 		if err != nil {
 			return err
 		}
-		r.dormant = append(r.dormant, position{start, i})
+		r.later = append(r.later, position{start, i})
 	}
-	slices.SortFunc(r.dormant, position.compare)
+	slices.SortFunc(r.later, position.compare)
 	return nil
 }
 
-// firstTime puts a file without a readable frame first. Reading it then tells why.
+// firstTime returns the time of a file's first frame. A file without one sorts first, and reading it then tells why.
 func firstTime(path string) (int64, error) {
-	scratch := catalog{info: Info{Files: []FileInfo{{Path: path}}}}
-	f, err := openFile(&scratch, 0, probeBuffer, func() {})
+	f, err := openAside(path, probeBuffer)
 	if err != nil {
 		return 0, err
 	}
-	defer f.source.close()
+	defer f.close()
 	if f.next() == nil {
 		return f.record.Time, nil
 	}
@@ -107,7 +107,7 @@ func (r *Reader) nextMerged() *file {
 		f := r.active[0]
 		if err := f.next(); err != nil {
 			heap.Pop(&r.active)
-			r.retire(f, err)
+			r.endFile(f, err)
 		} else if len(r.active) > 1 {
 			heap.Fix(&r.active, 0)
 		}
@@ -115,9 +115,9 @@ func (r *Reader) nextMerged() *file {
 	for ; len(r.unread) > 0; r.unread = r.unread[1:] {
 		r.activate(r.unread[0])
 	}
-	for len(r.dormant) > 0 && (len(r.active) == 0 || r.dormant[0].compare(r.active[0].position()) < 0) {
-		r.wake(r.dormant[0].file)
-		r.dormant = r.dormant[1:]
+	for len(r.later) > 0 && (len(r.active) == 0 || r.later[0].compare(r.active[0].position()) < 0) {
+		r.openLater(r.later[0].file)
+		r.later = r.later[1:]
 	}
 	if r.handedOut = len(r.active) > 0; r.handedOut {
 		return r.active[0]
@@ -125,7 +125,7 @@ func (r *Reader) nextMerged() *file {
 	return nil
 }
 
-func (r *Reader) wake(index int) {
+func (r *Reader) openLater(index int) {
 	size := largeBuffer
 	if len(r.active) >= fewFiles {
 		size = smallBuffer
@@ -141,7 +141,7 @@ func (r *Reader) wake(index int) {
 
 func (r *Reader) activate(f *file) {
 	if err := f.next(); err != nil {
-		r.retire(f, err)
+		r.endFile(f, err)
 	} else {
 		heap.Push(&r.active, f)
 	}

@@ -11,3 +11,5 @@ func operatingSystem() string { return runtime.GOOS }
 
 // lock has nothing to guard against: live captures run only on Linux.
 func lock(*os.File) bool { return true }
+
+func isDeleted(*os.File) bool { return false }

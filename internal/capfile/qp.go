@@ -25,22 +25,22 @@ type portName struct {
 
 func portOf(qp *packet.QP) portName { return portName{qp.Device, qp.Port} }
 
-func (p portName) comment(kind string) Comment {
-	return Comment{kind, []Field{{"device", clip(p.device, maxName)}, {"port", strconv.Itoa(p.number)}}}
+func (p portName) comment(kind string) annotation {
+	return annotation{kind, []attribute{{"device", clip(p.device, maxName)}, {"port", strconv.Itoa(p.number)}}}
 }
 
-func portComment(port portName, gids []netip.Addr) Comment {
-	c := port.comment(KindPort)
+func portComment(port portName, gids []netip.Addr) annotation {
+	c := port.comment(kindPort)
 	for _, gid := range gids[:min(len(gids), maxGIDs)] {
-		c.Fields = append(c.Fields, Field{"gid", gid.WithZone("").String()})
+		c.Fields = append(c.Fields, attribute{"gid", gid.WithZone("").String()})
 	}
 	return c
 }
 
-func appendQPFields(fields []Field, qp *packet.QP) []Field {
+func appendQPFields(fields []attribute, qp *packet.QP) []attribute {
 	add := func(present bool, key, value string) {
 		if present {
-			fields = append(fields, Field{key, clip(value, maxName)})
+			fields = append(fields, attribute{key, clip(value, maxName)})
 		}
 	}
 	add(true, "lqpn", strconv.FormatUint(uint64(qp.LQPN), 10))
@@ -62,15 +62,15 @@ func formatEnd(end netip.AddrPort) string {
 	return netip.AddrPortFrom(end.Addr().WithZone(""), end.Port()).String()
 }
 
-// QPReader recovers QPs from a file's comments. Its zero value is ready.
-type QPReader struct {
+// qpReader recovers QPs from a file's comments. Its zero value is ready.
+type qpReader struct {
 	gids map[portName][]netip.Addr
 }
 
 // Read takes each of a file's comments, in order, and returns the QPs that it
-// tells of. Kinds other than KindPort and KindQPs are skipped.
-func (r *QPReader) Read(c Comment) ([]packet.QP, error) {
-	if c.Kind != KindPort && c.Kind != KindQPs {
+// tells of. Kinds other than kindPort and kindQPs are skipped.
+func (r *qpReader) Read(c annotation) ([]packet.QP, error) {
+	if c.Kind != kindPort && c.Kind != kindQPs {
 		return nil, nil
 	}
 	number, err := strconv.Atoi(c.Value("port"))
@@ -78,7 +78,7 @@ func (r *QPReader) Read(c Comment) ([]packet.QP, error) {
 		return nil, invalidField(c, "port")
 	}
 	port := portName{c.Value("device"), number}
-	if c.Kind == KindPort {
+	if c.Kind == kindPort {
 		return nil, r.readPort(port, c)
 	}
 	var qps []packet.QP
@@ -93,7 +93,7 @@ func (r *QPReader) Read(c Comment) ([]packet.QP, error) {
 	return qps, nil
 }
 
-func (r *QPReader) readPort(port portName, c Comment) error {
+func (r *qpReader) readPort(port portName, c annotation) error {
 	var gids []netip.Addr
 	for _, field := range c.Fields {
 		if field.Key != "gid" {
@@ -112,7 +112,7 @@ func (r *QPReader) readPort(port portName, c Comment) error {
 	return nil
 }
 
-func setQPField(qp *packet.QP, field Field) (err error) {
+func setQPField(qp *packet.QP, field attribute) (err error) {
 	switch field.Key {
 	case "lqpn":
 		qp.LQPN, err = parseQPN(field.Value)
@@ -145,6 +145,6 @@ func parseQPN(text string) (uint32, error) {
 	return uint32(n), err
 }
 
-func invalidField(c Comment, key string) error {
+func invalidField(c annotation, key string) error {
 	return errors.New("a " + c.Kind + " comment lacks a valid " + key)
 }

@@ -11,9 +11,9 @@ import (
 
 func TestQPsThatDoNotFitOnTheDiskAreCounted(t *testing.T) {
 	var original unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &original))
-	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &original)) }()
-	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 64 << 10, Max: original.Max}))
+	noError(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &original))
+	defer func() { noError(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &original)) }()
+	noError(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 64 << 10, Max: original.Max}))
 	for framesAfter := range 2 { // on the statistics, then on a frame
 		w, path := create(t, Pcapng, twoPorts())
 		w.WriteFrames(numbered(100, 60))

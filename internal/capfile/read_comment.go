@@ -1,49 +1,54 @@
-package capread
+package capfile
 
 import (
 	"errors"
 	"fmt"
 
-	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
-// readComment takes in the kinds that mean the same on any block. The comment
-// has no kind if it is free text, or so damaged that it is best kept as that.
-func (f *file) readComment(text string) capfile.Comment {
-	c, err := capfile.ParseComment(text)
+// readComment handles the kinds that mean the same on any block.
+// The result has no kind if the comment is free text or is damaged.
+func (f *file) readComment(text string) annotation {
+	c, err := parseAnnotation(text)
 	switch c.Kind {
-	case capfile.KindPort, capfile.KindQPs:
+	case kindPort, kindQPs:
 		var qps []packet.QP
 		qps, err = f.qps.Read(c)
-		f.news.take(&News{QPs: qps})
-		f.catalog.addQPs(qps)
-	case capfile.KindCounters:
-		var counter capfile.Counter
+		f.catalog.move(&f.pending, &Metadata{QPs: qps})
+		for i := range qps {
+			f.catalog.qps.Add(&qps[i], 0)
+		}
+	case kindCounters:
+		var counter Counter
 		if counter, err = c.Counter(); err == nil {
 			f.catalog.addCounter(counter)
 		}
+	case kindCut:
+		f.catalog.info.Cut.Merge(c.cutFrames())
+	case kindIncident, kindTrigger, kindLink:
+		err = f.catalog.addEvent(c)
 	}
-	if !errors.Is(err, capfile.ErrPlainComment) {
-		f.complain(err)
+	if !errors.Is(err, errFreeText) {
+		f.warnOfComment(err)
 	}
 	return c
 }
 
-// complain warns of a comment that cannot be used.
-func (f *file) complain(err error) {
-	if err != nil && !f.complained {
-		f.complained = true
+// warnOfComment warns of a comment that cannot be used.
+func (f *file) warnOfComment(err error) {
+	if err != nil && !f.warnedOfComment {
+		f.warnedOfComment = true
 		f.warn(fmt.Sprintf("at %s, %s", f.where(), err))
 	}
 }
 
-func (f *file) warn(text string) {
-	f.catalog.warn(nameOf(f.about().Path) + ": " + plaintext.Line(text))
+func (f *file) warn(s string) {
+	f.catalog.warn(nameOf(f.about().Path) + ": " + text.Line(s))
 }
 
-func (f *file) readBlockComment(value []byte) capfile.Comment {
+func (f *file) readBlockComment(value []byte) annotation {
 	text := textOf(value)
 	c := f.readComment(text)
 	if c.Kind == "" && text != "" {
@@ -57,34 +62,34 @@ func (f *file) readPacketComment(l *link, value []byte) {
 	switch c := f.readComment(text); c.Kind {
 	case "":
 		f.record.Comments = append(f.record.Comments, text)
-	case capfile.KindGap:
+	case kindGap:
 		f.readGap(l, c)
-	case capfile.KindContext:
+	case kindContext:
 		at, err := c.ContextTime()
-		if f.complain(err); err != nil {
+		if f.warnOfComment(err); err != nil {
 			at = f.record.Time
 		}
 		f.record.Context, f.record.ContextTime = true, at
 	}
 }
 
-func (f *file) readGap(l *link, c capfile.Comment) {
+func (f *file) readGap(l *link, c annotation) {
 	gap, err := c.Gap(l.index)
 	if err != nil {
 		f.catalog.lossUnknown = true
-		f.complain(err)
+		f.warnOfComment(err)
 		return
 	}
-	f.news.take(&News{Gaps: []packet.Gap{gap}})
+	f.catalog.move(&f.pending, &Metadata{Gaps: []packet.Gap{gap}})
 	f.catalog.addGap(gap)
 }
 
-// readCounts tells of what the writer had to leave out.
-func (f *file) readCounts(l *link, c capfile.Comment) {
+// readCounts takes the interface's loss from its counts, and warns of what the writer had to leave out.
+func (f *file) readCounts(l *link, c annotation) {
 	l.loss.total = plus(c.Count("dropped"), c.Count("missed"))
 	if held := plus(c.Count("written"), c.Count("context")); held.Known && held.N != l.frames {
 		l.loss.total = packet.Count{}
-		f.warn(fmt.Sprintf("its statistics tell of %s on an interface that has %d: it was edited, so its loss is unknown", frames(held.N), l.frames))
+		f.warn(fmt.Sprintf("its statistics tell of %s on an interface that has %d: it was edited, so its loss is unknown", text.Count(held.N, "frame"), l.frames))
 	}
 	if cause := c.Value("error"); cause != "" {
 		f.warn("the capture ended early, when a write failed: " + cause)

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // corruption says what is wrong with the record or block that is being read.
@@ -57,18 +59,16 @@ func (f *file) explain(err error) error {
 	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
 		return cannotRead(about.Path, fmt.Errorf("at %s its zstd window exceeds %d MiB; pipe it through zstd -dc --long=31", f.where(), maxZstdWindow>>20))
 	}
+	if errors.Is(err, errExpansion) {
+		return cannotRead(about.Path, fmt.Errorf("after %s, its comments and other metadata expand past the limit of %s plus %d times "+
+			"the compressed size; if you trust it, pipe it through %s -dc, and read -",
+			text.Count(f.frames, "frame"), text.Size(freeExpansion), expansionRatio, about.Compression))
+	}
 	if _, ok := errors.AsType[corruption](err); !ok {
 		err = fmt.Errorf("bad %s data (%w)", about.Compression, err)
 	}
 	return fmt.Errorf("%s is corrupt at %s, after %s: %w; copy it again, or use the frames before",
-		nameOf(about.Path), f.where(), frames(f.frames), err)
-}
-
-func frames(n uint64) string {
-	if n == 1 {
-		return "1 frame"
-	}
-	return strconv.FormatUint(n, 10) + " frames"
+		nameOf(about.Path), f.where(), text.Count(f.frames, "frame"), err)
 }
 
 const convert = "; convert it with editcap -F pcapng"

@@ -1,42 +1,15 @@
-package capread
+package capfile
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 
-	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const magicLength = 4
-
-var le = binary.LittleEndian
-
-// byteOrder is true for big-endian. Unlike binary.ByteOrder, its methods are inlined.
-type byteOrder bool
-
-func (big byteOrder) u16(b []byte) uint16 {
-	if big {
-		return bits.ReverseBytes16(le.Uint16(b))
-	}
-	return le.Uint16(b)
-}
-
-func (big byteOrder) u32(b []byte) uint32 {
-	if big {
-		return bits.ReverseBytes32(le.Uint32(b))
-	}
-	return le.Uint32(b)
-}
-
-func (big byteOrder) u64(b []byte) uint64 {
-	if big {
-		return bits.ReverseBytes64(le.Uint64(b))
-	}
-	return le.Uint64(b)
-}
 
 // file is one input that is being read.
 type file struct {
@@ -48,19 +21,21 @@ type file struct {
 	// at is the offset of the record or block that is being read.
 	at int64
 	// links are the interfaces of the current section.
-	links []link
-	pcap  pcapVariant
-	// unnumbered counts the blocks since the last frame handed out that hold
-	// none and yet take a frame number.
-	frames, unnumbered uint64
-	news               News
-	qps                capfile.QPReader
-	// complained is set once a comment has been warned of.
-	complained bool
+	links  []link
+	pcap   pcapVariant
+	frames uint64
+	// unnumbered counts the blocks, since the last frame, that hold no frame but take a frame number.
+	unnumbered uint64
+	// pending is handed out with the file's next frame.
+	pending Metadata
+	qps     qpReader
+	repeats repeats
+	// warnedOfComment keeps the warnings about damaged comments to one for each file.
+	warnedOfComment bool
 
 	catalog *catalog
 	index   int
-	source  source
+	input   input
 }
 
 func (f *file) about() *FileInfo { return &f.catalog.info.Files[f.index] }
@@ -68,24 +43,34 @@ func (f *file) about() *FileInfo { return &f.catalog.info.Files[f.index] }
 // openFile reads only far enough to know the format.
 func openFile(c *catalog, index, bufferSize int, wait func()) (*file, error) {
 	f := &file{catalog: c, index: index}
-	from, err := f.source.open(f.about().Path, wait)
+	from, err := f.input.open(f.about().Path, wait)
 	if err != nil {
-		f.source.close()
+		f.input.close()
 		return nil, cannotRead(f.about().Path, err)
 	}
 	f.window = window{from: from, buf: make([]byte, bufferSize)}
 	if err := f.recognize(); err != nil {
-		f.source.close()
+		f.input.close()
 		return nil, err
 	}
 	return f, nil
+}
+
+// openAside opens a file for a reading of its own, which no Info tells of.
+func openAside(path string, bufferSize int) (*file, error) {
+	return openFile(&catalog{info: Info{Files: []FileInfo{{Path: path}}}, qps: qp.Table{Limit: 1}}, 0, bufferSize, func() {})
+}
+
+func (f *file) close() {
+	f.input.close()
+	f.repeats.stop()
 }
 
 func (f *file) recognize() error {
 	about := f.about()
 	err := f.need(magicLength)
 	if about.Compression = compressionOf(f.bytes()); about.Compression != "" {
-		f.source.decompress(&f.window, about.Compression)
+		f.input.decompress(&f.window, about.Compression)
 		if err = f.need(magicLength); errors.Is(f.err, io.ErrUnexpectedEOF) && err != nil {
 			return cannotRead(about.Path, fmt.Errorf("its %s data is cut short before the first frame; copy it again", about.Compression))
 		}
@@ -95,10 +80,10 @@ func (f *file) recognize() error {
 	case err != nil:
 		return f.explain(err)
 	case le.Uint32(f.bytes()) == blockSection:
-		about.Format, f.next = capfile.Pcapng.String(), f.nextBlock
+		about.Format, f.next = Pcapng.String(), f.nextBlock
 		return nil
 	case f.recognizePcap():
-		about.Format, f.next = capfile.Pcap.String(), f.firstPcapRecord
+		about.Format, f.next = Pcap.String(), f.firstPcapRecord
 		return nil
 	}
 	return cannotRead(about.Path, notACapture(f.bytes()))
@@ -106,7 +91,7 @@ func (f *file) recognize() error {
 
 // finish closes a file that has ended with err, and returns an error unless that was its end.
 func (f *file) finish(err error) error {
-	f.source.close()
+	f.close()
 	whole := errors.Is(err, io.EOF)
 	f.endSection(whole)
 	about := f.about()
@@ -120,6 +105,6 @@ func (f *file) finish(err error) error {
 	}
 	about.CutShort = true
 	f.catalog.warn(fmt.Sprintf("%s is cut short at %s, after %s: it is still being written, or the capture or the copy was interrupted",
-		nameOf(about.Path), f.where(), frames(f.frames)))
+		nameOf(about.Path), f.where(), text.Count(f.frames, "frame")))
 	return nil
 }

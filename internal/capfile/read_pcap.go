@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"encoding/binary"
@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	pcapHeader = 24
+	pcapHeader       = 24
+	pcapRecordHeader = 16
 	// pcapHasFCS in the link type says that its top four bits are the FCS's length in 16-bit words.
 	pcapHasFCS = 1 << 26
 
@@ -25,9 +26,9 @@ type pcapVariant struct {
 }
 
 var pcapVariants = map[uint32]pcapVariant{
-	0xa1b2c3d4: {16, 1000},
-	0xa1b23c4d: {16, 1},
-	0xa1b2cd34: {24, 1000}, // "modified" pcap, which some routers still write
+	pcapMagicMicroseconds: {pcapRecordHeader, 1000},
+	pcapMagicNanoseconds:  {pcapRecordHeader, 1},
+	0xa1b2cd34:            {24, 1000}, // "modified" pcap, which some routers still write
 }
 
 func (f *file) recognizePcap() bool {

@@ -1,33 +1,13 @@
-package capread
+package capfile
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"math"
 
 	"github.com/rocecap/rocecap/packet"
-)
-
-// Block types of pcapng.
-const (
-	blockSection        = 0x0a0d0d0a
-	blockInterface      = 1
-	blockObsoletePacket = 2
-	blockSimplePacket   = 3
-	blockStatistics     = 5
-	blockPacket         = 6
-)
-
-const (
-	byteOrderMagic = 0x1a2b3c4d
-	// blockFrame is the type and the two lengths around a block's body.
-	blockFrame = 12
-	// maxBlock is the longest block that libpcap reads. Those that are only skipped may be longer.
-	maxBlock = 16 << 20
-	// packetFields is the fixed part of a packet block's body.
-	packetFields = 20
-
-	optPacketFlags     = 2
-	optPacketDropCount = 4
 )
 
 // fixedFields returns the least that a block's body holds, or 0 for a block that is skipped.
@@ -47,7 +27,7 @@ func fixedFields(kind uint32) uint32 {
 	return 0
 }
 
-// takesNumber tells whether Wireshark lists a block without a frame as if it had one.
+// takesNumber reports whether Wireshark gives a frame number to a kind of block that holds no frame.
 func takesNumber(kind uint32) bool {
 	const journal, custom, customNoCopy, sysdig, sysdig2, sysdig2Large = 9, 0xbad, 0x40000bad, 0x204, 0x216, 0x221
 	switch kind {
@@ -56,8 +36,6 @@ func takesNumber(kind uint32) bool {
 	}
 	return false
 }
-
-func padded(n int) int { return (n + 3) &^ 3 }
 
 func (f *file) nextBlock() error {
 	for {
@@ -163,12 +141,12 @@ func (f *file) readPacket(id uint32, body []byte) error {
 }
 
 func (f *file) readPacketOptions(l *link, options []byte) (flags uint32, err error) {
-	err = f.eachOption(options, func(code uint16, value []byte) {
+	err = f.order.eachOption(options, func(code uint16, value []byte) {
 		switch {
 		case code == optPacketFlags && len(value) == 4:
 			flags = f.order.u32(value)
 		case code == optPacketDropCount && len(value) == 8:
-			f.place(l, f.order.u64(value))
+			f.placeLoss(l, f.order.u64(value))
 		case code == optComment:
 			f.readPacketComment(l, value)
 		}
@@ -176,11 +154,11 @@ func (f *file) readPacketOptions(l *link, options []byte) (flags uint32, err err
 	return flags, err
 }
 
-// place puts a loss just before the current frame.
-func (f *file) place(l *link, dropped uint64) {
+// placeLoss records frames that were dropped just before the current one.
+func (f *file) placeLoss(l *link, dropped uint64) {
 	f.record.Dropped = uint32(min(dropped, math.MaxUint32))
 	l.loss.placed = sum(l.loss.placed, dropped)
-	l.loss.framesThatSay++
+	l.loss.framesWithCount++
 }
 
 func (f *file) readObsoletePacket(body []byte) error {
@@ -190,12 +168,12 @@ func (f *file) readObsoletePacket(body []byte) error {
 	}
 	// Writers put 0 here whether or not they know, and all ones if they admit that they do not.
 	if dropped := f.order.u16(body[2:]); dropped != 0 && dropped != math.MaxUint16 {
-		f.place(&f.links[id], uint64(dropped))
+		f.placeLoss(&f.links[id], uint64(dropped))
 	}
 	return nil
 }
 
-// readSimplePacket gives the frame, which has no time, that of the frame before.
+// readSimplePacket uses the previous frame's time, as this kind of block has none.
 func (f *file) readSimplePacket(body []byte) error {
 	if len(f.links) == 0 {
 		return undescribed(0)
@@ -213,17 +191,20 @@ func (f *file) readSimplePacket(body []byte) error {
 	return nil
 }
 
-func (f *file) eachOption(b []byte, visit func(code uint16, value []byte)) error {
-	for len(b) >= 4 {
-		code, length := f.order.u16(b), int(f.order.u16(b[2:]))
-		if code == 0 {
-			break
+// WholeBlocks returns where the last sound block of a pcapng file ends, and how many
+// frames come before that. A file that was being written may end in part of a block, or in zeros.
+func WholeBlocks(in io.Reader) (end int64, frames int, err error) {
+	f := file{window: window{from: in, buf: make([]byte, largeBuffer)}}
+	for {
+		kind, _, err := f.readBlock()
+		if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+			return 0, 0, err
 		}
-		if 4+padded(length) > len(b) {
-			return corruption(fmt.Sprintf("option %d claims %d bytes, more than its block has left", code, length))
+		if sound := err == nil && (end > 0 || kind == blockSection); !sound {
+			return end, frames, nil
 		}
-		visit(code, b[4:4+length])
-		b = b[4+padded(length):]
+		if end = f.offset(); kind == blockPacket {
+			frames++
+		}
 	}
-	return nil
 }

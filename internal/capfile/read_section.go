@@ -1,29 +1,11 @@
-package capread
+package capfile
 
 import (
 	"cmp"
 	"fmt"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/packet"
-)
-
-// Option codes of pcapng.
-const (
-	optComment = 1
-
-	optSectionApplication = 4
-
-	optInterfaceName        = 2
-	optInterfaceDescription = 3
-	optInterfaceResolution  = 9
-	optInterfaceFilter      = 11
-	optInterfaceFCS         = 13
-	optInterfaceOffset      = 14
-
-	optStatisticsIfDrop = 5
-	optStatisticsOSDrop = 7
 )
 
 // textOf drops the terminator that some programs count as part of a string.
@@ -34,7 +16,7 @@ func (f *file) readSection(body []byte) error {
 	if major := f.order.u16(body[4:]); major != 1 {
 		return corruption(fmt.Sprintf("a section has pcapng version %d, not 1", major))
 	}
-	return f.eachOption(body[16:], func(code uint16, value []byte) {
+	return f.order.eachOption(body[16:], func(code uint16, value []byte) {
 		switch code {
 		case optSectionApplication:
 			f.about().Application = cmp.Or(f.about().Application, textOf(value))
@@ -48,8 +30,8 @@ func (f *file) readInterface(body []byte) error {
 	l := link{snap: f.order.u32(body[4:])}
 	described := Interface{Interface: packet.Interface{Link: linkTypeOf(f.order.u16(body))}, Snap: snapOf(l.snap)}
 	resolution, offset := byte(6), int64(0)
-	var comments []capfile.Comment
-	err := f.eachOption(body[8:], func(code uint16, value []byte) {
+	var comments []annotation
+	err := f.order.eachOption(body[8:], func(code uint16, value []byte) {
 		switch {
 		case code == optInterfaceName:
 			described.Name = textOf(value)
@@ -65,7 +47,7 @@ func (f *file) readInterface(body []byte) error {
 				described.Filter = textOf(value[1:])
 			}
 		case code == optInterfaceFCS && len(value) == 1:
-			// The format's text has said both bits and bytes.
+			// Versions of the specification disagree on whether this is in bits or bytes.
 			if l.fcs = uint32(value[0]); l.fcs >= 8 {
 				l.fcs /= 8
 			}
@@ -83,13 +65,13 @@ func (f *file) readInterface(body []byte) error {
 	return f.addLink(l, described)
 }
 
-func (i *Interface) applyComments(comments []capfile.Comment) {
+func (i *Interface) applyComments(comments []annotation) {
 	var filter []string
 	for _, c := range comments {
 		switch c.Kind {
-		case capfile.KindFilter:
+		case kindFilter:
 			filter = append(filter, c.Value("text"))
-		case capfile.KindInterface:
+		case kindInterface:
 			i.Rocecap, i.Source = true, c.Value("source")
 			if snap, err := packet.ParseSnap(c.Value("snap")); err == nil && i.Snap == packet.SnapFull {
 				i.Snap = snap
@@ -121,9 +103,10 @@ func (f *file) readStatistics(body []byte) error {
 		return undescribed(id)
 	}
 	l := &f.links[id]
+	f.catalog.info.End = max(f.catalog.info.End, l.clock.time(uint64(f.order.u32(body[4:]))<<32|uint64(f.order.u32(body[8:]))))
 	var missed, dropped packet.Count
-	var counts capfile.Comment
-	err := f.eachOption(body[12:], func(code uint16, value []byte) {
+	var counts annotation
+	err := f.order.eachOption(body[12:], func(code uint16, value []byte) {
 		switch {
 		case code == optStatisticsIfDrop && len(value) == 8:
 			missed = countOf(f.order.u64(value))
@@ -131,9 +114,9 @@ func (f *file) readStatistics(body []byte) error {
 			dropped = countOf(f.order.u64(value))
 		case code == optComment:
 			switch c := f.readBlockComment(value); c.Kind {
-			case capfile.KindGap:
+			case kindGap:
 				f.readGap(l, c)
-			case capfile.KindCounts:
+			case kindCounts:
 				counts = c
 			}
 		}
@@ -145,7 +128,7 @@ func (f *file) readStatistics(body []byte) error {
 	return err
 }
 
-// endSection settles the accounts of the section's interfaces.
+// endSection adds the loss of the section's interfaces to the catalog.
 func (f *file) endSection(whole bool) {
 	for i := range f.links {
 		l := &f.links[i]

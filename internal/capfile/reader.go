@@ -1,6 +1,4 @@
-// Package capread reads capture files: pcap and pcapng, plain or compressed,
-// one or several merged by time. docs/files.md describes what it takes.
-package capread
+package capfile
 
 import (
 	"errors"
@@ -29,6 +27,7 @@ func Open(paths []string) (*Reader, error) {
 		return nil, errors.New("no capture file was named: give a path, or - for standard input")
 	}
 	r := new(Reader)
+	r.qps.Limit = maxListedQPs
 	r.info.Files = make([]FileInfo, len(paths))
 	for i, path := range paths {
 		r.info.Files[i].Path = path
@@ -67,7 +66,7 @@ func (r *Reader) Next() (*Record, error) {
 	if f == nil {
 		f = r.nextMerged()
 	} else if err := f.next(); err != nil {
-		r.retire(f, err)
+		r.endFile(f, err)
 		r.only, f = nil, nil
 	}
 	if f == nil {
@@ -76,19 +75,20 @@ func (r *Reader) Next() (*Record, error) {
 	r.number += 1 + f.unnumbered
 	f.unnumbered = 0
 	record := &f.record
-	record.Number, record.Gaps, record.QPs = r.number, nil, nil
-	if f.news.any() || r.info.Trailing.any() {
-		r.info.Trailing.take(&f.news)
+	record.Number, record.Repeat, record.Gaps, record.QPs = r.number, f.isRepeat(), nil, nil
+	record.Untimed = f.isUntimed()
+	if !f.pending.empty() || !r.info.Trailing.empty() {
+		r.move(&r.info.Trailing, &f.pending)
 		record.Gaps, record.QPs = r.info.Trailing.Gaps, r.info.Trailing.QPs
-		r.info.Trailing = News{}
+		r.info.Trailing = Metadata{}
 	}
 	return record, nil
 }
 
-// retire closes a file that has ended with err.
-func (r *Reader) retire(f *file, err error) {
+// endFile closes a file that has ended with err.
+func (r *Reader) endFile(f *file, err error) {
 	r.number += f.unnumbered
-	r.info.Trailing.take(&f.news)
+	r.move(&r.info.Trailing, &f.pending)
 	r.fail(f.finish(err))
 }
 
@@ -116,7 +116,7 @@ func (r *Reader) finish() error {
 func (r *Reader) Close() error {
 	for _, f := range append(append(r.active, r.unread...), r.only) {
 		if f != nil {
-			f.source.close()
+			f.close()
 		}
 	}
 	r.only, r.merge = nil, merge{}

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"bytes"

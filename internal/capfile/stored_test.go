@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"net/netip"
@@ -6,13 +6,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
 // What follows is the content of testdata/formats/v1.*, and must not change.
-const epoch = 1_700_000_000_123_456_789
 
 var (
 	storedGIDs = []netip.Addr{netip.MustParseAddr("fe80::1"), netip.MustParseAddr("192.0.2.1")}
@@ -29,7 +27,7 @@ var (
 		{From: epoch + 1, To: epoch + 2, Reason: "queue full"},
 		{From: epoch + 4, To: epoch + 5, Frames: packet.Exactly(4), Reason: "ring full", Interface: 1},
 	}
-	storedCounters   = []capfile.Counter{{Port: "mlx5_0:1", Name: "out_of_sequence", Samples: []capfile.Sample{{Time: epoch, Value: 7}, {Time: epoch + 9, Value: 1 << 63}}}}
+	storedCounters   = []Counter{{Port: "mlx5_0:1", Name: "out_of_sequence", Samples: []Sample{{Time: epoch, Value: 7}, {Time: epoch + 9, Value: 1 << 63}}}}
 	storedInterfaces = []Interface{
 		{packet.Interface{Name: "eth2", Source: "tc", Link: 1, Notes: []string{"one limit", "another"}}, "qpn 0x12", packet.SnapHeaders, true, packet.Exactly(5)},
 		{packet.Interface{Name: "eth3", Source: "afxdp", Link: 1}, "", 128, true, packet.Exactly(4)},
@@ -45,7 +43,7 @@ var (
 func writeEverything(t *testing.T, path string) {
 	t.Helper()
 	first, added := storedInterfaces[0], storedInterfaces[1]
-	w := must(capfile.Create(path, capfile.FormatOf(path), capfile.Header{
+	w := must(Create(path, FormatOf(path), Header{
 		Interfaces: []packet.Interface{first.Interface}, Filter: first.Filter, Snap: first.Snap,
 		Application: "rocecap", Start: time.Unix(0, epoch), Comments: []string{"free text"}, QPs: storedQPs[:1],
 	}))
@@ -61,7 +59,7 @@ func writeEverything(t *testing.T, path string) {
 	w.AddGap(storedGaps[1])
 	w.AddQPs(storedQPs[2:])
 	w.AddCounters(storedCounters)
-	must(0, w.Close(time.Unix(0, epoch+10), []capfile.Counts{
+	must(0, w.Close(time.Unix(0, epoch+10), []Counts{
 		{Seen: packet.Exactly(20), RoCE: packet.Exactly(10), Missed: packet.Exactly(0), Matched: 7},
 		{Missed: packet.Exactly(4), Matched: 1},
 	}))
@@ -80,8 +78,8 @@ func TestOwnPcapngOpensWhole(t *testing.T) {
 		same(t, path, records, storedRecords)
 		same(t, path, *info, Info{
 			Files:      []FileInfo{{Path: path, Format: "pcapng", Application: "rocecap", Frames: 4}},
-			Interfaces: storedInterfaces, Dropped: packet.Exactly(9), Gaps: storedGaps, QPs: storedQPs, Counters: storedCounters,
-			Comments: []string{"free text"}, Trailing: News{storedGaps[1:], storedQPs[2:]},
+			Interfaces: storedInterfaces, Dropped: packet.Exactly(9), End: epoch + 10, Gaps: storedGaps, QPs: storedQPs, Counters: storedCounters,
+			Comments: []string{"free text"}, Trailing: Metadata{storedGaps[1:], storedQPs[2:]},
 		})
 	}
 }
@@ -102,12 +100,12 @@ func TestOwnPcapOpensWhole(t *testing.T) {
 }
 
 // written returns a file of one frame, which follows a loss of 2.
-func written(t *testing.T, counts capfile.Counts, counters ...capfile.Counter) string {
+func written(t *testing.T, counts Counts, counters ...Counter) string {
 	path := filepath.Join(t.TempDir(), "capture")
-	w := must(capfile.Create(path, capfile.Pcapng, capfile.Header{Interfaces: []packet.Interface{{Link: 1}}}))
+	w := must(Create(path, Pcapng, Header{Interfaces: []packet.Interface{{Link: 1}}}))
 	w.WriteFrames([]packet.Frame{{Data: frame(60), Dropped: 2}})
 	w.AddCounters(counters)
-	must(0, w.Close(time.Now(), []capfile.Counts{counts}))
+	must(0, w.Close(time.Now(), []Counts{counts}))
 	return path
 }
 
@@ -115,17 +113,17 @@ func TestLoss(t *testing.T) {
 	none, o := packet.Exactly(0), newPcapng()
 	foreign := func(options ...[]byte) *builder { return newPcapng().iface(1).packet(0, 1, frame(60), options...) }
 	ifDrop, osDrop, dropCount := o.option(5, uint64(3)), o.option(7, uint64(4)), o.option(4, uint64(3))
-	placed := written(t, capfile.Counts{Missed: none, Matched: 3})
+	placed := written(t, Counts{Missed: none, Matched: 3})
 	for name, c := range map[string]struct {
 		paths  []string
 		want   string
 		placed bool
 	}{
 		"placed":               {[]string{placed}, "2", true},
-		"after the last frame": {[]string{written(t, capfile.Counts{Missed: none, Matched: 4})}, "3", false},
-		"missed":               {[]string{written(t, capfile.Counts{Missed: packet.Exactly(5), Matched: 3})}, "7", false},
-		"missed unknown":       {[]string{written(t, capfile.Counts{Matched: 3})}, "unknown", false},
-		"copied from unknown":  {[]string{written(t, capfile.Counts{Missed: none, LossUnknown: true})}, "unknown", false},
+		"after the last frame": {[]string{written(t, Counts{Missed: none, Matched: 4})}, "3", false},
+		"missed":               {[]string{written(t, Counts{Missed: packet.Exactly(5), Matched: 3})}, "7", false},
+		"missed unknown":       {[]string{written(t, Counts{Matched: 3})}, "unknown", false},
+		"copied from unknown":  {[]string{written(t, Counts{Missed: none, LossUnknown: true})}, "unknown", false},
 		"no statistics":        {[]string{save(t, foreign().b)}, "unknown", false},
 		"no counts":            {[]string{save(t, foreign().statistics(0).b)}, "unknown", false},
 		"dumpcap":              {[]string{save(t, foreign().statistics(0, ifDrop).b)}, "3", false},
@@ -145,11 +143,11 @@ func TestLoss(t *testing.T) {
 }
 
 func TestSamplesAreKeptOrCounted(t *testing.T) {
-	counter := capfile.Counter{Port: "rxe0:1", Name: "sent"}
+	counter := Counter{Port: "rxe0:1", Name: "sent"}
 	for i := range 120_000 {
-		counter.Samples = append(counter.Samples, capfile.Sample{Time: epoch + int64(i), Value: 1<<63 + uint64(i)})
+		counter.Samples = append(counter.Samples, Sample{Time: epoch + int64(i), Value: 1<<63 + uint64(i)})
 	}
-	_, info := read(t, written(t, capfile.Counts{}, counter))
+	_, info := read(t, written(t, Counts{}, counter))
 	kept := info.Counters[0].Samples
 	same(t, "samples", kept, counter.Samples[:max(len(kept), 90_000)])
 	mentions(t, info.Warnings[0], "no room for "+packet.Exactly(uint64(120_000-len(kept))).String()+" counter samples")

@@ -1,4 +1,4 @@
-package capread
+package capfile
 
 import (
 	"errors"

@@ -1,27 +1,17 @@
-package capread
+package capfile
 
 import (
 	"crypto/md5"
 	"encoding/binary"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
-
-func run(t *testing.T, program string, args ...string) string {
-	t.Helper()
-	out, err := exec.Command(testenv.Program(t, program), args...).Output()
-	if err != nil {
-		t.Fatalf("%s %q: %v", program, args, err)
-	}
-	return string(out)
-}
 
 func agreeWithCapinfos(t *testing.T, paths []string) {
 	t.Helper()

@@ -53,9 +53,7 @@ func (h *Header) encode(format Format, qps *qpQueue) ([]byte, error) {
 	if len(b) > maxSection {
 		return nil, errors.New("the file's comments exceed 1 MiB, which tcpdump cannot read: give fewer")
 	}
-	for i := range h.QPs {
-		qps.add(h.QPs[i])
-	}
+	qps.add(h.QPs)
 	table := qps.drain(nil) // too large for the section header
 	for _, iface := range h.Interfaces {
 		b, table = h.appendInterface(b, iface, table), nil
@@ -114,13 +112,13 @@ func (h *Header) appendInterface(b []byte, iface packet.Interface, table []byte)
 	if h.Filter != "" && len(h.Filter) < maxOption && utf8.ValidString(h.Filter) {
 		b = appendOption(b, optInterfaceFilter, "\x00"+h.Filter)
 	}
-	about := Comment{KindInterface, []Field{{"source", iface.Source}, {"snap", h.Snap.String()}}}
+	about := annotation{kindInterface, []attribute{{"source", iface.Source}, {"snap", h.Snap.String()}}}
 	for _, note := range iface.Notes {
-		about.Fields = append(about.Fields, Field{"note", clip(note, maxNote)})
+		about.Fields = append(about.Fields, attribute{"note", clip(note, maxNote)})
 	}
 	b = appendComment(b, about.String())
 	for _, part := range split(clip(h.Filter, maxFilter), filterPart) {
-		b = appendComment(b, Comment{KindFilter, []Field{{"bytes", strconv.Itoa(len(h.Filter))}, {"text", part}}}.String())
+		b = appendComment(b, annotation{kindFilter, []attribute{{"bytes", strconv.Itoa(len(h.Filter))}, {"text", part}}}.String())
 	}
 	return endBlock(append(b, table...), start)
 }

@@ -22,7 +22,7 @@ func (w *Writer) AddInterface(iface packet.Interface, filter string, snap packet
 		return 0, err
 	}
 	w.interfaces = append(slices.Clip(w.interfaces), iface) // the first list is the caller's
-	w.links = append(w.links, link{hasNews: w.qps.waiting.Len() > 0})
+	w.links = append(w.links, linkState{hasMetadata: w.qps.waiting.Len() > 0})
 	return uint16(len(w.links) - 1), nil
 }
 

@@ -66,21 +66,29 @@ func (w *Writer) writeStatistics(end time.Time, counts []Counts) {
 	}
 }
 
-// writeStatisticsWithTables reports whether that ended the file. If not, the
-// waiting QPs and samples count as omitted: they are not worth giving up frames for.
+// writeStatisticsWithTables writes the statistics with the waiting QPs and counter samples, and reports whether
+// that ended the file. If not, those count as omitted: they are not worth giving up frames for.
 func (w *Writer) writeStatisticsWithTables(end time.Time, counts []Counts) bool {
-	all := w.qps.omitted + uint64(w.qps.waiting.Len())
-	if w.err == nil && (w.qps.waiting.Len() > 0 || w.samples > 0) {
-		table := w.qps.drain(w.counters)
-		w.qps.omitted += uint64(w.qps.waiting.Len())
-		if _, w.err = Write(w.out, w.encodeStatistics(end, counts, table)); w.err == nil || w.disk == nil {
+	waiting := uint64(w.qps.waiting.Len())
+	if w.err == nil && (waiting > 0 || len(w.closing) > 0) {
+		var blocks []byte
+		table := w.qps.drain(w.closing)
+		// What one block has no room for goes into statistics without counts, which the last ones replace.
+		for ; w.qps.waiting.Len() > 0; table = w.qps.drain(nil) {
+			blocks = endBlock(append(beginStatistics(blocks, 0, end.UnixNano()), table...), len(blocks))
+		}
+		if _, w.err = Write(w.out, append(blocks, w.encodeStatistics(end, counts, table)...)); w.err == nil || w.disk == nil {
 			return true
 		}
 		w.cutBack()
 	}
-	w.qps.omitted = all
+	w.qps.lost += waiting
 	w.samplesOmitted += w.samples
 	return false
+}
+
+func beginStatistics(b []byte, index int, at int64) []byte {
+	return le.AppendUint64(le.AppendUint32(beginBlock(b, blockStatistics), uint32(index)), timestamp(at))
 }
 
 // encodeStatistics puts the options in table on the first interface.
@@ -105,8 +113,7 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, tabl
 	}
 
 	start := len(b)
-	b = le.AppendUint32(beginBlock(b, blockStatistics), uint32(index))
-	b = le.AppendUint64(b, timestamp(end))
+	b = beginStatistics(b, index, end)
 	b = appendNumber(b, optStatisticsStart, timestamp(w.start.UnixNano()))
 	b = appendNumber(b, optStatisticsEnd, timestamp(end))
 	if c.Seen.Known {
@@ -121,7 +128,7 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, tabl
 	}
 	b = appendNumber(b, optStatisticsDelivered, l.written)
 
-	comment := Comment{KindCounts, []Field{
+	comment := annotation{kindCounts, []attribute{
 		{"seen", c.Seen.String()},
 		{"roce", c.RoCE.String()},
 		{"matched", matched.String()},
@@ -132,15 +139,15 @@ func (w *Writer) appendStatistics(b []byte, index int, end int64, c Counts, tabl
 		{"context_dropped", strconv.FormatUint(c.ContextDropped, 10)},
 		{"context_evicted", strconv.FormatUint(c.ContextEvicted, 10)},
 	}}
-	if w.qps.omitted > 0 {
-		comment.Fields = append(comment.Fields, Field{"qps_omitted", strconv.FormatUint(w.qps.omitted, 10)})
+	if w.qps.omitted() > 0 {
+		comment.Fields = append(comment.Fields, attribute{"qps_omitted", strconv.FormatUint(w.qps.omitted(), 10)})
 	}
 	if w.samplesOmitted > 0 {
-		comment.Fields = append(comment.Fields, Field{"samples_omitted", strconv.FormatUint(w.samplesOmitted, 10)})
+		comment.Fields = append(comment.Fields, attribute{"samples_omitted", strconv.FormatUint(w.samplesOmitted, 10)})
 	}
 	if w.err != nil {
-		comment.Fields = append(comment.Fields, Field{"error", clip(cause(w.err).Error(), maxReason)})
+		comment.Fields = append(comment.Fields, attribute{"error", clip(cause(w.err).Error(), maxReason)})
 	}
-	b = appendGaps(appendComment(b, comment.String()), l.gaps)
+	b = appendGapComments(appendComment(b, comment.String()), l.gaps)
 	return endBlock(append(b, table...), start)
 }

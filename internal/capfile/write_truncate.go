@@ -79,22 +79,23 @@ func (w *Writer) forgetUnwritten(n int) (whole int) {
 func (w *Writer) forgetPacket(block []byte) {
 	index := uint16(le.Uint32(block[8:]))
 	count := &w.links[index].written
-	for code, value := range options(block[packetHeader+padded(int(le.Uint32(block[20:]))):]) {
+	options := block[packetHeader+padded(int(le.Uint32(block[20:]))):]
+	_ = littleEndian.eachOption(options, func(code uint16, value []byte) { // only another program can have damaged them
 		if code != optComment {
-			continue
+			return
 		}
-		comment, _ := ParseComment(string(value)) // free text has no kind
+		comment, _ := parseAnnotation(string(value)) // free text has no kind
 		switch comment.Kind {
-		case KindContext:
+		case kindContext:
 			count = &w.links[index].context
-		case KindQPs:
+		case kindQPs:
 			w.qps.lose(comment)
-		case KindGap:
+		case kindGap:
 			if gap, err := comment.Gap(index); err == nil {
 				w.AddGap(gap)
 			}
 		}
-	}
+	})
 	*count--
 }
 
@@ -125,9 +126,8 @@ func (d *diskFile) lastPacket(interfaces int) []byte {
 	if _, err := d.reader.ReadAt(word[:], d.end-4); err != nil {
 		return nil
 	}
-	const longest = 16 << 20
 	size := int64(le.Uint32(word[:]))
-	if size < packetHeader+packetTrailer || size > min(d.end-d.first, longest) {
+	if size < packetHeader+packetTrailer || size > min(d.end-d.first, maxBlock) {
 		return nil
 	}
 	block := make([]byte, size)

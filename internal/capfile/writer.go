@@ -13,11 +13,6 @@ const (
 	// diskFlushSize lets a file system take most of a write in large pages. Aligned
 	// writes would too, but a killed capture's file would then end inside a frame.
 	diskFlushSize = 1 << 20
-
-	pcapRecordHeader = 16
-	packetHeader     = 28
-	// packetTrailer is the flags option, the end of options and the block length.
-	packetTrailer = 16
 )
 
 // Writer writes one capture file. It belongs to one goroutine.
@@ -29,13 +24,13 @@ type Writer struct {
 	// and so has room for the longest frame.
 	buf       []byte
 	flushSize int
-	links     []link
+	links     []linkState
 	format    Format
 	oldPcap   bool
 	err       error
 	qps       *qpQueue
-	// counters are the options that wait for the statistics, with that many samples.
-	counters                []byte
+	// closing are the options that wait for the statistics. They hold that many counter samples.
+	closing                 []byte
 	samples, samplesOmitted uint64
 
 	out        io.Writer
@@ -49,18 +44,18 @@ type Writer struct {
 	complete bool
 }
 
-// link is the state of one interface. Classic pcap counts all frames on the first.
-type link struct {
+// linkState is the state of one interface. Classic pcap counts all frames on the first.
+type linkState struct {
 	written, context uint64
-	// hasNews is set while dropped, gaps or QPs may wait for a frame to carry them.
-	hasNews bool
-	dropped uint64
-	gaps    []packet.Gap
+	// hasMetadata is set while dropped, gaps or QPs may wait for a frame to carry them.
+	hasMetadata bool
+	dropped     uint64
+	gaps        []packet.Gap
 }
 
 // NewWriter writes the header to out, which Close leaves open.
 func NewWriter(out io.Writer, format Format, h Header) (*Writer, error) {
-	qps := new(qpQueue)
+	qps := newQPQueue()
 	header, err := h.encode(format, qps)
 	if err != nil {
 		return nil, err
@@ -82,7 +77,7 @@ func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) 
 	w := &Writer{
 		flushSize:  flushSize,
 		buf:        make([]byte, 0, flushSize+packetHeader+packet.MaxLength+packetTrailer),
-		links:      make([]link, len(h.Interfaces)),
+		links:      make([]linkState, len(h.Interfaces)),
 		format:     format,
 		out:        out,
 		disk:       disk,
@@ -132,7 +127,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 		case w.format == Pcap:
 			w.putPcapRecord(f)
 			w.links[0].written++
-		case l.hasNews || f.Dropped != 0:
+		case l.hasMetadata || f.Dropped != 0:
 			w.WriteCommented(f)
 		default:
 			w.putPacket(f)
@@ -159,8 +154,8 @@ func (w *Writer) WriteCommented(f *packet.Frame, comments ...string) {
 	for _, comment := range comments {
 		w.buf = appendComment(w.buf, comment)
 	}
-	w.buf = w.qps.drain(appendGaps(w.buf, l.gaps))
-	l.hasNews, l.dropped, l.gaps = w.qps.waiting.Len() > 0, 0, l.gaps[:0]
+	w.buf = w.qps.drain(appendGapComments(w.buf, l.gaps))
+	l.hasMetadata, l.dropped, l.gaps = w.qps.waiting.Len() > 0, 0, l.gaps[:0]
 	l.written++
 	w.closePacket(start)
 }
@@ -172,7 +167,7 @@ func (w *Writer) WriteContext(f packet.Frame, at int64) {
 	if w.format == Pcap || w.err != nil {
 		return
 	}
-	comment := Comment{KindContext, []Field{{"time", formatTime(f.Time)}}}
+	comment := annotation{kindContext, []attribute{{"time", formatTime(f.Time)}}}
 	f.Time = at
 	start := w.openPacket(&f)
 	w.buf = appendComment(w.buf, comment.String())
@@ -182,7 +177,7 @@ func (w *Writer) WriteContext(f packet.Frame, at int64) {
 
 // Flush writes out what is buffered, and returns Err.
 func (w *Writer) Flush() error {
-	if len(w.buf) > 0 {
+	if w.checkDeleted(); len(w.buf) > 0 {
 		w.flush()
 	}
 	return w.err

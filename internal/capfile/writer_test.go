@@ -18,7 +18,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -50,7 +50,7 @@ func numbered(count, length int) []packet.Frame {
 	return frames
 }
 
-func must(t testing.TB, err error) {
+func noError(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -61,14 +61,14 @@ func create(t *testing.T, format Format, h Header) (*Writer, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "out."+format.String())
 	w, err := Create(path, format, h)
-	must(t, err)
+	noError(t, err)
 	return w, path
 }
 
 func contents(t *testing.T, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	noError(t, err)
 	return data
 }
 
@@ -93,7 +93,7 @@ func readBack(t *testing.T, file []byte, format Format) (frames []packet.Frame, 
 			StatisticsCallback: func(_ int, s pcapgo.NgInterfaceStatistics) { stats = append(stats, s) },
 		})
 	}
-	must(t, err)
+	noError(t, err)
 	for {
 		data, info, err := source.ReadPacketData()
 		if err != nil {
@@ -114,7 +114,7 @@ func TestFramesComeBack(t *testing.T) {
 	for _, format := range formats {
 		w, path := create(t, format, twoPorts())
 		w.WriteFrames(frames)
-		must(t, w.Close(time.Now(), nil))
+		noError(t, w.Close(time.Now(), nil))
 		if got, _ := readBack(t, contents(t, path), format); !slices.EqualFunc(got, frames, sameFrame) {
 			t.Errorf("%v: gopacket read %d frames that differ from the %d written", format, len(got), len(frames))
 		}
@@ -134,7 +134,7 @@ func TestWiresharkSeesTheRecord(t *testing.T) {
 	w.WriteContext(frames[0], frames[2].Time)
 	w.WriteFrames(frames[2:3])
 	w.WriteCommented(&frames[3], "look")
-	must(t, w.Close(time.Unix(0, epoch+9), []Counts{
+	noError(t, w.Close(time.Unix(0, epoch+9), []Counts{
 		{Seen: packet.Exactly(20), RoCE: packet.Exactly(10), Missed: packet.Exactly(4), Matched: 7},
 	}))
 
@@ -178,14 +178,14 @@ func TestLongTextKeepsTheFileSound(t *testing.T) {
 		h.Filter, h.Comments, h.Application = filter, []string{strings.Repeat("€", 50000)}, filter
 		w, path := create(t, Pcapng, h)
 		w.WriteCommented(&numbered(1, 60)[0], h.Comments[0])
-		must(t, w.Close(time.Now(), nil))
+		noError(t, w.Close(time.Now(), nil))
 		if out := run(t, "tcpdump", "--count", "-r", path) + run(t, "capinfos", "-c", "-T", "-r", path); !strings.Contains(out, "1 packet") || !strings.HasSuffix(out, "\t1\n") {
 			t.Errorf("readers say %s", out)
 		}
 		var joined strings.Builder
 		file := contents(t, path)
-		for code, value := range options(file[le.Uint32(file[4:])+16:]) {
-			if comment, _ := ParseComment(string(value)); code == optComment && comment.Kind == KindFilter {
+		for code, value := range options(t, file[le.Uint32(file[4:])+16:]) {
+			if comment, _ := parseAnnotation(string(value)); code == optComment && comment.Kind == kindFilter {
 				joined.WriteString(comment.Value("text"))
 			}
 		}
@@ -214,7 +214,7 @@ func TestCountIsExactWhereverAStreamFails(t *testing.T) {
 		for room := range 400 {
 			out := &choked{room: 4096}
 			w, err := NewWriter(out, format, twoPorts())
-			must(t, err)
+			noError(t, err)
 			out.room = len(out.data) + room
 			w.WriteFrames(numbered(6, 60))
 			if err := w.Close(time.Now(), nil); !errors.Is(err, syscall.EPIPE) {
@@ -233,7 +233,7 @@ func TestWritingDoesNotAllocate(t *testing.T) {
 	frames[7].Dropped = 3
 	for _, format := range formats {
 		w, err := NewWriter(io.Discard, format, twoPorts())
-		must(t, err)
+		noError(t, err)
 		if n := testing.AllocsPerRun(5, func() { w.WriteFrames(frames) }); n != 0 {
 			t.Errorf("%v: %v allocations", format, n)
 		}

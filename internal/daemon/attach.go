@@ -2,17 +2,12 @@ package daemon
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 )
-
-const longestBackOff = 30 * time.Second
 
 // reconcile opens, changes or closes the source, so that it selects the frames
 // of the policies that want them now. What fails is reported, and tried again.
@@ -30,21 +25,16 @@ func (t *tap) reconcile(now time.Time) {
 	switch {
 	case len(selections) == 0:
 		t.closeSource("")
-	case t.live != nil:
+	case t.supervisor.Live() != nil:
 		if err := t.install(selections); err != nil {
 			// Frames must not be recorded under a filter that did not select them.
 			t.closeSource("the filters could not be changed")
 			t.report(err)
 			return
 		}
-		t.markActive("")
-	case t.place.err == nil && !now.Before(t.nextOpen):
-		err := t.openSource(selections)
-		t.report(err)
-		if err != nil {
-			t.backOff = min(max(2*t.backOff, lookInterval), longestBackOff)
-			t.nextOpen = now.Add(t.backOff)
-		}
+		t.markActive("", time.Now())
+	case t.locator.Err == nil && t.supervisor.Due(now):
+		t.report(t.openSource(selections))
 	}
 }
 
@@ -52,55 +42,73 @@ func (t *tap) install(selections []source.Selection) error {
 	if slices.Equal(selections, t.installed) {
 		return nil
 	}
-	t.harvest()
-	if err := t.live.Select(selections); err != nil {
+	t.collectCounts()
+	return t.reselect(selections, t.supervisor.Live().Select)
+}
+
+// reselect changes the source's filters. A policy's frames stop carrying the drops before another policy's frames can
+// be among them, and start again only after.
+func (t *tap) reselect(selections []source.Selection, apply func([]source.Selection) error) error {
+	t.mu.Lock()
+	for slot, p := range t.policies() {
+		p.loss.carries = p.loss.carries && ownsAllDrops(selections, slot)
+	}
+	t.mu.Unlock()
+	if err := apply(selections); err != nil {
 		return err
 	}
 	t.installed = selections
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for slot, p := range t.policies() {
+		if !p.loss.carries && ownsAllDrops(selections, slot) {
+			p.loss.carries, p.loss.carriesFrom = true, time.Now().UnixNano()
+		}
+	}
 	return nil
 }
 
 func (t *tap) openSource(selections []source.Selection) error {
 	request := source.Request{
-		Targets: []string{t.place.label()}, Kind: t.kind, Mirror: t.mirror, Selections: selections, QPTable: true,
+		Targets: []string{t.locator.Label()}, Kind: t.kind, Mirror: t.mirror, Selections: selections, QPs: &t.qps,
 		Notify: func(line string) { t.log.Info(line) },
 	}
 	for _, p := range t.policies() {
 		request.BufferSize, request.Force = max(request.BufferSize, p.Buffer), request.Force || p.Force
 	}
-	t.buffer = request.BufferSize
-	live, err := source.Open(request)
+	t.buffer, t.installed = request.BufferSize, selections
+	err := t.supervisor.Open(request)
 	if err != nil {
-		return err
+		t.installed = nil
 	}
-	for _, i := range live.Interfaces() {
-		for _, note := range i.Notes {
-			t.log.Info(i.Name + ": " + note)
-		}
-	}
-	t.live, t.installed, t.harvested, t.backOff = live, selections, packet.Stats{Missed: packet.Exactly(0)}, 0
-	t.noteQPs(nil, live.QPs())
-	t.mu.Lock()
-	t.interfaces = live.Interfaces()
-	for _, p := range t.policies() {
-		p.loss.early = 0
-		p.describeFiles()
-	}
-	t.mu.Unlock()
-	t.markActive("")
+	t.collectCounts() // to learn whether the source counts what it misses
+	return err
+}
 
-	ended := make(chan error, 1)
-	t.pumpEnded = ended
-	go func() { ended <- t.pump(live) }()
+// Opened prepares the policies for a new source's frames.
+func (t *tap) Opened(live *source.Live) error {
+	t.beginSource(live.Interfaces())
 	return nil
 }
 
-// markActive tells each policy whether it is being captured for, and if not, why.
-func (t *tap) markActive(reason string) {
+func (t *tap) beginSource(interfaces []packet.Interface) {
+	t.mu.Lock()
+	t.interfaces, t.lastFrames = interfaces, make([]int64, len(interfaces))
+	for slot, p := range t.policies() {
+		p.loss.carries, p.loss.carriesFrom = ownsAllDrops(t.installed, slot), 0
+		p.loss.early, p.loss.uncounted = 0, packet.Gap{}
+		p.describeFiles()
+	}
+	t.mu.Unlock()
+	t.markActive("", time.Now())
+}
+
+// markActive tells each policy whether the source selects its frames. Those for which that ends begin a gap.
+func (t *tap) markActive(reason string, since time.Time) {
 	var started []*policy
 	t.mu.Lock()
 	for slot, p := range t.policies() {
-		active := t.live != nil && slot < len(t.installed) && t.installed[slot].Filter != nil
+		active := slot < len(t.installed) && t.installed[slot].Filter != nil
 		why := waitingForTrigger
 		if p.busy {
 			why = "the port was above max_rate"
@@ -108,76 +116,54 @@ func (t *tap) markActive(reason string) {
 		if active && !p.active {
 			started = append(started, p)
 		}
-		p.setActive(active, cmp.Or(reason, why), time.Now())
+		p.setActive(active, cmp.Or(reason, why), since)
 	}
 	t.mu.Unlock()
 	for _, p := range started {
-		p.log.Info(fmt.Sprintf("capturing on %s (%s)", t.interfaces[0].Name, t.interfaces[0].Source))
+		p.log.Info("capturing on " + source.Describe(t.interfaces[:1]))
 	}
 }
 
-// closeSource hands over the frames that the source still holds.
+// loseSource closes a source that stopped taking frames some time before that was noticed.
+func (t *tap) loseSource(reason string) {
+	t.supervisor.EndedAfter(t.locator.Confirmed())
+	t.closeSource(reason)
+}
+
+// closeSource first dispatches the frames that the source still holds.
 func (t *tap) closeSource(reason string) {
-	if t.live == nil {
+	if t.supervisor.Live() == nil {
 		return
 	}
-	err := t.live.Stop()
-	if pumpErr := <-t.pumpEnded; !errors.Is(pumpErr, io.EOF) {
-		err = cmp.Or(err, pumpErr)
-	}
-	t.release(err, reason)
-}
-
-func (t *tap) sourceFailed(err error) {
-	t.release(err, "the source had failed")
-	t.report(err)
-	t.nextOpen = time.Now().Add(lookInterval)
-	t.follow(t.place.refresh(time.Now(), true))
-}
-
-func (t *tap) release(failure error, reason string) {
-	t.harvest()
-	if err := cmp.Or(failure, t.live.Close()); err != nil {
+	failure, err := t.supervisor.Close(reason)
+	if err = cmp.Or(failure, err); err != nil {
 		t.log.Warn("the source ended", "target", t.name, "error", err)
 	}
-	t.live, t.pumpEnded = nil, nil
-	if !t.ending {
-		t.markActive(reason)
+	t.collectCounts()
+	t.mu.Lock()
+	for _, p := range t.policies() {
+		p.recordAllLoss()
+	}
+	t.mu.Unlock()
+	if t.installed = nil; !t.ending {
+		t.markActive(reason, t.supervisor.Outage().Since)
 	}
 }
 
-// harvest adds to each policy what the source has counted since the last time.
-func (t *tap) harvest() {
-	if t.live == nil {
-		return
-	}
-	each, err := t.live.Stats()
+// collectCounts adds to each policy what the source has counted since the last time.
+func (t *tap) collectCounts() {
+	t.countDrops()
+	counts, err := t.supervisor.TakeCounts()
 	if err != nil {
-		return // The next harvest covers this stretch too.
+		return // The next call covers this stretch too.
 	}
-	total := packet.Stats{Missed: packet.Exactly(0)}
-	for i := range each {
-		total.Seen += each[i].Seen
-		total.RoCE += each[i].RoCE
-		total.Missed = total.Missed.Plus(each[i].Missed)
-		for slot := range total.Dropped {
-			total.Dropped[slot] += each[i].Dropped[slot]
-		}
-	}
-	last := t.harvested
-	t.harvested = total
-
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for slot, p := range t.policies() {
-		if rise := total.Dropped[slot] - min(total.Dropped[slot], last.Dropped[slot]); rise > 0 {
-			p.tally.Dropped += rise
-			p.loss.countedAt = time.Now().UnixNano()
-		}
+	for _, p := range t.policies() {
 		if p.active {
-			p.tally.Seen += total.Seen - last.Seen
-			p.tally.RoCE += total.RoCE - last.RoCE
-			p.tally.Missed = p.tally.Missed.Plus(packet.Count{N: total.Missed.N - last.Missed.N, Known: total.Missed.Known})
+			p.counts.Seen += counts.Seen
+			p.counts.RoCE += counts.RoCE
 		}
+		p.noteMissedKnown(counts.Missed.Known || !p.active, time.Now())
 	}
 }

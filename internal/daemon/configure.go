@@ -9,14 +9,14 @@ import (
 	"github.com/rocecap/rocecap/internal/source"
 )
 
-// adopt makes the tap's policies those given. One that keeps its name keeps its
-// slot, so that none of its frames goes astray.
-func (t *tap) adopt(configs []config.Policy, poll time.Duration) (failure error) {
+// setPolicies replaces the tap's policies. One that keeps its name keeps its
+// slot, since the frames still in the source's buffer carry the slot's number.
+func (t *tap) setPolicies(configs []config.Policy, poll time.Duration) (failure error) {
 	t.poll = poll
 	t.remove(func(p *policy) bool {
 		return !slices.ContainsFunc(configs, func(c config.Policy) bool { return c.Name == p.Name })
 	})
-	t.harvest()
+	t.collectCounts()
 	for _, c := range configs {
 		slot := slices.IndexFunc(t.slots[:], func(p *policy) bool { return p != nil && p.Name == c.Name })
 		if slot >= 0 && t.slots[slot].canBecome(&c) {
@@ -33,25 +33,28 @@ func (t *tap) adopt(configs []config.Policy, poll time.Duration) (failure error)
 		if slot < 0 {
 			slot = slices.Index(t.slots[:], nil)
 		}
+		p.loss.counted = t.drops()[slot]
 		t.mu.Lock()
 		if old := t.slots[slot]; old != nil {
-			p.active = old.active
 			old.retire()
+			p.active, p.loss, p.hookState = old.active, old.loss, old.hookState
 		}
 		t.slots[slot] = p
 		t.mu.Unlock()
 	}
-	t.nextOpen = time.Time{}
-	t.follow(change{})
+	t.supervisor.ResetBackOff()
+	t.follow(source.Change{})
+	t.checkLink(time.Now())
 	t.reconcile(time.Now())
-	if largest := slices.MaxFunc(configs, func(a, b config.Policy) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.live != nil && largest.Buffer != t.buffer {
+	t.collectCounts()
+	if largest := slices.MaxFunc(configs, func(a, b config.Policy) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.supervisor.Live() != nil && largest.Buffer != t.buffer {
 		t.log.Warn("the new buffer size waits for a restart, since reopening the source would lose frames", "target", t.name)
 	}
 	return failure
 }
 
-// remove lets the frames that were selected for the policies arrive, so that
-// they are neither lost nor given to the slots' next owners.
+// remove ends the unwanted policies. It first waits for the frames already selected
+// for them, which would otherwise be lost or go to the next policies in their slots.
 func (t *tap) remove(unwanted func(*policy) bool) {
 	var slots []int
 	for slot, p := range t.policies() {
@@ -59,7 +62,7 @@ func (t *tap) remove(unwanted func(*policy) bool) {
 			slots = append(slots, slot)
 		}
 	}
-	if len(slots) > 0 && t.live != nil {
+	if len(slots) > 0 && t.supervisor.Live() != nil {
 		selections := slices.Clone(t.installed)
 		for _, slot := range slots {
 			if slot < len(selections) {
@@ -70,7 +73,7 @@ func (t *tap) remove(unwanted func(*policy) bool) {
 			t.closeSource("the filters were being changed")
 		}
 		t.awaitFrames(time.Now())
-		t.harvest()
+		t.collectCounts()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -81,7 +84,7 @@ func (t *tap) remove(unwanted func(*policy) bool) {
 }
 
 func (t *tap) awaitFrames(until time.Time) {
-	for ; t.live != nil && time.Since(until) < 2*time.Second; time.Sleep(5 * time.Millisecond) {
+	for ; t.supervisor.Live() != nil && time.Since(until) < 2*time.Second; time.Sleep(5 * time.Millisecond) {
 		t.mu.Lock()
 		arrived := t.horizon >= until.UnixNano()
 		t.mu.Unlock()

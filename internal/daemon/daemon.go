@@ -10,15 +10,18 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/fleet"
-	"github.com/rocecap/rocecap/internal/metrics"
-	"github.com/rocecap/rocecap/internal/service"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
+	"github.com/rocecap/rocecap/internal/daemon/metrics"
+	"github.com/rocecap/rocecap/internal/daemon/service"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/version"
+	"github.com/rocecap/rocecap/internal/writequeue"
 )
 
 // hookGrace is how long a shutdown waits for on_incident commands.
@@ -34,17 +37,20 @@ type shared struct {
 	log   *slog.Logger
 	store *store.Store
 	fleet *fleet.Member
-	// retiring counts the policies that are finishing their files, and hooks the running commands.
+	// retiring counts the ended policies that are finishing their files, and hooks the running commands.
 	retiring, hooks sync.WaitGroup
 	hookContext     context.Context
+	// hooksNotRun counts those that were still queued at the shutdown.
+	hooksNotRun atomic.Uint64
 }
 
 // Daemon is a running configuration.
 type Daemon struct {
 	shared
-	path    string
-	started time.Time
-	// running is closed when the start is over, for better or worse.
+	logQueue *writequeue.Queue
+	path     string
+	started  time.Time
+	// running is closed when the start has succeeded or failed.
 	running chan struct{}
 
 	changing sync.Mutex // held for a whole reload
@@ -58,17 +64,23 @@ type Daemon struct {
 }
 
 // Run follows the configuration file until ctx ends, and reloads it at each signal.
-func Run(ctx context.Context, path string, reload <-chan os.Signal, log *slog.Logger) error {
-	d := &Daemon{shared: shared{log: log}, path: path, started: time.Now(), running: make(chan struct{})}
+func Run(ctx context.Context, path string, reload <-chan os.Signal, log Log) (err error) {
+	d := &Daemon{shared: shared{log: log.Logger}, logQueue: log.Queue, path: path, started: time.Now(), running: make(chan struct{})}
 	c, err := d.load()
 	if err != nil {
 		return err
 	}
-	if d.store, err = store.Open(store.Options{Directory: c.Directory, Budget: c.DiskBudget, MinFree: c.MinFree, Log: log}); err != nil {
+	options := store.Options{Directory: c.Directory, Budget: c.DiskBudget, MinFree: c.MinFree, Log: d.log, Analyze: incident.AnalyzeUnfinished}
+	if d.store, err = store.Open(options); err != nil {
 		return err
 	}
 	defer d.store.Close()
-	d.config, d.fleet = c, fleet.NewMember(fleetHost{d}, d.store, log)
+	defer func() {
+		if loss := d.store.Loss(); err == nil && loss != nil {
+			err = fmt.Errorf("frames that had been written were lost while it ran: %w", loss)
+		}
+	}()
+	d.config, d.fleet = c, fleet.NewMember(fleetHost{d}, d.store, d.log)
 
 	// Requests wait for the start, but a socket that is taken fails before anything is attached.
 	d.changing.Lock()
@@ -108,7 +120,7 @@ func (d *Daemon) load() (*config.Config, error) {
 	if err != nil {
 		return nil, ConfigError{err}
 	}
-	for _, warning := range c.Warnings() {
+	for _, warning := range c.Warnings {
 		d.log.Warn(warning)
 	}
 	return c, nil
@@ -168,7 +180,7 @@ func (d *Daemon) shutDown(endHooks context.CancelFunc) {
 	d.fleet.Close()
 	defer time.AfterFunc(hookGrace, endHooks).Stop()
 	d.hooks.Wait()
-	d.log.Info("stopped")
+	d.log.Info("stopped", "hooks_not_run", d.hooksNotRun.Load(), "log_lines_lost", d.logQueue.State().Lost)
 }
 
 func closeTaps(taps []*tap) {
@@ -189,15 +201,12 @@ func (d *Daemon) Status() control.Status {
 		Reloads: d.reloads, ReloadFailures: d.reloadFailures, LastReloadError: d.lastReloadError,
 	}
 	d.mu.Unlock()
-	status.Fleet = d.fleet.Status()
-	usage := d.store.Usage()
-	status.Disk.Bytes, status.Disk.Budget, status.Disk.Free = usage.Bytes, usage.Budget, usage.Free
+	status.Fleet, status.Log = d.fleet.Status(), logStatus(d.logQueue)
+	status.Disk = control.Disk(d.store.Usage())
 
 	byName := map[string]control.PolicyStatus{}
 	for _, t := range taps {
-		for _, p := range t.status() {
-			byName[p.Name] = p
-		}
+		t.addStatus(byName)
 	}
 	for _, p := range c.Policies {
 		if s, running := byName[p.Name]; running {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/fleet"
-	"github.com/rocecap/rocecap/internal/incident"
-	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -67,7 +67,8 @@ func (h fleetHost) Snapshot(name string, ask fleet.Ask) *fleet.Snapshot {
 	return nil
 }
 
-// answer goes past the gate, so that a request neither wakes a policy nor lengthens or cools down its own incidents.
+// answer starts a snapshot for another host. It bypasses the gate, so that the request does not arm the policy,
+// lengthen its own incidents or start a cooldown.
 func (t *tap) answer(name string, ask fleet.Ask) *fleet.Snapshot {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/cmcontext"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
 	"github.com/rocecap/rocecap/internal/source"
 )
 
@@ -25,12 +25,12 @@ func (t *tap) handshakePath() string {
 }
 
 func (t *tap) loadHandshakes() {
-	archive, err := cmcontext.LoadArchive(t.handshakePath())
+	archive, err := handshake.LoadArchive(t.handshakePath())
 	if err != nil {
 		if !errors.Is(err, os.ErrNotExist) {
 			t.log.Warn("connections made before this start will lack their context", "error", err)
 		}
-		archive = cmcontext.NewArchive()
+		archive = handshake.NewArchive()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -49,7 +49,7 @@ func (t *tap) saveHandshakes(now time.Time) {
 	frames, link := t.handshakes.Frames(), t.interfaces[0].Link
 	t.saves.Go(func() {
 		defer t.saving.Store(false)
-		if err := cmcontext.SaveArchive(t.handshakePath(), frames, link); err != nil {
+		if err := handshake.SaveArchive(t.handshakePath(), frames, link); err != nil {
 			t.log.Warn("handshakes could not be saved for the next start", "error", err)
 		}
 	})

@@ -7,35 +7,34 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/trigger"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
-	// lookInterval is how often the steward looks at the host, apart from counters.
-	lookInterval = time.Second
+	// hostInterval is how often to look for changes in the devices, and to collect the source's counts.
+	hostInterval = time.Second
 	// A policy that max_rate paused resumes after the port has stayed this far below it for this long.
 	resumeShare = 0.8
 	resumeAfter = time.Second
 )
 
-// stewardship is the part of a tap that only its steward touches.
-type stewardship struct {
-	place    *place
-	sampler  *trigger.Sampler // nil while the device is away
-	poll     time.Duration
-	nextLook time.Time
-	lastBusy [packet.MaxFilters]time.Time
-	ending   bool
+// loopState is the part of a tap that only its control loop touches.
+type loopState struct {
+	locator       *source.Locator
+	sampler       *counters.Sampler // nil while the device is away
+	poll          time.Duration
+	nextHostCheck time.Time
+	lastBusy      [packet.MaxFilters]time.Time
+	ending        bool
+	linkEvents    <-chan source.LinkEvent
+	use           portUse
 
-	live      *source.Live // nil while closed
-	pumpEnded chan error
-	installed []source.Selection
-	buffer    int64
-	harvested packet.Stats
-	nextOpen  time.Time
-	backOff   time.Duration
+	supervisor *source.Supervisor
+	installed  []source.Selection // nil while no source is open
+	buffer     int64
 
 	savedVersion uint64
 	nextSave     time.Time
@@ -43,10 +42,12 @@ type stewardship struct {
 	saves        sync.WaitGroup
 }
 
-func (t *tap) steward() {
+// controlLoop serves requests, polls the host and the counters, and reopens the source, until the tap is closed.
+func (t *tap) controlLoop() {
 	defer close(t.done)
 	t.loadHandshakes()
-	timer := time.NewTimer(lookInterval)
+	t.linkEvents = source.WatchLinks(t.done)
+	timer := time.NewTimer(hostInterval)
 	for !t.ending {
 		select {
 		case request := <-t.requests:
@@ -55,43 +56,60 @@ func (t *tap) steward() {
 			if t.interval() < polled {
 				timer.Reset(t.interval())
 			}
-		case err := <-t.pumpEnded:
-			t.sourceFailed(err)
+		case <-t.lossWanted:
+			t.askForLoss()
+		case <-t.supervisor.Ended():
+			failure := t.supervisor.Failure()
+			t.loseSource("the source had failed")
+			t.report(failure)
+			t.follow(t.locator.Refresh(time.Now(), true))
+			t.checkLink(time.Now())
+			t.reconcile(time.Now())
+			timer.Reset(t.interval())
+		case event, open := <-t.linkEvents:
+			if !open {
+				t.linkEvents = nil // The next check of the host subscribes again.
+			} else if t.locator.Concerns(event) {
+				t.followLink(event)
+				timer.Reset(t.interval())
+			}
 		case <-timer.C:
 			t.step(time.Now())
 			timer.Reset(t.interval())
 		}
-		t.stewardBeat.Store(int64(sinceStart()))
+		t.loopBeat.Store(int64(sinceStart()))
 	}
 	t.closeSource("")
-	t.mu.Lock()
-	for slot, p := range t.policies() {
-		t.slots[slot] = nil
-		p.retire()
-	}
-	t.mu.Unlock()
+	t.remove(func(*policy) bool { return true })
 	t.closeSampler()
 	t.saves.Wait()
 	t.saveHandshakes(time.Time{})
 	t.saves.Wait()
 }
 
-// interval is long when the pump does all that is urgent, to keep an idle daemon idle.
+// interval is the time until the next step. It is long if nothing needs polling, to keep an idle daemon cheap.
 func (t *tap) interval() time.Duration {
 	for _, p := range t.policies() {
-		if t.live == nil || p.counters != nil || p.MaxRate > 0 {
-			return min(t.poll, lookInterval)
+		if t.supervisor.Live() == nil || p.counters != nil || p.MaxRate > 0 || p.OnTrigger {
+			return min(t.poll, hostInterval)
 		}
 	}
-	return lookInterval
+	return hostInterval
 }
 
 func (t *tap) step(now time.Time) {
-	if !now.Before(t.nextLook) {
-		t.nextLook = now.Add(lookInterval - t.poll/2)
-		t.follow(t.place.refresh(now, false))
+	due := !now.Before(t.nextHostCheck)
+	if due || t.locator.Err != nil {
+		t.follow(t.locator.Refresh(now, false))
+	}
+	if due {
+		t.nextHostCheck = now.Add(hostInterval - t.poll/2)
 		t.saveHandshakes(now)
-		t.harvest()
+		t.collectCounts()
+		t.checkLink(now)
+		if t.linkEvents == nil {
+			t.linkEvents = source.WatchLinks(t.done)
+		}
 	}
 	t.watchRate(now)
 	for _, p := range t.policies() {
@@ -104,74 +122,72 @@ func (t *tap) step(now time.Time) {
 		}
 		p.countersFail = err != nil
 		if len(firings) > 0 {
-			t.harvest()
-			t.fireAwake(p, firings, func() {})
+			t.collectCounts()
+			t.fireAndOpen(p, firings)
 		}
 	}
 	t.reconcile(now)
-	if t.live == nil {
-		t.dispatch(&packet.Batch{})
+	if t.supervisor.Live() == nil {
+		_ = t.Consume(&packet.Batch{Horizon: now.UnixNano()}) // never fails
 	}
 }
 
 // follow brings the source and the counters in line with the host.
-func (t *tap) follow(c change) {
-	if c.device {
+func (t *tap) follow(c source.Change) {
+	if c.Device {
 		t.closeSampler()
 	}
-	if c.device || c.netdev {
-		t.nextOpen, t.backOff = time.Time{}, 0
-		if c.netdev || !t.outlivesRename() {
-			t.closeSource("the device was away")
+	if c.Device || c.Netdev {
+		t.supervisor.ResetBackOff()
+		if t.locator.Err != nil || c.Netdev {
+			t.setLink(source.LinkRemoved, time.Now())
+		}
+		if !t.supervisor.Survives(c, t.locator) {
+			t.loseSource("the device was away")
 		}
 		t.mu.Lock()
-		t.label = t.place.label()
+		t.label = t.locator.Label()
 		t.mu.Unlock()
 		t.fleet.Resurvey()
 	}
-	if t.place.err != nil {
-		t.report(t.place.err)
+	if t.locator.Err != nil {
+		t.report(t.locator.Err)
 		return
 	}
 	if t.sampler == nil {
-		t.sampler = trigger.NewSampler(t.place.target)
+		t.sampler = counters.NewSampler(t.locator.Target)
 		t.report(nil)
 	}
 	for _, p := range t.policies() {
-		if p.counters != nil || p.recorder == nil || t.place.target.Device == nil && !watchesCounters(&p.Policy) || len(p.Triggers) == 0 {
+		if p.counters != nil || p.recorder == nil || t.locator.Target.Device == nil && !watchesCounters(&p.Policy) || len(p.Triggers) == 0 {
 			continue
 		}
 		t.watchCounters(p)
 	}
 }
 
-// watchCounters keeps the triggers that can fire, on a device that came too late to be checked at the start.
+// watchCounters starts the policy's counter triggers. A device that came after the start was not checked against
+// them, so those that can never fire are reported and left out.
 func (t *tap) watchCounters(p *policy) {
 	history := p.Recorder.Before + p.Recorder.After
 	triggers, absent := trigger.Applicable(&p.Policy, t.sampler)
 	for _, class := range absent {
 		p.log.Warn("this NIC has no counters of that class, so only the other triggers can fire", "class", class)
 	}
-	counters, failure := trigger.NewCounters(triggers, t.sampler, history)
+	watched, failure := trigger.NewCounters(triggers, t.sampler, history)
 	if failure != nil {
 		usable := slices.DeleteFunc(slices.Clone(triggers), func(one config.Trigger) bool {
 			_, err := trigger.NewCounters([]config.Trigger{one}, t.sampler, 0)
 			return err != nil
 		})
-		counters, _ = trigger.NewCounters(usable, t.sampler, history) // With none, the next look tries again.
+		watched, _ = trigger.NewCounters(usable, t.sampler, history) // With none, the next check of the host tries again.
 		if p.badCounters == nil {
 			p.log.Error("a trigger cannot fire", "error", failure)
 		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p.counters, p.badCounters = counters, failure
-}
-
-// outlivesRename reports whether the source hangs on the netdev alone, and is still the right one.
-func (t *tap) outlivesRename() bool {
-	device := t.place.target.Device
-	return t.place.err == nil && (device == nil || device.Software) && t.interfaces[0].Source != string(source.Verbs)
+	p.counters, p.badCounters = watched, failure
 }
 
 func (t *tap) closeSampler() {
@@ -221,13 +237,13 @@ func (t *tap) watchRate(now time.Time) {
 	}
 }
 
-// fireAwake offers the firings, calls then with the mutex still held, and
-// opens the source for a policy that was waiting for just this.
-func (t *tap) fireAwake(p *policy, firings []trigger.Firing, then func()) {
+// fireAndOpen offers the firings to a policy, and returns its open incident or nil.
+// If the policy is armed on trigger and an incident began, it opens the source.
+func (t *tap) fireAndOpen(p *policy, firings []trigger.Firing) *openIncident {
 	t.mu.Lock()
 	p.fire(firings)
-	p.awake = p.open != nil
-	then()
+	open := p.open
 	t.mu.Unlock()
 	t.reconcile(time.Now())
+	return open
 }

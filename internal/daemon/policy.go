@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -10,11 +9,11 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/rotate"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
-	"github.com/rocecap/rocecap/internal/recording"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/trigger"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -34,51 +33,55 @@ type policy struct {
 	tap *tap
 	log *slog.Logger
 
-	recorder  *recorder.Recorder   // nil without one
-	recording *recording.Recording // nil without one
+	recorder  *recorder.Recorder // nil without one
+	recording *rotate.Recording  // nil without one
 	wire      *trigger.Wire
+	batch     trigger.Batch
 	gate      *trigger.Gate
 	counters  *trigger.Counters // nil while the device is away
 
 	// badCounters is why some counter triggers are off.
 	badCounters  error
-	countersFail bool // for the steward alone
+	countersFail bool // for the control loop alone
 
 	// active says that the source is selecting its frames.
 	active      bool
 	activeSince time.Time
-	// awake is set on a policy that is armed on trigger, for the length of an incident.
-	awake bool
 	// busy says that the port is, or lately was, above max_rate.
 	busy bool
-	// blind is the gap that began when it last stopped being active.
-	blind packet.Gap
+	// outage is the gap that began when it last stopped being active.
+	outage packet.Gap
 
-	open           *openIncident
-	writing, hooks int
-	// answers are the open snapshots for other hosts, which take none of the policy's own places for writing.
-	answers []*openIncident
-	// toldSuppressed is how many suppressed triggers earlier incidents have told of.
-	toldSuppressed uint64
-	writers        sync.WaitGroup
+	open    *openIncident
+	writing int
+	// hold is set while an incident is deferred.
+	hold        *recorder.Hold
+	holdChecked time.Time
+	*hookState
+	// answers are the open snapshots for other hosts. They do not count toward mostWriting.
+	answers  []*openIncident
+	settling []*settling
+	// reportedSuppressed is how many suppressed triggers earlier incidents have reported.
+	reportedSuppressed uint64
+	writers            sync.WaitGroup
 
-	frame packet.Frame // the one in hand, cut to the snap length
+	frame packet.Frame // the current one, cut to the snap length
 	loss  loss
 	taken uint64
-	// tally has the counts that are not the recorder's or the recording's.
-	tally control.PolicyStatus
+	// counts has those that are not the recorder's or the recording's.
+	counts control.PolicyStatus
 }
 
-// newPolicy is called on the steward, without the mutex.
+// newPolicy is called in the control loop, without the mutex.
 func newPolicy(t *tap, c config.Policy) (*policy, error) {
 	p := &policy{
-		Policy: c, tap: t, log: t.log.With("policy", c.Name), wire: trigger.NewWire(c.Triggers),
-		loss: loss{pending: make([]uint32, len(t.interfaces))}, tally: control.PolicyStatus{Missed: packet.Exactly(0)},
+		Policy: c, tap: t, log: t.log.With("policy", c.Name), wire: trigger.NewWire(c.Triggers), hookState: new(hookState),
+		loss: loss{countedAt: time.Now().UnixNano()}, counts: control.PolicyStatus{Missed: packet.Exactly(0)},
 	}
-	if c.OnTrigger || t.place.err != nil {
-		p.blind = packet.Gap{From: time.Now().UnixNano(), Reason: "waiting for the device"}
+	if c.OnTrigger || t.locator.Err != nil {
+		p.outage = packet.Gap{From: time.Now().UnixNano(), Reason: "waiting for the device"}
 		if c.OnTrigger {
-			p.blind.Reason = waitingForTrigger
+			p.outage.Reason = waitingForTrigger
 		}
 	}
 	if c.Recorder != nil {
@@ -86,23 +89,19 @@ func newPolicy(t *tap, c config.Policy) (*policy, error) {
 		if p.recorder, err = recorder.New(c.Recorder.Memory); err != nil {
 			return nil, fmt.Errorf("policy %s: %w", c.Name, err)
 		}
-		p.gate = trigger.NewGate(c.Recorder.After)
+		p.gate, p.batch = trigger.NewGate(c.Recorder.After), trigger.Batch{QPs: t.qps.Current, Evidence: p.evidence}
 	}
 	if c.Record != nil {
 		t.mu.Lock()
 		handshakes := t.handshakes.Frames()
 		t.mu.Unlock()
-		p.recording = recording.Start(recording.Options{
+		p.recording = rotate.Start(rotate.Options{
 			Policy: c.Name, Record: *c.Record, Header: p.header(), Store: t.store, Context: handshakes, Log: t.log,
-			QPs: func() []packet.QP {
+			Buffer: c.OwnQueue(), QPs: t.qps.Current,
+			KnowsMissed: func(since time.Time) bool {
 				t.mu.Lock()
 				defer t.mu.Unlock()
-				return t.currentQPs
-			},
-			Missed: func() packet.Count {
-				t.mu.Lock()
-				defer t.mu.Unlock()
-				return p.tally.Missed
+				return p.loss.knowsMissedSince(since)
 			},
 		})
 	}
@@ -141,15 +140,15 @@ func (p *policy) header() capfile.Header {
 }
 
 func (p *policy) describeFiles() {
-	if len(p.loss.pending) != len(p.tap.interfaces) {
-		p.loss.pending = make([]uint32, len(p.tap.interfaces))
-	}
 	if p.recording != nil {
 		p.recording.SetHeader(p.header(), *p.Record)
+		p.recording.SetBuffer(p.OwnQueue())
 	}
 }
 
-func (p *policy) wantsFrames() bool { return !p.busy && (!p.OnTrigger || p.awake) }
+func (p *policy) wantsFrames() bool {
+	return !p.busy && (!p.OnTrigger || p.gate.WantsFrames(time.Now()))
+}
 
 // selection asks for the headers at least, since triggers and the recorder read them.
 func (p *policy) selection() source.Selection {
@@ -160,149 +159,119 @@ func (p *policy) selection() source.Selection {
 	return s
 }
 
-// add takes a frame that matched (1), or a CM message that did not (0).
-func (p *policy) add(f *packet.Frame, parsed *roce.Packet, matched uint32) {
+// add takes a frame that matched (1), or a CM message that did not (0). dropped is the policy's count for it to carry.
+func (p *policy) add(f *packet.Frame, parsed *roce.Packet, matched, dropped uint32) {
+	if len(p.loss.ahead) > 0 {
+		p.recordGaps(f.Time)
+	}
 	own := &p.frame
 	own.Data = f.Data[:min(len(f.Data), source.Keep(p.Snap, parsed))]
 	own.Time, own.Length, own.Interface, own.Direction = f.Time, f.Length, f.Interface, f.Direction
-	own.Filters, own.Dropped = matched, p.loss.place(f.Interface)
+	own.Filters, own.Dropped = matched, dropped
 	p.taken += uint64(matched)
 	if p.recording != nil {
 		p.recording.Add(own)
 	}
 	if p.recorder != nil {
-		if firings := p.wire.Frame(own, parsed, p.recorder.Add(own, parsed)); len(firings) > 0 {
+		refused := p.recorder.Add(own, p.tap.interfaces[f.Interface].Link, parsed)
+		if firings := p.wire.Frame(own, parsed, refused); len(firings) > 0 {
 			p.fire(firings)
 		}
 	}
 }
 
 func (p *policy) addGap(gap packet.Gap) {
-	p.tally.Gaps++
+	p.counts.Gaps++
 	if p.recording != nil {
 		p.recording.AddGap(gap)
 	}
 	if p.recorder != nil {
 		p.recorder.AddGap(gap)
 	}
+	for _, s := range p.settling {
+		s.addGap(gap)
+	}
 }
 
-// setActive puts the stretch in which the policy saw nothing on the record.
+// addGapEverywhere is for loss on any of the interfaces. Only the first gets the count, so that it is counted once.
+func (p *policy) addGapEverywhere(gap packet.Gap) {
+	for i := range p.tap.interfaces {
+		gap.Interface = uint16(i)
+		p.addGap(gap)
+		gap.Frames = packet.Count{}
+	}
+}
+
+// setActive begins an outage, or ends one and records it as a gap.
 func (p *policy) setActive(active bool, reason string, now time.Time) {
 	if active == p.active {
 		return
 	}
 	p.active = active
 	if active {
-		p.recordBlindness(now)
-		p.blind, p.activeSince = packet.Gap{}, now
+		if p.recorder != nil && p.taken == 0 {
+			p.recorder.AddContext(p.tap.handshakes.Frames(), p.tap.interfaces[0].Link)
+		}
+		p.recordOutage(now)
+		p.outage, p.activeSince = packet.Gap{}, now
 		return
 	}
-	p.blind = packet.Gap{From: now.UnixNano(), Reason: reason}
+	p.outage = packet.Gap{From: now.UnixNano(), Reason: reason}
 }
 
-func (p *policy) recordLastDrops() {
-	if gap, ok := p.loss.unplaced(p.tally.Dropped, p.frame.Time); ok {
-		p.addGap(gap)
-	}
-}
-
-func (p *policy) recordBlindness(now time.Time) {
-	if p.blind.Reason == "" {
+func (p *policy) recordOutage(now time.Time) {
+	if p.outage.Reason == "" {
 		return
 	}
-	p.blind.To = now.UnixNano()
-	for i := range p.tap.interfaces {
-		p.blind.Interface = uint16(i)
-		p.addGap(p.blind)
-	}
-	p.blind.From = p.blind.To
+	p.outage.To = now.UnixNano()
+	p.addGapEverywhere(p.outage)
+	p.outage.From = p.outage.To
 }
 
 func (p *policy) endBatch(changed []packet.QP, now time.Time) {
-	if p.tap.horizon > p.loss.countedAt {
-		p.recordLastDrops()
-	}
+	p.recordDueLoss(now)
 	if p.recording != nil {
-		if len(changed) > 0 {
-			p.recording.AddQPs(changed)
-		}
+		p.recording.AddQPs(changed)
 		p.recording.EndBatch()
 	}
 	if p.recorder == nil {
 		return
 	}
 	p.recorder.EndBatch()
-	p.fire(p.wire.QPs(changed, func() []packet.QP { return p.tap.currentQPs }, p.evidence, now))
+	p.batch.Now, p.batch.Changed, p.batch.Stalls = now, changed, p.recorder.Stalls(min(p.tap.horizon, now.UnixNano()))
+	p.fire(p.wire.EndBatch(&p.batch))
+	p.batch.LinksDown = nil
 	// An incident ends by the frames' time, so that those still on their way get in.
 	reached := min(max(p.tap.horizon, now.Add(-longestLag).UnixNano()), now.UnixNano())
-	if triggers, due := p.gate.Due(time.Unix(0, reached)); due {
-		p.endIncident(triggers)
+	if !p.awaitsOwners() {
+		if triggers, due := p.gate.Due(time.Unix(0, reached)); due {
+			p.endIncident(triggers)
+		}
 	}
+	p.openDeferred(time.Unix(0, reached))
 	if len(p.answers) > 0 {
 		p.endAnswers(func(until time.Time) bool { return reached >= until.UnixNano() || now.Sub(until) > longestLag })
 	}
+	p.endSettling(func(s *settling) bool { return s.isDue(reached, now) })
 }
 
 // evidence tells a QP's failure from a clean disconnect, which passes through the error state too.
-func (p *policy) evidence(qp *packet.QP) string {
+func (p *policy) evidence(qp *packet.QP) recorder.Trouble {
 	const recent = 5 * time.Second
-	if trouble := p.recorder.Trouble(qp); trouble != "" {
-		return trouble
+	trouble := p.recorder.Trouble(qp)
+	if trouble.What == "" && p.counters != nil && p.counters.FatalSince(time.Now().Add(-recent)) {
+		trouble.What = "a fatal counter"
 	}
-	if p.counters != nil && p.counters.FatalSince(time.Now().Add(-recent)) {
-		return "a fatal counter"
-	}
-	return ""
+	return trouble
 }
 
-func (p *policy) status() control.PolicyStatus {
-	s := p.tally
-	s.Name, s.Target, s.Source = p.Name, p.Target(), p.tap.interfaces[0].Source
-	s.State, s.Error = p.state()
-	s.Matched, s.Written = p.taken+s.Dropped, p.taken
-	if p.recorder != nil {
-		held := p.recorder.Stats()
-		s.Flows, s.FlowsEvicted, s.Suppressed = held.Flows, held.FlowsEvicted, s.Suppressed+p.gate.Suppressed()
-		if held.Oldest != 0 {
-			s.HistorySeconds = max(0, time.Since(time.Unix(0, held.Oldest)).Seconds())
-		}
-	}
-	if p.recording != nil {
-		files := p.recording.Stats()
-		s.Written, s.Dropped, s.Queued, s.Files = files.Written, s.Dropped+files.Dropped, files.Queued, files.Files
-		if s.Error == "" {
-			s.Error = files.Error
-		}
-	}
-	return s
-}
-
-func (p *policy) state() (state, problem string) {
-	if err := cmp.Or(p.tap.problem, p.badCounters); err != nil {
-		problem = err.Error()
-	}
-	switch {
-	case p.active:
-		return "capturing", problem
-	case problem != "" || p.wantsFrames():
-		return "waiting", problem
-	case p.busy:
-		return "paused", ""
-	default:
-		return "armed", ""
-	}
-}
-
-// retire finishes the policy's files in the background. It must have left its slot.
+// retire finishes the policy's files in the background. It must get no more frames.
 func (p *policy) retire() {
-	p.recordLastDrops()
-	p.recordBlindness(time.Now())
-	if p.open != nil {
-		triggers, _ := p.gate.Flush()
-		p.endIncident(triggers)
-	}
+	p.recordAllLoss()
+	p.recordOutage(time.Now())
+	p.endIncidents()
 	p.endAnswers(func(time.Time) bool { return true })
+	p.endSettling(func(*settling) bool { return true })
 	p.tap.retiring.Go(func() {
 		if p.recording != nil {
 			if err := p.recording.Close(); err != nil {

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/service"
-	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/internal/daemon/service"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -70,16 +72,16 @@ func checkAgainstHost(c *config.Config) error {
 			continue
 		}
 		if found[p.Target()] == nil {
-			found[p.Target()] = sync.OnceValues(func() (rdma.Target, error) { return find(p.Target()) })
+			found[p.Target()] = sync.OnceValues(func() (rdma.Target, error) { return source.Find(p.Target()) })
 		}
 		target, err := found[p.Target()]()
-		if errors.Is(err, errSeveralPorts) {
+		if errors.Is(err, source.ErrSeveralPorts) {
 			mistakes = append(mistakes, fmt.Errorf("policies[%d].device: %w", i, err))
 		}
 		if err != nil {
 			continue
 		}
-		sampler := trigger.NewSampler(target)
+		sampler := counters.NewSampler(target)
 		triggers, _ := trigger.Applicable(&p, sampler)
 		if _, err := trigger.NewCounters(triggers, sampler, 0); errors.Is(err, trigger.ErrNeverFires) {
 			mistakes = append(mistakes, fmt.Errorf("policies[%d].triggers: %w", i, err))
@@ -118,9 +120,10 @@ func (d *Daemon) apply(c *config.Config) error {
 	var applying sync.WaitGroup
 	for i, t := range taps {
 		if !slices.Contains(old, t) {
-			go t.steward()
+			go t.controlLoop()
 		}
-		applying.Go(func() { failures[i] = t.configure(assigned[t], c.PollInterval) })
+		configure := func() error { return t.setPolicies(assigned[t], c.PollInterval) }
+		applying.Go(func() { failures[i] = t.do(configure) })
 	}
 	applying.Wait()
 	d.mu.Lock()

@@ -11,60 +11,67 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/cmcontext"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/incident"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/trigger"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
-	// stuckAfter is how long a tap may show no sign of life before the watchdog goes unfed.
+	// stuckAfter is how long either goroutine of a tap may hang before systemd's watchdog is no longer notified.
 	stuckAfter = 30 * time.Second
-	// statusPatience is how long a status waits for fresh counts.
-	statusPatience = 300 * time.Millisecond
+	// statusTimeout is how long a status waits for fresh counts.
+	statusTimeout = 300 * time.Millisecond
 )
 
 var errTapClosed = errors.New("the policy has been stopped")
 
 // tap is one attachment to a port, and the policies that share its frames.
-// Its pump goroutine moves the frames, and its steward does all that may block.
+// One goroutine dispatches the frames. Another, the control loop, does all that may block.
 type tap struct {
 	*shared
 	name   string
 	kind   source.Kind
 	mirror bool
 
-	requests    chan func()
-	done        chan struct{}
-	stewardBeat atomic.Int64
-	pumpBeat    atomic.Int64 // 0 while there is no pump
+	// drops returns how many frames of each slot the sources have dropped.
+	drops func() [packet.MaxFilters]uint64
 
-	stewardship // for the steward alone
+	requests chan func()
+	// lossWanted has the control loop call askForLoss.
+	lossWanted chan struct{}
+	done       chan struct{}
+	// The heartbeats are times since the process started.
+	loopBeat, dispatchBeat atomic.Int64
+
+	loopState
 
 	mu sync.Mutex
-	// slots are the policies by their bit in a frame's Filters. Only the steward changes them.
+	// slots are the policies by their bit in a frame's Filters. Only the control loop changes them.
 	slots      [packet.MaxFilters]*policy
 	label      string // what name resolves to, or ""
 	interfaces []packet.Interface
+	lastFrames []int64 // the time of each interface's last frame
 	problem    error
 	horizon    int64 // frames before this time have been dispatched
-	handshakes *cmcontext.Archive
-	owners     *incident.Owners
-	currentQPs []packet.QP
+	handshakes *handshake.Archive
+	qps        qp.Host
+	link       linkHistory
 }
 
 func newTap(s *shared, p *config.Policy) *tap {
 	t := &tap{
 		shared: s, name: p.Target(), kind: source.Kind(p.Source), mirror: p.Mirror,
-		requests: make(chan func()), done: make(chan struct{}), owners: incident.NewOwners(),
+		requests: make(chan func()), lossWanted: make(chan struct{}, 1), done: make(chan struct{}),
 		// Until the source is open, for an incident without frames.
 		interfaces: []packet.Interface{{Name: p.Target(), Source: p.Source, Link: packet.LinkEthernet}},
 	}
-	t.place = newPlace(t.name)
-	t.label = t.place.label()
-	t.stewardBeat.Store(int64(sinceStart()))
+	t.locator, t.supervisor = source.NewLocator(t.name), source.NewSupervisor(t)
+	t.label, t.drops = t.locator.Label(), t.supervisor.Drops
+	t.loopBeat.Store(int64(sinceStart()))
+	t.dispatchBeat.Store(int64(sinceStart()))
 	return t
 }
 
@@ -72,7 +79,7 @@ var processStart = time.Now()
 
 func sinceStart() time.Duration { return time.Since(processStart) }
 
-// policies needs the mutex, except on the steward.
+// policies needs the mutex, except in the control loop.
 func (t *tap) policies() iter.Seq2[int, *policy] {
 	return func(yield func(int, *policy) bool) {
 		for slot, p := range &t.slots {
@@ -83,7 +90,7 @@ func (t *tap) policies() iter.Seq2[int, *policy] {
 	}
 }
 
-// runs reports whether the tap has this policy, and can keep it.
+// runs reports whether the tap has this policy, with the same target and source.
 func (t *tap) runs(c *config.Policy) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -92,7 +99,7 @@ func (t *tap) runs(c *config.Policy) bool {
 	})
 }
 
-// capturesLike is for a tap that has not started.
+// capturesLike reports whether t, which has not started, would capture the same port as other, in the same way.
 func (t *tap) capturesLike(other *tap) bool {
 	other.mu.Lock()
 	defer other.mu.Unlock()
@@ -111,7 +118,7 @@ func checkTogether(policies []config.Policy) error {
 	return nil
 }
 
-// do runs a function on the steward, and waits for it.
+// do runs a function in the control loop, and waits for it.
 func (t *tap) do(f func() error) error {
 	result := make(chan error, 1)
 	select {
@@ -122,12 +129,8 @@ func (t *tap) do(f func() error) error {
 	}
 }
 
-func (t *tap) configure(policies []config.Policy, poll time.Duration) error {
-	return t.do(func() error { return t.adopt(policies, poll) })
-}
-
 func (t *tap) close() {
-	_ = t.do(func() error { t.ending = true; return nil }) // A tap that has ended needs no telling.
+	_ = t.do(func() error { t.ending = true; return nil }) // It fails only if the tap has ended already.
 	<-t.done
 }
 
@@ -138,25 +141,22 @@ func (t *tap) currentProblem() error {
 }
 
 func (t *tap) isStuck() bool {
-	limit := int64(sinceStart() - stuckAfter)
-	pump := t.pumpBeat.Load()
-	return t.stewardBeat.Load() < limit || pump != 0 && pump < limit
+	return min(t.loopBeat.Load(), t.dispatchBeat.Load()) < int64(sinceStart()-stuckAfter)
 }
 
-func (t *tap) status() (all []control.PolicyStatus) {
-	harvested := make(chan struct{})
+func (t *tap) addStatus(byName map[string]control.PolicyStatus) {
+	collected := make(chan struct{})
 	select {
-	case t.requests <- func() { t.harvest(); close(harvested) }:
-		<-harvested
+	case t.requests <- func() { t.collectCounts(); close(collected) }:
+		<-collected
 	case <-t.done:
-	case <-time.After(statusPatience):
+	case <-time.After(statusTimeout):
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.policies() {
-		all = append(all, p.status())
+		byName[p.Name] = p.status()
 	}
-	return all
 }
 
 // snapshot starts or joins an incident of the named policy, or of all.
@@ -167,13 +167,11 @@ func (t *tap) snapshot(name string) (open []*openIncident, err error) {
 			if p.recorder == nil || name != "" && p.Name != name {
 				continue
 			}
-			t.fireAwake(p, []trigger.Firing{firing}, func() {
-				if p.open == nil {
-					failure = fmt.Errorf("policy %s is still writing its earlier incidents: try again shortly", p.Name)
-					return
-				}
-				open = append(open, p.open)
-			})
+			if started := t.fireAndOpen(p, []trigger.Firing{firing}); started != nil {
+				open = append(open, started)
+			} else {
+				failure = fmt.Errorf("policy %s is still writing its earlier incidents: try again shortly", p.Name)
+			}
 		}
 		return failure
 	})

@@ -4,14 +4,17 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 	"unsafe"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -32,10 +35,10 @@ func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
 		for _, from := range []int64{0, g.Stats().Oldest + 1} {
 			stalls := 0
 			for _, f := range diagnose(t, g, from).Findings {
-				if f.Kind == analysis.KindStall && f.Severity == analysis.Error && f.Count == 8 &&
+				if f.Kind == finding.Stall && f.Severity == conn.Error && f.Count == 8 &&
 					slices.ContainsFunc(truth.Stalls, func(p rcsim.Place) bool { return p.QPN == *f.QPN && p.PSN == *f.PSN }) {
 					stalls++
-				} else if f.Kind != analysis.KindCaptureGap {
+				} else if f.Kind != finding.CaptureGap {
 					t.Errorf("seed %d: false finding: %s %s", seed, f.Kind, f.Summary)
 				}
 			}
@@ -46,7 +49,7 @@ func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
 	}
 }
 
-func diagnose(t *testing.T, g *rig, from int64) *diagnosis.Report {
+func diagnose(t *testing.T, g *rig, from int64) *analyze.Report {
 	path := filepath.Join(t.TempDir(), "incident.pcapng")
 	w, err := capfile.Create(path, capfile.Pcapng, capfile.Header{Interfaces: []packet.Interface{{Name: "sim0", Link: packet.LinkEthernet}}})
 	if err != nil {
@@ -61,10 +64,10 @@ func diagnose(t *testing.T, g *rig, from int64) *diagnosis.Report {
 		w.WriteFrames(b.Frames)
 	})
 	written, _ := w.Written()
-	if err := w.Close(time.Unix(0, g.newest), []capfile.Counts{{Matched: written, Missed: packet.Exactly(0)}}); err != nil {
+	if err := w.Close(time.Unix(0, max(g.newest, g.waitedUntil)), []capfile.Counts{{Matched: written, Missed: packet.Exactly(0)}}); err != nil {
 		t.Fatal(err)
 	}
-	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{path}})
+	report, err := analyze.Run(analyze.Options{Paths: []string{path}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,7 +86,7 @@ func TestTroubleSurvivesAMillionFlows(t *testing.T) {
 	if grown := after.TotalAlloc - before.TotalAlloc; grown > 1<<16 {
 		t.Errorf("allocated %d bytes", grown)
 	}
-	if s := g.Stats(); s.FlowsEvicted < 999_000 || s.Flows > len(g.flows.slots) {
+	if s := g.Stats(); s.FlowsEvicted < 999_000 || s.Flows > len(g.flows) {
 		t.Errorf("%+v", s)
 	}
 	requests, answers := g.held(t, g.now, 18), g.held(t, g.now, 17)
@@ -116,8 +119,8 @@ func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
 }
 
 func TestLayout(t *testing.T) {
-	if unsafe.Sizeof(flow{}) != 192 || unsafe.Sizeof(set{}) != 64 || recordSize != 40 {
-		t.Errorf("a flow has %d bytes, a set %d and a record %d", unsafe.Sizeof(flow{}), unsafe.Sizeof(set{}), recordSize)
+	if unsafe.Sizeof(retention{}) != 64 || recordSize != 40 || unsafe.Sizeof(cell{}) != 160 {
+		t.Errorf("a retention has %d bytes, a record %d and a cell %d", unsafe.Sizeof(retention{}), recordSize, unsafe.Sizeof(cell{}))
 	}
 	if _, err := New(MinMemory - 1); err == nil {
 		t.Error("too little memory is accepted")
@@ -134,6 +137,17 @@ func BenchmarkAdd(b *testing.B) {
 			g.noise(400<<20/(100+c.payload), c.flows, c.payload)
 			b.ResetTimer()
 			g.noise(b.N, c.flows, c.payload)
+		})
+	}
+}
+
+func BenchmarkAddWithAnswers(b *testing.B) {
+	for _, connections := range []int{8, 500, 100_000} {
+		b.Run(strconv.Itoa(connections)+" connections", func(b *testing.B) {
+			c := newRig(b, 256<<20).newCrowd(connections)
+			c.exchange(2 << 20)
+			b.ResetTimer()
+			c.exchange(b.N / 2)
 		})
 	}
 }

@@ -39,6 +39,9 @@ func check(t *testing.T, s *Snapshot, model []packet.Frame, from, to int, delay 
 		}
 		for _, f := range b.Frames {
 			want := model[f.Time]
+			if f.Time < int64(from) {
+				want.Dropped = 0
+			}
 			if excused[f.Time] {
 				want.Data = want.Data[:max(len(f.Data), 54)]
 			}

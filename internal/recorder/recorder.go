@@ -1,5 +1,5 @@
-// Package recorder keeps the recent past of a stream of frames in fixed memory: a ring of all frames, and
-// beyond the ring the frames that tell each flow's story. docs/recorder.md describes what is kept.
+// Package recorder keeps the recent past of a stream of frames in fixed memory. A ring holds all frames. Those that
+// would explain a flow's failure are rescued before the ring overwrites them. docs/recorder.md says which they are.
 //
 // The methods of Recorder, and Snapshot.End, must not run at the same time as one another. They never wait for a
 // snapshot's reader, which copies without a lock and then checks that nothing was overwritten meanwhile.
@@ -9,8 +9,9 @@ import (
 	"fmt"
 	"math"
 	"sync/atomic"
-	"unsafe"
 
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/flow/offheap"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -21,16 +22,6 @@ const (
 	MaxMemory = 1 << 40
 )
 
-// Signal is what a frame revealed.
-type Signal uint8
-
-const (
-	// Quiet is no news.
-	Quiet Signal = iota
-	// Stall means that the frame's PSN has been sent again and again with no progress. It comes once an episode.
-	Stall
-)
-
 // Stats describes what a recorder has taken and holds.
 type Stats struct {
 	// Frames counts those added, and Dropped those that their Dropped fields told of.
@@ -38,21 +29,35 @@ type Stats struct {
 	// FlowsEvicted counts the times that a flow lost its past for want of room.
 	FlowsEvicted uint64
 	Flows        int
+	// Forgotten is what the tracker had no room for. ForgottenAt is when that last may have hidden a fault, or 0.
+	Forgotten   flow.Forgotten
+	ForgottenAt int64
 	// Oldest and Newest bound the span that is held without a gap. Both are 0 before the first frame.
 	Oldest, Newest int64
 }
 
 // Recorder holds the recent past of one stream of frames.
 type Recorder struct {
-	memory []byte
-	ring   ring
-	flows  table
-	marks  marks
-	shelf  shelf
+	memory  []byte
+	ring    ring
+	tracker *flow.Tracker
+	// flows is indexed by flow.ID, and from managementSlots on by a hash of the route of a management datagram.
+	flows           []retention
+	managementSlots uint32
+	rescued         rescueStore
 
 	frames, dropped, evicted uint64
+	heldLost                 uint64
 	newest, gapEnd           int64
 	lastInterface            uint16
+	forgotten                flow.Forgotten
+	forgottenAt              int64
+
+	stalls      []Stall
+	waitedUntil int64
+	// troubledAt is the latest of any flow.
+	troubledAt int64
+	suspects   *suspects
 
 	shared shared
 }
@@ -71,24 +76,38 @@ type shared struct {
 	wake           chan struct{}
 }
 
-// New returns a recorder that uses the given number of bytes.
-func New(memory int64) (*Recorder, error) {
+// New returns a recorder that uses the given number of bytes. Its owner must call Stalls regularly.
+func New(memory int64) (*Recorder, error) { return open(memory, true) }
+
+// NewHistory returns a recorder that reports no stalls. It follows fewer flows, which leaves more memory for the ring.
+func NewHistory(memory int64) (*Recorder, error) { return open(memory, false) }
+
+func open(memory int64, findStalls bool) (*Recorder, error) {
 	if memory < MinMemory || memory > min(MaxMemory, math.MaxInt) {
 		return nil, fmt.Errorf("a recorder cannot have %d bytes of memory: give it from 1MiB to 1TiB", memory)
 	}
-	all, err := reserve(int(memory))
+	r, size := new(Recorder), int(memory)
+	parts := layoutOf(size, findStalls)
+	hooks := flow.Hooks{Closed: r.closed, Paired: func(f, _ *flow.Flow) { r.review(f) }}
+	if findStalls {
+		hooks.Stalled, hooks.HandshakeStalled = r.stalled, r.handshakeStalled
+	}
+	limits := limitsFor(parts.flows)
+	var err error
+	if r.memory, err = offheap.Reserve(size - limits.Size()); err == nil {
+		if r.tracker, err = flow.NewTracker(limits, hooks); err != nil {
+			offheap.Release(r.memory)
+		}
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot reserve %d bytes for the recorder: %w: give it less memory", memory, err)
 	}
-	r := &Recorder{memory: all}
-	rest, sixteenth := all, len(all)/16
-	sets := sixteenth / int(unsafe.Sizeof(set{})+ways*unsafe.Sizeof(flow{}))
-	r.flows.sets = carve[set](&rest, sets)
-	r.flows.slots = carve[flow](&rest, sets*ways)
-	r.marks.buckets = carve[bucket](&rest, min(2*sets, maxBuckets))
-	r.shelf.cells = carve[cell](&rest, 3*sixteenth/int(unsafe.Sizeof(cell{})))
-	r.shelf.free = len(r.shelf.cells) - 1
-	r.ring = newRing(rest[:len(rest)&^7])
+	offheap.UseHugePages(r.memory)
+	rest := r.memory
+	r.flows, r.managementSlots = carve[retention](&rest, slotsFor(parts.flows)), uint32(parts.flows+1)
+	r.rescued.cells = carve[cell](&rest, parts.cells)
+	r.rescued.free = len(r.rescued.cells) - 1
+	r.ring = newRing(rest[:parts.ring])
 	r.shared.tail.Store(r.ring.tail)
 	r.shared.overwritten.Store(math.MinInt64)
 	r.shared.users.Store(1)
@@ -97,15 +116,22 @@ func New(memory int64) (*Recorder, error) {
 	return r, nil
 }
 
-// carve takes n values off the front of memory, and leaves the rest aligned to a cache line.
-func carve[T set | flow | bucket | cell](memory *[]byte, n int) []T {
-	values := unsafe.Slice((*T)(unsafe.Pointer(&(*memory)[0])), n)
-	*memory = (*memory)[(n*int(unsafe.Sizeof(values[0]))+63)&^63:]
-	return values
+// AddContext tells of the CM messages from before the first frame, which are not kept. Later calls do nothing.
+func (r *Recorder) AddContext(messages []packet.Frame, link packet.LinkType) {
+	if r.tracker.Now().Frame != 0 {
+		return
+	}
+	var p roce.Packet
+	for i := range messages {
+		if p.ParseWrapped(link, messages[i].Data) {
+			r.tracker.Add(flow.Input{Frame: &messages[i], Link: link, Context: true}, &p)
+		}
+	}
 }
 
-// Add copies a frame in. p is the frame as parsed, before or after it was cut.
-func (r *Recorder) Add(f *packet.Frame, p *roce.Packet) Signal {
+// Add copies a frame in. p is the frame as parsed, before or after it was cut. One that matched no filter is context.
+// If the frame is a CM reject of a request that was seen, Add returns the service that it refuses, and otherwise 0.
+func (r *Recorder) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) roce.ServiceID {
 	if r.frames == 0 {
 		r.shared.first.Store(f.Time)
 	}
@@ -114,36 +140,81 @@ func (r *Recorder) Add(f *packet.Frame, p *roce.Packet) Signal {
 	r.newest = f.Time
 	r.lastInterface = max(r.lastInterface, f.Interface)
 
-	data := f.Data[:min(len(f.Data), packet.MaxLength)]
-	rec, position := r.place(data)
-	slot := r.flowOf(p, position)
-	fl := &r.flows.slots[slot]
+	rec := r.place(f.Data[:min(len(f.Data), packet.MaxLength)])
+	s := r.tracker.Add(flow.Input{Frame: f, Link: link, Context: f.Filters == 0}, p)
+	slot := uint32(s.ID)
+	if s.Flow == nil {
+		slot = r.managementSlot(flow.RouteOf(p))
+	}
+	k := &r.flows[slot]
 	rec.time, rec.length, rec.dropped, rec.filters = f.Time, f.Length, f.Dropped, f.Filters
 	rec.iface, rec.direction, rec.class = f.Interface, f.Direction, classPlain
-	rec.slot, rec.number, rec.essential = slot, fl.count, uint16(p.HeaderEnd())
-	signal := r.watch(fl, rec, p)
-	fl.count++
-	fl.last, fl.evicted = f.Time, false
-	return signal
+	rec.slot, rec.number, rec.essential = slot, k.count, uint16(p.HeaderEnd())
+	switch {
+	case s.Flow == nil:
+		if p.IsCM() {
+			k.retainManagement(rec)
+		}
+	case s.Copy:
+	case s.Role == flow.Request:
+		r.retainRequest(k, rec, s)
+	case s.Role == flow.Answer:
+		r.retainAnswer(k, rec, s)
+	}
+	k.count++
+	k.last, k.evicted = f.Time, false
+	if s.Flow != nil && (k.irregular || s.Retransmitted > 0 || s.Refuses()) {
+		r.review(s.Flow)
+	}
+	return s.Service
+}
+
+func (r *Recorder) managementSlot(route flow.Route) uint32 {
+	key := flow.ManagementKey(route)
+	return r.managementSlots + uint32(key.Hash())%(uint32(len(r.flows))-r.managementSlots)
+}
+
+// closed drops the past of a connection for which the tracker has no more room.
+func (r *Recorder) closed(f *flow.Flow, why flow.Closure) {
+	if why != flow.Evicted {
+		return
+	}
+	for _, end := range []*flow.Flow{f, r.tracker.Peer(f)} {
+		if end != nil {
+			k := &r.flows[r.tracker.ID(end)]
+			r.evict(k)
+			k.reset()
+		}
+	}
 }
 
 // AddGap records a stretch in which the source may have lost frames.
 func (r *Recorder) AddGap(gap packet.Gap) {
 	r.gapEnd = max(r.gapEnd, gap.To)
 	r.lastInterface = max(r.lastInterface, gap.Interface)
+	r.tracker.AddGap()
 	var buffer [maxGapBytes]byte
-	rec, _ := r.place(appendGap(buffer[:0], gap))
+	rec := r.place(appendGap(buffer[:0], gap))
 	*rec = record{time: gap.To, size: rec.size, iface: gap.Interface, class: classGap}
 }
 
 // EndBatch lets snapshots see what has been added.
 func (r *Recorder) EndBatch() {
+	r.noteForgotten()
 	r.publish()
 	for range r.shared.waiting.Load() {
 		select {
 		case r.shared.wake <- struct{}{}:
 		default:
 		}
+	}
+}
+
+// noteForgotten passes over idle connections, on which no stall can be missed.
+func (r *Recorder) noteForgotten() {
+	now := r.tracker.Forgotten()
+	if r.forgotten.Idle = now.Idle; now != r.forgotten {
+		r.forgotten, r.forgottenAt = now, r.newest
 	}
 }
 
@@ -155,7 +226,9 @@ func (r *Recorder) publish() {
 
 // Stats returns the counts so far.
 func (r *Recorder) Stats() Stats {
-	s := Stats{Frames: r.frames, Dropped: r.dropped, FlowsEvicted: r.evicted, Flows: r.flows.used, Newest: r.newest}
+	r.noteForgotten()
+	s := Stats{Frames: r.frames, Dropped: r.dropped, FlowsEvicted: r.evicted, Flows: r.tracker.Len(),
+		Forgotten: r.forgotten, ForgottenAt: r.forgottenAt, Newest: r.newest}
 	if r.frames != 0 {
 		s.Oldest = min(max(r.shared.first.Load(), r.shared.overwritten.Load(), r.gapEnd), r.newest)
 	}
@@ -168,12 +241,13 @@ func (r *Recorder) Close() {
 	r.publish()
 	if !r.shared.closed.Swap(true) {
 		r.EndBatch()
+		r.tracker.Release()
 		r.leave()
 	}
 }
 
 func (r *Recorder) leave() {
 	if r.shared.users.Add(-1) == 0 {
-		release(r.memory)
+		offheap.Release(r.memory)
 	}
 }

@@ -3,11 +3,12 @@ package recorder
 import "sync/atomic"
 
 const (
+	// cellBytes holds the headers of most frames.
 	cellBytes = 96
-	// trimEvery so many of a flow's frames leave the ring, those that it no longer wants leave the shelf.
+	// A flow's rescued frames are checked for unwanted ones each time that trimEvery of its frames have left the ring.
 	trimEvery = 32
-	// patience is how many protected frames a healthy flow looks past for room.
-	patience = 64
+	// healthySteps bounds the search for room for a frame of a healthy flow.
+	healthySteps = 64
 )
 
 // cell holds the start of a rescued frame, or only more of its bytes. Index 0 means no cell.
@@ -23,101 +24,95 @@ type cell struct {
 	data   [cellBytes]byte
 }
 
-// shelf holds the frames rescued from the ring. They arrive in order, and cell 0 is both ends of their list.
-type shelf struct {
+// rescueStore holds the frames rescued from the ring, in a circular list in order of arrival. Cell 0 is its head.
+type rescueStore struct {
 	cells []cell
 	// Cells above touched have never been used, and spare heads the other free ones.
 	touched, spare uint32
-	free, frames   int
-	// hand is where the search for a flow to evict goes on. It has passed skipped frames in a row, in rounds searches.
-	hand            uint32
-	skipped, rounds int
+	free           int
+	// passed has, for each priority, the frame up to which all belong to flows of a higher one.
+	passed [troubled + 1]uint32
+	// searches counts the calls of makeRoom since passed was cleared.
+	searches int
 }
 
 func cellsFor(size int) int { return max(1, (size+cellBytes-1)/cellBytes) }
 
-// rescue sees to the frame at the ring's tail, which is about to be overwritten.
-func (r *Recorder) rescue(f *flow, rec *record, data []byte) {
-	s := &r.shelf
-	if rec.number%trimEvery == 0 && f.trimmed != f.count {
-		s.trim(f)
+// rescue keeps the frame at the ring's tail, which is about to be overwritten, if its flow wants it.
+func (r *Recorder) rescue(k *retention, rec *record, data []byte) {
+	s := &r.rescued
+	if rec.number%trimEvery == 0 && k.trimmed != k.count {
+		s.trim(k)
 	}
-	if !f.wants(rec) {
+	if !k.wants(rec) {
 		return
 	}
 	// Payload must not cost another flow its headers.
-	if need := cellsFor(len(data)); need > 1 && (int(f.shelved)+need > len(s.cells)/8 ||
-		s.free-need < len(s.cells)/2 && !f.troubled(r.newest-lately)) {
+	if need := cellsFor(len(data)); need > 1 && (int(k.cells)+need > len(s.cells)/8 ||
+		s.free-need < len(s.cells)/2 && !k.troubled(r.newest)) {
 		data = data[:min(len(data), max(int(rec.essential), cellBytes))]
 	}
-	if need := cellsFor(len(data)); s.free < need && !r.makeRoom(f, need) {
-		r.countEviction(f)
+	if need := cellsFor(len(data)); s.free < need && !r.makeRoom(rec.slot, need) {
+		r.countEviction(k)
 		return
 	}
-	s.put(f, rec, data, r.ring.tail)
+	s.put(k, rec, data, r.ring.tail)
 }
 
-// makeRoom evicts flows until need cells are free: healthy ones, oldest frame first, and the others only for their like.
-func (r *Recorder) makeRoom(asker *flow, need int) bool {
-	s, since := &r.shelf, r.newest-lately
-	if s.rounds++; s.rounds > len(s.cells)/4 {
-		s.rounds, s.skipped, s.hand = 0, 0, 0 // those that were passed over may have recovered
+// makeRoom evicts flows until need cells are free: by priority, up to that of the flow in the slot, and then oldest frame first.
+func (r *Recorder) makeRoom(slot uint32, need int) bool {
+	s := &r.rescued
+	if s.searches++; s.searches > len(s.cells)/4 {
+		s.searches, s.passed = 0, [len(s.passed)]uint32{} // The flows that were passed over may have recovered.
 	}
-	for looked := 0; s.free < need; looked++ {
-		exhausted := s.skipped >= s.frames
-		if s.frames == 0 || (exhausted || looked == patience) && r.worth(asker, since) == healthy {
-			return false
-		}
-		if exhausted || s.hand == 0 {
-			s.hand = s.cells[0].later.Load()
-		}
-		c := &s.cells[s.hand]
-		f := &r.flows.slots[c.record.slot]
+	for level, steps := healthy, 0; s.free < need; steps++ {
+		next := s.cells[s.passed[level]].later.Load()
 		switch {
-		case exhausted:
-			r.evict(f)
-		case r.worth(f, since) == healthy:
-			r.evict(f)
-			s.skipped = 0
+		case (next == 0 || steps == healthySteps) && r.priority(slot) <= level && (next == 0 || level == healthy):
+			return false
+		case next == 0:
+			level++
+		case r.priority(s.cells[next].record.slot) <= level:
+			r.evict(&r.flows[s.cells[next].record.slot])
 		default:
-			s.hand = c.later.Load()
-			s.skipped++
+			s.passed[level] = next
 		}
 	}
 	return true
 }
 
 // evict drops a flow's rescued frames.
-func (r *Recorder) evict(f *flow) {
-	for index := f.oldestCell; index != 0; {
-		index = r.shelf.remove(f, index)
+func (r *Recorder) evict(k *retention) {
+	for index := k.oldestCell; index != 0; {
+		index = r.rescued.remove(k, index)
 	}
-	f.oldestCell, f.newestCell = 0, 0
-	r.countEviction(f)
+	k.oldestCell, k.newestCell = 0, 0
+	r.countEviction(k)
 }
 
 // countEviction counts a flow once, until it sends again.
-func (r *Recorder) countEviction(f *flow) {
-	if !f.evicted {
-		f.evicted = true
+func (r *Recorder) countEviction(k *retention) {
+	if !k.evicted {
+		k.evicted = true
 		r.evicted++
+		r.heldLost += uint64(min(k.holds, 1))
 	}
 }
 
-func (s *shelf) trim(f *flow) {
-	f.trimmed, f.newestCell = f.count, 0
-	for link := &f.oldestCell; *link != 0; {
-		if c := &s.cells[*link]; f.wants(&c.record) {
-			f.newestCell, link = *link, &c.sibling
+func (s *rescueStore) trim(k *retention) {
+	k.trimmed, k.newestCell = k.count, 0
+	for link := &k.oldestCell; *link != 0; {
+		if c := &s.cells[*link]; k.wants(&c.record) {
+			k.newestCell, link = *link, &c.sibling
 		} else {
-			*link = s.remove(f, *link)
+			*link = s.remove(k, *link)
 		}
 	}
 }
 
-func (s *shelf) take(f *flow) uint32 {
+func (s *rescueStore) take(k *retention) uint32 {
 	s.free--
-	f.shelved++
+	k.cells++
 	index := s.spare
 	if index == 0 {
 		s.touched++
@@ -127,8 +122,8 @@ func (s *shelf) take(f *flow) uint32 {
 	return index
 }
 
-func (s *shelf) put(f *flow, rec *record, data []byte, position uint64) {
-	index := s.take(f)
+func (s *rescueStore) put(k *retention, rec *record, data []byte, position uint64) {
+	index := s.take(k)
 	first := &s.cells[index]
 	first.record = *rec
 	first.record.size = uint32(len(data))
@@ -137,50 +132,50 @@ func (s *shelf) put(f *flow, rec *record, data []byte, position uint64) {
 			c.more = 0
 			break
 		}
-		c.more = s.take(f)
+		c.more = s.take(k)
 	}
-	if f.newestCell == 0 {
-		f.oldestCell = index
+	if k.newestCell == 0 {
+		k.oldestCell = index
 	} else {
-		s.cells[f.newestCell].sibling = index
+		s.cells[k.newestCell].sibling = index
 	}
-	f.newestCell, first.sibling = index, 0
+	k.newestCell, first.sibling = index, 0
 	first.earlier, s.cells[0].earlier = s.cells[0].earlier, index
 	first.later.Store(0)
 	first.position.Store(position)
 	s.cells[first.earlier].later.Store(index)
-	s.frames++
 }
 
-// remove frees a frame, and returns its sibling. The caller mends the flow's list.
-func (s *shelf) remove(f *flow, index uint32) uint32 {
+// remove frees a frame, and returns its sibling. The caller updates the flow's list.
+func (s *rescueStore) remove(k *retention, index uint32) uint32 {
 	first := &s.cells[index]
 	later := first.later.Load()
 	s.cells[first.earlier].later.Store(later)
 	s.cells[later].earlier = first.earlier
 	first.position.Swap(0) // unlike a store, a swap also holds back the writes that follow
-	if s.hand == index {
-		s.hand = later
+	for level, passed := range s.passed {
+		if passed == index {
+			s.passed[level] = first.earlier
+		}
 	}
-	s.frames--
 	for index != 0 {
 		c := &s.cells[index]
 		index, c.more, s.spare = c.more, s.spare, index
 		s.free++
-		f.shelved--
+		k.cells--
 	}
 	return first.sibling
 }
 
-// bookmark is a reader's place on the shelf. Its zero value is before the first frame.
+// bookmark is a reader's place among the rescued frames. Its zero value is before the first frame.
 type bookmark struct {
 	index    uint32
 	position uint64
 }
 
 // after returns the frame that follows a bookmark, or the zero bookmark at the end. It fails if the bookmark's own
-// frame has gone. Readers call it while the shelf changes.
-func (s *shelf) after(b bookmark) (bookmark, bool) {
+// frame has gone. Readers call it while the list changes.
+func (s *rescueStore) after(b bookmark) (bookmark, bool) {
 	c := &s.cells[b.index]
 	for {
 		index := c.later.Load()
@@ -196,7 +191,7 @@ func (s *shelf) after(b bookmark) (bookmark, bool) {
 }
 
 // copyOut fills data from a frame's cells. The result is garbage if the frame is removed meanwhile.
-func (s *shelf) copyOut(index uint32, data []byte) {
+func (s *rescueStore) copyOut(index uint32, data []byte) {
 	for len(data) != 0 {
 		c := &s.cells[index]
 		data, index = data[copy(data, c.data[:]):], c.more

@@ -50,9 +50,8 @@ func (g *rig) feed(f *packet.Frame) {
 	if !p.Parse(f.Data) {
 		panic("not RoCE")
 	}
-	if g.Add(f, &p) == Stall {
-		g.stalls++
-	}
+	g.Add(f, packet.LinkEthernet, &p)
+	g.stalls += len(g.Stalls(f.Time))
 }
 
 func (g *rig) add(b roce.Builder) {
@@ -70,7 +69,7 @@ func (g *rig) send(first, last uint32) {
 
 func (g *rig) answer(psn uint32, syndrome roce.Syndrome) {
 	b := build(hostB, hostA, roce.OpAck, 17, psn)
-	b.AETH.Syndrome = syndrome
+	b.AETH = roce.AETH{Syndrome: syndrome, MSN: psn + 1}
 	g.add(b)
 }
 
@@ -92,7 +91,7 @@ func (g *rig) retry(times int, first, last uint32) {
 func (g *rig) noise(frames, flows, payload int) {
 	b := build(hostC, hostA, roce.OpSendOnly, 0, 0)
 	b.Payload = make([]byte, payload)
-	f := packet.Frame{Data: b.Append(nil)}
+	f := packet.Frame{Data: b.Append(nil), Filters: 1}
 	f.Length = uint32(len(f.Data))
 	var p roce.Packet
 	p.Parse(f.Data)
@@ -102,7 +101,7 @@ func (g *rig) noise(frames, flows, payload int) {
 			g.noisePSN++
 		}
 		f.Time, p.QPN, p.PSN = g.now, uint32(1000+i%flows), g.noisePSN
-		g.Add(&f, &p)
+		g.Add(&f, packet.LinkEthernet, &p)
 	}
 }
 
@@ -138,4 +137,35 @@ func (g *rig) held(t *testing.T, from int64, qpn uint32) (psns []uint32) {
 
 func count(psns []uint32, psn uint32) int {
 	return len(slices.DeleteFunc(slices.Clone(psns), func(p uint32) bool { return p != psn }))
+}
+
+// crowd is healthy connections that take turns, each with a request and its ACK.
+type crowd struct {
+	g                 *rig
+	frames            [2]packet.Frame
+	parsed            [2]roce.Packet
+	connections, turn int
+}
+
+func (g *rig) newCrowd(connections int) *crowd {
+	c := &crowd{g: g, connections: connections}
+	for i, b := range []roce.Builder{build(hostC, hostA, roce.OpSendOnly, 0, 0), build(hostA, hostC, roce.OpAck, 0, 0)} {
+		data := b.Append(nil)
+		c.frames[i] = packet.Frame{Data: data, Length: uint32(len(data)), Filters: 1}
+		c.parsed[i].Parse(data)
+	}
+	return c
+}
+
+// exchange changes only the parsed packets, for speed, so the frames' bytes are of no use.
+func (c *crowd) exchange(times int) {
+	for range times {
+		n, round := uint32(c.turn%c.connections), uint32(c.turn/c.connections)
+		c.turn++
+		for i := range c.frames {
+			c.g.now += 100
+			c.frames[i].Time, c.parsed[i].QPN, c.parsed[i].PSN = c.g.now, 1<<20+2*n+uint32(i), (n*0x9e3779+round)&(1<<24-1)
+			c.g.Add(&c.frames[i], packet.LinkEthernet, &c.parsed[i])
+		}
+	}
 }

@@ -14,7 +14,7 @@ const (
 	classPlain       class = iota
 	classFirstRepeat       // among the first repeats of an episode's PSN
 	classRepeat            // a later one
-	classNotice            // a NAK, a CM message or the answer to a retry
+	classSignal            // a NAK, a CM message or the answer to a retry
 	classGap               // no frame, but a gap of the source
 	classPad               // the unused end of the ring
 )
@@ -24,9 +24,9 @@ type record struct {
 	time                     int64
 	length, dropped, filters uint32
 	size                     uint32
-	// slot is the flow's place in the table, and number counts the flow's frames.
+	// slot indexes the flow's retention, and number counts the flow's frames.
 	slot, number uint32
-	// ordinal counts the flow's repeats or notices, by class.
+	// ordinal counts the flow's repeats or signals, by class.
 	ordinal uint16
 	// essential is how many bytes to keep when room is short.
 	essential uint16
@@ -37,7 +37,7 @@ type record struct {
 
 const (
 	recordSize = int(unsafe.Sizeof(record{}))
-	// stride is how much is cleared ahead at a time, so that readers are told rarely.
+	// stride is how much is cleared ahead at a time, so that the tail, which readers watch, seldom changes.
 	stride      = 8 << 10
 	maxGapBytes = 256
 )
@@ -66,7 +66,7 @@ func (rec *record) frame(data []byte) packet.Frame {
 		Interface: rec.iface, Direction: rec.direction}
 }
 
-// ring holds records end to end. A position counts bytes for ever, is never 0, and so names one record for good.
+// ring holds records end to end. A position counts all the bytes so far and is never 0, so no two records share one.
 type ring struct {
 	bytes                  []byte
 	head, tail             uint64
@@ -78,7 +78,7 @@ func newRing(bytes []byte) ring {
 }
 
 // place copies data to the head of the ring, and returns its record, of which only the size is set.
-func (r *Recorder) place(data []byte) (*record, uint64) {
+func (r *Recorder) place(data []byte) *record {
 	g := &r.ring
 	need := footprint(len(data))
 	if toEnd := len(g.bytes) - g.headOffset; need > toEnd {
@@ -91,12 +91,12 @@ func (r *Recorder) place(data []byte) (*record, uint64) {
 	if int(g.head-g.tail)+need > len(g.bytes) {
 		r.clear(need)
 	}
-	rec, position := recordAt(g.bytes, g.headOffset), g.head
+	rec := recordAt(g.bytes, g.headOffset)
 	rec.size = uint32(len(data))
 	copy(g.bytes[g.headOffset+recordSize:], data)
 	g.head += uint64(need)
 	g.headOffset += need
-	return rec, position
+	return rec
 }
 
 // clear makes room for need bytes, and rescues what the flows still want of the frames that were there.
@@ -112,8 +112,8 @@ func (r *Recorder) clear(need int) {
 		if rec != nil {
 			overwritten = rec.time
 			if rec.class != classGap {
-				if f := &r.flows.slots[rec.slot]; g.tail >= f.born && (f.shelved != 0 || f.wants(rec)) {
-					r.rescue(f, rec, rest[recordSize:][:rec.size])
+				if k := &r.flows[rec.slot]; k.cells != 0 || k.wants(rec) {
+					r.rescue(k, rec, rest[recordSize:][:rec.size])
 				}
 			}
 		}
@@ -132,14 +132,17 @@ func (r *Recorder) clear(need int) {
 func appendGap(b []byte, gap packet.Gap) []byte {
 	b = binary.LittleEndian.AppendUint64(b, uint64(gap.From))
 	b = binary.LittleEndian.AppendUint64(b, gap.Frames.N)
-	b = append(b, 0)
+	b = append(b, 0, 0)
 	if gap.Frames.Known {
 		b[16] = 1
+	}
+	if gap.Dropped {
+		b[17] = 1
 	}
 	return append(b, gap.Reason[:min(len(gap.Reason), maxGapBytes-len(b))]...)
 }
 
 func (rec *record) gap(data []byte) packet.Gap {
 	return packet.Gap{From: int64(binary.LittleEndian.Uint64(data)), To: rec.time, Interface: rec.iface,
-		Frames: packet.Count{N: binary.LittleEndian.Uint64(data[8:]), Known: data[16] != 0}, Reason: string(data[17:])}
+		Frames: packet.Count{N: binary.LittleEndian.Uint64(data[8:]), Known: data[16] != 0}, Dropped: data[17] != 0, Reason: string(data[18:])}
 }

@@ -8,15 +8,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
 	// chunkSize holds the longest record.
 	chunkSize = packet.MaxLength + 4096
-	// shelfSteps bounds the work between two looks at the clock.
-	shelfSteps = 1 << 14
-	holeReason = "only some flows' last frames were kept"
+	// rescuedSteps bounds the work between two looks at the clock.
+	rescuedSteps = 1 << 14
+	holeReason   = "only some flows' last frames were kept"
 )
 
 // Snapshot reads a recorder's past, and then its new frames, while the recorder goes on.
@@ -36,10 +37,10 @@ type Snapshot struct {
 	closed bool
 	// next is the position before which everything has been delivered or passed over.
 	next uint64
-	// chunk is a copy of the ring from chunkAt on, which is sound from the position sound.
-	chunk          []byte
-	chunkAt, sound uint64
-	// rescued holds the bytes of the batch's frames from the shelf.
+	// chunk is a copy of the ring from chunkAt on, of which the part from the position intact on was not overwritten meanwhile.
+	chunk           []byte
+	chunkAt, intact uint64
+	// rescued holds the bytes of the batch's rescued frames.
 	rescued  []byte
 	bookmark bookmark
 	// whole is set from the first frame of the time asked for, and started from the first frame delivered.
@@ -54,7 +55,7 @@ type Snapshot struct {
 func (r *Recorder) Snapshot(from int64) *Snapshot {
 	r.publish()
 	r.shared.users.Add(1)
-	from = max(from, math.MinInt64+lately)
+	from = max(from, math.MinInt64+flow.TroubleLasts)
 	s := &Snapshot{r: r, from: from, opened: r.ring.head, next: uint64(len(r.ring.bytes))}
 	s.end.Store(math.MaxUint64)
 	s.spanFrom.Store(max(from, r.shared.first.Load(), r.shared.overwritten.Load()))
@@ -117,8 +118,8 @@ func (s *Snapshot) Read(batch *packet.Batch) error {
 			if s.closeHole(batch, to); len(batch.Gaps) == 0 {
 				return io.EOF
 			}
-		case s.next < s.sound:
-			s.readShelf(batch, min(s.sound, end))
+		case s.next < s.intact:
+			s.readRescued(batch, min(s.intact, end))
 		case s.next >= head:
 			s.wait(head, deadline)
 		case !s.readChunk(batch, end):
@@ -140,15 +141,15 @@ func (s *Snapshot) wait(head uint64, deadline time.Time) {
 	}
 }
 
-// copyChunk copies the next piece of the ring. What was overwritten before the copy ended has to come from the shelf.
+// copyChunk copies the next piece of the ring. What was overwritten before the copy ended has to come from the rescued frames.
 func (s *Snapshot) copyChunk() {
 	shared, bytes := &s.r.shared, s.r.ring.bytes
 	s.chunkAt = max(s.next, shared.tail.Load())
 	rest := bytes[s.chunkAt%uint64(len(bytes)):]
 	s.chunk = append(s.chunk[:0], rest[:min(uint64(len(rest)), chunkSize, shared.head.Load()-s.chunkAt)]...)
 	s.fence.Add(1)
-	s.sound = shared.tail.Load()
-	if overwritten := shared.overwritten.Load(); s.next < s.sound {
+	s.intact = shared.tail.Load()
+	if overwritten := shared.overwritten.Load(); s.next < s.intact {
 		if s.end.Load() != math.MaxUint64 {
 			overwritten = min(overwritten, s.endTime.Load())
 		}
@@ -156,7 +157,7 @@ func (s *Snapshot) copyChunk() {
 		if !s.started && !s.hole {
 			s.covered = max(s.from, shared.first.Load())
 		}
-		s.hole = s.hole || s.started || overwritten >= s.from || s.sound > s.opened
+		s.hole = s.hole || s.started || overwritten >= s.from || s.intact > s.opened
 	}
 }
 
@@ -185,9 +186,12 @@ func (s *Snapshot) readChunk(batch *packet.Batch, end uint64) bool {
 // take delivers or passes over the record at s.next. It reports false if that has to wait for the next batch.
 func (s *Snapshot) take(batch *packet.Batch, rec *record, data []byte) bool {
 	if !s.whole && rec.time < s.from && s.next < s.opened {
-		if f := &s.r.flows.slots[rec.slot]; rec.class != classGap && s.next >= f.born && f.wants(rec) && s.includes(f) {
+		if k := &s.r.flows[rec.slot]; rec.class != classGap && k.wants(rec) && s.includes(k) {
 			s.deliverSparse(batch, rec, data)
 		}
+		return true
+	}
+	if rec.class == classGap && rec.time < s.from { // It was told of late.
 		return true
 	}
 	if (!s.whole || rec.class == classGap) && len(batch.Frames) != 0 {
@@ -208,33 +212,33 @@ func (s *Snapshot) take(batch *packet.Batch, rec *record, data []byte) bool {
 
 // includes reports whether a flow's older frames belong in the snapshot. The flow may be changing: the worst that
 // comes of it is a frame more or less, in a stretch that is marked as a gap.
-func (s *Snapshot) includes(f *flow) bool {
-	return f.last >= s.from || s.r.worth(f, s.from-lately) != healthy
+func (s *Snapshot) includes(k *retention) bool {
+	return k.last >= s.from || k.troubled(s.from)
 }
 
-// readShelf delivers the rescued frames from before the position limit.
-func (s *Snapshot) readShelf(batch *packet.Batch, limit uint64) {
+// readRescued delivers the rescued frames from before the position limit.
+func (s *Snapshot) readRescued(batch *packet.Batch, limit uint64) {
 	defer s.coverFrames(batch)
-	shelf := &s.r.shelf
+	store := &s.r.rescued
 	s.rescued = s.rescued[:0]
-	for range shelfSteps {
-		b, ok := shelf.after(s.bookmark)
+	for range rescuedSteps {
+		b, ok := store.after(s.bookmark)
 		if ok && (b.index == 0 || b.position >= limit) {
 			s.next = limit
 			return
 		}
 		if ok && b.position >= s.next {
-			c := &shelf.cells[b.index]
+			c := &store.cells[b.index]
 			rec, used := c.record, len(s.rescued)
 			if s.fence.Add(1); c.position.Load() != b.position {
 				continue
 			}
-			if rec.time >= s.from || b.position >= s.opened || s.includes(&s.r.flows.slots[rec.slot]) {
+			if rec.time >= s.from || b.position >= s.opened || s.includes(&s.r.flows[rec.slot]) {
 				if used+int(rec.size) > cap(s.rescued) {
 					return
 				}
 				data := s.rescued[used : used+int(rec.size)]
-				shelf.copyOut(b.index, data)
+				store.copyOut(b.index, data)
 				if s.fence.Add(1); c.position.Load() != b.position {
 					continue
 				}
@@ -253,7 +257,11 @@ func (s *Snapshot) deliverSparse(batch *packet.Batch, rec *record, data []byte) 
 		s.covered = rec.time
 	}
 	s.started, s.hole = true, true
-	batch.Frames = append(batch.Frames, rec.frame(data))
+	f := rec.frame(data)
+	if f.Time < s.from {
+		f.Dropped = 0 // Those were lost outside the span.
+	}
+	batch.Frames = append(batch.Frames, f)
 }
 
 // coverFrames marks the time up to the batch's last frame as a gap, and leaves the hole open.

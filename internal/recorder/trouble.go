@@ -1,81 +1,128 @@
 package recorder
 
 import (
-	"net/netip"
-	"slices"
+	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// Trouble returns "a fatal NAK" or "an unanswered retry" if one of the QP's two flows lately had that, and otherwise "".
-func (r *Recorder) Trouble(qp *packet.QP) string {
-	if r.marks.until == 0 || r.newest >= r.marks.until {
-		return ""
+// waitInterval is how often the tracker is asked for the stalls that only silence shows.
+const waitInterval = int64(250 * time.Millisecond)
+
+// Stall is a request that was sent again and again with no progress.
+type Stall struct {
+	flow.Key
+	// Time is when that became certain.
+	Time   int64
+	PSN    uint32
+	Opcode roce.Opcode
+	// Message is set, in place of PSN and Opcode, if the request is a CM message.
+	Message roce.CMKind
+	Service roce.ServiceID
+}
+
+func (r *Recorder) stalled(f *flow.Flow, e *flow.Episode) {
+	r.stalls = append(r.stalls, Stall{Key: r.tracker.Key(f), Time: r.tracker.WallTime(r.tracker.Latest()), PSN: e.PSN(), Opcode: e.Request.Opcode})
+	if !f.Unseen() {
+		r.review(f)
 	}
-	found := ""
-	for i := range r.marks.buckets {
-		for _, m := range &r.marks.buckets[i] {
-			if m.tag == 0 {
-				continue
-			}
-			f := &r.flows.slots[m.slot]
-			if f.qpn != qp.LQPN && f.qpn != qp.RQPN || f.last < r.newest-lately || !f.fatal && f.pinned != byRequests {
-				continue
-			}
-			switch opposite, ok := r.belongs(f, qp); {
-			case !ok:
-			case f.fatal:
-				return "a fatal NAK"
-			case f.unanswered(opposite):
-				found = "an unanswered retry"
+}
+
+func (r *Recorder) handshakeStalled(h *flow.Handshake, by int) {
+	r.stalls = append(r.stalls, Stall{Key: flow.ManagementKey([2]flow.Route{h.Route, h.Reverse()}[by]),
+		Time: r.tracker.WallTime(r.tracker.Latest()), Message: [2]roce.CMKind{roce.CMReq, roce.CMRep}[by], Service: h.Request.ServiceID})
+}
+
+// Stalls returns those found since the last call, one for each episode. They are valid until the next call of any method.
+// Every frame up to the time delivered must have been added.
+func (r *Recorder) Stalls(delivered int64) []Stall {
+	if since := delivered - r.waitedUntil; since >= waitInterval || since < -waitInterval {
+		r.waitedUntil, r.suspects = delivered, nil
+		r.tracker.Wait(delivered)
+	}
+	stalls := r.stalls
+	r.stalls = r.stalls[:0]
+	return stalls
+}
+
+// suspects holds the ends of the connections in trouble, so that thousands of QPs can be looked up after one scan of the flows.
+type suspects struct {
+	// byPeerQPN has the ends whose own QPN is unknown.
+	byQPN, byPeerQPN map[uint32][]suspect
+	// frames is the recorder's count at the scan.
+	frames uint64
+}
+
+type suspect struct {
+	qp.End
+	trouble Trouble
+}
+
+// Trouble is the sign that a QP has failed. The zero Trouble is none.
+type Trouble struct {
+	// What is such as "a fatal NAK", and Flow the flow that sent that.
+	What string
+	Flow flow.Key
+	NAK  bool
+}
+
+// Trouble returns the fatal NAK or the unanswered retry that one of the QP's two flows lately had.
+func (r *Recorder) Trouble(q *packet.QP) Trouble {
+	if r.troubledAt == 0 || r.newest-r.troubledAt > flow.TroubleLasts {
+		return Trouble{}
+	}
+	if r.suspects == nil || r.suspects.frames != r.frames {
+		r.suspects = r.findSuspects()
+	}
+	entry := qp.NewEntry(q)
+	for _, list := range [][]suspect{r.suspects.byQPN[q.LQPN], r.suspects.byPeerQPN[q.RQPN]} {
+		for i := range list {
+			if entry.Matches(list[i].End) {
+				return list[i].trouble
 			}
 		}
 	}
-	return found
+	return Trouble{}
 }
 
-// belongs reports whether f is a flow of the QP, and returns the other one if that is known.
-func (r *Recorder) belongs(f *flow, qp *packet.QP) (opposite *flow, ok bool) {
-	if f.qpn == qp.LQPN && isLocal(qp, f.dst) && mayBe(qp.Peer, f.src) {
-		return r.flows.find(&f.dst, &f.src, qp.RQPN), true
-	}
-	if f.qpn != qp.RQPN || qp.RQPN == 0 || !isLocal(qp, f.src) || !mayBe(qp.Peer, f.dst) {
-		return nil, false
-	}
-	opposite = r.flows.find(&f.dst, &f.src, qp.LQPN)
-	if opposite != nil || known(qp.Peer) {
-		return opposite, true
-	}
-	// Many peers have a QP of that number. This one is not the QP's if the QP hears from another.
-	for i := range r.flows.slots {
-		if in := &r.flows.slots[i]; in.qpn == qp.LQPN && in.dst == f.src && in.last >= r.newest-lately {
-			return nil, false
+func (r *Recorder) findSuspects() *suspects {
+	s, t := &suspects{byQPN: map[uint32][]suspect{}, byPeerQPN: map[uint32][]suspect{}, frames: r.frames}, r.tracker
+	for f := range t.All() {
+		if f.Failed() && t.Troubled(f) {
+			refuser := f
+			if peer := t.Peer(f); peer != nil && !f.Refused() {
+				refuser = peer
+			}
+			s.add(t, f, Trouble{"a fatal NAK", t.Key(refuser), true})
+		} else if t.Retrying(f) {
+			s.add(t, f, Trouble{"an unanswered retry", t.Key(f), false})
 		}
 	}
-	return nil, true
-}
-
-// unanswered reports whether the last retry of f has had no answer from the opposite flow, which may be nil.
-func (f *flow) unanswered(opposite *flow) bool {
-	e := &f.episode
-	if opposite == nil || !opposite.answers {
-		// With no answers to go by, a sender that went on has had one.
-		return !e.answered && (e.fresh == 0 || e.signalled)
+	if len(s.byPeerQPN) == 0 {
+		return s
 	}
-	past := distance(e.psn, opposite.answerPSN)
-	return past < 0 || past == 0 && opposite.refused
-}
-
-func known(end netip.AddrPort) bool { return end.Addr().IsValid() && !end.Addr().IsUnspecified() }
-
-func mayBe(end netip.AddrPort, gid roce.GID) bool {
-	return !known(end) || roce.GIDFrom(end.Addr()) == gid
-}
-
-func isLocal(qp *packet.QP, gid roce.GID) bool {
-	if known(qp.Local) || len(qp.PortGIDs) == 0 {
-		return mayBe(qp.Local, gid)
+	// Many peers have a QP of the same number. A QP that is known to talk to another of them is not the one in trouble.
+	for f := range t.All() {
+		if s.byPeerQPN[t.Key(f).QPN] != nil && t.LikelyPeer(f) != nil && t.Latest()-t.Last(f).Time <= flow.TroubleLasts {
+			s.add(t, f, Trouble{})
+		}
 	}
-	return slices.ContainsFunc(qp.PortGIDs, func(addr netip.Addr) bool { return roce.GIDFrom(addr) == gid })
+	return s
+}
+
+func (s *suspects) add(t *flow.Tracker, f *flow.Flow, trouble Trouble) {
+	key := t.Key(f)
+	sender, receiver := qp.Sender(&key), qp.Receiver(&key)
+	sender.Local, sender.Remote, receiver.Local, receiver.Remote = f.Outbound(), f.Inbound(), f.Inbound(), f.Outbound()
+	if peer := t.LikelyPeer(f); peer != nil {
+		qpn := t.Key(peer).QPN
+		sender.QPN, receiver.PeerQPN = &qpn, &qpn
+		s.byQPN[qpn] = append(s.byQPN[qpn], suspect{sender, trouble})
+	} else {
+		s.byPeerQPN[key.QPN] = append(s.byPeerQPN[key.QPN], suspect{sender, trouble})
+	}
+	s.byQPN[key.QPN] = append(s.byQPN[key.QPN], suspect{receiver, trouble})
 }

@@ -45,15 +45,17 @@ func TestStallAndTrouble(t *testing.T) {
 			}
 		}, 0, ""},
 		{"reused QPN", times(20, func(g *rig, _ uint32) { g.pause(2 * time.Second); g.exchange(0, 9) }), 0, ""},
-		{"reused by CM", times(20, func(g *rig, _ uint32) {
-			b := build(hostB, hostA, 0, 0, 0)
-			b.SetCM(roce.CM{Kind: roce.CMRep, QPN: 18})
-			g.add(b)
+		{"reused by CM", times(20, func(g *rig, i uint32) {
+			request, reply := build(hostA, hostB, 0, 0, 0), build(hostB, hostA, 0, 0, 0)
+			request.SetCM(roce.CM{Kind: roce.CMReq, LocalID: i + 1, QPN: 17})
+			reply.SetCM(roce.CM{Kind: roce.CMRep, LocalID: 100, RemoteID: i + 1, QPN: 18})
+			g.add(request)
+			g.add(reply)
 			g.send(0, 9)
 		}), 0, ""},
 		{"UC and UD", times(20, func(g *rig, _ uint32) {
-			g.add(build(hostA, hostB, roce.UC|roce.OpSendOnly, 18, 5))
-			g.add(build(hostA, hostB, roce.UD|roce.OpSendOnly, 18, 5))
+			g.add(build(hostA, hostB, roce.UC|roce.OpSendOnly, 28, 5))
+			g.add(build(hostA, hostB, roce.UD|roce.OpSendOnly, 28, 5))
 		}), 0, ""},
 		{"fatal NAK", func(g *rig) { g.send(10, 10); g.answer(10, roce.NAKRemoteAccess) }, 0, fatal},
 		{"reused after a fatal NAK", func(g *rig) { g.answer(10, roce.NAKRemoteAccess); g.pause(timeout); g.exchange(500, 510) }, 0, ""},
@@ -69,12 +71,12 @@ func TestStallAndTrouble(t *testing.T) {
 			}
 			port, a := []netip.Addr{hostA}, netip.AddrPortFrom(hostA, 1)
 			for _, qp := range []packet.QP{{LQPN: 17, RQPN: 18, PortGIDs: port}, {LQPN: 17, RQPN: 18, Local: a, Peer: netip.AddrPortFrom(hostB, 1)}} {
-				if got := g.Trouble(&qp); got != c.trouble {
+				if got := g.Trouble(&qp).What; got != c.trouble {
 					t.Errorf("trouble %q, want %q", got, c.trouble)
 				}
 			}
 			for _, qp := range []packet.QP{{LQPN: 19, RQPN: 18, PortGIDs: port}, {LQPN: 17, RQPN: 18, Local: a, Peer: netip.AddrPortFrom(hostC, 1)}} {
-				if got := g.Trouble(&qp); got != "" {
+				if got := g.Trouble(&qp).What; got != "" {
 					t.Errorf("another QP has %s", got)
 				}
 			}

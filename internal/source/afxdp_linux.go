@@ -9,16 +9,16 @@ import (
 
 	"github.com/safchain/ethtool"
 
-	"github.com/rocecap/rocecap/internal/numa"
+	"github.com/rocecap/rocecap/internal/source/numa"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/ring"
 )
 
 const (
-	// By default a queue's socket is no smaller than a zero-copy driver's own ring needs.
+	// leastSocketBuffer is the least default size of a socket: enough to fill a zero-copy driver's own ring.
 	leastSocketBuffer = 8 << 20
-	// The rings then take only the frames that no socket can.
+	// spareRingBuffer is small, since the BPF rings get only the frames that no socket can take.
 	spareRingBuffer = 2 << 20
 	dropInterval    = 100 * time.Millisecond
 )
@@ -28,10 +28,10 @@ type socketSource struct {
 	*kernelSource
 	queues []*queue
 	merger *merger
-	ledger *ledger
+	drops  *socketDrops
 }
 
-// queue is one socket, with its drops as gaps.
+// queue is the socket of one receive queue. It reports its drops as gaps.
 type queue struct {
 	*ring.Socket
 	iface     uint16
@@ -47,13 +47,13 @@ func (q *queue) Read(batch *packet.Batch) error {
 	}
 	stats, countErr := q.Stats()
 	if countErr == nil && stats != q.counted {
-		gap := packet.Gap{From: q.checkedAt.UnixNano(), To: time.Now().UnixNano(), Reason: "an AF_XDP socket was full", Interface: q.iface}
+		gap := packet.Gap{From: q.checkedAt.UnixNano(), To: time.Now().UnixNano(), Reason: "an AF_XDP socket was full", Interface: q.iface, Dropped: true}
 		if stats.Starved == q.counted.Starved {
 			gap.Frames = packet.Exactly(stats.Dropped - q.counted.Dropped)
 		}
 		batch.Gaps, q.counted = append(batch.Gaps, gap), stats
 		if errors.Is(err, io.EOF) {
-			err = nil // for the gap's sake; the next Read ends again
+			err = nil // Deliver the gap first. The next Read returns io.EOF again.
 		}
 	}
 	q.checkedAt = now
@@ -63,7 +63,7 @@ func (q *queue) Read(batch *packet.Batch) error {
 // openSockets comes after the programs are attached, as zero-copy drivers
 // require. Until a queue has its socket, its frames go to the rings.
 func openSockets(kernel *kernelSource, taps []netdevTap, bufferSize int64) (*socketSource, error) {
-	s := &socketSource{kernelSource: kernel, ledger: newLedger(len(taps))}
+	s := &socketSource{kernelSource: kernel, drops: newSocketDrops(len(taps))}
 	inputs := []input{{read: (&progress{source: kernel}).read, idle: kernel.reader.Idle}}
 	for i, tap := range taps {
 		node := numa.Of(tap.Name)
@@ -73,7 +73,7 @@ func openSockets(kernel *kernelSource, taps []netdevTap, bufferSize int64) (*soc
 			return nil, fmt.Errorf("%s: %w; --source xdp needs no sockets", tap.Name, err)
 		}
 		for _, q := range s.queues[first:] {
-			inputs = append(inputs, input{read: (&progress{source: q, settle: func() { node.Enter() }}).read, idle: q.Idle})
+			inputs = append(inputs, input{read: (&progress{source: q, pin: func() { node.Enter() }}).read, idle: q.Idle})
 		}
 	}
 	s.merger = newMerger(inputs, s.Stop)
@@ -124,7 +124,7 @@ func receiveQueues(tap netdevTap) int {
 
 func (s *socketSource) Read(batch *packet.Batch) error {
 	err := s.merger.read(batch)
-	s.ledger.deliver(batch.Frames, err != nil)
+	s.drops.deliver(batch.Frames, batch.Horizon, err != nil)
 	return err
 }
 
@@ -137,12 +137,23 @@ func (s *socketSource) Stop() error {
 }
 
 func (s *socketSource) Stats() ([]packet.Stats, error) {
+	refused := s.refused()
 	stats, err := s.kernelSource.Stats()
 	if err != nil {
 		return nil, err
 	}
-	s.ledger.complete(stats)
+	s.drops.complete(stats, refused)
 	return stats, nil
+}
+
+// refused returns, for each interface, how many frames its sockets had no room for.
+func (s *socketSource) refused() []uint64 {
+	refused := make([]uint64, len(s.interfaces))
+	for _, q := range s.queues {
+		stats, _ := q.Stats() // Read reports the failure.
+		refused[q.iface] += stats.Dropped
+	}
+	return refused
 }
 
 func (s *socketSource) Close() error {

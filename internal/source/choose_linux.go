@@ -35,6 +35,14 @@ func Choose(t rdma.Target) (kind Kind, reason string, err error) {
 	return Verbs, "a hardware NIC's own RDMA bypasses its netdev; the sniffer copies every frame over PCIe, and can slow RDMA", nil
 }
 
+// chooseUnfiltered never takes a BPF source, since those pass only RoCE. Verbs is expected, and so has no reason.
+func chooseUnfiltered(t rdma.Target) (kind Kind, reason string, err error) {
+	if t.Device != nil && t.Device.Software && t.Netdev != "" {
+		return Packet, t.Device.Name + " is a software device and has no sniffer", nil
+	}
+	return Verbs, "", nil
+}
+
 // withoutVerbs is the choice for a hardware port once verbs has failed.
 func withoutVerbs(t rdma.Target, verbsErr error) (Kind, string, error) {
 	if !hasSnifferFlag(t) {
@@ -50,7 +58,7 @@ func hasSnifferFlag(t rdma.Target) bool {
 	})
 }
 
-// checkXDP refuses to bounce the link under live connections.
+// checkXDP refuses a hardware port that has connected QPs, since attaching XDP drops its link for a moment.
 func checkXDP(t rdma.Target) error {
 	if !isHardware(t) {
 		return nil

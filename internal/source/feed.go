@@ -16,7 +16,7 @@ import (
 // deliveryDelay is how long a source may hold a frame that it has stamped.
 const deliveryDelay = 20 * time.Millisecond
 
-// feed is one open source, and what turns its frames into a capture's.
+// feed is one open source, with its filter and the sniffer flags or mirror ports that it holds.
 type feed struct {
 	source     packet.Source
 	interfaces []packet.Interface
@@ -33,9 +33,9 @@ type feed struct {
 	progress      progress
 }
 
-// mirrorPort is as in package mirror.
+// mirrorPort is a *mirror.Port, which exists only on Linux.
 type mirrorPort interface {
-	Sample() packet.Count
+	Sample(explained func() uint64) packet.Count
 	Gaps() []packet.Gap
 	Warning(seen uint64) string
 	Close() error
@@ -44,25 +44,27 @@ type mirrorPort interface {
 // progress reads a source, and tells how far in time it has got.
 type progress struct {
 	source interface{ Read(*packet.Batch) error }
-	// settle, unless nil, is called once by the goroutine that reads.
-	settle func()
+	// pin, unless nil, moves the reading goroutine to the NIC's NUMA node. It is called once.
+	pin func()
 }
 
-// read returns a time before which every frame has been read.
-func (p *progress) read(batch *packet.Batch) (horizon int64, err error) {
-	if p.settle != nil {
-		p.settle()
-		p.settle = nil
+// read always sets the batch's Horizon.
+func (p *progress) read(batch *packet.Batch) error {
+	if p.pin != nil {
+		p.pin()
+		p.pin = nil
 	}
-	start := time.Now()
-	err = p.source.Read(batch)
+	delivered := time.Now().Add(-deliveryDelay).UnixNano()
+	err := p.source.Read(batch)
 	if n := len(batch.Frames); n > 0 {
-		return batch.Frames[n-1].Time, err
+		batch.Horizon = batch.Frames[n-1].Time
+	} else if batch.Horizon == 0 || batch.Horizon > delivered {
+		batch.Horizon = delivered
 	}
-	return start.Add(-deliveryDelay).UnixNano(), err
+	return err
 }
 
-// copyingPort is a netdev whose NIC hands it both directions as received frames.
+// copyingPort is a netdev with the sniffer flag on. Its NIC delivers both directions as received frames.
 type copyingPort struct {
 	// macs are those of the netdev, and of the VLANs and macvlans that have GIDs on it.
 	macs []net.HardwareAddr
@@ -75,20 +77,16 @@ type heldFlag interface {
 	Close() error
 }
 
-func rawFeed(source packet.Source, selections []Selection) *feed {
-	return &feed{source: source, interfaces: source.Interfaces(), matcher: newMatcher(source.Interfaces(), selections)}
-}
-
-func (f *feed) read(batch *packet.Batch) (int64, error) {
+func (f *feed) read(batch *packet.Batch) error {
 	f.progress.source = f.source
-	horizon, err := f.progress.read(batch)
+	err := f.progress.read(batch)
 	if errors.Is(err, io.EOF) && len(f.copies)+len(f.mirrors) > 0 && !f.flagsReleased {
 		// One more batch, for a gap that lasted until the end.
 		batch.Reset()
 		err = f.releaseFlags()
 	}
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if f.matcher != nil {
 		f.matcher.apply(batch)
@@ -99,9 +97,10 @@ func (f *feed) read(batch *packet.Batch) (int64, error) {
 	for index, port := range f.mirrors {
 		addGaps(batch, index, port.Gaps())
 	}
-	return horizon, nil
+	return nil
 }
 
+// complete tells sent frames by their source MAC, and adds the flag's gaps.
 func (p *copyingPort) complete(index uint16, batch *packet.Batch) {
 	for i := range batch.Frames {
 		f := &batch.Frames[i]
@@ -144,9 +143,24 @@ func (f *feed) stats() ([]packet.Stats, error) {
 		stats[index].Missed = packet.Count{}
 	}
 	for index, port := range f.mirrors {
-		stats[index].Missed = stats[index].Missed.Plus(port.Sample())
+		stats[index].Missed = stats[index].Missed.Plus(port.Sample(func() uint64 { return f.dropsByKernel(index) }))
 	}
 	return stats, nil
+}
+
+// dropsByKernel counts the frames that the capture has seen, and that may have raised the netdev's rx_dropped afterwards.
+func (f *feed) dropsByKernel(index uint16) (n uint64) {
+	stats, err := f.source.Stats()
+	if err != nil {
+		return 0
+	}
+	if f.matcher != nil {
+		stats = f.matcher.complete(stats)
+	}
+	if sockets, ok := f.source.(interface{ refused() []uint64 }); ok {
+		n = sockets.refused()[index]
+	}
+	return n + stats[index].Seen - min(stats[index].Seen, stats[index].RoCE)
 }
 
 func (f *feed) releaseFlags() (failure error) {
@@ -173,7 +187,8 @@ func (f *feed) stop() error {
 // Promiscuous mode goes before XDP does, or the copies would flood the kernel.
 func (f *feed) releasePorts() {
 	f.portsReleased.Do(func() {
-		for _, port := range f.mirrors {
+		for index, port := range f.mirrors {
+			port.Sample(func() uint64 { return f.dropsByKernel(index) })
 			_ = port.Close() // a socket that holds no data
 		}
 	})

@@ -3,9 +3,10 @@ package source
 import (
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 
-	"github.com/rocecap/rocecap/internal/decap"
+	"github.com/rocecap/rocecap/internal/source/decap"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
@@ -16,7 +17,7 @@ type Live struct {
 	feeds      []*feed
 	merger     *merger // nil with a single feed
 	interfaces []packet.Interface
-	follower   *follower
+	binder     *binder
 	ports      []rdma.Port
 	stripper   *decap.Stripper // nil unless wrappers are stripped
 	notify     func(string)
@@ -25,8 +26,8 @@ type Live struct {
 	watchers    sync.WaitGroup
 }
 
-func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notify func(string)) *Live {
-	l := &Live{feeds: feeds, follower: follower, notify: notify}
+func startLive(feeds []*feed, binder *binder, watches []*silenceWatch, notify func(string)) *Live {
+	l := &Live{feeds: feeds, binder: binder, notify: notify}
 	var inputs []input
 	for _, f := range feeds {
 		inputs = append(inputs, input{read: f.read, firstInterface: uint16(len(l.interfaces))})
@@ -38,13 +39,13 @@ func startLive(feeds []*feed, follower *follower, watches []*silenceWatch, notif
 	if len(feeds) > 1 {
 		l.merger = newMerger(inputs, l.Stop)
 	}
-	follower.install = func(selections []Selection) error {
+	binder.install = func(selections []Selection) error {
 		return l.eachFeed(func(f *feed) error { return f.selectFrames(selections) })
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	l.endWatchers = cancel
-	if len(follower.devices) > 0 {
-		l.watchers.Go(func() { follower.run(ctx) })
+	if len(binder.watcher.Devices) > 0 {
+		l.watchers.Go(func() { binder.run(ctx) })
 	}
 	l.watchers.Go(func() { l.watchSilence(ctx, watches) })
 	return l
@@ -61,28 +62,37 @@ func (l *Live) eachFeed(do func(*feed) error) error {
 // Interfaces lists where frames come from.
 func (l *Live) Interfaces() []packet.Interface { return l.interfaces }
 
+// Describe names each interface with its source, as in "eth0 (tc), mlx5_0:1 (verbs)".
+func Describe(interfaces []packet.Interface) string {
+	var names []string
+	for _, i := range interfaces {
+		names = append(names, i.Name+" ("+i.Source+")")
+	}
+	return strings.Join(names, ", ")
+}
+
 // Ports lists the RDMA ports among the targets.
 func (l *Live) Ports() []rdma.Port { return l.ports }
 
 // QPs returns the targets' QPs as last listed, with those that have just gone.
 // It is empty unless the request or a filter asked for them.
-func (l *Live) QPs() []packet.QP { return l.follower.qps() }
+func (l *Live) QPs() []packet.QP { return l.binder.host.Current() }
 
 // Select replaces the filters without a pause in the capture. Frames that were
 // judged by the old ones may still be read afterwards.
-func (l *Live) Select(selections []Selection) error { return l.follower.replace(selections) }
+func (l *Live) Select(selections []Selection) error { return l.binder.replace(selections) }
 
 // Read works as in packet.Source.
 func (l *Live) Read(batch *packet.Batch) (err error) {
 	if l.merger != nil {
 		err = l.merger.read(batch)
 	} else {
-		_, err = l.feeds[0].read(batch)
+		err = l.feeds[0].read(batch)
 	}
 	if err != nil {
 		return err
 	}
-	l.follower.observe(batch, l.interfaces)
+	l.binder.observe(batch, l.interfaces)
 	if l.stripper != nil {
 		l.stripper.Reset()
 		var p roce.Packet
@@ -110,6 +120,31 @@ func (l *Live) Stats() (all []packet.Stats, err error) {
 		all = append(all, stats...)
 	}
 	return all, nil
+}
+
+// ReportOutages has the sources that recover by themselves report an outage that is not over, in their next batches.
+func (l *Live) ReportOutages() {
+	for _, f := range l.feeds {
+		if s, ok := f.source.(interface{ ReportOutage() }); ok {
+			s.ReportOutage()
+		}
+	}
+}
+
+// drops leaves out the sources that filter in Go, which drop nothing, and one that cannot be read just now.
+func (l *Live) drops() (total byFilter) {
+	for _, f := range l.feeds {
+		if f.matcher != nil {
+			continue
+		}
+		stats, _ := f.source.Stats()
+		for i := range stats {
+			for filter, n := range &stats[i].Dropped {
+				total[filter] += n
+			}
+		}
+	}
+	return total
 }
 
 // Close releases everything, and restores what was changed on the host.

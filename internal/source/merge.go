@@ -14,8 +14,8 @@ import (
 const (
 	chunkBytes  = 1 << 20
 	chunkFrames = 8192
-	// Lanes share this many chunks, beyond the few that each may always have.
-	// When none is left a lane waits, and its source counts what it loses.
+	// Each lane may always have ownChunks, and more while fewer than sharedChunks are in use.
+	// A lane that gets no chunk stops reading, and its source counts what it then loses.
 	sharedChunks, ownChunks = 48, 2
 	// idleDelay is ample for a frame that has been stamped to reach its socket.
 	idleDelay    = 10 * time.Millisecond
@@ -29,11 +29,13 @@ type chunk struct {
 	next   int
 }
 
-// lane is the frames of one feed that wait for the others to catch up.
+// lane queues the frames and gaps of one input that wait for the others to catch up.
 type lane struct {
 	chunks  []*chunk
 	filling *chunk
+	gaps    []packet.Gap
 	idle    func() bool
+	// horizon is a time before which the input has no more frames.
 	horizon int64
 }
 
@@ -50,15 +52,14 @@ type merger struct {
 	lanes   []lane
 	spare   []*chunk
 	inUse   int
-	gaps    []packet.Gap
 	failure error
 	closed  bool
 }
 
 // input is one of the streams to merge.
 type input struct {
-	// read also returns a time before which every frame has been read.
-	read func(*packet.Batch) (horizon int64, err error)
+	// read must set the batch's Horizon, or the other inputs wait for this one.
+	read func(*packet.Batch) error
 	// firstInterface is added to its interface numbers.
 	firstInterface uint16
 	// idle, unless nil, reports that all its frames so far have been merged. Others
@@ -66,23 +67,45 @@ type input struct {
 	idle func() bool
 }
 
+// Merge reads streams of stored frames until each returns io.EOF, and writes their frames and gaps in time order.
+func Merge(streams []func(*packet.Batch) error, write func(*packet.Batch) error) (err error) {
+	var inputs []input
+	for _, read := range streams {
+		inputs = append(inputs, input{read: func(batch *packet.Batch) (err error) {
+			if err = read(batch); len(batch.Frames) > 0 {
+				batch.Horizon = batch.Frames[len(batch.Frames)-1].Time
+			}
+			return err
+		}})
+	}
+	m := newMerger(inputs, func() error { return nil })
+	defer m.close()
+	for batch := new(packet.Batch); err == nil; {
+		if err = m.read(batch); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil {
+			err = write(batch)
+		}
+	}
+	return err
+}
+
 func newMerger(inputs []input, stopAll func() error) *merger {
 	m := &merger{stopAll: stopAll, arrived: make(chan struct{}, 1), timer: time.NewTimer(0), lanes: make([]lane, len(inputs))}
 	m.room.L = &m.mu
 	for i, in := range inputs {
 		m.lanes[i].idle = in.idle
-		m.readers.Go(func() { m.pump(in, &m.lanes[i]) })
+		m.readers.Go(func() { m.fill(in, &m.lanes[i]) })
 	}
 	return m
 }
 
-func (m *merger) pump(in input, l *lane) {
+func (m *merger) fill(in input, l *lane) {
 	var batch packet.Batch
-	var horizon int64
 	var err error
 	for err == nil {
-		if horizon, err = in.read(&batch); err == nil {
-			err = m.enqueue(l, &batch, horizon, in.firstInterface)
+		if err = in.read(&batch); err == nil {
+			err = m.enqueue(l, &batch, in.firstInterface)
 		}
 		m.signal()
 	}
@@ -94,7 +117,7 @@ func (m *merger) pump(in input, l *lane) {
 	}
 	m.mu.Unlock()
 	if failed {
-		_ = m.stopAll() // The first failure is the one to tell.
+		_ = m.stopAll() // The first failure is the one to report.
 	}
 	m.signal()
 }
@@ -106,12 +129,12 @@ func (m *merger) signal() {
 	}
 }
 
-func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInterface uint16) error {
+func (m *merger) enqueue(l *lane, batch *packet.Batch, firstInterface uint16) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, gap := range batch.Gaps {
 		gap.Interface += firstInterface
-		m.gaps = append(m.gaps, gap)
+		l.gaps = append(l.gaps, gap)
 	}
 	for rest := batch.Frames; len(rest) > 0; {
 		c := m.withRoom(l, len(rest[0].Data))
@@ -123,7 +146,7 @@ func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInter
 			m.room.Wait()
 			continue
 		}
-		// Lanes copy in parallel. The reader looks only at what is published afterwards.
+		// Copy without the mutex, so that lanes work in parallel. The reader sees the frames once c is updated.
 		l.filling = c
 		frames, data := c.frames, c.data
 		m.mu.Unlock()
@@ -135,7 +158,7 @@ func (m *merger) enqueue(l *lane, batch *packet.Batch, horizon int64, firstInter
 		m.mu.Lock()
 		c.frames, c.data, l.filling, l.horizon = frames, data, nil, frames[len(frames)-1].Time
 	}
-	l.horizon = horizon
+	l.horizon = batch.Horizon
 	return nil
 }
 
@@ -198,7 +221,6 @@ func (m *merger) read(batch *packet.Batch) error {
 func (m *merger) take(batch *packet.Batch) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	batch.Gaps, m.gaps = append(batch.Gaps, m.gaps...), m.gaps[:0]
 	horizon := int64(math.MaxInt64)
 	now := time.Now()
 	for i := range m.lanes {
@@ -207,6 +229,17 @@ func (m *merger) take(batch *packet.Batch) error {
 		reached := l.horizon
 		if l.idle != nil && l.idle() {
 			reached = max(reached, now.Add(-idleDelay).UnixNano())
+		}
+		// A gap goes out after the frames that precede it, and before those that follow.
+		head := l.head()
+		for len(l.gaps) > 0 && (head == nil || head.time() > l.gaps[0].From) {
+			batch.Gaps, l.gaps = append(batch.Gaps, l.gaps[0]), l.gaps[1:]
+		}
+		if len(l.gaps) > 0 {
+			reached = min(reached, l.gaps[0].From)
+		}
+		if head != nil { // If the clock was set back, a full lane would otherwise wait for itself.
+			reached = max(reached, head.time())
 		}
 		horizon = min(horizon, reached)
 	}
@@ -217,6 +250,7 @@ func (m *merger) take(batch *packet.Batch) error {
 	for len(batch.Frames) < mergedFrames {
 		first, until := m.earliest(horizon, future)
 		if first == nil {
+			batch.Horizon = horizon
 			break
 		}
 		start := first.next

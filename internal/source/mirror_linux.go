@@ -10,7 +10,7 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 )
 
-// mirrorReason is why Auto takes XDP there. See docs/performance.md.
+// mirrorReason is why Auto takes XDP on a mirror port. See docs/performance.md.
 const mirrorReason = "on a mirror port it measures faster than afxdp at every snap length"
 
 // addMirror captures on the netdev itself, whatever RDMA device it has.
@@ -49,7 +49,7 @@ func softRoCEOn(t rdma.Target) string {
 			break
 		}
 	}
-	devices, _ := rdma.Devices() // One that cannot be listed cannot be named either.
+	devices, _ := rdma.Devices() // If they cannot be listed, none is known to be in the way.
 	for _, device := range devices {
 		for _, port := range device.Ports {
 			if device.Software && !device.IWARP && slices.ContainsFunc(netdevsUnder(port), func(name string) bool { return slices.Contains(crossed, name) }) {

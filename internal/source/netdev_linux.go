@@ -51,3 +51,17 @@ func (w netdevWatch) isGone(index int) bool {
 }
 
 func (w netdevWatch) close() { _ = unix.Close(w.socket) }
+
+// netdevIndex returns 0 for an unknown name. Package net would list every interface to find it.
+func netdevIndex(name string) int {
+	w, err := newNetdevWatch()
+	if err != nil {
+		return 0
+	}
+	defer w.close()
+	request, err := unix.NewIfreq(name)
+	if err != nil || unix.IoctlIfreq(w.socket, unix.SIOCGIFINDEX, request) != nil {
+		return 0
+	}
+	return int(request.Uint32())
+}

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/decap"
+	"github.com/rocecap/rocecap/internal/source/decap"
 	"github.com/rocecap/rocecap/offload"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
 
-// opening is a request on its way to being a Live.
+// opening is the state of Open while it works through a request's targets.
 type opening struct {
 	Request
 	selections []Selection // bound to the QPs
@@ -34,16 +35,21 @@ func Open(request Request) (*Live, error) {
 	}
 	restoreFlags(request.Notify)
 
-	follower := newFollower(devicesOf(targets, needQPs(request.Selections)), &request)
-	o := &opening{Request: request, selections: follower.bound, capturedBy: map[string][]string{}}
+	binder := newBinder(devicesOf(targets, needQPs(request.Selections)), &request)
+	o := &opening{Request: request, selections: binder.bound, capturedBy: map[string][]string{}}
 	o.holdFlag = func(netdev string) (heldFlag, error) { return offload.HoldSnifferFlag(netdev, request.Notify) }
 	if err := o.open(targets); err != nil {
 		for _, f := range o.feeds {
-			_ = f.close() // The failure to open is the one to tell.
+			_ = f.close() // The failure to open is the one to report.
 		}
 		return nil, err
 	}
-	live := startLive(o.feeds, follower, o.silenceWatches(targets), request.Notify)
+	live := startLive(o.feeds, binder, o.silenceWatches(targets), request.Notify)
+	for _, i := range live.interfaces {
+		for _, note := range i.Notes {
+			request.Notify(i.Name + ": " + note)
+		}
+	}
 	if request.Decap {
 		live.stripper = &decap.Stripper{}
 	}
@@ -116,7 +122,11 @@ func (o *opening) add(t rdma.Target) (err error) {
 		}
 		return o.addAs(o.Kind, t)
 	}
-	kind, reason, err := Choose(t)
+	choose := Choose
+	if o.Unfiltered {
+		choose = chooseUnfiltered
+	}
+	kind, reason, err := choose(t)
 	if err != nil {
 		return err
 	}
@@ -125,7 +135,7 @@ func (o *opening) add(t rdma.Target) (err error) {
 			err = o.addAs(kind, t)
 		}
 	}
-	if err == nil {
+	if err == nil && reason != "" {
 		o.Notify(fmt.Sprintf("%s: chose source %s: %s", label(t), kind, reason))
 	}
 	return err
@@ -156,19 +166,31 @@ func (o *opening) openVerbs(t rdma.Target) error {
 	if slices.Contains(o.capturedBy[label(t)], label(t)) {
 		return nil
 	}
-	sniffer, err := offload.OpenSniffer(offload.SnifferOptions{Device: t.Device, Port: t.Port, BufferSize: o.BufferSize, Notify: o.Notify})
+	sniffer, err := offload.OpenSniffer(offload.SnifferOptions{Device: t.Device, Port: t.Port, BufferSize: o.BufferSize, Slots: o.Slots, Notify: o.Notify})
 	if err != nil {
 		return err
 	}
 	for _, warning := range offload.SnifferWarnings(t.Device, t.Port) {
 		o.Notify(warning)
 	}
-	o.feeds = append(o.feeds, rawFeed(sniffer, o.selections))
+	o.feeds = append(o.feeds, o.rawFeed(sniffer))
 	o.capturedBy[label(t)] = append(o.capturedBy[label(t)], label(t))
 	return nil
 }
 
+// rawFeed is for a source that delivers every frame.
+func (o *opening) rawFeed(source packet.Source) *feed {
+	f := &feed{source: source, interfaces: source.Interfaces()}
+	if !o.Unfiltered {
+		f.matcher = newMatcher(f.interfaces, o.selections)
+	}
+	return f
+}
+
 func (o *opening) silenceWatches(targets []rdma.Target) []*silenceWatch {
+	if o.Unfiltered { // Nothing then counts the RoCE frames.
+		return nil
+	}
 	var names []string
 	for _, f := range o.feeds {
 		for _, i := range f.interfaces {

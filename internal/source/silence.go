@@ -25,8 +25,8 @@ type silenceWatch struct {
 	warned  bool
 }
 
-// check returns a warning, once, or "". A rise counts only at the next check,
-// by when its frames would have come.
+// check returns a warning, at most once, or "". It warns only at the check after
+// a rise, by when the frames behind that rise would have been seen.
 func (w *silenceWatch) check(stats []packet.Stats, interfaces []packet.Interface, traffic func() packet.Count) string {
 	var frames uint64
 	for _, i := range w.interfaces {

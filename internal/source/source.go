@@ -1,5 +1,5 @@
-// Package source chooses how to capture on each target, opens it, and keeps
-// its filters in step with the host's QPs.
+// Package source chooses how to capture on each target, opens it, keeps its
+// filters in step with the host's QPs, and opens it again when it is lost.
 package source
 
 import (
@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -31,6 +32,10 @@ var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC
 
 // ErrNeedsMirror is the refusal of AFXDP on any other port.
 var ErrNeedsMirror = errors.New("source afxdp takes frames away from the host, so it is for mirror ports only: add --mirror, or use --source xdp")
+
+// NoDevices is what to say on a host without RDMA.
+const NoDevices = "no RDMA devices: load the card's RDMA driver (such as mlx5_ib), or add a software one with " +
+	"'rdma link add rxe0 type rxe netdev NETDEV'; 'rocecap capture -i NETDEV' and 'rocecap demo' need none"
 
 // ParseKind reads a value of --source.
 func ParseKind(text string) (Kind, error) {
@@ -56,16 +61,20 @@ type Request struct {
 	Kind Kind
 	// Selections are numbered as in a frame's Filters.
 	Selections []Selection
+	// Unfiltered asks for every frame of an RDMA port, RoCE or not, in place of Selections. Kind must be Auto.
+	Unfiltered bool
 	// BufferSize is in bytes, for each source; 0 means the default.
 	BufferSize int64
+	// Slots, unless 0, is the depth of a verbs queue in frames, whatever BufferSize is.
+	Slots int
 	// Mirror says that the targets only receive a switch's copies.
 	Mirror bool
 	// Decap strips the wrappers of mirrored frames.
 	Decap bool
 	// Force allows what may disturb a port's connections.
 	Force bool
-	// QPTable asks for the targets' QPs in the batches, even if no filter needs them.
-	QPTable bool
+	// QPs, unless nil, is kept up to date with the targets' QPs, and batches carry the changes.
+	QPs *qp.Host
 	// Notify receives lines for the user, such as which source was chosen and
 	// why. It may be nil, and is called from several goroutines.
 	Notify func(line string)

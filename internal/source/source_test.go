@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
-	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,7 +50,7 @@ func mergeOf(scripts ...*script) *Live {
 	for _, s := range scripts {
 		feeds = append(feeds, &feed{source: s, interfaces: make([]packet.Interface, 1)})
 	}
-	return startLive(feeds, newFollower(nil, &Request{}), nil, nil)
+	return startLive(feeds, newBinder(nil, &Request{}), nil, nil)
 }
 
 func TestMergeKeepsTimeOrderPastAnIdleSource(t *testing.T) {
@@ -85,7 +85,7 @@ func TestMergeDoesNotWaitForAnInputThatSaysItIsIdle(t *testing.T) {
 	busy, asleep := &script{times: []int64{1, 2, 3}}, make(chan struct{})
 	m := newMerger([]input{
 		{read: (&progress{source: busy}).read},
-		{read: func(*packet.Batch) (int64, error) { <-asleep; return 0, io.EOF }, idle: func() bool { return true }},
+		{read: func(*packet.Batch) error { <-asleep; return io.EOF }, idle: func() bool { return true }},
 	}, busy.Stop)
 	var batch packet.Batch
 	for deadline := time.Now().Add(time.Minute); len(batch.Frames) == 0 && time.Now().Before(deadline); {
@@ -101,6 +101,45 @@ func TestMergeDoesNotWaitForAnInputThatSaysItIsIdle(t *testing.T) {
 	m.close()
 }
 
+func TestABatchThatTheFilterEmptiesSaysHowFarTheSourceHasGot(t *testing.T) {
+	f := &feed{source: &script{times: slices.Repeat([]int64{7}, 1000)}, interfaces: []packet.Interface{{Link: packet.LinkEthernet}}}
+	f.matcher = newMatcher(f.interfaces, nil)
+	var batch packet.Batch
+	err := startLive([]*feed{f}, newBinder(nil, &Request{}), nil, nil).Read(&batch)
+	if err != nil || len(batch.Frames) > 0 || batch.Horizon != 7 {
+		t.Errorf("got %d frames, the horizon %d and %v; want none, and the time 7 of the frames that are waiting", len(batch.Frames), batch.Horizon, err)
+	}
+}
+
+func TestMergeOfStoredFramesKeepsGapsInPlace(t *testing.T) {
+	// The clock of the first stream is set back, with more frames after that than its lane holds.
+	const frames, gapAt = 120_000, 50_000
+	setBack, even := &script{times: []int64{3 * frames}, end: io.EOF}, &script{end: io.EOF}
+	for i := range int64(frames) {
+		setBack.times, even.times = append(setBack.times, 2*i+1), append(even.times, 2*i)
+	}
+	withGap := func(batch *packet.Batch) error {
+		err := even.Read(batch)
+		if len(batch.Frames) > 0 && batch.Frames[0].Time == gapAt {
+			batch.Gaps = append(batch.Gaps, packet.Gap{From: gapAt - 2, To: gapAt})
+		}
+		return err
+	}
+	var got int
+	var afterGap []int64
+	gapOpen := false
+	err := Merge([]func(*packet.Batch) error{setBack.Read, withGap}, func(batch *packet.Batch) error {
+		if gapOpen = gapOpen || len(batch.Gaps) > 0; gapOpen && len(batch.Frames) > 0 {
+			afterGap, gapOpen = append(afterGap, batch.Frames[0].Time), false
+		}
+		got += len(batch.Frames)
+		return nil
+	})
+	if err != nil || got != 2*frames+1 || !slices.Equal(afterGap, []int64{gapAt}) {
+		t.Errorf("got %d of %d frames and %v; the frames after a gap are %v, want %d", got, 2*frames+1, err, afterGap, gapAt)
+	}
+}
+
 func drain(live *Live, frames *int) (err error) {
 	for batch := new(packet.Batch); err == nil; *frames += len(batch.Frames) {
 		err = live.Read(batch)
@@ -114,34 +153,6 @@ func TestMergeEndsAllWhenOneFails(t *testing.T) {
 	err := drain(mergeOf(&script{times: []int64{1, 3}, end: gone}, &script{times: []int64{2, 4}}), &frames)
 	if !errors.Is(err, gone) || frames != 4 {
 		t.Errorf("got %d frames and %v, want 4 and the failure", frames, err)
-	}
-}
-
-func TestQPTable(t *testing.T) {
-	table, start := newQPTable(), time.Now()
-	connected := packet.QP{Device: "a", Port: 1, LQPN: 17, RQPN: 18, State: "RTS", Peer: netip.MustParseAddrPort("192.0.2.2:4420")}
-	failed := packet.QP{Device: "a", Port: 1, LQPN: 17, RQPN: 18, State: "ERR"}
-	for _, step := range []struct {
-		name    string
-		at      time.Duration
-		listing []packet.QP
-		changed bool
-		news    int
-		held    int
-	}{
-		{"new", 0, []packet.QP{connected}, true, 1, 1},
-		{"unchanged", time.Second, []packet.QP{connected}, false, 0, 1},
-		{"failed", 2 * time.Second, []packet.QP{failed}, true, 1, 1},
-		{"left out of a late listing", 9 * time.Second, nil, false, 0, 1},
-		{"back", 12 * time.Second, []packet.QP{failed}, false, 0, 1},
-		{"just gone", 13 * time.Second, nil, false, 0, 1},
-		{"long gone", 15 * time.Second, nil, true, 0, 0},
-	} {
-		changed := table.update(step.listing, start.Add(step.at))
-		news, all := table.takeNews(), table.all()
-		if changed != step.changed || len(news) != step.news || len(all) != step.held || len(all) > 0 && all[0].Peer != connected.Peer {
-			t.Errorf("%s: changed %v, news %v, table %v", step.name, changed, news, all)
-		}
 	}
 }
 

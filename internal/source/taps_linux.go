@@ -9,9 +9,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/rocecap/rocecap/internal/afpacket"
-	"github.com/rocecap/rocecap/internal/mirror"
-	"github.com/rocecap/rocecap/internal/numa"
+	"github.com/rocecap/rocecap/internal/source/afpacket"
+	"github.com/rocecap/rocecap/internal/source/mirror"
+	"github.com/rocecap/rocecap/internal/source/numa"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -47,7 +47,7 @@ func (o *opening) openNetdevs() error {
 	if len(o.netdevs) == 0 {
 		return nil
 	}
-	if o.Kind == Packet {
+	if o.Kind == Packet || o.Unfiltered {
 		return o.openPacketSockets()
 	}
 	f, bpfErr := o.openProbe()
@@ -94,7 +94,7 @@ func (o *opening) openProbe() (*feed, error) {
 		return nil, err
 	}
 	f := &feed{source: kernel, selectInKernel: func(selections []Selection) error { return kernel.probe.Select(forLoader(selections)) }}
-	f.progress.settle = func() { node.Enter() }
+	f.progress.pin = func() { node.Enter() }
 	if o.Kind == AFXDP {
 		if f.source, err = openSockets(kernel, o.netdevs, o.BufferSize); err != nil {
 			return nil, err
@@ -120,7 +120,7 @@ func (o *opening) openPacketSockets() error {
 		if err != nil {
 			return err
 		}
-		if err := o.addFeed(rawFeed(socket, o.selections), tap); err != nil {
+		if err := o.addFeed(o.rawFeed(socket), tap); err != nil {
 			return err
 		}
 	}
@@ -138,7 +138,7 @@ func (tap netdevTap) ownMACs() []net.HardwareAddr {
 	return macs
 }
 
-// addFeed sets the sniffer flags and promiscuous mode only now that something listens.
+// addFeed sets the sniffer flags and promiscuous mode after the source has opened, so that no copy goes unread.
 func (o *opening) addFeed(f *feed, taps ...netdevTap) error {
 	o.feeds = append(o.feeds, f)
 	f.interfaces = slices.Clone(f.interfaces)

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
@@ -63,7 +63,7 @@ func TestSnifferFlagCopies(t *testing.T) {
 				must(o.addNetdevs(SnifferFlag, rdma.Target{}, netlab.Near))
 				return o.openNetdevs()
 			}))
-			live := startLive(o.feeds, newFollower(nil, &Request{}), nil, nil)
+			live := startLive(o.feeds, newBinder(nil, &Request{}), nil, nil)
 			must(live.Stop())
 
 			var directions []packet.Direction

@@ -1,24 +1,25 @@
-// Package plaintext reads text as people save it, and makes text from users or
-// the wire safe to show.
-package plaintext
+// Package text reads what people type and writes what they read: files, sizes,
+// durations and counts. It also makes text from users or the wire safe to show.
+package text
 
 import (
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"golang.org/x/text/width"
 )
 
 // Line returns s fit for one line of a terminal. Control characters, invalid
 // UTF-8, and invisible characters such as bidirectional overrides are written
 // as Go escapes. Backslashes stay, so a second pass changes nothing.
 func Line(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var out strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+		if isShown(r, size) {
 			out.WriteString(s[:size])
 		} else {
 			quoted := strconv.QuoteToASCII(s[:size])
@@ -29,20 +30,8 @@ func Line(s string) string {
 	return out.String()
 }
 
-// Width returns the number of terminal columns that Line(s) takes.
-func Width(s string) int {
-	columns := 0
-	for _, r := range Line(s) {
-		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.In(r, unicode.Mn, unicode.Me):
-		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
-			columns += 2
-		default:
-			columns++
-		}
-	}
-	return columns
-}
+// isShown reports whether a decoded character can go to a terminal as it is.
+func isShown(r rune, size int) bool { return unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) }
 
 // Quote returns s in double quotes for a message: escaped as by Line, and cut
 // short if it would crowd out the rest.

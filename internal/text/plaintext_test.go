@@ -1,4 +1,4 @@
-package plaintext
+package text
 
 import (
 	"os"
@@ -37,13 +37,12 @@ func TestReadFile(t *testing.T) {
 	}
 	for _, content := range []string{
 		"a\né", "\ufeffa\r\né", "a\ré", "a\n\ufeffé", "\xff\xfea\x00\r\x00\n\x00\xe9\x00", "\xfe\xff\x00a\x00\n\x00\xe9",
-		"a\x00\n\x00\xe9\x00", "\x00a\x00\n\x00\xe9",
 	} {
 		if got, err := read(content); got != "a\né" || err != nil {
 			t.Errorf("%q: got %q, %v", content, got, err)
 		}
 	}
-	for content, message := range map[string]string{"12345678901": "limit of 10 B", "ab\x00": "not a text", "\xff\xfea": "not a text"} {
+	for content, message := range map[string]string{"12345678901": "limit of 10 B", "ab\x00": "not a text", "a\x00\n\x00": "UTF-16 with a byte-order mark"} {
 		if _, err := read(content); err == nil || !strings.Contains(err.Error(), message) {
 			t.Errorf("%q: got %v", content, err)
 		}

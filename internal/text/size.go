@@ -1,5 +1,4 @@
-// Package units reads and writes quantities as people do.
-package units
+package text
 
 import (
 	"fmt"

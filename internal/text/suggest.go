@@ -1,11 +1,9 @@
-// Package suggest finds the word that a user probably meant.
-package suggest
+package text
 
 import "strings"
 
-// Nearest returns the known word that the fewest typing slips turn into word,
-// ignoring case, if one is near enough to be a likely meaning. Of equally near
-// words, the first wins.
+// Nearest returns the known word that is the fewest edits away from word, ignoring case, if one is near enough to be a
+// typing mistake. Of equally near words, the first wins.
 func Nearest(word string, known []string) (string, bool) {
 	typed := []rune(strings.ToLower(word))
 	best, fewest := "", -1
@@ -15,16 +13,16 @@ func Nearest(word string, known []string) (string, bool) {
 		if max(len(typed)-len(meant), len(meant)-len(typed)) > allowed {
 			continue
 		}
-		if n := slips(typed, meant); n <= allowed && (fewest < 0 || n < fewest) {
+		if n := editDistance(typed, meant); n <= allowed && (fewest < 0 || n < fewest) {
 			best, fewest = candidate, n
 		}
 	}
 	return best, fewest >= 0
 }
 
-// slips counts insertions, deletions, substitutions and swaps of neighbours.
+// editDistance counts insertions, deletions, substitutions and swaps of neighbours.
 // Plain Levenshtein distance counts a swap twice, too much for short words.
-func slips(a, b []rune) int {
+func editDistance(a, b []rune) int {
 	cost := make([][]int, len(a)+1)
 	for i := range cost {
 		cost[i] = make([]int, len(b)+1)

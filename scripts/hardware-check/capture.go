@@ -17,7 +17,7 @@ import (
 
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/capfile/output"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
@@ -37,9 +37,9 @@ type capture struct {
 	folder string
 }
 
-// harvest is what a capture held.
-type harvest struct {
-	sink.Totals
+// captured sums up a finished capture.
+type captured struct {
+	output.Totals
 	// sendsOut and sendsIn count rping's messages, each once.
 	sendsOut, sendsIn int
 	goodICRC, badICRC int
@@ -49,9 +49,9 @@ type harvest struct {
 }
 
 // whole reports whether every message of an rping run is there.
-func (h harvest) whole() bool { return h.sendsOut >= 2*trips && h.sendsIn >= 2*trips }
+func (h captured) whole() bool { return h.sendsOut >= 2*trips && h.sendsIn >= 2*trips }
 
-func (h harvest) String() string {
+func (h captured) String() string {
 	return fmt.Sprintf("source %s had %d of %d messages out and %d in, with %d frames dropped and %v missed",
 		h.Source, h.sendsOut, 2*trips, h.sendsIn, h.Dropped, h.Missed)
 }
@@ -70,7 +70,7 @@ func (r *rig) startCapture(ctx context.Context, source string, args ...string) (
 		return nil, err
 	}
 	started := func() bool { return strings.Contains(p.text(), "capturing on") }
-	await(ctx, pointTimeout, func() bool { return started() || !p.running() })
+	await(ctx, pointTimeout, func() bool { return started() || p.Exited() })
 	if !started() {
 		return nil, errors.Join(p.wait(), ctx.Err())
 	}
@@ -79,13 +79,13 @@ func (r *rig) startCapture(ctx context.Context, source string, args ...string) (
 
 // stop ends a capture gently, and may be repeated.
 func (c *capture) stop() error {
-	_ = c.cmd.Process.Signal(syscall.SIGTERM)
+	_ = c.Cmd.Process.Signal(syscall.SIGTERM)
 	return c.wait()
 }
 
 // finish stops the capture and reads it. Frames from the port's GIDs count as outgoing.
-func (c *capture) finish(port rdma.Port) (harvest, error) {
-	h := harvest{inboundQPNs: map[uint32]bool{}}
+func (c *capture) finish(port rdma.Port) (captured, error) {
+	h := captured{inboundQPNs: map[uint32]bool{}}
 	defer func() { _ = os.RemoveAll(c.folder) }()
 	time.Sleep(300 * time.Millisecond) // for the last frames, and the counters' cache
 	if err := c.stop(); err != nil {
@@ -106,7 +106,7 @@ func (c *capture) finish(port rdma.Port) (harvest, error) {
 	return h, h.read(file, port)
 }
 
-func (h *harvest) read(file io.Reader, port rdma.Port) error {
+func (h *captured) read(file io.Reader, port rdma.Port) error {
 	frames, err := pcapgo.NewNgReader(file, pcapgo.DefaultNgReaderOptions)
 	if err != nil {
 		return err
@@ -155,22 +155,22 @@ func (h *harvest) read(file io.Reader, port rdma.Port) error {
 }
 
 // captureRping captures one rping run from the port, after whatever is to happen first.
-func (r *rig) captureRping(ctx context.Context, source string, from rdma.Port, first func() error) (harvest, error) {
+func (r *rig) captureRping(ctx context.Context, source string, from rdma.Port, first func() error) (captured, error) {
 	if _, err := r.rpingCommand(from, trips); err != nil {
-		return harvest{}, err
+		return captured{}, err
 	}
 	c, err := r.startCapture(ctx, source, "gid "+r.peer.String())
 	if err != nil {
-		return harvest{}, err
+		return captured{}, err
 	}
 	defer func() { _ = c.stop() }()
 	if first != nil {
 		if err := first(); err != nil {
-			return harvest{}, err
+			return captured{}, err
 		}
 	}
 	if err := r.rping(ctx, from, trips); err != nil {
-		return harvest{}, err
+		return captured{}, err
 	}
 	return c.finish(from)
 }

@@ -29,9 +29,9 @@ func (r *rig) overflow(ctx context.Context) (finding, error) {
 	before := r.Port.Traffic()
 	emptyBefore, counterErr := r.Port.Counter("out_of_buffer")
 
-	_ = c.cmd.Process.Signal(syscall.SIGSTOP)
+	_ = c.Cmd.Process.Signal(syscall.SIGSTOP)
 	err = r.rping(ctx, r.Port, load)
-	_ = c.cmd.Process.Signal(syscall.SIGCONT)
+	_ = c.Cmd.Process.Signal(syscall.SIGCONT)
 	if err != nil {
 		return finding{}, err
 	}
@@ -181,7 +181,7 @@ func (r *rig) xdp(ctx context.Context) (finding, error) {
 	if err := c.stop(); err != nil {
 		return finding{}, err
 	}
-	if await(ctx, 15*time.Second, func() bool { return !connection.running() }) {
+	if await(ctx, 15*time.Second, func() bool { return connection.Exited() }) {
 		return found(false, "rping ended: %v", connection.wait())
 	}
 	return found(true, "rping was still running 15 s later")

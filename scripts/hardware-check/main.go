@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -40,7 +40,7 @@ type rig struct {
 
 func main() {
 	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "hardware-check:", plaintext.Line(err.Error()))
+		fmt.Fprintln(os.Stderr, "hardware-check:", text.Line(err.Error()))
 		os.Exit(1)
 	}
 }

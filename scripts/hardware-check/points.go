@@ -182,7 +182,7 @@ func (r *rig) loopback(ctx context.Context) (finding, error) {
 		return finding{}, err
 	}
 	defer server.end()
-	if time.Sleep(time.Second); !server.running() {
+	if time.Sleep(time.Second); server.Exited() {
 		return finding{}, errors.Join(errors.New("rping does not listen"), server.wait())
 	}
 	if _, err := r.run(ctx, append(common, "-c", "-I", local.String())...); err != nil {

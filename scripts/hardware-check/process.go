@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/testing/proc"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -27,10 +28,8 @@ const (
 
 // process is a child, and what it has printed.
 type process struct {
-	cmd   *exec.Cmd
-	rig   *rig
-	ended chan struct{}
-	err   error
+	*proc.Child
+	rig *rig
 
 	mu     sync.Mutex
 	output bytes.Buffer
@@ -50,49 +49,38 @@ func (p *process) text() string {
 }
 
 func (r *rig) start(ctx context.Context, command ...string) (*process, error) {
-	p := &process{cmd: exec.CommandContext(ctx, command[0], command[1:]...), rig: r, ended: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr = p, p
+	p, cmd := &process{rig: r}, exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Stdout, cmd.Stderr = p, p
 	// rocecap restores what it has changed on SIGTERM.
-	p.cmd.Cancel = func() error { return p.cmd.Process.Signal(syscall.SIGTERM) }
-	p.cmd.WaitDelay = 5 * time.Second
-	if err := p.cmd.Start(); errors.Is(err, exec.ErrNotFound) {
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.WaitDelay = 5 * time.Second
+	var err error
+	if p.Child, err = proc.StartChild(proc.Here, cmd); errors.Is(err, exec.ErrNotFound) {
 		return nil, fmt.Errorf("needs %s, which is not installed", command[0])
 	} else if err != nil {
 		return nil, err
 	}
-	go func() {
-		p.err = p.cmd.Wait()
-		close(p.ended)
-	}()
 	return p, nil
 }
 
-// wait gives a failure in the program's own last words.
+// wait logs the command and its output. Its error has the last line of the output.
 func (p *process) wait() error {
-	<-p.ended
+	err := p.Wait()
 	text := strings.TrimSpace(p.text())
 	p.logged.Do(func() {
-		p.rig.log = append(p.rig.log, "$ "+strings.Join(p.cmd.Args, " "), text[:min(len(text), mostLogged)])
+		p.rig.log = append(p.rig.log, "$ "+strings.Join(p.Cmd.Args, " "), text[:min(len(text), mostLogged)])
 	})
-	if p.err != nil {
-		return fmt.Errorf("%s (%s: %w)", text[strings.LastIndexByte(text, '\n')+1:], p.cmd.Args[0], p.err)
+	if err != nil {
+		return fmt.Errorf("%s (%s: %w)", text[strings.LastIndexByte(text, '\n')+1:], p.Cmd.Args[0], err)
 	}
 	return nil
 }
 
 // end is for a process whose outcome no longer matters, and may be repeated.
 func (p *process) end() {
-	_ = p.cmd.Process.Kill()
+	p.Kill()
 	_ = p.wait()
-}
-
-func (p *process) running() bool {
-	select {
-	case <-p.ended:
-		return false
-	default:
-		return true
-	}
 }
 
 func (r *rig) run(ctx context.Context, command ...string) (string, error) {
@@ -151,7 +139,7 @@ func (r *rig) holdConnection(ctx context.Context) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if time.Sleep(2 * time.Second); !p.running() {
+	if time.Sleep(2 * time.Second); p.Exited() {
 		return nil, errors.Join(errors.New("rping ended early"), p.wait())
 	}
 	return p, nil

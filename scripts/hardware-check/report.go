@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const pointTimeout = 2 * time.Minute
@@ -44,7 +44,7 @@ func (r *rig) check(ctx context.Context, chosen []string) string {
 	for _, p := range points {
 		r.log = nil
 		verdict, seen := r.settle(ctx, p, slices.Contains(chosen, p.name))
-		line := plaintext.Line(fmt.Sprintf("%-10s %-12s %s", p.name, verdict, seen))
+		line := text.Line(fmt.Sprintf("%-10s %-12s %s", p.name, verdict, seen))
 		fmt.Println(line)
 		summary.WriteString(line + "\n")
 		r.writeLog(&details, p.name+": "+p.claim)
@@ -83,7 +83,7 @@ func (r *rig) writeLog(out *strings.Builder, title string) {
 	fmt.Fprintf(out, "\n== %s\n", title)
 	for _, entry := range r.log {
 		for line := range strings.Lines(entry) {
-			out.WriteString(plaintext.Line(strings.ReplaceAll(strings.TrimRight(line, "\n"), "\t", " ")) + "\n")
+			out.WriteString(text.Line(strings.ReplaceAll(strings.TrimRight(line, "\n"), "\t", " ")) + "\n")
 		}
 	}
 }

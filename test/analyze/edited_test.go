@@ -2,6 +2,7 @@ package analyze
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,8 +16,9 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // edited merges recordings by time on one interface, each later than the last by shift, and cuts frames to snap bytes.
@@ -99,7 +101,7 @@ func TestMergedViewsRaiseNoNewAlarm(t *testing.T) {
 		for _, shift := range []time.Duration{0, time.Millisecond, 5 * time.Millisecond, 100 * time.Second} {
 			t.Run(fmt.Sprint(name, "/", shift), func(t *testing.T) {
 				path := edited(t, uncut, shift, name, second)
-				checkReport(t, analyze(t, testenv.Binary(t), path), len(testenv.Frames(t, path)), alarmsOf[name])
+				checkReport(t, analyzeFiles(t, testenv.Binary(t), path), len(testenv.Frames(t, path)), alarmsOf[name])
 				says(t, []string{"analyze", path}, 0, "--peer")
 			})
 		}
@@ -141,4 +143,60 @@ func TestMistakesAreRefused(t *testing.T) {
 	says(t, []string{"analyze"}, 2, "name a capture file, or - for stdin")
 	says(t, []string{"read", input, "--since", "+2s", "--until", "+1s"}, 2, "later than --until")
 	says(t, []string{"read", input, "--since", "2026-01-02", "--until", "2026-01-01"}, 2, "later than --until")
+}
+
+func TestFramesCutBeforeTheBTHGiveTheSnapLength(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		snap int
+		need string
+	}{{"04-ipv6", 68, "at least 342"}, {"04-ipv6", 54, "at least 342"}, {"01-rc-send", 48, "at least 322"}} {
+		path := edited(t, c.snap, 0, c.name)
+		says(t, []string{"analyze", path}, 0, "\nwarning: ", c.need, "!no RoCE")
+		says(t, []string{"read", path}, 0, c.need, "!no RoCE")
+		says(t, []string{"analyze", recording(t, c.name), "--peer", path}, 0, c.need, "!network lost")
+	}
+}
+
+func TestMergingWithItselfChangesNoFinding(t *testing.T) {
+	mergecap := testenv.Program(t, "mergecap")
+	for _, name := range []string{"01-rc-send", "03a-ud", "04-ipv6", "06a-loss-seqnak", "08-blackhole", "12-nvmeof", "14-rping-cm", "20-many-qps-loss"} {
+		for _, order := range [][]string{nil, {"-a"}} {
+			for _, times := range []int{2, 3, 5} {
+				t.Run(fmt.Sprint(name, order, times), func(t *testing.T) {
+					path := filepath.Join(t.TempDir(), "merged.pcapng")
+					args := slices.Concat(order, []string{"-w", path}, slices.Repeat([]string{recording(t, name)}, times))
+					if out, err := exec.CommandContext(t.Context(), mergecap, args...).CombinedOutput(); err != nil {
+						t.Fatalf("%v: %s", err, out)
+					}
+					checkReport(t, analyzeFiles(t, testenv.Binary(t), path), times*len(testenv.Frames(t, recording(t, name))), alarmsOf[name])
+				})
+			}
+		}
+	}
+}
+
+func TestASelectionTellsOfTheFramesThatWereTooShort(t *testing.T) {
+	path := edited(t, 68, 0, "01-rc-send", "04-ipv6")
+	for range 2 {
+		next := filepath.Join(t.TempDir(), "shared.pcapng")
+		says(t, []string{"read", path, "--headers-only", "-w", next}, 0)
+		says(t, []string{"analyze", next}, 0, "\nwarning: ", "61 RoCE frames before the end of the BTH", "at least 342")
+		path = next
+	}
+}
+
+func TestRetriesInAFileWithOneTimeAreNoCopies(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "flat.pcap")
+	var out bytes.Buffer
+	writer := pcapgo.NewWriterNanos(&out)
+	err := writer.WriteFileHeader(uncut, layers.LinkTypeEthernet)
+	request := roce.Builder{Version: roce.V1, Src: roce.GID{15: 1}, Dst: roce.GID{15: 2}, Opcode: roce.OpSendOnly, QPN: 0x12, PSN: 7}
+	for data, i := request.Append(nil), 0; i < 8 && err == nil; i++ {
+		err = writer.WritePacket(gopacket.CaptureInfo{Timestamp: time.Unix(1e9, 0), CaptureLength: len(data), Length: len(data)}, data)
+	}
+	if err = cmp.Or(err, os.WriteFile(path, out.Bytes(), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	says(t, []string{"analyze", path}, 0, "!\nok: ")
 }

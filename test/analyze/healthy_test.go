@@ -5,8 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 )
 
 func TestHealthyTrafficRaisesNoAlarm(t *testing.T) {
@@ -21,9 +23,9 @@ func TestHealthyTrafficRaisesNoAlarm(t *testing.T) {
 }
 
 func TestHealthyTrafficIsPairedAndCounted(t *testing.T) {
-	forSeeds(t, func(t *trial) {
+	alsoInCrowds(t, func(t *trial) {
 		run := rcsim.Run(t.config)
-		t.look(run, oneOf(t.random, sides...), whole, func(r *analysis.Result) error {
+		t.look(run, oneOf(t.random, sides...), whole, func(r *analyze.Report) error {
 			if len(r.Findings) > 0 {
 				return fmt.Errorf("found %v", r.Findings[0])
 			}
@@ -33,30 +35,38 @@ func TestHealthyTrafficIsPairedAndCounted(t *testing.T) {
 }
 
 func TestWhatIsSentAgainCountsOnce(t *testing.T) {
-	forSeeds(t, func(t *trial) {
+	alsoInCrowds(t, func(t *trial) {
 		t.config.Loss = [2]float64{0.02, 0.02}
 		run := rcsim.Run(t.config)
-		t.look(run, rcsim.A, whole, func(r *analysis.Result) error { return checkConnections(run, r) })
+		t.look(run, rcsim.A, whole, func(r *analyze.Report) error { return checkConnections(run, r) })
 	})
 }
 
-func checkConnections(run *rcsim.Result, r *analysis.Result) error {
-	var connections int
+func checkConnections(run *rcsim.Result, r *analyze.Report) error {
+	unlisted := map[[2]rcsim.Flow]bool{}
+	for _, flows := range run.Connections {
+		unlisted[flows] = true
+	}
 	var bytes uint64
 	for _, c := range r.Connections {
 		if c.Transport != "RC" {
 			continue
 		}
-		connections++
 		bytes += c.Directions[0].Bytes + c.Directions[1].Bytes
-		first, second := placeOf(c.About(0)).Flow, placeOf(c.About(1)).Flow
-		if !slices.Contains(run.Connections, [2]rcsim.Flow{first, second}) &&
-			!slices.Contains(run.Connections, [2]rcsim.Flow{second, first}) {
-			return fmt.Errorf("there was no connection %v", c)
+		flows := [2]rcsim.Flow{c.Key(0), c.Key(1)}
+		if !unlisted[flows] {
+			slices.Reverse(flows[:])
 		}
+		if !unlisted[flows] {
+			return fmt.Errorf("there was no connection %v, or only one", c)
+		}
+		delete(unlisted, flows)
 	}
-	if connections != len(run.Connections) || bytes != run.Bytes {
-		return fmt.Errorf("%d connections and %d bytes, not %d and %d", connections, bytes, len(run.Connections), run.Bytes)
+	if r.OmittedConnections > 0 {
+		bytes = r.Payload
+	}
+	if uint64(len(unlisted)) != r.OmittedConnections || bytes != run.Bytes {
+		return fmt.Errorf("%d connections omitted and %d bytes, not %d and %d", r.OmittedConnections, bytes, len(unlisted), run.Bytes)
 	}
 	return nil
 }
@@ -71,11 +81,11 @@ func TestCaptureLossIsNeverBlamedOnTheNetwork(t *testing.T) {
 				continue
 			}
 			t.look(run, side, oneOf(t.random, cuts[1:]...), noAlarm)
-			t.look(run, side, whole, func(r *analysis.Result) error {
+			t.look(run, side, whole, func(r *analyze.Report) error {
 				if r.CaptureDropped != run.Views[side].Dropped {
 					return fmt.Errorf("capture_dropped is %v, not %v", r.CaptureDropped, run.Views[side].Dropped)
 				}
-				told := slices.ContainsFunc(r.Findings, func(f analysis.Finding) bool { return f.Kind == analysis.KindCaptureGap })
+				told := slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Kind == finding.CaptureGap })
 				if r.CaptureDropped.N > 0 && !told {
 					return fmt.Errorf("no capture-gap for %v dropped frames", r.CaptureDropped)
 				}

@@ -5,8 +5,11 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 )
 
 // lostOn returns the frames lost in either direction of the flow's connection.
@@ -32,12 +35,12 @@ func retriesOf(run *rcsim.Result, flow rcsim.Flow) (places []rcsim.Place) {
 }
 
 // answeredFlow returns the flow that a finding means when the capture has only its answers, which lack its QPN.
-func answeredFlow(run *rcsim.Result, r *analysis.Result, f analysis.Finding) rcsim.Flow {
+func answeredFlow(run *rcsim.Result, r *analyze.Report, f finding.Finding) rcsim.Flow {
 	for _, c := range r.Connections {
 		if c.ID != f.Connection {
 			continue
 		}
-		seen := []rcsim.Flow{placeOf(c.About(0)).Flow, placeOf(c.About(1)).Flow}
+		seen := []rcsim.Flow{c.Key(0), c.Key(1)}
 		for _, flows := range run.Connections {
 			for _, side := range sides {
 				if slices.Contains(seen, flows[side.Other()]) && flows[side].Src == placeOf(f).Src {
@@ -51,8 +54,8 @@ func answeredFlow(run *rcsim.Result, r *analysis.Result, f analysis.Finding) rcs
 
 // onlyTrueLoss accepts no alarm but a warning of loss on a connection that had some. If exact, one about A's requests
 // must also name a PSN that was lost or gone back to, and they are no more than the times that A went back.
-func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
-	return func(r *analysis.Result) error {
+func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analyze.Report) error {
+	return func(r *analyze.Report) error {
 		for _, f := range alarms(r) {
 			place := placeOf(f)
 			if f.QPN == nil {
@@ -63,13 +66,13 @@ func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analysis.Result) error {
 				slices.ContainsFunc(lost, func(l rcsim.Lost) bool { return l.PSN == place.PSN })
 			exact := exact && slices.ContainsFunc(run.Connections, func(c [2]rcsim.Flow) bool { return c[rcsim.A] == place.Flow })
 			switch {
-			case f.Kind != analysis.KindLoss || f.Severity != analysis.Warning:
+			case f.Kind != finding.Loss || f.Severity != conn.Warning:
 				return fmt.Errorf("all work succeeded, yet %s: %v", f.Kind, f)
 			case len(lost) == 0:
 				return fmt.Errorf("the connection lost nothing, yet %v", f)
 			case exact && !named:
 				return fmt.Errorf("that PSN was neither lost nor gone back to: %v", f)
-			case exact && len(placesOf(r, analysis.KindLoss, place.Flow)) > len(retriesOf(run, place.Flow)):
+			case exact && len(placesOf(r, finding.Loss, place.Flow)) > len(retriesOf(run, place.Flow)):
 				return fmt.Errorf("more warnings than go-backs, such as %v", f)
 			}
 		}
@@ -86,10 +89,10 @@ func TestNetworkLossIsFoundAtTheRequester(t *testing.T) {
 	forSeeds(t, func(t *trial) {
 		t.addNetworkLoss()
 		run := rcsim.Run(t.config)
-		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
+		t.look(run, rcsim.A, whole, func(r *analyze.Report) error {
 			for _, flows := range run.Connections {
 				flow := flows[rcsim.A]
-				if retries := retriesOf(run, flow); len(retries) > 0 && len(placesOf(r, analysis.KindLoss, flow)) == 0 {
+				if retries := retriesOf(run, flow); len(retries) > 0 && len(placesOf(r, finding.Loss, flow)) == 0 {
 					return fmt.Errorf("no loss found, though it went back to %v", retries)
 				}
 			}
@@ -100,18 +103,18 @@ func TestNetworkLossIsFoundAtTheRequester(t *testing.T) {
 
 // With one frame outstanding, episodes cannot overlap, so there is only one right list.
 func TestEachEpisodeIsOneFinding(t *testing.T) {
-	forSeeds(t, func(t *trial) {
+	alsoInCrowds(t, func(t *trial) {
 		t.addNetworkLoss()
 		t.config.Depth, t.config.MaxSize = 1, 200
 		run := rcsim.Run(t.config)
-		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
-			for _, flows := range run.Connections {
-				got, want := placesOf(r, analysis.KindLoss, flows[rcsim.A]), retriesOf(run, flows[rcsim.A])
+		t.look(run, rcsim.A, whole, func(r *analyze.Report) error {
+			for _, flows := range run.Connections[:t.config.Connections] {
+				got, want := placesOf(r, finding.Loss, flows[rcsim.A]), retriesOf(run, flows[rcsim.A])
 				if !slices.Equal(got, want) {
 					return fmt.Errorf("loss at %v, not %v", got, want)
 				}
 			}
-			return nil
+			return onlyTrueLoss(run, false)(r)
 		})
 	})
 }
@@ -121,9 +124,9 @@ func TestNAKedLossHasItsPSNAtBothEnds(t *testing.T) {
 		t.config.Loss, t.config.BothWays = [2]float64{0.01, 0}, false
 		run := rcsim.Run(t.config)
 		for _, side := range sides {
-			t.look(run, side, whole, func(r *analysis.Result) error {
+			t.look(run, side, whole, func(r *analyze.Report) error {
 				for _, retry := range run.Retries {
-					got := placesOf(r, analysis.KindLoss, retry.Flow)
+					got := placesOf(r, finding.Loss, retry.Flow)
 					if retry.Cause == rcsim.SequenceNAK && len(lostOn(run, retry.Flow)) == 1 && !slices.Equal(got, []rcsim.Place{retry.Place}) {
 						return fmt.Errorf("loss at %v, not %v", got, retry.Place)
 					}
@@ -154,11 +157,11 @@ func TestNetworkLossIsToldFromCaptureLoss(t *testing.T) {
 		for _, side := range sides {
 			t.look(run, side, whole, onlyTrueLoss(run, false))
 		}
-		t.look(run, rcsim.A, whole, func(r *analysis.Result) error {
+		t.look(run, rcsim.A, whole, func(r *analyze.Report) error {
 			// The capture may have missed the evidence of one or two episodes, but hardly of three.
 			for _, flows := range run.Connections {
 				flow := flows[rcsim.A]
-				if retries := retriesOf(run, flow); len(retries) > 2 && len(placesOf(r, analysis.KindLoss, flow)) == 0 {
+				if retries := retriesOf(run, flow); len(retries) > 2 && len(placesOf(r, finding.Loss, flow)) == 0 {
 					return fmt.Errorf("no loss found, though it went back to %v", retries)
 				}
 			}

@@ -4,25 +4,26 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
 var (
-	seeds = flag.Uint64("seeds", 40, "how many simulated runs each property gets")
-	keep  = flag.String("keep", "", "save the simulated captures that fail in this `folder`")
+	seeds      = flag.Uint64("seeds", 40, "how many simulated runs each property gets")
+	crowdSeeds = flag.Uint64("crowds", 1, "how many simulated crowds a property gets, on each kind of link")
+	keep       = flag.String("keep", "", "save the simulated captures that fail in this `folder`")
 )
 
 // trial is one seed's test of a property.
@@ -33,11 +34,23 @@ type trial struct {
 	dir    string
 }
 
-// forSeeds tests a property on varied, healthy configurations, to which it adds its faults.
-func forSeeds(t *testing.T, property func(*trial)) {
+// forSeeds tests a property on varied, healthy configurations, to which it adds its faults. Each runs on RoCE and on InfiniBand.
+func forSeeds(t *testing.T, property func(*trial)) { forRuns(t, *seeds, 0, property) }
+
+// alsoInCrowds is forSeeds, with a few more runs among many healthy connections.
+func alsoInCrowds(t *testing.T, property func(*trial)) {
+	forSeeds(t, property)
+	t.Run("crowd", func(t *testing.T) { forRuns(t, *crowdSeeds, 30_000, property) })
+}
+
+func forRuns(t *testing.T, seeds uint64, crowd int, property func(*trial)) {
 	dir := t.TempDir()
-	for seed := range *seeds {
-		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+	for run := range 2 * seeds {
+		seed, native := run/2, run%2 == 1
+		if crowd > 0 {
+			seed = run // Crowds are few, so each gets a configuration of its own.
+		}
+		t.Run(fmt.Sprint([]string{"roce", "infiniband"}[run%2], "-seed", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 99))
 			coin := func() bool { return random.IntN(2) == 0 }
 			config := rcsim.Config{
@@ -47,10 +60,10 @@ func forSeeds(t *testing.T, property func(*trial)) {
 				MTU: oneOf(random, roce.MTU256, roce.MTU1024), MaxSize: oneOf(random, 200, 1500, 3000),
 				Think: oneOf(random, 0, 50*time.Microsecond, time.Second),
 				CM:    coin(), BothWays: coin(), EqualQPNs: coin(), Wrap: coin(), Headers: coin(), Marked: coin(),
-				Talkative: coin(),
+				Talkative: coin(), InfiniBand: native, SamePSNs: seed%4 == 3, Crowd: crowd,
 			}
 			// Without CM, nothing on the wire pairs connections that use the same PSNs at the same time.
-			if config.Wrap && !config.CM {
+			if (config.Wrap || config.SamePSNs) && !config.CM {
 				config.Connections = 1
 			}
 			property(&trial{T: t, random: random, config: config, dir: dir})
@@ -95,7 +108,7 @@ func (t *trial) apply(c cut, frames []packet.Frame) []packet.Frame {
 }
 
 // look analyzes one side's view, by way of a file, and reports what check objects to.
-func (t *trial) look(run *rcsim.Result, side rcsim.Side, c cut, check func(*analysis.Result) error) {
+func (t *trial) look(run *rcsim.Result, side rcsim.Side, c cut, check func(*analyze.Report) error) {
 	t.Helper()
 	view := run.Views[side]
 	view.Frames = t.apply(c, view.Frames)
@@ -107,7 +120,7 @@ func (t *trial) look(run *rcsim.Result, side rcsim.Side, c cut, check func(*anal
 	if err := view.Write(path); err != nil {
 		t.Fatal(err)
 	}
-	result, err := analyzeInProcess(path)
+	result, err := analyze.Run(analyze.Options{Paths: []string{path}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -122,35 +135,12 @@ func (t *trial) look(run *rcsim.Result, side rcsim.Side, c cut, check func(*anal
 	}
 }
 
-func analyzeInProcess(path string) (*analysis.Result, error) {
-	reader, err := capread.Open([]string{path})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = reader.Close() }()
-	analyzer := analysis.New(analysis.Options{})
-	for {
-		record, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return analyzer.Finish(reader.Info()), nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		var p roce.Packet
-		if !p.ParseLink(record.Link, record.Data) {
-			return nil, fmt.Errorf("frame %d is not RoCE", record.Number)
-		}
-		analyzer.Add(record, &p)
-	}
-}
-
 // alarms returns the warnings and errors.
-func alarms(r *analysis.Result) []analysis.Finding {
-	return slices.DeleteFunc(slices.Clone(r.Findings), func(f analysis.Finding) bool { return f.Severity == analysis.Info })
+func alarms(r *analyze.Report) []finding.Finding {
+	return slices.DeleteFunc(slices.Clone(r.Findings), func(f finding.Finding) bool { return f.Severity == conn.Info })
 }
 
-func noAlarm(r *analysis.Result) error {
+func noAlarm(r *analyze.Report) error {
 	if raised := alarms(r); len(raised) > 0 {
 		return fmt.Errorf("%d false alarms, the first: %v", len(raised), raised[0])
 	}
@@ -158,9 +148,8 @@ func noAlarm(r *analysis.Result) error {
 }
 
 // placeOf returns the flow and PSN that a finding names, or as much of them as it has.
-func placeOf(f analysis.Finding) (place rcsim.Place) {
-	place.Src, _ = netip.ParseAddr(f.Src)
-	place.Dst, _ = netip.ParseAddr(f.Dst)
+func placeOf(f finding.Finding) (place rcsim.Place) {
+	place.Src, place.Dst = f.Src, f.Dst
 	if f.QPN != nil {
 		place.QPN = *f.QPN
 	}
@@ -171,7 +160,7 @@ func placeOf(f analysis.Finding) (place rcsim.Place) {
 }
 
 // placesOf returns the places of the alarms of one kind in one flow.
-func placesOf(r *analysis.Result, kind analysis.Kind, flow rcsim.Flow) (places []rcsim.Place) {
+func placesOf(r *analyze.Report, kind finding.Kind, flow rcsim.Flow) (places []rcsim.Place) {
 	for _, f := range alarms(r) {
 		if place := placeOf(f); f.Kind == kind && place.Flow == flow {
 			places = append(places, place)

@@ -14,7 +14,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -78,7 +78,7 @@ type flowPSN struct {
 	PSN uint32 `json:"psn"`
 }
 
-func analyze(t *testing.T, binary string, args ...string) (r report) {
+func analyzeFiles(t *testing.T, binary string, args ...string) (r report) {
 	t.Helper()
 	var stderr strings.Builder
 	command := exec.CommandContext(t.Context(), binary, append([]string{"analyze", "--json"}, args...)...)
@@ -107,9 +107,9 @@ func TestRecordedFaults(t *testing.T) {
 	for _, path := range testenv.SoftRoCE(t) {
 		name := strings.TrimSuffix(filepath.Base(path), ".pcap")
 		frames := len(testenv.Frames(t, path))
-		t.Run(name, func(t *testing.T) { checkReport(t, analyze(t, binary, path), frames, alarmsOf[name]) })
+		t.Run(name, func(t *testing.T) { checkReport(t, analyzeFiles(t, binary, path), frames, alarmsOf[name]) })
 		t.Run(name+"/headers", func(t *testing.T) {
-			checkReport(t, analyze(t, binary, cutToHeaders(t, path)), frames, alarmsOf[name])
+			checkReport(t, analyzeFiles(t, binary, cutToHeaders(t, path)), frames, alarmsOf[name])
 		})
 	}
 }
@@ -169,7 +169,7 @@ func cutToHeaders(t *testing.T, path string) string {
 // Soft-RoCE numbered both ends of each connection alike, which shows a wrong pair.
 func TestManyQPsArePaired(t *testing.T) {
 	for _, name := range []string{"19-many-qps", "20-many-qps-loss", "20-many-qps-loss.responder-view"} {
-		r := analyze(t, testenv.Binary(t), recording(t, name))
+		r := analyzeFiles(t, testenv.Binary(t), recording(t, name))
 		if len(r.Connections) != 24 {
 			t.Errorf("%s: %d connections, not 24", name, len(r.Connections))
 		}
@@ -196,7 +196,7 @@ func TestPeerNamesWhatTheSwitchDropped(t *testing.T) {
 	} {
 		requester, responder := recording(t, name), recording(t, name+".responder-view")
 		for _, views := range [][2]string{{requester, responder}, {responder, requester}} {
-			got := analyze(t, binary, views[0], "--peer", views[1]).Lost
+			got := analyzeFiles(t, binary, views[0], "--peer", views[1]).Lost
 			slices.SortFunc(got, func(a, b flowPSN) int { return int(a.PSN) - int(b.PSN) })
 			if !slices.Equal(got, want) {
 				t.Errorf("%s: lost %v, want %v", filepath.Base(views[0]), got, want)

@@ -37,10 +37,10 @@ policies:
 			w.send(answer(0x200, round, rnrNAK))
 			time.Sleep(time.Duration(random.IntN(120)) * time.Millisecond)
 		}
-		if d.hasExited() {
-			t.Fatalf("round %d: rocecap ended by itself: %v", round, d.cmd.ProcessState)
+		if d.Exited() {
+			t.Fatalf("round %d: rocecap ended by itself: %v", round, d.Cmd.ProcessState)
 		}
-		d.kill()
+		d.Kill()
 
 		for _, path := range d.routine("all") {
 			if !read[path] {

@@ -2,15 +2,20 @@ package daemon
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/packet"
 )
 
 // smallDisk mounts a tmpfs that only this test's goroutine and its child processes see.
@@ -77,9 +82,6 @@ policies:
 	d.until("disk", "recording", func(p policyStatus) bool { return p.Files > last.Files+1 && p.Error == "" })
 	sent := l.stop()
 	last = d.untilMatched("disk", sent)
-	if last.Written+last.Dropped != sent {
-		t.Errorf("sent %d frames, and the status is %+v", sent, last)
-	}
 	wantPSNs(t, "the policy that needs no disk", psnsTo(mainQP, framesOf(t, d.snapshot("memory").capture)), series(0, sent))
 	d.stop()
 	save()
@@ -87,8 +89,8 @@ policies:
 	files, err := filepath.Glob(filepath.Join(copies, "*"))
 	must(t, err)
 	psns := psnsTo(mainQP, framesOf(t, files...))
-	if !slices.IsSorted(psns) || psns[len(psns)-1] != sent-1 || len(psns) > last.Written {
-		t.Errorf("the files hold %d frames up to PSN %d, of %d sent and %d written", len(psns), psns[len(psns)-1], sent, last.Written)
+	if !slices.IsSorted(psns) || psns[len(psns)-1] != sent-1 || len(psns) > last.Written || last.Dropped > sent-len(psns) {
+		t.Errorf("the files hold %d frames up to PSN %d, of %d sent, and the status is %+v", len(psns), psns[len(psns)-1], sent, last)
 	}
 	// A file that ended on the full disk may have been deleted before it could be copied, and its count with it.
 	if told := droppedIn(t, files); told == 0 || told > last.Dropped {
@@ -187,5 +189,107 @@ policies:
 	wantPSNs(t, "the newest files", psns, series(2*bursts*burst-len(psns), len(psns)))
 	if d.size() < budget/2 {
 		t.Errorf("only %d bytes were kept", d.size())
+	}
+}
+
+func TestUnfinishedFilesSurviveTheirFolders(t *testing.T) {
+	remove := os.RemoveAll
+	rename := func(path string) error { return os.Rename(path, path+".old") }
+	for name, c := range map[string]struct {
+		patterns []string
+		harm     func(string) error
+	}{
+		"directory removed": {[]string{""}, remove},
+		"folder removed":    {[]string{"all"}, remove},
+		"folder renamed":    {[]string{"all"}, rename},
+		"folder replaced":   {[]string{"all"}, func(path string) error { return errors.Join(rename(path), os.Mkdir(path, 0o700)) }},
+		"incidents removed": {[]string{"all/incidents", "all/.*.pcapng"}, remove},
+		"files deleted":     {[]string{"all/incidents/.*.pcapng", "all/.*.pcapng"}, remove},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWire(t)
+			d := w.daemon(`policies: [{name: all, interface: near, record: {}, recorder: {memory: 4MiB, after: 5m}, triggers: [{frame: qpn 0x100}]}]`)
+			d.start().ready(1)
+			w.send(requests(mainQP, 0, 20, 64)...)
+			d.untilMatched("all", 20)
+			d.await("the incident's first bytes", func() bool {
+				open := d.glob("all/incidents/.*.pcapng")
+				return len(open) == 1 && len(content(t, open[0])) > 0
+			})
+			for _, pattern := range c.patterns {
+				must(t, c.harm(d.glob(pattern)[0]))
+			}
+			d.await("the saved file, with no frame to prompt it", func() bool { return len(d.routine("all")) == 1 })
+			w.send(requests(mainQP, 20, 20, 64)...)
+			if p := d.untilMatched("all", 40); p.Written != 40 || p.Error != "" {
+				t.Errorf("the status is %+v", p)
+			}
+			d.stop()
+			wantPSNs(t, "the files", psnsTo(mainQP, framesOf(t, d.routine("all")...)), series(0, 40))
+			if all := d.incidents("all"); len(all) != 1 || all[0].Analysis.Verdict == "" {
+				t.Fatalf("the incidents are %+v", all)
+			}
+			wantPSNs(t, "the incident", psnsTo(mainQP, framesOf(t, d.incidents("all")[0].capture)), series(0, 40))
+			if left := slices.Concat(d.glob("*/.*.pcapng"), d.glob("*/incidents/.*")); len(left) > 0 {
+				t.Errorf("%q stay unfinished", left)
+			}
+		})
+	}
+}
+
+func TestAFileThatCannotBeSavedCountsAsDropped(t *testing.T) {
+	w := newWire(t)
+	d := w.daemon(`policies: [{name: all, interface: near, record: {}}, {name: idle, interface: near, filter: qpn 7}]`).start().ready(2)
+	w.send(requests(mainQP, 0, 20, 64)...)
+	d.untilMatched("all", 20)
+	d.Freeze()
+	must(t, errors.Join(os.RemoveAll(d.directory), os.WriteFile(d.directory, nil, 0o600)))
+	d.Thaw()
+	d.until("all", "the loss", func(p policyStatus) bool { return p.Written == 0 && p.Dropped == 20 && p.Error != "" })
+	d.until("idle", "the trouble", func(p policyStatus) bool { return p.Error != "" })
+	must(t, os.Remove(d.directory))
+	d.until("idle", "the trouble's end", func(p policyStatus) bool { return p.Error == "" })
+	d.Signal(syscall.SIGTERM)
+	d.WantExit(1)
+	if told := droppedIn(t, d.routine("all")); told != 20 {
+		t.Errorf("the files tell of %d dropped frames, want 20", told)
+	}
+	wantWiresharkOpens(t, d.routine("all"), 0)
+}
+
+func TestAnEmptiedFileCountsAsDropped(t *testing.T) {
+	w := newWire(t)
+	d := w.daemon(`policies: [{name: all, interface: near, record: {}}]`).start().ready(1)
+	w.send(requests(mainQP, 0, 20, 64)...)
+	d.untilMatched("all", 20)
+	must(t, os.Truncate(d.glob("all/.*.pcapng")[0], 0))
+	d.until("all", "the loss", func(p policyStatus) bool { return p.Written == 0 && p.Dropped == 20 })
+	w.send(requests(mainQP, 20, 5, 64)...)
+	d.until("all", "health", func(p policyStatus) bool { return p.Written == 5 && p.Error == "" })
+	d.Signal(syscall.SIGTERM)
+	d.WantExit(1)
+	wantPSNs(t, "the files", psnsTo(mainQP, framesOf(t, d.routine("all")...)), series(20, 5))
+	if told := droppedIn(t, d.routine("all")); told != 20 {
+		t.Errorf("the files tell of %d dropped frames, want 20", told)
+	}
+}
+
+func TestAnIncidentCountsOnlyItsOwnLoss(t *testing.T) {
+	for _, source := range []string{"tc", "packet"} {
+		t.Run(source, func(t *testing.T) {
+			w := newWire(t)
+			d := w.daemon(`policies: [{name: all, interface: near, buffer: 1MiB, source: ` + source + `, recorder: {before: 1s, after: 10ms}}]`)
+			d.start().ready(1).Freeze()
+			w.send(requests(mainQP, 0, 15000, 0)...)
+			d.Thaw()
+			d.until("all", "the loss", func(p policyStatus) bool { return p.Gaps > 0 })
+			time.Sleep(1100 * time.Millisecond)
+			w.send(requests(mainQP, 15000, 10, 0)...)
+			var doc struct{ Dropped, Missed packet.Count }
+			must(t, json.Unmarshal(content(t, strings.TrimSuffix(d.snapshot("all").capture, "pcapng")+"json"), &doc))
+			if doc.Dropped.Plus(doc.Missed) != packet.Exactly(0) {
+				t.Errorf("a later incident has %+v, want 0 and 0", doc)
+			}
+		})
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/google/gopacket/pcapgo"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -123,7 +123,7 @@ func wantPSNs(t *testing.T, what string, got, want []int) {
 
 var droppedCount = regexp.MustCompile(`counts rocecap=1 .*? dropped=(\d+)`)
 
-// droppedIn sums the loss that the files own up to.
+// droppedIn sums the dropped frames that the files record.
 func droppedIn(t *testing.T, paths []string) (total int) {
 	t.Helper()
 	for _, path := range paths {
@@ -160,13 +160,17 @@ type incident struct {
 	Triggers         []firing
 	Counters         []struct{ Name string }
 	QPs              []struct{ LQPN uint32 }
-	Analysis         struct{ Findings []finding }
+	Analysis         struct {
+		Verdict  string
+		Findings []finding
+	}
 
 	capture string
 }
 
 type firing struct {
 	Kind, Name    string
+	Detail        string
 	Before, After int
 }
 
@@ -174,6 +178,7 @@ type finding struct {
 	Kind, Severity, Summary string
 	QPN                     uint32
 	PSN                     int
+	Earlier                 bool
 	Owner                   struct {
 		PID  int
 		Comm string
@@ -241,7 +246,7 @@ func (i incident) found(t *testing.T, kind string) finding {
 	return finding{}
 }
 
-// wantNoFindingBut lets through what is only information.
+// wantNoFindingBut ignores findings that are only information.
 func (i incident) wantNoFindingBut(t *testing.T, expected ...finding) {
 	t.Helper()
 	for _, f := range i.Analysis.Findings {

@@ -17,8 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/natslab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -112,18 +113,16 @@ func (d *daemon) uploaded(n int) fleetStatus {
 // operator runs the fleet commands, with no configuration file.
 type operator struct {
 	t           *testing.T
-	launch      func(*exec.Cmd) error
+	launch      proc.Launcher
 	url, folder string
 }
 
 func (o operator) tryFleet(args ...string) (stdout, stderr string, status int) {
 	o.t.Helper()
-	var out, said bytes.Buffer
 	cmd := exec.Command(lab.Binary(o.t), slices.Concat([]string{"fleet", "--url", o.url}, args)...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = o.folder, &out, &said
-	must(o.t, o.launch(cmd))
-	_ = cmd.Wait() // the outcome is in ProcessState
-	return out.String(), said.String(), cmd.ProcessState.ExitCode()
+	cmd.Dir = o.folder
+	p := proc.Run(o.t, o.launch, cmd)
+	return p.Stdout(), p.Stderr(), p.AwaitExit()
 }
 
 func (o operator) fleet(args ...string) string {
@@ -154,7 +153,7 @@ type fetched struct {
 
 func (o operator) fetch(id string) (f fetched) {
 	o.t.Helper()
-	must(o.t, json.Unmarshal([]byte(o.fleet("fetch", id, "--json", "--wait", patience.String())), &f))
+	must(o.t, json.Unmarshal([]byte(o.fleet("fetch", id, "--json", "--wait", proc.Timeout.String())), &f))
 	for i := range f.Files {
 		f.Files[i].Path = filepath.Join(o.folder, f.Files[i].Path)
 	}
@@ -268,7 +267,7 @@ func TestFleetSnapshotAndItsLimits(t *testing.T) {
 	if f := h.fetch(strings.TrimSpace(stdout)); status != 0 || len(f.Files) != 1 || len(f.Missing) != 2 || len(framesOf(t, f.Files[0].Path)) != 10 {
 		t.Errorf("exit status %d, and fetched %+v", status, f)
 	}
-	if strings.Contains(armed.log(), "capturing on") || len(armed.incidents("main")) != 0 {
+	if strings.Contains(armed.Stderr(), "capturing on") || len(armed.incidents("main")) != 0 {
 		t.Error("a request woke a policy that is armed on trigger")
 	}
 
@@ -288,8 +287,8 @@ func TestFleetSnapshotAndItsLimits(t *testing.T) {
 		}
 	}
 	for want, args := range map[string][]string{
-		"has no incident":      {"fetch", "20200101T000000.000000000Z-00000000"},
-		"no daemon has joined": {"incidents", "--name", "other"},
+		"has no incident":     {"fetch", "20200101T000000.000000000Z-00000000"},
+		"has no stores named": {"incidents", "--name", "other"},
 	} {
 		if _, stderr, status := h.tryFleet(args...); status != 1 || !strings.Contains(stderr, want) {
 			t.Errorf("%q: exit status %d: %s", args, status, stderr)
@@ -400,7 +399,7 @@ func TestCaptureGoesOnWithoutNATS(t *testing.T) {
 	first.start().ready(1)
 	sent = 0
 	snapshot()
-	first.kill()
+	first.Kill()
 	h.server.Thaw()
 
 	first.start().ready(1).uploaded(3)
@@ -439,7 +438,7 @@ func TestReloadJoinsAndLeavesTheFleet(t *testing.T) {
 
 	d.configure(member(h.url, "a", "keep: 2h", "interface: a, "+quickAnswer))
 	d.ask("reload")
-	d.await("a word on the limits", func() bool { return strings.Contains(d.log(), "rocecap fleet setup") })
+	d.await("a word on the limits", func() bool { return strings.Contains(d.Stderr(), "rocecap fleet setup") })
 	h.fleet("setup", "-c", d.path("config.yaml"))
 	d.configure(alone)
 	d.ask("reload")
@@ -450,7 +449,7 @@ func TestReloadJoinsAndLeavesTheFleet(t *testing.T) {
 
 func testFleetOnSoftRoCE(t *testing.T, fabric lab.Fabric) {
 	server := natslab.Start(t, natslab.Options{})
-	o := operator{t, (*exec.Cmd).Start, server.URL(), t.TempDir()}
+	o := operator{t, proc.Here, server.URL(), t.TempDir()}
 	const recorder = ", recorder: {memory: 8MiB, before: 5m, after: 1s}"
 	first := newDaemon(t, o.launch, member(o.url, "a", "", "device: rxe0, triggers: [{counter: retry_exceeded_err, cooldown: 0s}]"+recorder)).start()
 	second := newDaemon(t, o.launch, member(o.url, "b", "", "device: rxe1"+recorder)).start()

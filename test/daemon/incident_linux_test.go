@@ -11,7 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -36,7 +38,7 @@ policies:
     triggers: [{event: stall}]`).start().ready(2)
 	w.send(append(exchanges(mainQP, 0, good, 256), request(mainQP, good, 256))...)
 	sent, psn := 2*good+1, 0
-	for range retries {
+	for retry := range retries {
 		for range burstsEachRetry {
 			var frames [][]byte
 			for n := range uint32(neighbours) {
@@ -50,6 +52,10 @@ policies:
 		}
 		w.send(request(mainQP, good, 256))
 		sent++
+		// This retry shows the stall. If the ring overtook the incident's writer now, so few tries and a gap would make only a warning.
+		if retry+1 == flow.StallTries {
+			d.incident("watchful", 1)
+		}
 	}
 	if p := d.untilMatched("asked", sent); p.Dropped != 0 {
 		t.Fatalf("the status is %+v", p)
@@ -100,12 +106,12 @@ policies:
 	frames := framesOf(t, i.capture)
 	wantPSNs(t, "before the trigger", psnsTo(mainQP, frames), series(0, 11))
 	wantPSNs(t, "after the trigger", psnsTo(0x200, frames), series(0, 5))
-	d.await("the verdict in the log", func() bool { return strings.Contains(d.log(), i.Verdict[:30]) })
+	d.await("the verdict in the log", func() bool { return strings.Contains(d.Stderr(), i.Verdict[:30]) })
 	if listed := string(d.ask("incidents")); !strings.Contains(listed, i.ID) || !strings.Contains(listed, i.Verdict[:30]) {
 		t.Errorf("incidents lists:\n%s", listed)
 	}
 
-	w.send(slices.Repeat([][]byte{answer(0x300, 0, remoteAccessNAK)}, 1000)...)
+	w.send(slices.Repeat([][]byte{answer(mainQP, 10, remoteAccessNAK)}, 1000)...)
 	d.until("all", "suppressed triggers", func(p policyStatus) bool { return p.Suppressed > 0 })
 	if taken := d.snapshot("all"); taken.Trigger.Kind != "snapshot" || len(d.incidents("all")) != 2 {
 		t.Errorf("during the cooldown, the incidents are %+v", d.incidents("all"))
@@ -171,7 +177,7 @@ policies:
 	d.until("stuck", "the time limit", func(p policyStatus) bool { return p.HooksFailed == 1 })
 	pid, err := strconv.Atoi(strings.TrimSpace(string(content(t, pidFile))))
 	must(t, err)
-	eventually(t, "the hook's child to end", func() bool {
+	proc.Eventually(t, "the hook's child to end", func() bool {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		return err != nil || bytes.Contains(stat, []byte(") Z "))
 	})

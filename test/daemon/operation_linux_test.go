@@ -19,8 +19,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 const smallPolicy = `policies: [{name: all, interface: near, record: {rotate_size: 1MiB}, recorder: {memory: 4MiB, after: 10ms}}]`
@@ -46,7 +47,7 @@ func (w wire) tcPrograms() (programs int) {
 func TestTheFirstAnswerKnowsThePolicies(t *testing.T) {
 	d := newWire(t).daemon(`policies: [{name: here, interface: near}, {name: away, interface: absent0, recorder: {after: 10ms}}]`).start()
 	var first status
-	for !d.hasExited() { // with no pause, to get in ahead of the start
+	for !d.Exited() { // with no pause, to get in ahead of the start
 		if out, err := d.try("status", "--json"); err == nil {
 			must(t, json.Unmarshal(out, &first))
 			break
@@ -68,8 +69,8 @@ func TestOneDaemonPerDirectory(t *testing.T) {
 	second := w.daemon("")
 	second.directory = first.directory
 	second.configure(smallPolicy)
-	second.start().exits(1)
-	if !strings.Contains(second.log(), first.directory) {
+	second.start().WantExit(1)
+	if !strings.Contains(second.Stderr(), first.directory) {
 		t.Error("the refusal does not name the directory")
 	}
 	w.send(request(mainQP, 1, 64))
@@ -87,7 +88,7 @@ func (w wire) ip(commands string) {
 
 func (w wire) awaitCarrier(ifname string) {
 	w.t.Helper()
-	eventually(w.t, "the carrier", func() bool { return strings.Contains(w.run("", "ip", "link", "show", ifname), "state UP") })
+	proc.Eventually(w.t, "the carrier", func() bool { return strings.Contains(w.run("", "ip", "link", "show", ifname), "state UP") })
 }
 
 func TestInterfaceComesAndGoes(t *testing.T) {
@@ -135,19 +136,24 @@ policies:
 // get fetches a page from the namespace's loopback.
 func (w wire) get(url string) (code int, body string) {
 	w.t.Helper()
+	return get(w.t, w.Do, url)
+}
+
+func get(t *testing.T, inNamespace func(func() error) error, url string) (code int, body string) {
+	t.Helper()
 	dial := func(_ context.Context, network, address string) (conn net.Conn, err error) {
-		err = w.Do(func() (err error) {
+		err = inNamespace(func() (err error) {
 			conn, err = net.Dial(network, address)
 			return err
 		})
 		return conn, err
 	}
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	client := http.Client{Timeout: proc.Timeout, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := client.Get(url)
-	must(w.t, err)
+	must(t, err)
 	text, err := io.ReadAll(response.Body)
-	must(w.t, err)
-	must(w.t, response.Body.Close())
+	must(t, err)
+	must(t, response.Body.Close())
 	return response.StatusCode, string(text)
 }
 
@@ -194,10 +200,10 @@ func TestCapabilities(t *testing.T) {
 
 			const needless = 1<<unix.CAP_SYS_MODULE | 1<<unix.CAP_SYS_RAWIO | 1<<unix.CAP_SYS_BOOT | 1<<unix.CAP_SETUID |
 				1<<unix.CAP_MKNOD | 1<<unix.CAP_SYS_ADMIN
-			threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", d.cmd.Process.Pid))
+			threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", d.PID()))
 			must(t, err)
 			for _, thread := range threads {
-				text := content(t, fmt.Sprintf("/proc/%d/task/%s/status", d.cmd.Process.Pid, thread.Name()))
+				text := content(t, fmt.Sprintf("/proc/%d/task/%s/status", d.PID(), thread.Name()))
 				held, err := strconv.ParseUint(string(regexp.MustCompile(`CapPrm:\s*(\w+)`).FindSubmatch(text)[1]), 16, 64)
 				must(t, err)
 				if held&needless != 0 {

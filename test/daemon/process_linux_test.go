@@ -7,27 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
-
-// patience bounds every wait. It is long because it is for hangs: nothing here measures speed.
-const patience = 3 * time.Minute
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v in vain for %s", patience, what)
-		}
-	}
-}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -38,32 +25,22 @@ func must(t *testing.T, err error) {
 
 // daemon is a configuration and a directory, and the latest process to run on them.
 type daemon struct {
+	*proc.Process
 	t         *testing.T
 	home      string
 	directory string
 	// launch chooses the namespace, and prefix is a command to run rocecap under.
-	launch func(*exec.Cmd) error
+	launch proc.Launcher
 	prefix []string
-	cmd    *exec.Cmd
-	exited chan struct{}
 }
 
 // newDaemon starts nothing yet. settings is the configuration without version, directory and socket.
-func newDaemon(t *testing.T, launch func(*exec.Cmd) error, settings string) *daemon {
+func newDaemon(t *testing.T, launch proc.Launcher, settings string) *daemon {
 	t.Helper()
 	home, err := os.MkdirTemp("", "rocecap") //nolint:usetesting // t.TempDir may be too long for a socket's path
 	must(t, err)
 	d := &daemon{t: t, home: home, directory: filepath.Join(home, "data"), launch: launch}
-	t.Cleanup(func() {
-		if d.cmd != nil {
-			d.kill()
-		}
-		if t.Failed() {
-			said := d.log()
-			t.Logf("rocecap said:\n%s", said[max(0, len(said)-6000):])
-		}
-		_ = os.RemoveAll(home)
-	})
+	t.Cleanup(func() { _ = os.RemoveAll(home) })
 	d.configure(settings)
 	return d
 }
@@ -85,72 +62,28 @@ func (d *daemon) writeConfig(text string) {
 
 func (d *daemon) start() *daemon {
 	d.t.Helper()
-	log, err := os.Create(d.path("log"))
-	must(d.t, err)
 	argv := slices.Concat(d.prefix, []string{lab.Binary(d.t), "run", "-c", d.path("config.yaml")})
-	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
-	// A test binary that times out runs no clean-ups. The signal follows the thread, so that must last as the test does.
-	runtime.LockOSThread()
-	cmd.Stderr, cmd.SysProcAttr = log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(d.t, d.launch(cmd))
-	must(d.t, log.Close())
-	d.cmd, d.exited = cmd, exited
-	go func() {
-		_ = cmd.Wait() // the outcome is in ProcessState
-		close(exited)
-	}()
+	d.Process = proc.StartGroup(d.t, d.launch, exec.Command(argv[0], argv[1:]...)).Process
 	return d
 }
 
-func (d *daemon) log() string {
-	text, _ := os.ReadFile(d.path("log"))
-	return string(text)
-}
-
-func (d *daemon) hasExited() bool {
-	select {
-	case <-d.exited:
-		return true
-	default:
-		return false
-	}
-}
-
-// await is eventually for something that takes a living daemon.
+// await is Await for a condition that counts only while the daemon runs.
 func (d *daemon) await(what string, done func() bool) {
 	d.t.Helper()
-	eventually(d.t, what, func() bool {
-		if d.hasExited() {
-			d.t.Fatalf("rocecap ended (%v) before %s", d.cmd.ProcessState, what)
-		}
-		return done()
-	})
+	d.Await(what, func() bool { return !d.Exited() && done() })
 }
 
 // ready waits for that many policies to promise that they will miss no frame.
 func (d *daemon) ready(policies int) *daemon {
 	d.t.Helper()
-	d.await(`"capturing on"`, func() bool { return strings.Count(d.log(), "capturing on") >= policies })
+	d.await(`"capturing on"`, func() bool { return strings.Count(d.Stderr(), "capturing on") >= policies })
 	return d
-}
-
-func (d *daemon) kill() {
-	_ = d.cmd.Process.Kill()
-	<-d.exited
-}
-
-func (d *daemon) exits(status int) {
-	d.t.Helper()
-	eventually(d.t, "rocecap to exit", d.hasExited)
-	if d.cmd.ProcessState.ExitCode() != status {
-		d.t.Fatalf("rocecap ended with %v, want exit status %d", d.cmd.ProcessState, status)
-	}
 }
 
 func (d *daemon) stop() {
 	d.t.Helper()
-	must(d.t, d.cmd.Process.Signal(syscall.SIGTERM))
-	d.exits(0)
+	d.Signal(syscall.SIGTERM)
+	d.WantExit(0)
 }
 
 // try runs a command that talks to the daemon. Its error has what the command said.
@@ -186,6 +119,7 @@ type policyStatus struct {
 	Gaps, Files, Incidents, Suppressed      int
 	HistorySeconds                          float64 `json:"history_seconds"`
 	HooksFailed                             int     `json:"hooks_failed"`
+	LinkDown                                bool    `json:"link_down"`
 }
 
 func (d *daemon) status() (s status) {

@@ -32,7 +32,7 @@ func TestReloadsLoseNoFrameAndNoHistory(t *testing.T) {
 			d.configure(steadyPolicy)
 		}
 		if i%5 == 0 {
-			must(t, d.cmd.Process.Signal(syscall.SIGHUP))
+			d.Signal(syscall.SIGHUP)
 			d.await("SIGHUP to take effect", func() bool { return d.status().Reloads == i+1 })
 		} else {
 			d.ask("reload")

@@ -12,8 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 const nvmeIncident = "nvme.pcapng"
@@ -54,8 +55,9 @@ func TestSoftRoCE(t *testing.T) {
 			must(t, err)
 			t.Run("CleanRuns", func(t *testing.T) { testCleanRuns(t, fabric) })
 			t.Run("Failures", func(t *testing.T) { testFailures(t, fabric) })
-			if lab.GuestKernel() == lab.Linux612 { // nothing in it depends on the kernel
+			if lab.GuestKernel() == lab.Linux612 { // nothing in these depends on the kernel
 				t.Run("Fleet", func(t *testing.T) { testFleetOnSoftRoCE(t, fabric) })
+				t.Run("TenFailures", func(t *testing.T) { testTenFailures(t, fabric) })
 			}
 		},
 		Host: func(t *testing.T, exchange string) {
@@ -67,8 +69,10 @@ func TestSoftRoCE(t *testing.T) {
 	})
 }
 
-func testCleanRuns(t *testing.T, fabric lab.Fabric) {
-	d := newDaemon(t, (*exec.Cmd).Start, "")
+// startShipped runs the configuration that the packages install.
+func startShipped(t *testing.T) *daemon {
+	t.Helper()
+	d := newDaemon(t, proc.Here, "")
 	example := string(content(t, filepath.Join(testenv.RepoDir(t), "examples", "config.yaml")))
 	for key, value := range map[string]string{"directory": d.directory, "socket": d.path("socket"), "device": lab.A.Device} {
 		setting := regexp.MustCompile(`(?m)^([ -]*` + key + `:) *\S+`)
@@ -78,7 +82,11 @@ func testCleanRuns(t *testing.T, fabric lab.Fabric) {
 		example = setting.ReplaceAllString(example, "$1 "+value)
 	}
 	d.writeConfig(example)
-	d.start().ready(1)
+	return d.start().ready(1)
+}
+
+func testCleanRuns(t *testing.T, fabric lab.Fabric) {
+	d := startShipped(t)
 	perftest(t, "ib_write_bw")
 	perftest(t, "ib_read_bw")
 	perftest(t, "ib_send_bw")
@@ -102,7 +110,7 @@ func perftest(t *testing.T, program string) {
 	options := []string{"-x", "1", "-F", "-n", "100", "-s", "2000", "-t", "4", "-u", "18"}
 	server := exec.CommandContext(t.Context(), program, slices.Concat(options, []string{"-d", lab.B.Device})...)
 	must(t, server.Start())
-	eventually(t, program+" to listen", func() bool {
+	proc.Eventually(t, program+" to listen", func() bool {
 		out, _ := exec.Command("ss", "-ltn").Output()
 		return bytes.Contains(out, []byte(":18515"))
 	})
@@ -114,7 +122,7 @@ func perftest(t *testing.T, program string) {
 }
 
 func testFailures(t *testing.T, fabric lab.Fabric) {
-	d := newDaemon(t, (*exec.Cmd).Start, labPolicies).start().ready(4)
+	d := newDaemon(t, proc.Here, labPolicies).start().ready(4)
 	for _, scenario := range []struct {
 		name string
 		test func(*testing.T, *daemon, lab.Fabric)
@@ -226,21 +234,22 @@ func testRNR(t *testing.T, d *daemon, fabric lab.Fabric) {
 func testNVMeOutage(t *testing.T, d *daemon, fabric lab.Fabric) {
 	disk, disconnect, err := fabric.ConnectNVMe(t.Context())
 	must(t, err)
-	write := func(blocks int) *exec.Cmd {
-		return exec.Command("dd", "if=/dev/zero", "of="+disk, "bs=4k", fmt.Sprint("count=", blocks), "oflag=direct")
+	// A write's command takes two frames, and tshark decodes only those that take one.
+	read := func(blocks int) *exec.Cmd {
+		return exec.Command("dd", "if="+disk, "of=/dev/null", "bs=4k", fmt.Sprint("count=", blocks), "iflag=direct")
 	}
 	// The handshake falls out of the time that the policy keeps, and out of each flow's last frames.
-	must(t, write(100).Run())
+	must(t, read(100).Run())
 	time.Sleep(4 * time.Second)
-	must(t, write(10).Run())
+	must(t, read(10).Run())
 	earlier := len(d.incidents("nvme"))
 
 	must(t, fabric.Drop(lab.A))
-	stuck := write(1)
+	stuck := read(1)
 	must(t, stuck.Start())
 	i := d.incident("nvme", earlier+1)
 	must(t, fabric.Heal())
-	_ = stuck.Wait() // whether the write outlives the outage is up to the kernel
+	_ = stuck.Wait() // whether the read outlives the outage is up to the kernel
 	must(t, disconnect())
 
 	i.firedBy(t, "event", "stall")

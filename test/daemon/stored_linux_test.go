@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // The stored directory has the policies "plain" and "packed", and an rping connection that is still open.
@@ -46,7 +46,7 @@ policies:
 			Frames   int
 			Findings []finding
 		}
-		must(t, json.Unmarshal([]byte(w.run("", d.cmd.Path, "analyze", "--json", path)), &report))
+		must(t, json.Unmarshal([]byte(w.run("", testenv.Binary(t), "analyze", "--json", path)), &report))
 		now := incident{}
 		now.Analysis.Findings = report.Findings
 		if got, want := now.found(t, "stall"), old[0].found(t, "stall"); report.Frames != len(framesOf(t, path)) ||
@@ -63,7 +63,7 @@ policies:
 		t.Error("the stored handshakes are forgotten")
 	}
 
-	// The daemon deletes only what it knows for its own.
+	// The daemon deletes only files that it recognises as its own.
 	d.configure(strings.ReplaceAll(policies, "%s", ", keep: 1s"))
 	d.ask("reload")
 	d.await("the old files to expire", func() bool {

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // These tests run on a made-up host. They show what the daemon does, and nothing of what a ConnectX does.
@@ -48,7 +48,7 @@ func (c connectX) progress() standin.Progress {
 
 // endless is a feed of a thousand frames a second, for longer than a test lasts.
 func endless() standin.Feed {
-	return standin.Feed{Frames: exchanges(mainQP, 0, 30000, 0), Total: 300000, Interval: time.Millisecond, Patient: true}
+	return standin.Feed{Frames: exchanges(mainQP, 0, 30000, 0), Total: 300000, Interval: time.Millisecond, Lossless: true}
 }
 
 // somePolls is long enough for the daemon to look at its counters a few times.
@@ -61,16 +61,16 @@ func TestANICWithoutAClassOfCounters(t *testing.T) {
 	device.Ports[0].Counters = map[string]uint64{"counters/port_rcv_data": 0}
 	c := connectX{standin.ForTest(t, standin.Host{Devices: []standin.Device{device}}), t}
 	d := c.daemon("\n    triggers: [{counter: qp-errors}, {event: stall}]").ready(1)
-	if p := d.untilState("nic", "capturing"); p.Error != "" || strings.Count(d.log(), "no counters of that class") != 1 {
+	if p := d.untilState("nic", "capturing"); p.Error != "" || strings.Count(d.Stderr(), "no counters of that class") != 1 {
 		t.Errorf("the status is %+v", p)
 	}
 	d.stop()
-	c.daemon("\n    triggers: [{counter: qp-errors}]").exits(2)
-	c.daemon("\n    arm: on-trigger\n    triggers: [{counter: qp-errors}, {event: stall}]").exits(2)
+	c.daemon("\n    triggers: [{counter: qp-errors}]").WantExit(2)
+	c.daemon("\n    arm: on-trigger\n    triggers: [{counter: qp-errors}, {event: stall}]").WantExit(2)
 }
 
 func TestCounterTrigger(t *testing.T) {
-	c := newConnectX(t, standin.Feed{Frames: exchanges(mainQP, 0, 50, 64), Patient: true})
+	c := newConnectX(t, standin.Feed{Frames: exchanges(mainQP, 0, 50, 64), Lossless: true})
 	d := c.daemon(`
     recorder: {memory: 4MiB, after: 10ms}
     triggers:
@@ -90,7 +90,7 @@ func TestCounterTrigger(t *testing.T) {
 
 	c.set(fatalCounter, 3)
 	i := d.incident("nic", 1)
-	if want := (firing{"counter", "req_transport_retries_exceeded", 2, 3}); i.Trigger != want {
+	if want := (firing{"counter", "req_transport_retries_exceeded", "", 2, 3}); i.Trigger != want {
 		t.Errorf("the trigger is %+v, want %+v", i.Trigger, want)
 	}
 	if !slices.Contains(i.Counters, struct{ Name string }{i.Trigger.Name}) {
@@ -105,8 +105,8 @@ func TestCounterTrigger(t *testing.T) {
 func TestTriggerThatCanNeverFire(t *testing.T) {
 	c := newConnectX(t, standin.Feed{})
 	d := c.daemon("\n    triggers: [{counter: retry_exceeded_err}]")
-	d.exits(2)
-	if said := d.log(); !strings.Contains(said, "retry_exceeded_err") || !strings.Contains(said, "packet_seq_err") {
+	d.WantExit(2)
+	if said := d.Stderr(); !strings.Contains(said, "retry_exceeded_err") || !strings.Contains(said, "packet_seq_err") {
 		t.Error("the error does not give both the name asked for and those that there are")
 	}
 	if flows := c.progress().Flows; flows != 0 {
@@ -180,4 +180,39 @@ func TestMaxRate(t *testing.T) {
 	}
 	d.stop()
 	wantGap(t, d.routine("nic")...)
+}
+
+func TestRetryExceededOnEachDriver(t *testing.T) {
+	testenv.Root(t)
+	for name, test := range map[string]struct {
+		counters map[string]uint64
+		raised   []string
+		want     string
+	}{
+		"mlx5 in Linux 6.1": {standin.OldMLX5Counters(), []string{"req_cqe_error"}, "req_cqe_error_other"},
+		"a later mlx5":      {standin.MLX5Counters(), []string{"req_transport_retries_exceeded", "req_cqe_error"}, "req_transport_retries_exceeded"},
+		"mlx4":              {standin.MLX4Counters(), []string{"sq_num_tree"}, "sq_num_tree"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			device := standin.ConnectX5(0)
+			device.Ports[0].Counters = test.counters
+			c := connectX{standin.ForTest(t, standin.Host{Devices: []standin.Device{device}}), t}
+			d := c.daemon("\n    recorder: {memory: 4MiB, after: 10ms}\n    triggers: [{counter: qp-errors}]").ready(1)
+			for _, counter := range test.raised {
+				c.set("hw_counters/"+counter, 1)
+			}
+			i := d.incident("nic", 1)
+			i.firedBy(t, "counter", test.want)
+			time.Sleep(somePolls)
+			if p := d.untilState("nic", "capturing"); p.Incidents != 1 || len(i.Counters) != 1 {
+				t.Errorf("one failure moved %v, and the status is %+v", i.Counters, p)
+			}
+			if said := string(d.ask("status")) + string(d.ask("status", "--json")); !strings.Contains(said, "can show: retry exceeded") ||
+				!strings.Contains(said, `"retry-exceeded"`) {
+				t.Error(said)
+			}
+			d.stop()
+		})
+	}
 }

@@ -11,8 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -113,7 +114,7 @@ func (w wire) load(size int) *load {
 	const burst, pause = 16, 5 * time.Millisecond
 	sender, err := w.Sender(netlab.Far)
 	must(w.t, err)
-	ctx, cancel := context.WithTimeout(w.t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), 2*proc.Timeout)
 	l, done := &load{}, make(chan error)
 	go func() {
 		var err error

@@ -11,14 +11,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // runningPod is the daemon with the DaemonSet's arguments and the ConfigMap's policy, on a made-up host.
 type runningPod struct {
-	process
+	*proc.Process
 	manifests
+	t      *testing.T
 	node   node
 	socket string
 }
@@ -33,7 +35,7 @@ func startPod(t *testing.T, devices []standin.Device, prefix ...string) runningP
 	text = regexp.MustCompile(`min_free: .*`).ReplaceAllString(text, "min_free: 1MiB")
 	args := slices.Clone(m.Args)
 	args[slices.Index(args, m.configPath)] = writeTemp(t, "config.yaml", text)
-	return runningPod{start(t, n, slices.Concat(prefix, []string{testenv.Binary(t)}, args)...), m, n, socket}
+	return runningPod{start(t, n, slices.Concat(prefix, []string{testenv.Binary(t)}, args)...), m, t, n, socket}
 }
 
 func oneNIC() []standin.Device {
@@ -46,7 +48,7 @@ func oneNIC() []standin.Device {
 func (p runningPod) wantProbes(readiness int) {
 	p.t.Helper()
 	url := "http://127.0.0.1:" + p.port(p.Readiness.HTTP.Port) + p.Readiness.HTTP.Path
-	p.await(fmt.Sprint("status ", readiness, " from ", url), func() bool {
+	p.Await(fmt.Sprint("status ", readiness, " from ", url), func() bool {
 		status, _ := get(p.node, url)
 		return status == readiness
 	})
@@ -73,7 +75,7 @@ func confined(t *testing.T, capabilities []string) []string {
 func TestUnprivilegedPodCaptures(t *testing.T) {
 	t.Parallel()
 	p := startPod(t, oneNIC(), confined(t, unprivilegedCapabilities(t))...)
-	p.awaitLog("(verbs)")
+	p.AwaitStderr("(verbs)")
 	p.wantProbes(http.StatusOK)
 	rocecap(t, "snapshot", "--socket", p.socket)
 }
@@ -82,7 +84,7 @@ func TestPrivilegedPodKeepsTheSameCapabilities(t *testing.T) {
 	t.Parallel()
 	p := startPod(t, oneNIC())
 	p.wantProbes(http.StatusOK)
-	kept, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	kept, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	must(t, err)
 	prefix := confined(t, unprivilegedCapabilities(t))
 	granted, err := exec.Command(prefix[0], append(prefix[1:], "cat", "/proc/self/status")...).Output()

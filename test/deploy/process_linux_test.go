@@ -2,25 +2,19 @@ package deploy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
-
-// patience is for hangs: nothing here measures speed.
-const patience = 2 * time.Minute
 
 // node is a network namespace of the test's own.
 type node interface {
@@ -37,59 +31,15 @@ func newNet(t *testing.T) *netlab.Net {
 	return n
 }
 
-// process runs until its test ends.
-type process struct {
-	t      *testing.T
-	cmd    *exec.Cmd
-	log    string
-	exited chan struct{}
-}
-
-func start(t *testing.T, n node, argv ...string) process {
+// start runs a server until the test ends, and then lets it release what it holds.
+func start(t *testing.T, n node, argv ...string) *proc.Process {
 	t.Helper()
-	p := process{t, exec.Command(argv[0], argv[1:]...), writeTemp(t, "log", ""), make(chan struct{})}
-	log, err := os.Create(p.log)
-	must(t, err)
-	// A test binary that times out runs no clean-ups. The signal follows the thread, so that must last.
-	runtime.LockOSThread()
-	p.cmd.Stderr, p.cmd.SysProcAttr = log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, errors.Join(n.Start(p.cmd), log.Close()))
-	go func() {
-		_ = p.cmd.Wait() // the outcome is in ProcessState
-		close(p.exited)
-	}()
+	p := proc.StartGroup(t, n.Start, exec.Command(argv[0], argv[1:]...)).Process
 	t.Cleanup(func() {
-		_ = p.cmd.Process.Signal(syscall.SIGTERM)
-		defer time.AfterFunc(patience, func() { _ = p.cmd.Process.Kill() }).Stop()
-		<-p.exited
-		if t.Failed() {
-			t.Logf("%s said:\n%s", argv[0], p.said())
-		}
+		_ = p.Cmd.Process.Signal(syscall.SIGTERM) // it may have exited
+		p.AwaitExit()
 	})
 	return p
-}
-
-func (p process) said() string {
-	text, _ := os.ReadFile(p.log)
-	return string(text)
-}
-
-func (p process) await(what string, done func() bool) {
-	p.t.Helper()
-	for deadline := time.After(patience); !done(); {
-		select {
-		case <-p.exited:
-			p.t.Fatalf("it ended (%v) before %s", p.cmd.ProcessState, what)
-		case <-deadline:
-			p.t.Fatalf("waited %v in vain for %s", patience, what)
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-}
-
-func (p process) awaitLog(text string) {
-	p.t.Helper()
-	p.await(fmt.Sprintf("%q", text), func() bool { return strings.Contains(p.said(), text) })
 }
 
 func rocecap(t *testing.T, args ...string) string {
@@ -116,7 +66,7 @@ func get(n node, url string) (status int, body []byte) {
 		err = n.Do(func() (err error) { conn, err = net.Dial(network, address); return err })
 		return conn, err
 	}
-	client := http.Client{Timeout: patience, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	client := http.Client{Timeout: proc.Timeout, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	response, err := client.Get(url)
 	if err == nil {
 		defer response.Body.Close()

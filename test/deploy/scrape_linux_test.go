@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // scrapedConfig must turn on everything that has metrics. Its loopback is that of the test's namespace.
@@ -44,9 +44,9 @@ func startScraping(t *testing.T) prometheus {
 	p, home, binary := prometheus{newNet(t)}, shortDir(t), testenv.Binary(t)
 	server := start(t, p, testenv.Program(t, "prometheus"), "--web.listen-address", prometheusAddress, "--log.level", "warn",
 		"--config.file", writeTemp(t, "prometheus.yml", prometheusConfig), "--storage.tsdb.path", filepath.Join(home, "tsdb"))
-	start(t, p, binary, "run", "-c", writeTemp(t, "config.yaml", strings.ReplaceAll(scrapedConfig, "HOME", home))).awaitLog("capturing on")
+	start(t, p, binary, "run", "-c", writeTemp(t, "config.yaml", strings.ReplaceAll(scrapedConfig, "HOME", home))).AwaitStderr("capturing on")
 	rocecap(t, "snapshot", "--socket", filepath.Join(home, "socket"))
-	server.await("two scrapes after the snapshot", func() bool {
+	server.Await("two scrapes after the snapshot", func() bool {
 		series, _ := p.ask("count_over_time(rocecap_last_incident_timestamp_seconds[1m]) > 1")
 		return len(series) > 0
 	})

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
+	"github.com/rocecap/rocecap/internal/testing/standin"
 )
 
 func TestEachCauseHasItsRemedyInDoctorAndInCapture(t *testing.T) {
@@ -24,7 +24,7 @@ func TestEachCauseHasItsRemedyInDoctorAndInCapture(t *testing.T) {
 		target  string
 		virtual bool
 		prefix  []string
-		// foreseen causes need no probe. The others may be warned of.
+		// foreseen says that doctor finds the cause without a probe. For other causes it may only warn.
 		foreseen, warned bool
 		cause, remedy    string
 	}{

@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
-	"github.com/rocecap/rocecap/internal/standin"
+	"github.com/rocecap/rocecap/internal/testing/standin"
 )
 
 func (h host) wantVerdicts(want string, args ...string) (target, outcome) {

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // This shows that the check runs and can say no. It is no evidence about hardware.
@@ -28,7 +28,7 @@ func TestHardwareCheckOnTheStandIn(t *testing.T) {
 		h := boot(t, standin.Host{Devices: devices, Failures: failures}, false)
 		path := filepath.Join(t.TempDir(), "report.txt")
 		command := []string{program, "-rocecap", testenv.Binary(t), "-device", "mlx5_0", "-report", path}
-		o := outcomeOf(t, h.Run, command...)
+		o := h.run(command...)
 		report, err := os.ReadFile(path)
 		must(t, err)
 		for _, line := range []string{want, `both-ways +open +needs PEER`, `flap +not run`, `may not be the system's`} {
@@ -39,7 +39,7 @@ func TestHardwareCheckOnTheStandIn(t *testing.T) {
 		if o.status != 0 || !strings.HasPrefix(o.stdout, "This opens sniffers on mlx5_0:1") {
 			t.Errorf("%+v", o)
 		}
-		if again := outcomeOf(t, h.Run, command...); again.status != 1 {
+		if again := h.run(command...); again.status != 1 {
 			t.Errorf("a second run replaced the report: %+v", again)
 		}
 	}

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"encoding/json"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // host is a made-up host, and the command that rocecap is run under.
@@ -56,20 +56,15 @@ func (o outcome) lastLine() string {
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
-func outcomeOf(t *testing.T, run func(*exec.Cmd) error, command ...string) outcome {
-	t.Helper()
-	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := run(cmd); err != nil && !errors.As(err, new(*exec.ExitError)) {
-		t.Fatal(err)
-	}
-	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+func (h host) run(command ...string) outcome {
+	h.t.Helper()
+	p := proc.Run(h.t, h.Start, exec.Command(command[0], command[1:]...))
+	return outcome{p.Stdout(), p.Stderr(), p.AwaitExit()}
 }
 
 func (h host) rocecap(args ...string) outcome {
 	h.t.Helper()
-	return outcomeOf(h.t, h.Run, slices.Concat(h.prefix, []string{testenv.Binary(h.t)}, args)...)
+	return h.run(slices.Concat(h.prefix, []string{testenv.Binary(h.t)}, args)...)
 }
 
 // target spells out the promised JSON, rather than borrow the product's type.

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestInstallForAllUsers(t *testing.T) {
@@ -17,11 +17,11 @@ func TestInstallForAllUsers(t *testing.T) {
 	}
 	// As root, with a folder of the test's laid over Wireshark's.
 	a.prefix = []string{"unshare", "--mount", "sh", "-c", mountProgram + ` && mount --bind "$1" "$2" && shift 2 && exec "$@"`, a.etc, t.TempDir(), folder[1]}
-	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(0).stderr(), "linked "+folder[1], "USER ALL=(root)")
+	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(0).Stderr(), "linked "+folder[1], "USER ALL=(root)")
 	if got := a.listed(); len(got) == 0 {
 		t.Error("tshark lists no interface")
 	}
-	wantText(t, a.start(a.rocecap, "extcap", "uninstall", "--system").exits(0).stderr(), "removed "+folder[1])
+	wantText(t, a.start(a.rocecap, "extcap", "uninstall", "--system").exits(0).Stderr(), "removed "+folder[1])
 }
 
 func TestInstallTouchesOnlyItsOwnLink(t *testing.T) {
@@ -31,7 +31,7 @@ func TestInstallTouchesOnlyItsOwnLink(t *testing.T) {
 	link := filepath.Join(w.home, "new", "rocecap")
 	run := func(command string, status int, want string) {
 		t.Helper()
-		wantText(t, w.start(w.rocecap, "extcap", command, "--dir", "new").exits(status).stderr(), want)
+		wantText(t, w.start(w.rocecap, "extcap", command, "--dir", "new").exits(status).Stderr(), want)
 	}
 	run("install", 0, "linked")
 	run("install", 0, "already")
@@ -60,7 +60,7 @@ func TestInstallTouchesOnlyItsOwnLink(t *testing.T) {
 			t.Errorf("a %v was replaced: %v", before.Mode(), err)
 		}
 	}
-	wantText(t, w.start(w.rocecap, "extcap", "install").exits(1).stderr(), "tshark", "--dir")
+	wantText(t, w.start(w.rocecap, "extcap", "install").exits(1).Stderr(), "tshark", "--dir")
 }
 
 func TestInstallWarnsOfAFolderThatTsharkIgnores(t *testing.T) {
@@ -69,5 +69,5 @@ func TestInstallWarnsOfAFolderThatTsharkIgnores(t *testing.T) {
 	if len(w.listed()) > 0 {
 		t.Skip("rocecap is installed in this machine's Wireshark")
 	}
-	wantText(t, w.start(w.rocecap, "extcap", "install", "--dir", "elsewhere").exits(0).stderr(), "does not load it")
+	wantText(t, w.start(w.rocecap, "extcap", "install", "--dir", "elsewhere").exits(0).Stderr(), "does not load it")
 }

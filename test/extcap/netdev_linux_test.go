@@ -13,8 +13,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func installedWire(t *testing.T) wire {
@@ -40,7 +41,7 @@ func TestFramesComeWhileTheCaptureRuns(t *testing.T) {
 func TestAMirrorPortWithEveryOption(t *testing.T) {
 	w := installedWire(t)
 	tshark := w.capture("qpn 0x11 or qpn 0x12", "filter:qpn 0x12 or qpn 0x13", "snap:100", "mirror:true", "decap:true", "buffer:2MiB").ready()
-	wantText(t, w.start("ip", "-d", "link", "show", netlab.Near).exits(0).stdout(), "promiscuity 1", "xdp")
+	wantText(t, w.start("ip", "-d", "link", "show", netlab.Near).exits(0).Stdout(), "promiscuity 1", "xdp")
 	w.send(append(threeQPs(), inERSPAN(frame(0x12, 5)))...)
 	tshark.shows("2\t100\n4\t100\n5\t100\n").signal(syscall.SIGTERM).quietly()
 	if got := testenv.Frames(t, tshark.file())[2]; !bytes.Equal(got, frame(0x12, 5)[:100]) {
@@ -68,7 +69,7 @@ func (w wire) direct(prefix []string, args ...string) (*process, *os.File) {
 		fifo, _ := os.Open(path) // Reading a nil file fails.
 		opened <- fifo
 	}()
-	eventually(w.t, "the FIFO to be opened", func() bool { return len(opened) > 0 })
+	proc.Eventually(w.t, "the FIFO to be opened", func() bool { return len(opened) > 0 })
 	fifo := <-opened
 	w.t.Cleanup(func() { fifo.Close() })
 	return p, fifo
@@ -102,12 +103,12 @@ func TestEveryRefusalOpensTheFIFOAndIsOneLine(t *testing.T) {
 			w := newWire(t)
 			if c.down != "" {
 				w.start("ip", "link", "set", c.down, "down").exits(0)
-				eventually(t, "the link to go down", func() bool {
-					return !strings.Contains(w.start("ip", "link", "show", netlab.Near).exits(0).stdout(), "state UP")
+				proc.Eventually(t, "the link to go down", func() bool {
+					return !strings.Contains(w.start("ip", "link", "show", netlab.Near).exits(0).Stdout(), "state UP")
 				})
 			}
 			p, _ := w.direct(nil, strings.Fields(c.args)...)
-			if said := p.exits(c.status).stderr(); strings.Count(said, "\n") != 1 || !strings.Contains(said, c.want) {
+			if said := p.exits(c.status).Stderr(); strings.Count(said, "\n") != 1 || !strings.Contains(said, c.want) {
 				t.Errorf("want one line with %q", c.want)
 			}
 		})
@@ -124,7 +125,7 @@ func TestAnIdleCaptureStops(t *testing.T) {
 			w := newWire(t)
 			p, fifo := w.directAndReady(nil, "--log-level", "debug")
 			stop(p, fifo)
-			if p.exits(0).stderr() != "" {
+			if p.exits(0).Stderr() != "" {
 				t.Error("it is not quiet")
 			}
 			w.wantAttached(false)
@@ -147,15 +148,15 @@ func TestLostFramesAreSaid(t *testing.T) {
 	// Ctrl-C reaches rocecap from the terminal, and then tshark asks too.
 	p.signal(syscall.SIGINT)
 	w.awaitDetached()
-	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have given up on this reader already.
+	_ = p.Cmd.Process.Signal(syscall.SIGTERM) // It may have given up on this reader already.
 	rest, err := io.ReadAll(fifo)
 	must(t, err)
-	said := regexp.MustCompile(`^rocecap: the capture, not the network, lost frames \((\d+) dropped.*larger buffer`).FindStringSubmatch(p.ends().stderr())
-	if said == nil || strings.Count(p.stderr(), "lost frames") != 1 {
+	said := regexp.MustCompile(`^rocecap: the capture, not the network, lost frames \((\d+) dropped.*larger buffer`).FindStringSubmatch(p.ends().Stderr())
+	if said == nil || strings.Count(p.Stderr(), "lost frames") != 1 {
 		t.Fatal("the loss is not said once")
 	}
 	// On a loaded machine rocecap may give up on this reader, and the stream then has no end.
-	if p.cmd.ProcessState.Success() {
+	if p.Cmd.ProcessState.Success() {
 		dropped, _ := strconv.Atoi(said[1])
 		got := bytes.Count(rest, frame(0x12, 0))
 		if got+dropped != sent || !bytes.Contains(rest, fmt.Appendf(nil, "dropped=%d", dropped)) {
@@ -169,19 +170,19 @@ func TestTsharkShowsWhereFramesWereLost(t *testing.T) {
 	w := installedWire(t)
 	tshark := w.tshark("-i", "rocecap-netdev", "-e", "frame.drop_count",
 		"-o", "extcap.rocecap_netdev.netdev:near", "-o", "extcap.rocecap_netdev.buffer:1MiB").ready()
-	must(t, syscall.Kill(-tshark.cmd.Process.Pid, syscall.SIGSTOP))
+	tshark.SignalAll(syscall.SIGSTOP)
 	w.send(slices.Repeat([][]byte{frame(0x12, 0)}, burst)...)
-	must(t, syscall.Kill(-tshark.cmd.Process.Pid, syscall.SIGCONT))
+	tshark.SignalAll(syscall.SIGCONT)
 	markers := 0
 	tshark.await("a frame after the loss", func() bool {
 		markers++
 		w.send(frame(0x12, 9))
-		return strings.Contains(tshark.stdout(), "\n9\t")
+		return strings.Contains(tshark.Stdout(), "\n9\t")
 	})
-	must(t, syscall.Kill(-tshark.cmd.Process.Pid, syscall.SIGINT)) // as Ctrl-C does
-	wantText(t, tshark.ends().stderr(), "the capture, not the network, lost frames")
+	tshark.SignalAll(syscall.SIGINT) // as Ctrl-C does
+	wantText(t, tshark.ends().Stderr(), "the capture, not the network, lost frames")
 	accounted := 0
-	for line := range strings.Lines(tshark.stdout()) {
+	for line := range strings.Lines(tshark.Stdout()) {
 		var psn, length, dropped int
 		_, _ = fmt.Sscan(line, &psn, &length, &dropped) // Most frames have no drop count.
 		accounted += 1 + dropped
@@ -197,12 +198,12 @@ func TestFramesAfterWiresharkHasGoneAreNotLost(t *testing.T) {
 	p, fifo := w.directAndReady(nil)
 	w.send(slices.Repeat(threeQPs(), 500)...) // more than the FIFO holds
 	must(t, fifo.Close())
-	if p.exits(0).stderr() != "" {
+	if p.exits(0).Stderr() != "" {
 		t.Error("it is not quiet")
 	}
 }
 
-// What is routine is told by its text, so a line that is reworded would reach Wireshark as an error.
+// Routine messages are recognised by their text, so a reworded one would reach Wireshark as an error.
 func TestRoutineMessagesAreKeptFromWireshark(t *testing.T) {
 	t.Parallel()
 	withoutBPF := []string{"setpriv", "--bounding-set=-bpf,-sys_admin", "--inh-caps=-all"}
@@ -221,7 +222,7 @@ func TestRoutineMessagesAreKeptFromWireshark(t *testing.T) {
 			_, err := fifo.Read(make([]byte, 1))
 			must(t, err)
 			w.send(c.frame)
-			if p.signal(syscall.SIGTERM).exits(0).stderr() != "" {
+			if p.signal(syscall.SIGTERM).exits(0).Stderr() != "" {
 				t.Error("it is not quiet")
 			}
 		})
@@ -231,7 +232,7 @@ func TestRoutineMessagesAreKeptFromWireshark(t *testing.T) {
 func TestAWarningGetsThrough(t *testing.T) {
 	t.Parallel()
 	p, _ := newWire(t).directAndReady(nil, "--filter", "comm absent")
-	wantText(t, p.signal(syscall.SIGTERM).exits(0).stderr(), "has no queue pair")
+	wantText(t, p.signal(syscall.SIGTERM).exits(0).Stderr(), "has no queue pair")
 }
 
 func TestTheFilterIsCheckedAsItIsTyped(t *testing.T) {
@@ -240,7 +241,7 @@ func TestTheFilterIsCheckedAsItIsTyped(t *testing.T) {
 	for text, lines := range map[string]int{"": 0, "qpn 0x12 and nak": 0, "qpn 0x12 and": 1, "--capture": 1, "gid\n\x1b[2J": 1} {
 		// Wireshark takes any other exit status to mean that it cannot tell.
 		p := w.start(w.rocecap, "--extcap-capture-filter", text, "--extcap-interface", "rocecap-netdev").exits(0)
-		if out := p.stdout(); strings.Count(out, "\n") != lines || strings.Contains(out, "\x1b") || p.stderr() != "" {
+		if out := p.Stdout(); strings.Count(out, "\n") != lines || strings.Contains(out, "\x1b") || p.Stderr() != "" {
 			t.Errorf("for %q it prints %q, want %d lines", text, out, lines)
 		}
 	}

@@ -8,27 +8,15 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
-
-// patience is for hangs: nothing here measures speed.
-const patience = time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain for %s", what)
-		}
 	}
 }
 
@@ -41,112 +29,72 @@ func wantText(t *testing.T, text string, parts ...string) {
 	}
 }
 
-// desk is a user of a test's host, with a home of their own.
-type desk struct {
+// user runs commands on a test's host, with a home folder of its own.
+type user struct {
 	t             *testing.T
 	home, rocecap string
-	launch        func(*exec.Cmd) error
+	launch        proc.Launcher
 	// prefix goes ahead of each command.
 	prefix []string
 }
 
-func newDesk(t *testing.T, launch func(*exec.Cmd) error) *desk {
+func newUser(t *testing.T, launch proc.Launcher) *user {
 	t.Helper()
 	testenv.Program(t, "tshark")
-	return &desk{t: t, home: t.TempDir(), rocecap: testenv.Binary(t), launch: launch}
+	return &user{t: t, home: t.TempDir(), rocecap: testenv.Binary(t), launch: launch}
 }
 
 // installed puts the link in the personal folders of old and new Wiresharks, which spares two runs of tshark.
-func (d *desk) installed() *desk {
+func (u *user) installed() *user {
 	for _, dir := range []string{".config/wireshark/extcap", ".local/lib/wireshark/extcap"} {
-		must(d.t, os.MkdirAll(filepath.Join(d.home, dir), 0o755))
-		must(d.t, os.Symlink(d.rocecap, filepath.Join(d.home, dir, "rocecap")))
+		must(u.t, os.MkdirAll(filepath.Join(u.home, dir), 0o755))
+		must(u.t, os.Symlink(u.rocecap, filepath.Join(u.home, dir, "rocecap")))
 	}
-	return d
+	return u
 }
 
 type process struct {
-	*desk
-	cmd    *exec.Cmd
-	logs   string
-	exited chan struct{}
+	*user
+	proc.Group
 }
 
-func (d *desk) start(args ...string) *process {
-	d.t.Helper()
-	args = slices.Concat(d.prefix, args)
-	p := &process{desk: d, cmd: exec.Command(args[0], args[1:]...), logs: d.t.TempDir(), exited: make(chan struct{})}
-	stdout, err := os.Create(filepath.Join(p.logs, "stdout"))
-	must(d.t, err)
-	defer stdout.Close()
-	stderr, err := os.Create(filepath.Join(p.logs, "stderr"))
-	must(d.t, err)
-	defer stderr.Close()
-	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = d.home, stdout, stderr
-	p.cmd.Env = []string{"HOME=" + d.home, "TMPDIR=" + d.home, "PATH=" + os.Getenv("PATH")}
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	must(d.t, d.launch(p.cmd))
-	go func() {
-		_ = p.cmd.Wait() // the outcome is in ProcessState
-		close(p.exited)
-	}()
-	d.t.Cleanup(func() {
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL)
-		<-p.exited
-		if d.t.Failed() {
-			d.t.Logf("%q said:\n%s", args, p.stderr())
-		}
-	})
-	return p
-}
-
-func (p *process) read(name string) string {
-	text, err := os.ReadFile(filepath.Join(p.logs, name))
-	must(p.t, err)
-	return string(text)
-}
-
-func (p *process) stdout() string { return p.read("stdout") }
-func (p *process) stderr() string { return p.read("stderr") }
-
-func (p *process) hasExited() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
+func (u *user) start(args ...string) *process {
+	u.t.Helper()
+	args = slices.Concat(u.prefix, args)
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = u.home, []string{"HOME=" + u.home, "TMPDIR=" + u.home, "PATH=" + os.Getenv("PATH")}
+	return &process{u, proc.StartGroup(u.t, u.launch, cmd)}
 }
 
 func (p *process) await(what string, done func() bool) *process {
 	p.t.Helper()
-	eventually(p.t, what, func() bool { return p.hasExited() || done() })
-	if !done() {
-		p.t.Fatalf("it ended before %s", what)
-	}
+	p.Await(what, done)
 	return p
 }
 
-func (p *process) ends() *process { p.t.Helper(); return p.await("the exit", p.hasExited) }
+func (p *process) ends() *process {
+	p.t.Helper()
+	p.AwaitExit()
+	return p
+}
 
 func (p *process) exits(status int) *process {
 	p.t.Helper()
-	if p.ends().cmd.ProcessState.ExitCode() != status {
-		p.t.Fatalf("it ended with %v, want exit status %d", p.cmd.ProcessState, status)
-	}
+	p.WantExit(status)
 	return p
 }
 
 func (p *process) signal(s syscall.Signal) *process {
-	must(p.t, p.cmd.Process.Signal(s))
+	p.t.Helper()
+	p.Signal(s)
 	return p
 }
 
 const captureFile = "out.pcapng"
 
 // tshark captures to a file, and prints each frame's PSN and captured length as it comes.
-func (d *desk) tshark(args ...string) *process {
-	return d.start(append([]string{"tshark", "-n", "-l", "-w", captureFile, "-P", "-T", "fields", "-e", "infiniband.bth.psn", "-e", "frame.cap_len"}, args...)...)
+func (u *user) tshark(args ...string) *process {
+	return u.start(append([]string{"tshark", "-n", "-l", "-w", captureFile, "-P", "-T", "fields", "-e", "infiniband.bth.psn", "-e", "frame.cap_len"}, args...)...)
 }
 
 func (p *process) file() string { return filepath.Join(p.home, captureFile) }
@@ -159,9 +107,9 @@ func (p *process) ready() *process {
 
 func (p *process) shows(lines string) *process {
 	p.t.Helper()
-	p.await("the frames", func() bool { return len(p.stdout()) >= len(lines) })
-	if p.stdout() != lines {
-		p.t.Fatalf("tshark shows %q, want %q", p.stdout(), lines)
+	p.await("the frames", func() bool { return len(p.Stdout()) >= len(lines) })
+	if p.Stdout() != lines {
+		p.t.Fatalf("tshark shows %q, want %q", p.Stdout(), lines)
 	}
 	return p
 }
@@ -169,7 +117,7 @@ func (p *process) shows(lines string) *process {
 // quietly wants a run of tshark in which rocecap said nothing.
 func (p *process) quietly() *process {
 	p.t.Helper()
-	if said := p.exits(0).stderr(); strings.Contains(said, "rocecap: ") || strings.Contains(said, "extcap pipe") {
+	if said := p.exits(0).Stderr(); strings.Contains(said, "rocecap: ") || strings.Contains(said, "extcap pipe") {
 		p.t.Errorf("a clean run is not quiet")
 	}
 	return p
@@ -178,10 +126,10 @@ func (p *process) quietly() *process {
 // refuses wants tshark to fail, and to pass on one line of rocecap's with all the words.
 func (p *process) refuses(words ...string) {
 	p.t.Helper()
-	_, said, _ := strings.Cut(p.ends().stderr(), "rocecap: ")
+	_, said, _ := strings.Cut(p.ends().Stderr(), "rocecap: ")
 	line, rest, _ := strings.Cut(said, "\n")
 	wantText(p.t, line, words...)
-	if p.cmd.ProcessState.Success() || strings.Contains(rest, "rocecap: ") {
-		p.t.Errorf("want one line and a failure, got %v", p.cmd.ProcessState)
+	if p.Cmd.ProcessState.Success() || strings.Contains(rest, "rocecap: ") {
+		p.t.Errorf("want one line and a failure, got %v", p.Cmd.ProcessState)
 	}
 }

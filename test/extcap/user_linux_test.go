@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 const (
@@ -62,7 +62,7 @@ func (a account) allowServe() { a.allow("nobody ALL=(root) NOPASSWD: " + a.rocec
 
 func TestAUserFollowsTheAdviceOfInstall(t *testing.T) {
 	a := newAccount(t)
-	advice := a.start(a.rocecap, "extcap", "install").exits(0).stderr()
+	advice := a.start(a.rocecap, "extcap", "install").exits(0).Stderr()
 	if strings.Contains(advice, "warning") {
 		t.Error("install says that tshark does not load the link")
 	}
@@ -78,7 +78,7 @@ func TestAUserFollowsTheAdviceOfInstall(t *testing.T) {
 	a.awaitDetached()
 
 	a.start("sudo", "-n", a.rocecap, "capture", "-i", "near", "--duration", "1").exits(1)
-	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).stderr(), "with sudo")
+	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).Stderr(), "with sudo")
 }
 
 // callThroughSudo lets cat read the FIFO, and runs the program in the shell's place.
@@ -102,17 +102,17 @@ func TestLimitsOfWhatGoesThroughSudo(t *testing.T) {
 		{"--filter", "qpn @list"}: "may not hold an @", {"--extcap-capture-filter", "qpn @list"}: "may not hold an @",
 		{"--buffer", "2GiB"}: "at most 1 GiB", {"--netdev", "absent"}: `"absent"`,
 	} {
-		if said := a.callThroughSudo(args[:]...).exits(1).stderr(); strings.Count(said, "\n") != 1 || !strings.Contains(said, want) {
+		if said := a.callThroughSudo(args[:]...).exits(1).Stderr(); strings.Count(said, "\n") != 1 || !strings.Contains(said, want) {
 			t.Errorf("%s: want one line with %q", args, want)
 		}
 	}
-	wantText(t, a.start(a.rocecap, "extcap", "serve").exits(2).stderr(), "no request")
+	wantText(t, a.start(a.rocecap, "extcap", "serve").exits(2).Stderr(), "no request")
 }
 
 func TestInstallUnderSudoIsForTheCaller(t *testing.T) {
 	a := newAccount(t)
 	a.allow("nobody ALL=(root) NOPASSWD: " + a.rocecap)
-	said := a.start("sudo", "-n", a.rocecap, "extcap", "install").exits(0).stderr()
+	said := a.start("sudo", "-n", a.rocecap, "extcap", "install").exits(0).Stderr()
 	link := regexp.MustCompile(`linked (\S+) to`).FindStringSubmatch(said)
 	if link == nil || !strings.HasPrefix(link[1], a.home) {
 		t.Fatal("the link is not in the caller's home")
@@ -123,7 +123,7 @@ func TestInstallUnderSudoIsForTheCaller(t *testing.T) {
 			t.Errorf("%s belongs to user %d", path, stat.Uid)
 		}
 	}
-	wantText(t, a.start("sudo", "-n", a.rocecap, "extcap", "uninstall").exits(0).stderr(), "removed "+link[1])
+	wantText(t, a.start("sudo", "-n", a.rocecap, "extcap", "uninstall").exits(0).Stderr(), "removed "+link[1])
 }
 
 func TestACopyThatAUserCanChangeIsNotTrusted(t *testing.T) {
@@ -136,10 +136,10 @@ func TestACopyThatAUserCanChangeIsNotTrusted(t *testing.T) {
 			a := newAccount(t)
 			must(t, loosen(a.etc))
 			// --dir needs no tshark.
-			if said := a.start("env", "PATH=", a.rocecap, "extcap", "install", "--dir", "any").exits(0).stderr(); strings.Contains(said, "NOPASSWD") {
+			if said := a.start("env", "PATH=", a.rocecap, "extcap", "install", "--dir", "any").exits(0).Stderr(); strings.Contains(said, "NOPASSWD") {
 				t.Error("install advises a rule that would make the user root")
 			}
-			wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).stderr(), "others than root can change")
+			wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).Stderr(), "others than root can change")
 		})
 	}
 }

@@ -9,8 +9,9 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -37,7 +38,7 @@ func threeQPs() [][]byte {
 
 // wire is a veth pair, whose near end is captured.
 type wire struct {
-	*desk
+	*user
 	net *netlab.Net
 }
 
@@ -47,7 +48,7 @@ func newWire(t *testing.T) wire {
 	net, err := netlab.New(netlab.Options{})
 	must(t, err)
 	t.Cleanup(func() { net.Close() })
-	return wire{newDesk(t, net.Start), net}
+	return wire{newUser(t, net.Start), net}
 }
 
 // capture takes options as NAME:VALUE.
@@ -99,5 +100,5 @@ func (w wire) wantAttached(want bool) {
 
 func (w wire) awaitDetached() {
 	w.t.Helper()
-	eventually(w.t, "the programs to come off", func() bool { return !w.attached() })
+	proc.Eventually(w.t, "the programs to come off", func() bool { return !w.attached() })
 }

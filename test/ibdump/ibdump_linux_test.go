@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/ibframe"
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/ibframe"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -37,7 +37,7 @@ func mixedFrames(t *testing.T) [][]byte {
 }
 
 func feeding(device standin.Device, frames [][]byte) standin.Device {
-	device.Ports[0].Feed = standin.Feed{Frames: frames, Patient: true}
+	device.Ports[0].Feed = standin.Feed{Frames: frames, Lossless: true}
 	return device
 }
 
@@ -58,7 +58,7 @@ func TestDefaults(t *testing.T) {
 	p.wantText("stderr", "capturing on mlx5_0:1 (verbs)", captured, fmt.Sprintf("%d written, 0 dropped, ", len(frames)))
 	p.wantFrames(defaultFile, 0, frames)
 	p.wantCapinfos(defaultFile, "File type: pcap", "encapsulation: ether", "precision: microseconds", "file hdr: 65535 bytes")
-	first := strings.Fields(testenv.Tshark(t, "-r", p.path(defaultFile), "-c", "1", "-T", "fields", "-e", "frame.time_epoch", "-e", "frame.protocols"))
+	first := strings.Fields(testenv.Tshark(t, "-r", p.Path(defaultFile), "-c", "1", "-T", "fields", "-e", "frame.time_epoch", "-e", "frame.protocols"))
 	seconds, err := strconv.ParseFloat(first[0], 64)
 	must(t, err)
 	if off := time.Duration(int64(seconds*1e9) - progress.Times[0]); off.Abs() > 50*time.Millisecond || !strings.HasSuffix(first[1], ":arp") {
@@ -72,7 +72,7 @@ func TestDefaults(t *testing.T) {
 func TestEveryWayOfWritingKeepsEveryFrame(t *testing.T) {
 	frames := mixedFrames(t)
 	device := standin.ConnectX5(1)
-	device.Ports = append(device.Ports, standin.Port{Netdev: "eth9", MTU: 9000, Feed: standin.Feed{Frames: frames, Patient: true}})
+	device.Ports = append(device.Ports, standin.Port{Netdev: "eth9", MTU: 9000, Feed: standin.Feed{Frames: frames, Lossless: true}})
 	for file, args := range map[string]string{
 		"long":   "--ib-dev=mlx5_1 --ib-port=2 --max-burst=3 --silent --write=long",
 		"old":    "-d mlx5_1 -i 2 -b 0x3 -s -w ignored -o old",
@@ -84,7 +84,7 @@ func TestEveryWayOfWritingKeepsEveryFrame(t *testing.T) {
 		t.Run(file, func(t *testing.T) {
 			m := boot(t, standin.ConnectX5(0), device)
 			p := start(t, m, strings.Fields(args)...)
-			p.await("the frames", func() bool { return len(p.read(file)) >= fileSize(frames) })
+			p.Await("the frames", func() bool { return len(p.read(file)) >= fileSize(frames) })
 			p.interrupt()
 			p.wantFrames(file, 0, frames)
 			if out := p.read("stdout"); file != "stdout" && out != "" {
@@ -102,7 +102,7 @@ func TestMemoryModeStopsWhenFull(t *testing.T) {
 	tenFrames := fileSize(frames[:10]) - fileHeader
 	for size, count := range map[int]int{1: 1, tenFrames: 10, tenFrames + 1: 11} {
 		p := start(t, boot(t, feeding(standin.ConnectX5(0), frames)), "--mem-mode", strconv.Itoa(size))
-		p.wantExit(0)
+		p.WantExit(0)
 		p.wantFrames(defaultFile, 0, frames[:count])
 		p.wantText("stderr", "-M is full", fmt.Sprintf(" %d written, 0 dropped", count))
 	}
@@ -154,7 +154,7 @@ func TestInfiniBand(t *testing.T) {
 		p.wantFrames(defaultFile, erfHeader, want)
 		p.wantText("stderr", fmt.Sprintf(" %d bytes\n", totalBytes(want)))
 		p.wantCapinfos(defaultFile, "encapsulation: erf")
-		got := strings.Fields(testenv.Tshark(t, "-r", p.path(defaultFile), "-T", "fields", "-e", "erf.flags", "-e", "erf.wlen", "-e", "infiniband.lrh.slid"))
+		got := strings.Fields(testenv.Tshark(t, "-r", p.Path(defaultFile), "-T", "fields", "-e", "erf.flags", "-e", "erf.wlen", "-e", "infiniband.lrh.slid"))
 		if want := "0x04 26 1 " + c.decoded; strings.Join(got, " ") != want {
 			t.Errorf("%s: tshark reads %q, want %s", c.flag, got, want)
 		}
@@ -169,7 +169,7 @@ func TestERFOnEthernet(t *testing.T) {
 	p.interrupt()
 	p.wantFrames(defaultFile, erfHeader+2, frames)
 	during := fmt.Sprintf("frame.time_epoch >= %d && frame.time_epoch <= %d", began, time.Now().Unix()+1)
-	if got := testenv.Tshark(t, "-r", p.path(defaultFile), "-Y", "erf && (arp || infiniband.mad) && "+during, "-T", "fields", "-e", "frame.number"); got != "1\n2\n" {
+	if got := testenv.Tshark(t, "-r", p.Path(defaultFile), "-Y", "erf && (arp || infiniband.mad) && "+during, "-T", "fields", "-e", "frame.number"); got != "1\n2\n" {
 		t.Errorf("tshark decodes frames %q, want both", got)
 	}
 }
@@ -239,15 +239,15 @@ func TestRefusalsLeaveNoFile(t *testing.T) {
 		{"udp", 2, "not a flag"},
 	} {
 		p := start(t, m, strings.Fields(c.args)...)
-		p.wantExit(c.status)
+		p.WantExit(c.status)
 		p.wantText("stderr", c.want)
-		if _, err := os.Stat(p.path(defaultFile)); err == nil || strings.Count(p.read("stderr"), "\n") != 1 {
+		if _, err := os.Stat(p.Path(defaultFile)); err == nil || strings.Count(p.read("stderr"), "\n") != 1 {
 			t.Errorf("%s left a file, or said more than a line:\n%s", c.args, p.read("stderr"))
 		}
 	}
 	earlier := filepath.Join(t.TempDir(), "earlier.pcap")
 	must(t, os.WriteFile(earlier, []byte("kept"), 0o600))
-	start(t, m, "-d", "mlx5_0", "-w", earlier).wantExit(1)
+	start(t, m, "-d", "mlx5_0", "-w", earlier).WantExit(1)
 	if data, _ := os.ReadFile(earlier); string(data) != "kept" {
 		t.Errorf("a failed start changed an earlier file to %q", data)
 	}
@@ -261,12 +261,12 @@ func TestAClosedPipeEndsTheCapture(t *testing.T) {
 	must(t, err)
 	p.awaitText("stdout", "Ready")
 	must(t, reader.Close())
-	p.wantExit(0)
+	p.WantExit(0)
 }
 
 func TestAnUnwritableFileReleasesTheSniffer(t *testing.T) {
 	p := start(t, boot(t, standin.ConnectX5(0)), "-w", "missing/out.pcap")
-	p.wantExit(1)
+	p.WantExit(1)
 	p.wantText("stderr", "create its directory")
 }
 
@@ -274,10 +274,10 @@ func TestVersionAndHelp(t *testing.T) {
 	m := boot(t)
 	for flag, want := range map[string]string{"-v": "ibdump (rocecap) ", "--vers": "ibdump (rocecap) ", "-h": "--mem-mode"} {
 		p := start(t, m, flag)
-		p.wantExit(0)
+		p.WantExit(0)
 		p.wantText("stdout", want)
 	}
 	p := start(t, m)
-	p.wantExit(1)
+	p.WantExit(1)
 	p.wantText("stderr", "no RDMA device")
 }

@@ -1,11 +1,15 @@
 package install
 
 import (
+	"os"
 	"path/filepath"
 	"runtime"
 	"testing"
+	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // release is the tag that the clone gets.
@@ -45,11 +49,22 @@ func (c clone) wantBuild(t *testing.T, versionJSON, arch string) {
 	}
 }
 
+// These variables tell the guest where the host has built.
+const (
+	cloneVariable  = "ROCECAP_TEST_CLONE"
+	commitVariable = "ROCECAP_TEST_COMMIT"
+	stagedVariable = "ROCECAP_TEST_STAGED"
+)
+
 func TestFromClone(t *testing.T) {
+	if lab.InGuest() {
+		dir := os.Getenv(cloneVariable)
+		t.Run("Guest", func(t *testing.T) { testInGuest(t, clone{in(dir), dir, os.Getenv(commitVariable)}) })
+		return
+	}
 	if testing.Short() {
 		t.Skip("builds everything twice, which -short leaves out")
 	}
-	testenv.Root(t)
 	t.Parallel()
 	c := newClone(t)
 	c.run(t, "make")
@@ -57,14 +72,32 @@ func TestFromClone(t *testing.T) {
 	c.run(t, `make package PACKAGE_BUILDFLAGS= MAINTAINER="The Site's Packager" LICENSE=LicenseRef-Site`)
 	c.prints(t, "git status --porcelain", "")
 	for name, test := range map[string]func(*testing.T, clone){
-		"MakeInstall": testMakeInstall, "DestDir": testDestDir, "Deb": testDeb, "RPM": testRPM, "Tarball": testTarball,
-		"Unit": testUnit, "Shells": testShells, "NoVerbs": testNoVerbs, "Arm64": testArm64,
+		"Guest": testInGuest, "DestDir": testDestDir, "Tarball": testTarball, "NoVerbs": testNoVerbs, "Arm64": testArm64,
+		"Manual": testManual, "Shells": testShells,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, c)
 		})
 	}
+}
+
+// testInGuest runs every scenario that starts systemd or installs into system folders. They share one guest.
+func testInGuest(t *testing.T, c clone) {
+	test := lab.Test{Kernels: []lab.Kernel{lab.Linux612}, Timeout: 15 * time.Minute, Guest: func(t *testing.T) {
+		t.Run("ServersStayOff", testServersStayOff)
+		t.Run("ForeignProgram", func(t *testing.T) { testForeignProgram(t, os.Getenv(stagedVariable)) })
+		t.Run("MakeInstall", func(t *testing.T) { testMakeInstall(t, c) })
+		t.Run("Deb", func(t *testing.T) { testDeb(t, c) })
+		t.Run("RPM", func(t *testing.T) { testRPM(t, c) })
+		t.Run("Unit", func(t *testing.T) { testUnit(t, c) })
+	}}
+	if !lab.InGuest() {
+		staged := t.TempDir()
+		c.run(t, "sh packaging/stage ./rocecap "+staged)
+		test.Env = []string{cloneVariable + "=" + c.dir, commitVariable + "=" + c.commit, stagedVariable + "=" + staged, standin.Precompile(t)}
+	}
+	lab.Run(t, test)
 }
 
 func testMakeInstall(t *testing.T, c clone) {

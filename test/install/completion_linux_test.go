@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // Each script types $LINE and Tab into a real shell, and prints what the line has become.
@@ -21,12 +22,13 @@ func testShells(t *testing.T, c clone) {
 	testenv.Program(t, "fish")
 	twoPorts := standin.ConnectX3(0)
 	twoPorts.Ports = append(twoPorts.Ports, standin.ConnectX3(1).Ports...)
-	h := boot(t, c.dist(), standin.ConnectX5(0), twoPorts)
-	h.run(t, `dpkg --install /mnt/*.deb; mkdir folder; touch file.pcapng
+	h := withDeb(t, c, standin.ConnectX5(0), twoPorts)
+	h.run(t, `mkdir folder; touch file.pcapng
 		ip link add uplink type veth peer name 'z$(id)'
 		cp /usr/share/doc/rocecap/examples/storage.yaml .
-		echo '{version: 1, policies: [{name: default, interface: absent, recorder: {memory: 8MiB}}]}' >/etc/rocecap/config.yaml
-		systemctl start rocecap`)
+		echo "{version: 1, directory: $PWD/data, policies: [{name: default, interface: absent, recorder: {memory: 8MiB}}]}" >daemon.yaml`)
+	proc.StartGroup(t, proc.Here, h("exec rocecap run -c daemon.yaml"))
+	h.eventually(t, "rocecap status")
 
 	for _, line := range []struct{ typed, gained string }{
 		{"capt", "ure"},

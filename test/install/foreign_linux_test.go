@@ -2,15 +2,10 @@ package install
 
 import (
 	"testing"
-
-	"github.com/rocecap/rocecap/internal/testenv"
 )
 
-func TestAProgramThatCannotRunReplacesNothing(t *testing.T) {
-	testenv.Root(t)
-	t.Parallel()
-	staged := t.TempDir()
-	in(testenv.RepoDir(t)).run(t, "sh packaging/stage "+testenv.Binary(t)+" "+staged)
+// testForeignProgram checks that a program that cannot run on the host replaces nothing.
+func testForeignProgram(t *testing.T, staged string) {
 	h := boot(t, staged)
 	h.run(t, "/mnt/install")
 	const state = "find /usr/local/{bin,share/doc} -path '*rocecap*' -printf '%p %i\n'; rocecap version"

@@ -1,21 +1,20 @@
 package install
 
 import (
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strconv"
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
-// host is a throwaway copy of this machine under a systemd of its own: see testdata/boot.sh.
+// host is a container in the guest, with a throwaway copy of the files and a systemd of its own: see testdata/boot.sh.
 type host struct {
 	shell
 	machine *standin.Machine
@@ -24,32 +23,27 @@ type host struct {
 // boot shows the folder shared at /mnt, read-only.
 func boot(t *testing.T, shared string, devices ...standin.Device) host {
 	t.Helper()
+	if !lab.InGuest() {
+		t.Fatal("systemd runs as root and changes the kernel's state, so it is started only in a guest")
+	}
 	for _, program := range []string{"systemctl", "dpkg", "nsenter", "setpriv", "ip"} {
 		testenv.Program(t, program)
 	}
 	machine := standin.ForTest(t, standin.Host{Devices: devices})
-	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
-	defer log.Close()
 	first := exec.Command("sh", "testdata/boot.sh", t.TempDir(), shared, testenv.RepoDir(t))
-	first.Env, first.Stdout, first.Stderr = []string{"PATH=" + rootPath}, log, log
+	first.Env = []string{"PATH=" + rootPath, "ROCECAP_LAB_KERNEL=" + string(lab.GuestKernel())}
 	first.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:   syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
 		Unshareflags: syscall.CLONE_NEWCGROUP, UseCgroupFD: true, CgroupFD: newCgroup(t),
-		Setsid: true, Pdeathsig: syscall.SIGKILL,
+		Setsid: true,
 	}
-	must(t, machine.Start(first))
-	t.Cleanup(func() {
-		_ = first.Process.Kill()
-		_ = first.Wait() // it was killed, and all its namespace with it
+	systemd := proc.Start(t, machine.Start, first)
+	pid := strconv.Itoa(systemd.PID())
+	// Until the script has become systemd, its mount namespace still shows the guest's own files.
+	systemd.Await("systemd to start", func() bool {
+		name, _ := os.ReadFile("/proc/" + pid + "/comm")
+		return string(name) == "systemd\n"
 	})
-
-	pid := strconv.Itoa(first.Process.Pid)
-	// Until the script has become systemd, its mount namespace still shows the machine's own files.
-	in("/").eventually(t, "grep -Eq '^Name:.systemd$|^State:.Z' /proc/"+pid+"/status")
-	if in("/").run(t, "cat /proc/"+pid+"/comm") != "systemd" {
-		t.Fatalf("systemd did not start:\n%s", in("/").run(t, "cat "+log.Name()))
-	}
 	h := host{machine: machine, shell: func(script string) *exec.Cmd {
 		cmd := exec.Command("nsenter", "--target", pid, "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup",
 			"bash", "-e", "-o", "pipefail", "-c", "cd /tmp; "+script)
@@ -63,31 +57,14 @@ func boot(t *testing.T, shared string, devices ...standin.Device) host {
 // rootPath is what sudo gives.
 const rootPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// newCgroup makes a cgroup under the test's own, for systemd to fill.
+// newCgroup makes a cgroup for systemd to fill. It lasts as long as the guest.
 func newCgroup(t *testing.T) (fd int) {
 	t.Helper()
-	mount := regexp.MustCompile(`(?m)^\S+ (\S+) cgroup2 rw`).FindStringSubmatch(in("/").run(t, "cat /proc/mounts"))
-	own := regexp.MustCompile(`(?m)^0::(.*)`).FindStringSubmatch(in("/").run(t, "cat /proc/self/cgroup"))
-	if mount == nil || own == nil {
-		testenv.Unavailable(t, "needs a writable cgroup2 file system, to run systemd")
-	}
-	path, err := os.MkdirTemp(filepath.Join(mount[1], own[1]), "rocecap-test") //nolint:usetesting // it is a cgroup
+	path, err := os.MkdirTemp("/sys/fs/cgroup", "host") //nolint:usetesting // it is a cgroup
 	must(t, err)
 	dir, err := os.Open(path)
 	must(t, err)
-	t.Cleanup(func() {
-		must(t, dir.Close())
-		var groups []string
-		must(t, filepath.WalkDir(path, func(group string, entry fs.DirEntry, err error) error {
-			if err == nil && entry.IsDir() {
-				groups = append(groups, group)
-			}
-			return err
-		}))
-		for _, group := range slices.Backward(groups) {
-			must(t, os.Remove(group))
-		}
-	})
+	t.Cleanup(func() { must(t, dir.Close()) })
 	return int(dir.Fd())
 }
 

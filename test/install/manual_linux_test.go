@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 var (
@@ -17,8 +17,9 @@ var (
 )
 
 // testManual walks the help, and wants each line of it in the command's page as man shows it.
-func testManual(t *testing.T, h host) {
+func testManual(t *testing.T, c clone) {
 	testenv.Program(t, "man")
+	h := withDeb(t, c)
 	flowed := func(text string) string { return strings.Join(strings.Fields(text), " ") }
 	pages := 0
 	for commands := []string{"rocecap"}; len(commands) > 0; commands = commands[1:] {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func testDeb(t *testing.T, c clone) {
@@ -22,7 +22,6 @@ func testDeb(t *testing.T, c clone) {
 	h.prints(t, "systemd-analyze verify rocecap.service", "")
 	h.runsDemo(t)
 	c.wantBuild(t, h.run(t, "rocecap version --json"), runtime.GOARCH)
-	t.Run("Manual", func(t *testing.T) { testManual(t, h) })
 
 	h.run(t, "echo '# mine' >>/etc/rocecap/config.yaml; systemctl enable --now rocecap; mv rocecap-demo.pcapng /var/lib/rocecap")
 	pid := h.run(t, "systemctl show rocecap --value --property MainPID")

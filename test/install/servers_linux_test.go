@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // The apt-get of this test installs a made-up server, which starts itself with Debian's own helpers.
@@ -16,8 +16,7 @@ systemctl daemon-reload
 systemctl is-enabled made-up
 deb-systemd-invoke start made-up.service`
 
-func TestServersForTestsStayOff(t *testing.T) {
-	t.Parallel()
+func testServersStayOff(t *testing.T) {
 	h := boot(t, filepath.Join(testenv.RepoDir(t), "scripts"))
 	h.write(t, "/usr/local/bin/apt-get", aptGet)
 	h.run(t, `chmod +x /usr/local/bin/apt-get; cp -R /mnt scripts; printf 'test made-up\nservers made-up\n' >scripts/packages.txt`)

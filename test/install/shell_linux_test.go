@@ -8,10 +8,9 @@ import (
 	"strings"
 	"testing"
 	"time"
-)
 
-// patience bounds every wait. It is for hangs: nothing here measures speed.
-const patience = 3 * time.Minute
+	"github.com/rocecap/rocecap/internal/testing/proc"
+)
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -76,12 +75,16 @@ func (s shell) refuses(t *testing.T, script string, wants ...string) {
 
 func (s shell) eventually(t *testing.T, script string) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		if out, err := s.try(script); err == nil {
+	for deadline := time.Now().Add(proc.Timeout); ; {
+		began := time.Now()
+		out, err := s.try(script)
+		if err == nil {
 			return
 		} else if time.Now().After(deadline) {
-			t.Fatalf("waited %v in vain for %s\n%s", patience, script, out)
+			t.Fatalf("waited %v in vain for %s\n%s", proc.Timeout, script, out)
 		}
+		// The guest has one CPU, and most of it must go to what the test waits for.
+		time.Sleep(2 * time.Since(began))
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 type policyStatus struct {
@@ -35,7 +35,7 @@ func testUnit(t *testing.T, c clone) {
 	frames := testenv.Frames(t, filepath.Join(testenv.RepoDir(t), "testdata", "softroce", "01-rc-send.pcap"))
 	const fatal = "hw_counters/req_transport_retries_exceeded"
 	device := standin.ConnectX5(0)
-	device.Ports[0].Feed = standin.Feed{Frames: frames, Patient: true, Hold: true}
+	device.Ports[0].Feed = standin.Feed{Frames: frames, Lossless: true, Hold: true}
 	device.Ports[0].Counters = map[string]uint64{fatal: 0}
 	h := boot(t, c.dist(), device)
 	h.run(t, "dpkg --install /mnt/*.deb")

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // describedTree is a folder with just enough for packaging/describe, and no .git yet.

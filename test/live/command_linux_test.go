@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -17,9 +19,9 @@ func TestSignalEndsAnIdleCapture(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		w := newWire(t)
 		capture := w.capture()
-		capture.signal(signal)
+		capture.Signal(signal)
 		capture.exits(0).wantCounts(counts{})
-		path := capture.path(captureFile)
+		path := capture.Path(captureFile)
 		if file := readPcapng(t, path); !file.closed || len(file.records) != 0 {
 			t.Errorf("%v: want an empty file with final statistics, got %+v", signal, file)
 		}
@@ -27,7 +29,7 @@ func TestSignalEndsAnIdleCapture(t *testing.T) {
 			t.Errorf("the file is not private: %v, %v", info.Mode(), err)
 		}
 		for _, count := range []string{"seen", "matched", "dropped"} {
-			if !strings.Contains(capture.stderr.String(), count) {
+			if !strings.Contains(capture.Stderr(), count) {
 				t.Errorf("the summary does not say how many frames were %s", count)
 			}
 		}
@@ -62,7 +64,7 @@ func TestStatisticsFields(t *testing.T) {
 	w := newWire(t)
 	capture := w.capture()
 	w.send(inbound, frame())
-	text, err := os.ReadFile(capture.interrupt().path(statsFile))
+	text, err := os.ReadFile(capture.interrupt().Path(statsFile))
 	must(t, err)
 	var fields map[string]json.RawMessage
 	must(t, json.Unmarshal(text, &fields))
@@ -83,25 +85,32 @@ func TestPipe(t *testing.T) {
 	reader, writer, err := os.Pipe()
 	must(t, err)
 	defer reader.Close()
-	capture := rocecap(t, "capture", "-i", netlab.Near, "-w", "-")
-	capture.cmd.Stdout = writer
-	capture.startWith(w.Start).ready()
+	cmd := rocecap(t, "capture", "-i", netlab.Near, "-w", "-")
+	cmd.Stdout = writer
+	capture := run(t, w.Start, cmd).ready()
 	must(t, writer.Close())
 
-	var piped stream
-	go func() { _, _ = io.Copy(&piped, reader) }()
-	eventually(t, "the header, before any frame", func() bool { return strings.HasPrefix(piped.String(), "\n\r\r\n") })
+	copied, err := os.Create(filepath.Join(t.TempDir(), "piped"))
+	must(t, err)
+	defer copied.Close()
+	go func() { _, _ = io.Copy(copied, reader) }()
+	piped := func() []byte {
+		content, err := os.ReadFile(copied.Name())
+		must(t, err)
+		return content
+	}
+	proc.Eventually(t, "the header, before any frame", func() bool { return strings.HasPrefix(string(piped()), "\n\r\r\n") })
 	w.send(inbound, frame())
 	var file pcapng
-	eventually(t, "a lone frame", func() bool {
-		file, _ = parsePcapng([]byte(piped.String()))
+	proc.Eventually(t, "a lone frame", func() bool {
+		file, _ = parsePcapng(piped())
 		return len(file.records) > 0
 	})
 	wantFrames(t, framesGoing(inbound, file.records), [][]byte{frame()})
 
 	must(t, reader.Close())
 	w.send(inbound, frame())
-	if said := capture.exits(0).stderr.String(); strings.Contains(said, "broken pipe") {
+	if said := capture.exits(0).Stderr(); strings.Contains(said, "broken pipe") {
 		t.Error("a closed pipe was reported as an error")
 	}
 	w.wantAttached(0)
@@ -121,9 +130,9 @@ func TestTextOutput(t *testing.T) {
 	capture := w.start().ready()
 	for i, line := range lines {
 		w.send(inbound, line.frame)
-		eventually(t, "a line, while the capture runs", func() bool { return strings.Count(capture.stdout.String(), "\n") > i })
+		proc.Eventually(t, "a line, while the capture runs", func() bool { return strings.Count(capture.Stdout(), "\n") > i })
 	}
-	printed := strings.Split(strings.TrimSpace(capture.interrupt().stdout.String()), "\n")
+	printed := strings.Split(strings.TrimSpace(capture.interrupt().Stdout()), "\n")
 	if len(printed) != len(lines) {
 		t.Fatalf("want %d lines, got %q", len(lines), printed)
 	}

@@ -10,7 +10,7 @@ import (
 
 func TestFramesComeBackByteForByte(t *testing.T) {
 	onEachHook(t, func(t *testing.T, w *wire, source string) {
-		frames := slices.Concat(softRoCE(t), rarities(), [][]byte{
+		frames := slices.Concat(softRoCE(t), unusualFrames(), [][]byte{
 			frame(sourcePort(69)),
 			// Of a jumbo frame, XDP has only the start in the linear area.
 			frame(payload(9000 - 44)), frame(v1, payload(8192)), frame(ipv6, vlans(3<<13|100), payload(8192)),

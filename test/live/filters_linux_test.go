@@ -15,7 +15,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // equivalence is a filter and the display filter that means the same. The latter may hold no comma.
@@ -69,7 +69,7 @@ func equivalences(qpnFile string) []equivalence {
 
 func TestFiltersSelectWhatTsharkSelects(t *testing.T) {
 	testenv.Root(t)
-	frames := slices.Concat(softRoCE(t), rarities(), notRoCE())
+	frames := slices.Concat(softRoCE(t), unusualFrames(), notRoCE())
 	var qpns []byte
 	for n := 20; n <= 20000; n++ {
 		qpns = fmt.Appendf(qpns, "%#x\r\n", n)

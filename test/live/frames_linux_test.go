@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -88,8 +88,8 @@ func softRoCE(t *testing.T) (frames [][]byte) {
 	return frames
 }
 
-// rarities are what Soft-RoCE does not send.
-func rarities() [][]byte {
+// unusualFrames are what Soft-RoCE does not send.
+func unusualFrames() [][]byte {
 	return [][]byte{
 		frame(v1), frame(v1, ipv6), frame(v1, vlans(3<<13|100)), frame(v1, trafficClass(26<<2|3), qpn(0x12)),
 		frame(ipv6, trafficClass(26<<2|3)), frame(trafficClass(3)), frame(qpn(0xffffff)),

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"syscall"
 	"testing"
+
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
 
 // wantBothDirections sends three frames each way, with their two markers, and ends the capture.
@@ -73,10 +75,10 @@ func TestRestartAfterSIGKILL(t *testing.T) {
 	onEachHook(t, func(t *testing.T, w *wire, source string) {
 		killed := w.capture("--source", source)
 		w.wantAttached(2)
-		killed.signal(syscall.SIGKILL)
+		killed.Signal(syscall.SIGKILL)
 		killed.exits(-1)
 		if _, supported := w.tcxPrograms(); supported {
-			eventually(t, "the kernel to detach the programs", func() bool { return w.attached() == 0 })
+			proc.Eventually(t, "the kernel to detach the programs", func() bool { return w.attached() == 0 })
 		}
 		// A clsact filter outlives its process, until the next capture removes it.
 		restarted := w.capture("--source", source)

@@ -3,7 +3,6 @@ package live
 import (
 	"flag"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -11,8 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 const rpingFile = "rping.pcapng"
@@ -56,13 +56,13 @@ func testFullDisk(t *testing.T) {
 	capture := w.start("-w", path).ready()
 	frames := numbered(200, payload(1024))
 	w.send(inbound, frames...)
-	if said := capture.exits(1).stderr.String(); !strings.Contains(said, "space") && !strings.Contains(said, "full") {
+	if said := capture.exits(1).Stderr(); !strings.Contains(said, "space") && !strings.Contains(said, "full") {
 		t.Error("the error does not say that the disk is full")
 	}
 	kept := framesGoing(inbound, readPcapng(t, path).records)
 	wantFrames(t, kept, frames[:len(kept)])
-	if written := capture.statistics().Written; written != len(kept) || written == 0 {
-		t.Errorf("%d frames count as written, and the file has %d", written, len(kept))
+	if stats := capture.statistics(); stats.Written != len(kept) || len(kept) == 0 || stats.Dropped == 0 || stats.Dropped > len(frames)-len(kept) {
+		t.Errorf("counted %+v, and the file has %d of the %d frames sent", stats.counts, len(kept), len(frames))
 	}
 	w.wantAttached(0)
 }
@@ -74,7 +74,7 @@ func testSoftRoCE(t *testing.T) {
 	fabric, err := lab.StartFabric()
 	must(t, err)
 	path := filepath.Join(lab.Exchange, rpingFile)
-	capture := rocecap(t, "capture", "-i", lab.A.Interface, "-w", path).startWith((*exec.Cmd).Start).ready()
+	capture := run(t, proc.Here, rocecap(t, "capture", "-i", lab.A.Interface, "-w", path)).ready()
 	start := time.Now()
 	must(t, fabric.Rping(t.Context(), rpingTrips))
 	capture.interrupt()

@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
 
 func TestOverloadIsCountedExactly(t *testing.T) {
@@ -15,7 +16,7 @@ func TestOverloadIsCountedExactly(t *testing.T) {
 		frames := numbered(3*burst, payload(1024))
 		capture := w.capture("--source", source, "-B", "70001") // any size is rounded
 		capture.whileFrozen(func() { w.send(inbound, frames[:burst]...) })
-		eventually(t, "the buffer to drain", func() bool { return len(capture.recordsSoFar()) > 0 })
+		proc.Eventually(t, "the buffer to drain", func() bool { return len(capture.recordsSoFar()) > 0 })
 		w.send(inbound, frames[burst:2*burst]...)
 		// A last burst that ends in loss leaves no frame to carry the gap.
 		capture.whileFrozen(func() { w.send(inbound, frames[2*burst:]...) })
@@ -25,8 +26,8 @@ func TestOverloadIsCountedExactly(t *testing.T) {
 		if stats.Seen != len(frames)+markers || stats.RoCE != len(frames) || stats.Matched != len(frames) || stats.Dropped == 0 {
 			t.Errorf("counted %+v, for %d frames and %d markers that overflowed the buffer", stats.counts, len(frames), markers)
 		}
-		file := readPcapng(t, capture.path(captureFile))
-		if len(file.records) != stats.Written || file.dropped != stats.Dropped {
+		file := readPcapng(t, capture.Path(captureFile))
+		if lost := len(frames) - len(file.records); len(file.records) != stats.Written || stats.Dropped != lost || file.dropped != lost {
 			t.Errorf("the file has %d frames and admits to %d drops, but the counts are %+v", len(file.records), file.dropped, stats.counts)
 		}
 		next, gaps := 0, 0
@@ -43,7 +44,7 @@ func TestOverloadIsCountedExactly(t *testing.T) {
 		if lab.InGuest() {
 			return
 		}
-		for i, count := range tsharkFields(t, capture.path(captureFile), "frame.drop_count") {
+		for i, count := range tsharkFields(t, capture.Path(captureFile), "frame.drop_count") {
 			if want := strconv.Itoa(file.records[i].gap); cmp.Or(count, "0") != want {
 				t.Fatalf("tshark reads a drop count of %q on frame %d, want %s", count, i+1, want)
 			}
@@ -64,7 +65,7 @@ func TestDefaultBufferTakesABurst(t *testing.T) {
 // recordsSoFar reads the file of a capture that still runs.
 func (p *process) recordsSoFar() []record {
 	p.t.Helper()
-	content, err := os.ReadFile(p.path(captureFile))
+	content, err := os.ReadFile(p.Path(captureFile))
 	must(p.t, err)
 	file, _ := parsePcapng(content)
 	return file.records

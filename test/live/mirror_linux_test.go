@@ -10,9 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -41,7 +42,7 @@ func flows(count int, edits ...edit) (frames [][]byte) {
 }
 
 func TestMirrorReturnsEveryForm(t *testing.T) {
-	plain := slices.Concat(softRoCE(t), rarities(), flows(16, payload(8192)), flows(16, ipv6, vlans(3<<13|100), payload(8192)))
+	plain := slices.Concat(softRoCE(t), unusualFrames(), flows(16, payload(8192)), flows(16, ipv6, vlans(3<<13|100), payload(8192)))
 	selected := func(frame []byte) bool {
 		var p roce.Packet
 		return p.Parse(frame) && (p.QPN == 0x12 || p.QPN == 0x18 || p.Dst == gid("fe80::202:c9ff:fe00:2")) && p.Src != gid("192.0.2.2")
@@ -115,7 +116,7 @@ func TestTsharkFindsTheInnerFramesAndAnalyzeCountsThemOnce(t *testing.T) {
 	onEachMirrorSource(t, func(t *testing.T, w *wire, mirror []string) {
 		capture := w.capture(mirror...)
 		w.send(inbound, sent...)
-		path := capture.interrupt().path(captureFile)
+		path := capture.interrupt().Path(captureFile)
 		var got []string
 		for _, line := range tsharkFields(t, path, "infiniband.bth.opcode", "infiniband.bth.destqp", "infiniband.bth.psn") {
 			if fields := strings.Fields(line); len(fields) > 0 {
@@ -131,8 +132,8 @@ func TestTsharkFindsTheInnerFramesAndAnalyzeCountsThemOnce(t *testing.T) {
 		for _, frame := range inner {
 			w.send(inbound, wrappers[1].wrap(frame, false), wrappers[1].wrap(frame, false))
 		}
-		path = twice.interrupt().path(captureFile)
-		if verdict := rocecap(t, "analyze", path).startWith((*exec.Cmd).Start).exits(0).stdout.String(); !strings.HasPrefix(verdict, "ok") {
+		path = twice.interrupt().Path(captureFile)
+		if verdict := run(t, proc.Here, rocecap(t, "analyze", path)).exits(0).Stdout(); !strings.HasPrefix(verdict, "ok") {
 			t.Errorf("frames that were mirrored twice give: %s", verdict)
 		}
 	})
@@ -157,17 +158,13 @@ func TestMirrorSwallowsRoCEAndPassesTheRest(t *testing.T) {
 			unshare --net sh -c 'until ip link set far up; do sleep 0.05; done; ip address add 198.51.100.2/24 dev far; ` + ping + ` -c 2 -i 0.2 -w 20 198.51.100.1' &
 			until [ "$(readlink /proc/$!/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.05; done
 			peer=$!; exec 3</proc/$peer/ns/net; ip link set far netns $peer && wait $peer && nsenter --net=/proc/self/fd/3 ip link set far netns $$`
-		var output bytes.Buffer
-		pinger := exec.Command("sh", "-c", script)
-		pinger.Stdout, pinger.Stderr = &output, &output
-		must(t, w.Start(pinger))
-		if err := pinger.Wait(); err != nil {
-			t.Errorf("ping: %v: %s", err, &output)
+		if pinger := proc.StartGroup(t, w.Start, exec.Command("sh", "-c", script)); pinger.AwaitExit() != 0 {
+			t.Errorf("ping: %v: %s", pinger.Cmd.ProcessState, pinger.Stdout())
 		}
 
-		capture.signal(syscall.SIGKILL)
+		capture.Signal(syscall.SIGKILL)
 		capture.exits(-1)
-		eventually(t, "promiscuous mode to end", func() bool { return w.link(netlab.Near).Attrs().Promisc == 0 })
+		proc.Eventually(t, "promiscuous mode to end", func() bool { return w.link(netlab.Near).Attrs().Promisc == 0 })
 	})
 }
 
@@ -177,17 +174,18 @@ func TestMirrorOverloadIsCountedExactly(t *testing.T) {
 		frames := flows(3000, payload(5000))
 		capture.whileFrozen(func() { w.send(inbound, frames...) })
 		stats := capture.interrupt().statistics()
-		file := readPcapng(t, capture.path(captureFile))
-		if stats.Matched != len(frames) || stats.Dropped == 0 || stats.Written != len(file.records) || file.dropped != stats.Dropped {
+		file := readPcapng(t, capture.Path(captureFile))
+		lost := len(frames) - len(file.records)
+		if stats.Matched != len(frames) || lost == 0 || stats.Written != len(file.records) || stats.Dropped != lost || file.dropped != lost {
 			t.Errorf("counted %+v for %d frames; the file has %d and says %d dropped", stats, len(frames), len(file.records), file.dropped)
 		}
-		if said := capture.stderr.String(); mirror[2] == "afxdp" && (!strings.Contains(said, "socket was full") || !strings.Contains(said, "4 queues, copy mode")) {
+		if said := capture.Stderr(); mirror[2] == "afxdp" && (!strings.Contains(said, "socket was full") || !strings.Contains(said, "4 queues, copy mode")) {
 			t.Error("it does not tell of the sockets' mode and their drops")
 		}
 	})
 }
 
-// More passes than the socket and the merge can hold, so their memory must go round.
+// More frames pass than the socket and the merge can hold, so both must reuse their memory.
 func TestOneBusyQueueAmongMany(t *testing.T) {
 	w := newWireWith(t, netlab.Options{MTU: 3000, Queues: 32})
 	capture := w.start("--mirror", "--source", "afxdp", "-w", "/dev/null").ready()
@@ -218,8 +216,7 @@ func testMirrorInGuest(t *testing.T) {
 
 	w := newWireWith(t, netlab.Options{Queues: 2})
 	tagger := exec.Command("ip", "link", "add", "link", netlab.Far, "name", "tagged", "up", "type", "vlan", "id", "100")
-	must(t, w.Start(tagger))
-	must(t, tagger.Wait())
+	proc.Run(t, w.Start, tagger).WantExit(0)
 	sender, err := w.Sender("tagged")
 	must(t, err)
 	defer sender.Close()
@@ -231,7 +228,7 @@ func testMirrorInGuest(t *testing.T) {
 		w.send(inbound, wrapped)
 		records := capture.interrupt().records()
 		want := frame(vlans(100))
-		if warned := strings.Contains(capture.stderr.String(), "rxvlan"); warned != (lab.GuestKernel() == lab.Linux61) {
+		if warned := strings.Contains(capture.Stderr(), "rxvlan"); warned != (lab.GuestKernel() == lab.Linux61) {
 			t.Errorf("%s: warned of hidden tags: %v", source, warned)
 		} else if warned {
 			want = frame()

@@ -1,18 +1,21 @@
 package live
 
 import (
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
 
 func TestASecondCaptureLeavesTheFileAlone(t *testing.T) {
 	w := newWire(t)
 	first := w.capture()
-	w.start("-w", first.path(captureFile)).refuses(1, "another capture")
+	w.start("-w", first.Path(captureFile)).refuses(1, "another capture")
 	wantBothDirections(w, first)
 }
 
@@ -20,9 +23,9 @@ func TestAClosedPipeEndsAnIdleCapture(t *testing.T) {
 	w := newWire(t)
 	reader, writer, err := os.Pipe()
 	must(t, err)
-	capture := rocecap(t, "capture", "-i", "near", "-w", "-")
-	capture.cmd.Stdout = writer
-	capture.startWith(w.Start).ready()
+	cmd := rocecap(t, "capture", "-i", "near", "-w", "-")
+	cmd.Stdout = writer
+	capture := run(t, w.Start, cmd).ready()
 	must(t, writer.Close())
 	must(t, reader.Close())
 	capture.exits(0)
@@ -34,9 +37,9 @@ func TestAStuckPipeDoesNotHoldUpTheExit(t *testing.T) {
 	must(t, syscall.Mkfifo(fifo, 0o600))
 
 	waiting := w.start("-w", fifo)
-	eventually(t, "word of the wait", func() bool { return strings.Contains(waiting.stderr.String(), "waiting for a reader") })
+	proc.Eventually(t, "word of the wait", func() bool { return strings.Contains(waiting.Stderr(), "waiting for a reader") })
 	w.wantAttached(0)
-	waiting.signal(syscall.SIGTERM)
+	waiting.Signal(syscall.SIGTERM)
 	waiting.exits(1)
 
 	idleReader, err := os.OpenFile(fifo, os.O_RDWR, 0)
@@ -44,9 +47,32 @@ func TestAStuckPipeDoesNotHoldUpTheExit(t *testing.T) {
 	defer idleReader.Close()
 	stuck := w.start("-w", fifo).ready()
 	w.send(inbound, numbered(500, payload(1024))...)
-	stuck.signal(syscall.SIGTERM)
-	if stats := stuck.exits(1).statistics(); stats.Matched != 500 || stats.Dropped == 0 {
-		t.Errorf("counted %+v, want 500 matched and some dropped", stats)
+	stuck.Signal(syscall.SIGTERM)
+	stats := stuck.exits(1).statistics()
+
+	// The pipe ends once its last writer, which is the idle reader, has closed it.
+	reader, err := os.Open(fifo)
+	must(t, err)
+	defer reader.Close()
+	must(t, idleReader.Close())
+	piped, err := io.ReadAll(reader)
+	must(t, err)
+	file, _ := parsePcapng(piped) // it may end inside a frame
+	if whole := len(file.records); whole == 0 || whole == 500 || stats.Written != whole || stats.Dropped != 500-whole {
+		t.Errorf("counted %+v, but %d of 500 frames reached the pipe", stats.counts, whole)
+	}
+}
+
+func TestADeletedFileEndsTheCapture(t *testing.T) {
+	w := newWire(t)
+	capture := w.capture()
+	capture.whileFrozen(func() {
+		w.send(inbound, numbered(50)...)
+		must(t, os.Remove(capture.Path(captureFile)))
+	})
+	capture.exits(1).wantCounts(counts{Seen: 51, RoCE: 50, Matched: 50, Dropped: 50})
+	if !strings.Contains(capture.Stderr(), "was deleted") {
+		t.Error("the error does not give the cause")
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // record is a frame in a pcapng file.
@@ -29,7 +29,7 @@ type pcapng struct {
 }
 
 // readPcapng shares no code with rocecap. It exists because gopacket hides packet options and tshark is too slow
-// for a guest; TestWiresharkAgrees holds the two readings together.
+// for a guest; TestWiresharkAgrees checks that tshark reads the same.
 func readPcapng(t *testing.T, path string) pcapng {
 	t.Helper()
 	content, err := os.ReadFile(path)

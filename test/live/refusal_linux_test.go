@@ -7,14 +7,14 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/netlab"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 )
 
 // refuses checks that the process ends with this status, says all the words, and leaves no file. A failure gets
 // one line; bad usage may get more.
 func (p *process) refuses(status int, words ...string) {
 	p.t.Helper()
-	said := p.exits(status).stderr.String()
+	said := p.exits(status).Stderr()
 	if status == 1 && strings.Count(said, "\n") != 1 {
 		p.t.Error("the refusal is not one line")
 	}
@@ -23,8 +23,8 @@ func (p *process) refuses(status int, words ...string) {
 			p.t.Errorf("the refusal does not mention %q", word)
 		}
 	}
-	if left, err := os.ReadDir(p.cmd.Dir); err != nil || len(left) > 0 || p.stdout.String() != "" {
-		p.t.Errorf("the refusal left the files %v (%v) and the output %q", left, err, &p.stdout)
+	if left, err := os.ReadDir(p.Cmd.Dir); err != nil || len(left) > 0 || p.Stdout() != "" {
+		p.t.Errorf("the refusal left the files %v (%v) and the output %q", left, err, p.Stdout())
 	}
 }
 
@@ -66,17 +66,17 @@ func TestWithoutPrivilege(t *testing.T) {
 	for _, args := range [][]string{{"capture", "-i", netlab.Near, "-w", captureFile}, {"demo"}} {
 		t.Run(args[0], func(t *testing.T) {
 			w := newWire(t)
-			p := rocecap(t, args...)
+			cmd := rocecap(t, args...)
 			// The user needs a program that it can reach, and a folder in which a file could be left.
-			program, err := os.ReadFile(p.cmd.Path)
+			program, err := os.ReadFile(cmd.Path)
 			must(t, err)
-			p.cmd.Path = filepath.Join(filepath.Dir(p.cmd.Dir), "rocecap")
-			must(t, os.WriteFile(p.cmd.Path, program, 0o755))
-			must(t, os.Chmod(filepath.Dir(p.cmd.Dir), 0o755))
-			must(t, os.Chmod(p.cmd.Dir, 0o777))
+			cmd.Path = filepath.Join(filepath.Dir(cmd.Dir), "rocecap")
+			must(t, os.WriteFile(cmd.Path, program, 0o755))
+			must(t, os.Chmod(filepath.Dir(cmd.Dir), 0o755))
+			must(t, os.Chmod(cmd.Dir, 0o777))
 			const nobody = 65534
-			p.cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
-			p.startWith(w.Start).refuses(1, "root")
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+			run(t, w.Start, cmd).refuses(1, "root")
 			w.wantAttached(0)
 		})
 	}

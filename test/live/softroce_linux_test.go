@@ -12,7 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -21,13 +22,13 @@ import (
 func captureDevice(t *testing.T, args ...string) *process {
 	t.Helper()
 	args = append([]string{"capture", "-d", lab.A.Device, "-w", captureFile, "--stats-json", statsFile}, args...)
-	return rocecap(t, args...).startWith((*exec.Cmd).Start)
+	return run(t, proc.Here, rocecap(t, args...))
 }
 
 // counted returns the frames that the driver says it has sent and received, once those numbers rest.
 func counted(t *testing.T) (frames [2]int) {
 	t.Helper()
-	eventually(t, "the fabric to fall quiet", func() bool {
+	proc.Eventually(t, "the fabric to fall quiet", func() bool {
 		last := frames
 		time.Sleep(300 * time.Millisecond)
 		for i, name := range []string{"sent_pkts", "rcvd_pkts"} {
@@ -41,19 +42,16 @@ func counted(t *testing.T) (frames [2]int) {
 	return frames
 }
 
-func background(t *testing.T, program string, args ...string) *exec.Cmd {
+func background(t *testing.T, program string, args ...string) *proc.Process {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), program, args...)
-	must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() })
-	return cmd
+	return proc.Start(t, proc.Here, exec.Command(program, args...))
 }
 
 func perftest(t *testing.T) {
 	t.Helper()
 	common := []string{"-x", "1", "-F", "-n", "100", "-s", "10000", "-t", "4"}
 	server := background(t, "ib_write_bw", append(common, "-d", lab.B.Device)...)
-	eventually(t, "perftest to listen", func() bool {
+	proc.Eventually(t, "perftest to listen", func() bool {
 		sockets, _ := exec.Command("ss", "-ltn").Output()
 		return strings.Contains(string(sockets), ":18515")
 	})
@@ -103,7 +101,7 @@ type listedQP struct {
 
 func connectedQP(t *testing.T, pid int) (qp listedQP) {
 	t.Helper()
-	eventually(t, "a job to connect", func() bool {
+	proc.Eventually(t, "a job to connect", func() bool {
 		text, err := exec.Command("rdma", "-j", "res", "show", "qp", "link", lab.A.Device+"/1").Output()
 		must(t, err)
 		var qps []listedQP
@@ -119,7 +117,7 @@ func connectedQP(t *testing.T, pid int) (qp listedQP) {
 
 // job is an endless rping that is kept stopped between short runs.
 type job struct {
-	*exec.Cmd
+	*proc.Process
 	qp listedQP
 }
 
@@ -127,13 +125,13 @@ func startJob(t *testing.T, program string, port int) job {
 	t.Helper()
 	common := []string{"-a", lab.B.Address, "-p", strconv.Itoa(port)}
 	background(t, "rping", append(common, "-s")...)
-	eventually(t, "rping to listen", func() bool {
+	proc.Eventually(t, "rping to listen", func() bool {
 		ids, _ := exec.Command("rdma", "res", "show", "cm_id").Output()
 		return strings.Contains(string(ids), ":"+strconv.Itoa(port))
 	})
 	client := background(t, program, append(common, "-c", "-I", lab.A.Address)...)
-	j := job{client, connectedQP(t, client.Process.Pid)}
-	must(t, j.Process.Signal(syscall.SIGSTOP))
+	j := job{client, connectedQP(t, client.PID())}
+	j.Signal(syscall.SIGSTOP)
 	return j
 }
 
@@ -141,9 +139,9 @@ func (j job) runBriefly(t *testing.T) {
 	t.Helper()
 	before := counted(t)
 	for counted(t) == before {
-		must(t, j.Process.Signal(syscall.SIGCONT))
+		j.Signal(syscall.SIGCONT)
 		time.Sleep(200 * time.Millisecond)
-		must(t, j.Process.Signal(syscall.SIGSTOP))
+		j.Signal(syscall.SIGSTOP)
 	}
 }
 
@@ -162,9 +160,9 @@ func testOwnerFilters(t *testing.T) {
 	// One spare QP at the far end makes each job's remote QPN the next job's local one, so that a test of the
 	// wrong direction picks up the wrong job.
 	spare := background(t, "ibv_rc_pingpong", "-d", lab.B.Device, "-g", "1", "-p", "18600")
-	eventually(t, "the spare QP", func() bool {
+	proc.Eventually(t, "the spare QP", func() bool {
 		qps, _ := exec.Command("rdma", "res", "show", "qp").Output()
-		return strings.Contains(string(qps), "pid "+strconv.Itoa(spare.Process.Pid))
+		return strings.Contains(string(qps), "pid "+strconv.Itoa(spare.PID()))
 	})
 	rping, err := exec.LookPath("rping")
 	must(t, err)
@@ -180,7 +178,7 @@ func testOwnerFilters(t *testing.T) {
 	}
 	counted(t)
 	all := captureDevice(t).ready()
-	byPID := captureDevice(t, "--no-context", "pid "+strconv.Itoa(jobs[1].Process.Pid)).ready()
+	byPID := captureDevice(t, "--no-context", "pid "+strconv.Itoa(jobs[1].PID())).ready()
 	for _, j := range jobs {
 		j.runBriefly(t)
 	}
@@ -199,7 +197,7 @@ func testOwnerFilters(t *testing.T) {
 		if in == 0 || out == 0 || in+out != len(records) {
 			t.Errorf("of %d frames, %d came to the new QP and %d left it", len(records), in, out)
 		}
-		if file, _ := os.ReadFile(capture.path(captureFile)); !strings.Contains(string(file), "comm=latecomer") {
+		if file, _ := os.ReadFile(capture.Path(captureFile)); !strings.Contains(string(file), "comm=latecomer") {
 			t.Error("the file's QP table lacks the new QP")
 		}
 	}

@@ -9,8 +9,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // direction is seen from netlab.Near, where rocecap captures. The values are those of pcapng's epb_flags.
@@ -64,7 +65,7 @@ func onEachHook(t *testing.T, test func(t *testing.T, w *wire, source string)) {
 // start runs rocecap capture on Near, with statistics.
 func (w *wire) start(args ...string) *process {
 	w.t.Helper()
-	return rocecap(w.t, append([]string{"capture", "-i", netlab.Near, "--stats-json", statsFile}, args...)...).startWith(w.Start)
+	return run(w.t, w.Start, rocecap(w.t, append([]string{"capture", "-i", netlab.Near, "--stats-json", statsFile}, args...)...))
 }
 
 // capture starts a capture to a file, and waits until it is ready.
@@ -91,7 +92,7 @@ func (w *wire) send(d direction, frames ...[]byte) {
 	arrivals.next()
 }
 
-// listener gets frames of one ethertype where a protocol would: after XDP and tc have had their say.
+// listener gets frames of one ethertype where a protocol would: after XDP and tc have run.
 type listener struct {
 	t  *testing.T
 	fd int
@@ -106,7 +107,7 @@ func (w *wire) listen(ifname string, ethertype uint16) listener {
 		return err
 	}))
 	w.t.Cleanup(func() { _ = unix.Close(l.fd) })
-	timeout := unix.NsecToTimeval(patience.Nanoseconds())
+	timeout := unix.NsecToTimeval(proc.Timeout.Nanoseconds())
 	must(w.t, unix.SetsockoptTimeval(l.fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &timeout))
 	protocol := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, ethertype))
 	must(w.t, unix.Bind(l.fd, &unix.SockaddrLinklayer{Ifindex: index, Protocol: protocol}))

@@ -9,8 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // wantCapinfos checks that capinfos reads the file without complaint, and reports each of the patterns.
@@ -60,11 +61,11 @@ func TestWiresharkAgrees(t *testing.T) {
 		}
 		senders.Wait()
 		const total = 4 * perSender // each frame leaves one interface and enters the other
-		eventually(t, "every frame to be written", func() bool { return len(capture.recordsSoFar()) >= total })
+		proc.Eventually(t, "every frame to be written", func() bool { return len(capture.recordsSoFar()) >= total })
 		records := capture.interrupt().records()
 		wantTimes(t, records, start)
 
-		path := capture.path(captureFile)
+		path := capture.Path(captureFile)
 		wantCapinfos(t, path, `File type: +pcapng`, `precision: +nanoseconds`, `Number of interfaces in file: 2`, `qpn 0x4242`)
 		lines := tsharkFields(t, path, "frame.interface_name", "frame.packet_flags_direction", "frame.time_epoch", "infiniband.bth.psn", "_ws.malformed")
 		if len(lines) != len(records) {
@@ -91,16 +92,16 @@ func TestWiresharkAgrees(t *testing.T) {
 func TestClassicPcap(t *testing.T) {
 	w := newWire(t)
 	byName, byFlag := w.start("-w", "out.pcap").ready(), w.start("-w", "out.dat", "--format", "pcap").ready()
-	w.send(inbound, rarities()...)
-	for _, path := range []string{byName.interrupt().path("out.pcap"), byFlag.interrupt().path("out.dat")} {
-		wantFrames(t, testenv.Frames(t, path), rarities())
+	w.send(inbound, unusualFrames()...)
+	for _, path := range []string{byName.interrupt().Path("out.pcap"), byFlag.interrupt().Path("out.dat")} {
+		wantFrames(t, testenv.Frames(t, path), unusualFrames())
 		wantCapinfos(t, path, `File type: +(nsec)?pcap\n`)
 	}
 }
 
 func TestDemo(t *testing.T) {
-	demo := rocecap(t, "demo").startWith(newWire(t).Start).exits(0)
-	path := demo.path("rocecap-demo.pcapng")
+	demo := run(t, newWire(t).Start, rocecap(t, "demo")).exits(0)
+	path := demo.Path("rocecap-demo.pcapng")
 	wantCapinfos(t, path)
 	const sequenceNAK = "96"
 	naks := 0

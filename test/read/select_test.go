@@ -14,8 +14,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -91,8 +90,8 @@ func TestHeadersOnlyLeavesThePayloadOut(t *testing.T) {
 	}
 }
 
-func inspect(t *testing.T, path string) (info *capread.Info, dropped []uint32) {
-	reader := must(capread.Open([]string{path}))
+func inspect(t *testing.T, path string) (info *capfile.Info, dropped []uint32) {
+	reader := must(capfile.Open([]string{path}))
 	for {
 		r, err := reader.Next()
 		if errors.Is(err, io.EOF) {

@@ -6,15 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // sniffable is a ConnectX whose feed is a recording with three sequence NAKs.
 func sniffable(t *testing.T) standin.Device {
 	t.Helper()
 	device := standin.ConnectX5(0)
-	device.Ports[0].Feed = standin.Feed{Patient: true,
+	device.Ports[0].Feed = standin.Feed{Lossless: true,
 		Frames: testenv.Frames(t, filepath.Join(testenv.RepoDir(t), "testdata/softroce/06a-loss-seqnak.pcap"))}
 	return device
 }
@@ -41,7 +41,7 @@ func TestEveryPortIsShownThoughOneCannotCapture(t *testing.T) {
 
 	s := r.interrupt().onlySample()
 	if len(s.Ports) != 2 || len(s.Connections) != 1 {
-		t.Fatalf("want two ports and a connection: %s", r.stdout())
+		t.Fatalf("want two ports and a connection: %s", r.Stdout())
 	}
 	// The sniffer's own drops move out_of_buffer.
 	for i, class := range []string{"sniffer", "rnr"} {
@@ -51,13 +51,13 @@ func TestEveryPortIsShownThoughOneCannotCapture(t *testing.T) {
 		}
 	}
 	if c := s.Ports[0].Capture; c.Source != "verbs" || !c.Sniffer || c.Missed != nil || c.Total.NAKs != 3 || s.Ports[1].Capture != nil {
-		t.Errorf("the captures are wrong in %s", r.stdout())
+		t.Errorf("the captures are wrong in %s", r.Stdout())
 	}
-	if strings.Contains(r.stdout(), "timestamps") || strings.Contains(r.stdout(), "chose source") {
-		t.Errorf("what is no warning is among the notes of %s", r.stdout())
+	if strings.Contains(r.Stdout(), "timestamps") || strings.Contains(r.Stdout(), "chose source") {
+		t.Errorf("what is no warning is among the notes of %s", r.Stdout())
 	}
 	wantMatch(t, s.Ports[1].NoCapture, "InfiniBand")
-	wantMatch(t, r.stderr(), `mlx5_0:1: a sniffer is open.*--no-capture`, `mlx5_1:1: counters only`)
+	wantMatch(t, r.Stderr(), `mlx5_0:1: a sniffer is open.*--no-capture`, `mlx5_1:1: counters only`)
 }
 
 func TestCountersOnly(t *testing.T) {
@@ -68,7 +68,7 @@ func TestCountersOnly(t *testing.T) {
 		"--no-capture was given": slices.Concat(once, []string{"--no-capture"}),
 		".*CAP_NET_RAW":          slices.Concat([]string{testenv.Program(t, "setpriv"), "--bounding-set=-net_raw", "--inh-caps=-net_raw"}, once),
 	} {
-		wantMatch(t, launch(t, m.Start, command...).exits(0).stdout(), `^mlx5_0:1 ACTIVE +0 +0 +0 +\S+ none +eth0$`, `^mlx5_0:1: counters only: `+reason)
+		wantMatch(t, launch(t, m.Start, command...).exits(0).Stdout(), `^mlx5_0:1 ACTIVE +0 +0 +0 +\S+ none +eth0$`, `^mlx5_0:1: counters only: `+reason)
 	}
 	if progress, err := m.Progress("mlx5_0", 1); err != nil || progress.Flows != 0 {
 		t.Errorf("%d sniffer flows were made (%v)", progress.Flows, err)
@@ -77,5 +77,5 @@ func TestCountersOnly(t *testing.T) {
 
 func TestAHostWithoutRDMA(t *testing.T) {
 	t.Parallel()
-	wantMatch(t, top(t, standin.ForTest(t, standin.Host{}).Start).exits(1).stderr(), `no RDMA devices.*-i`)
+	wantMatch(t, top(t, standin.ForTest(t, standin.Host{}).Start).exits(1).Stderr(), `no RDMA devices.*-i`)
 }

@@ -6,17 +6,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
-
-// patience is for hangs: nothing here measures speed. An emulated guest on a loaded machine can take a minute to load BPF.
-const patience = 3 * time.Minute
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -28,7 +25,7 @@ func must(t *testing.T, err error) {
 // awaitMatch polls a text until it matches every pattern.
 func awaitMatch(t *testing.T, text func() string, patterns ...string) string {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(proc.Timeout); ; time.Sleep(20 * time.Millisecond) {
 		got := text()
 		lacking := lacks(got, patterns)
 		if lacking == "" {
@@ -55,37 +52,24 @@ func wantMatch(t *testing.T, text string, patterns ...string) {
 	}
 }
 
-// starter starts a command in a namespace or on a made-up host.
-type starter func(*exec.Cmd) error
-
-// run is a process whose output goes to files in its own folder.
+// run is a process in a folder of its own, and the times that bound its intervals.
 type run struct {
-	t   *testing.T
-	cmd *exec.Cmd
+	*proc.Process
+	t *testing.T
 
 	startedAt, readyAt, interruptedAt, endedAt time.Time
 }
 
-func launch(t *testing.T, start starter, command ...string) *run {
+func launch(t *testing.T, start proc.Launcher, command ...string) *run {
 	t.Helper()
-	r := &run{t: t, cmd: exec.CommandContext(t.Context(), command[0], command[1:]...), startedAt: time.Now()}
-	r.cmd.Dir, r.cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	stdout, err := os.Create(filepath.Join(r.cmd.Dir, "stdout"))
-	must(t, err)
-	defer stdout.Close()
-	stderr, err := os.Create(filepath.Join(r.cmd.Dir, "stderr"))
-	must(t, err)
-	defer stderr.Close()
-	r.cmd.Stdout, r.cmd.Stderr = stdout, stderr
-	// Pdeathsig follows the parent thread, which a made-up host of another test must not take and end.
-	runtime.LockOSThread()
-	t.Cleanup(runtime.UnlockOSThread)
-	must(t, start(r.cmd))
-	t.Cleanup(func() { _ = r.cmd.Wait() })
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir = t.TempDir()
+	r := &run{t: t, startedAt: time.Now()}
+	r.Process = proc.StartGroup(t, start, cmd).Process
 	return r
 }
 
-func top(t *testing.T, start starter, args ...string) *run {
+func top(t *testing.T, start proc.Launcher, args ...string) *run {
 	t.Helper()
 	return launch(t, start, append([]string{lab.Binary(t), "top"}, args...)...)
 }
@@ -100,22 +84,16 @@ func readFile(dir, name string) string {
 	return string(text)
 }
 
-func (r *run) stdout() string { return readFile(r.cmd.Dir, "stdout") }
-func (r *run) stderr() string { return readFile(r.cmd.Dir, "stderr") }
-
 func (r *run) ready() *run {
 	r.t.Helper()
-	awaitMatch(r.t, r.stderr, "capturing on")
+	r.AwaitStderr("capturing on")
 	r.readyAt = time.Now()
 	return r
 }
 
 func (r *run) exits(status int) *run {
 	r.t.Helper()
-	defer time.AfterFunc(patience, func() { _ = r.cmd.Process.Kill() }).Stop()
-	if _ = r.cmd.Wait(); r.cmd.ProcessState.ExitCode() != status {
-		r.t.Fatalf("ended with %v, want status %d; it said:\n%s", r.cmd.ProcessState, status, r.stderr())
-	}
+	r.WantExit(status)
 	r.endedAt = time.Now()
 	return r
 }
@@ -123,13 +101,13 @@ func (r *run) exits(status int) *run {
 func (r *run) interrupt() *run {
 	r.t.Helper()
 	r.interruptedAt = time.Now()
-	must(r.t, r.cmd.Process.Signal(syscall.SIGINT))
+	r.Signal(syscall.SIGINT)
 	return r.exits(0)
 }
 
 func (r *run) samples() (samples []sample) {
 	r.t.Helper()
-	for line := range strings.Lines(r.stdout()) {
+	for line := range strings.Lines(r.Stdout()) {
 		var s sample
 		must(r.t, json.Unmarshal([]byte(line), &s))
 		samples = append(samples, s)
@@ -141,7 +119,7 @@ func (r *run) onlySample() sample {
 	r.t.Helper()
 	samples := r.samples()
 	if len(samples) != 1 || samples[0].Schema != 1 {
-		r.t.Fatalf("want one line of schema 1, got:\n%s", r.stdout())
+		r.t.Fatalf("want one line of schema 1, got:\n%s", r.Stdout())
 	}
 	return samples[0]
 }

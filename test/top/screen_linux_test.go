@@ -12,9 +12,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // terminal is top in a tmux of its own, at 80 by 24.
@@ -27,28 +28,27 @@ type terminal struct {
 const wrapper = `before=$(stty -g); sh -c 'echo $$ >pid; exec "$@"' sh "$@"; status=$?
 [ "$before" = "$(stty -g)" ] && echo "restored, status $status"; read -r line`
 
-func openTerminal(t *testing.T, start starter, env string, args ...string) *terminal {
+func openTerminal(t *testing.T, start proc.Launcher, env string, args ...string) *terminal {
 	t.Helper()
 	return openUnder(t, start, []string{env}, args...)
 }
 
 // openUnder gives env more to do ahead of top.
-func openUnder(t *testing.T, start starter, env []string, args ...string) *terminal {
+func openUnder(t *testing.T, start proc.Launcher, env []string, args ...string) *terminal {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "top") //nolint:usetesting // A test's own folder is too long for a socket, and for a line.
 	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	term := &terminal{t, dir}
 	// A made-up host has no terminals, so tmux stays outside, and top joins a process that is inside.
-	inside := launch(t, start, "sleep", "infinity").cmd
-	cmd := term.command(slices.Concat([]string{"new-session", "-d", "-x", "80", "-y", "24", "-c", dir, "sh", "-c", wrapper, "sh",
-		testenv.Program(t, "nsenter"), "--target", strconv.Itoa(inside.Process.Pid), "--mount", "--net", "env", "-C", dir},
+	inside := launch(t, start, "sleep", "infinity")
+	// With -D the server stays in the foreground, so that it ends with the test.
+	server := term.command("-D")
+	server.Env = inside.Cmd.Env
+	proc.Start(t, proc.Here, server).Await("tmux to listen", func() bool { return term.command("-N", "list-sessions").Run() == nil })
+	term.tmux(slices.Concat([]string{"new-session", "-d", "-x", "80", "-y", "24", "-c", dir, "sh", "-c", wrapper, "sh",
+		testenv.Program(t, "nsenter"), "--target", strconv.Itoa(inside.PID()), "--mount", "--net", "env", "-C", dir},
 		env, []string{testenv.Binary(t), "top", "--interval", "100ms", "--socket", "control.sock"}, args)...)
-	t.Cleanup(func() {
-		_ = term.command("kill-server").Run()
-		_ = os.RemoveAll(dir)
-	})
-	cmd.Env = inside.Env
-	must(t, cmd.Run())
 	term.shows(`^PORT +STATE`)
 	return term
 }
@@ -76,6 +76,9 @@ func (term *terminal) signal(signal syscall.Signal) {
 	term.t.Helper()
 	pid, err := strconv.Atoi(strings.TrimSpace(readFile(term.dir, "pid")))
 	must(term.t, err)
+	if pid <= 1 {
+		term.t.Fatalf("%d cannot be the ID of top", pid)
+	}
 	must(term.t, syscall.Kill(pid, signal))
 }
 
@@ -98,7 +101,7 @@ func TestKeys(t *testing.T) {
 	t.Parallel()
 	w := newWire(t)
 	term := openTerminal(t, w.Start, "NO_COLOR=", "-i", netlab.Near, "-i", netlab.Far, "--sort", "address")
-	healthy, troubled := w.converse()
+	healthy, troubled := w.sendTraffic()
 	frames := 2 * (2*healthy.sent[0].Frames + troubled.sent[0].Frames + troubled.sent[1].Frames)
 	term.shows(`^near +UP`, ` write\n +near 192.0.2.1 0x11 <-> 192.0.2.2 0x21 RC$`, `far 192.0.2.2 0x21 <-> 192.0.2.1 0x11 RC$`,
 		` 2 +1 +1 +3 W75 S25\n +near `+longLocal+` 0xabcd12\n +<-> `+longPeer+` 0xabcd22 RC$`, `1-4 of 4 by address`)
@@ -138,7 +141,7 @@ func TestSnapshotByTheDaemon(t *testing.T) {
 	must(t, os.WriteFile(config, fmt.Appendf(nil, "version: 1\ndirectory: %[1]s/d\nsocket: %[1]s/control.sock\nmin_free: 1MiB\n"+
 		"policies: [{name: p, interface: near, recorder: {memory: 4MiB, after: 100ms}}]\n", term.dir), 0o600))
 	daemon := launch(t, w.Start, testenv.Binary(t), "run", "-c", config).ready()
-	w.converse()
+	w.sendTraffic()
 	const saved = `The daemon saved\s+(\S+\.pcapng)`
 	path := regexp.MustCompile(saved).FindStringSubmatch(term.press("w").shows(saved))[1]
 	if len(testenv.Frames(t, path)) == 0 {

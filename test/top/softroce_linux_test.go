@@ -7,7 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
 )
 
 func TestSoftRoCE(t *testing.T) {
@@ -15,28 +16,27 @@ func TestSoftRoCE(t *testing.T) {
 	lab.Run(t, lab.Test{Kernels: []lab.Kernel{lab.Linux612}, NeedsBinary: true, Guest: func(t *testing.T) {
 		_, err := lab.StartFabric()
 		must(t, err)
-		here := (*exec.Cmd).Start
-		// Here, since a guest of its own would cost more than the check.
-		wantMatch(t, launch(t, here, lab.Binary(t), "--extcap-interfaces").exits(0).stdout(),
+		// This check of extcap runs here to save booting another guest.
+		wantMatch(t, launch(t, proc.Here, lab.Binary(t), "--extcap-interfaces").exits(0).Stdout(),
 			`^interface \{value=rocecap-rxe0-1\}\{display=Soft-RoCE rxe0:1 on ra\}$`)
-		r := top(t, here, "--json", "--interval", "1s")
+		r := top(t, proc.Here, "--json", "--interval", "1s")
 		// Without privilege there is no source, and the owners are still known.
-		blind := launch(t, here, untilInterrupted("setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "-d", lab.A.Device)...)
-		awaitMatch(t, r.stderr, `capturing on rxe0:1 \(tc\), rxe1:1 \(tc\)`)
-		awaitMatch(t, blind.stderr, "counters only")
+		blind := launch(t, proc.Here, untilInterrupted("setpriv", "--bounding-set=-all", "--inh-caps=-all", lab.Binary(t), "top", "-d", lab.A.Device)...)
+		awaitMatch(t, r.Stderr, `capturing on rxe0:1 \(tc\), rxe1:1 \(tc\)`)
+		awaitMatch(t, blind.Stderr, "counters only")
 
-		server := launch(t, here, "rping", "-s", "-a", lab.B.Address)
+		server := launch(t, proc.Here, "rping", "-s", "-a", lab.B.Address)
 		awaitMatch(t, func() string {
 			out, _ := exec.Command("rdma", "res", "show", "cm_id").Output()
 			return string(out)
 		}, "LISTEN")
-		client := launch(t, here, "env", "OMPI_COMM_WORLD_RANK=3", "rping", "-c", "-I", lab.A.Address, "-a", lab.B.Address)
-		pids := [2]int{client.cmd.Process.Pid, server.cmd.Process.Pid}
-		awaitMatch(t, r.stdout, fmt.Sprintf(`"pid":%d,"comm":"rping","job":\{"launcher":"mpi","rank":3\}`, pids[0]),
+		client := launch(t, proc.Here, "env", "OMPI_COMM_WORLD_RANK=3", "rping", "-c", "-I", lab.A.Address, "-a", lab.B.Address)
+		pids := [2]int{client.PID(), server.PID()}
+		awaitMatch(t, r.Stdout, fmt.Sprintf(`"pid":%d,"comm":"rping","job":\{"launcher":"mpi","rank":3\}`, pids[0]),
 			fmt.Sprintf(`"pid":%d`, pids[1]), `"write":[1-9]\d`)
-		must(t, client.cmd.Process.Signal(syscall.SIGSTOP)) // which leaves its QP, and frees the guest's CPU
+		client.Signal(syscall.SIGSTOP) // which leaves its QP, and frees the guest's CPU
 
-		wantMatch(t, blind.interrupt().stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
+		wantMatch(t, blind.interrupt().Stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
 			fmt.Sprintf(`^  %d rping.* - +- +- +- +- +- - +rxe0:1 192.0.2.1 0x\w+ 192.0.2.2 0x\w+ RC RTS$`, pids[0]))
 
 		samples := r.interrupt().samples()

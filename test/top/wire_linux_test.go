@@ -15,8 +15,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -42,8 +42,8 @@ func newWire(t *testing.T) *wire {
 	return w
 }
 
-// talk is a connection across the wire. Its local end is the near one, and sent is what each end has sent.
-type talk struct {
+// conversation is a connection across the wire. Its local end is the near one, and sent is what each end has sent.
+type conversation struct {
 	*wire
 	addresses [2]string
 	qpns      [2]uint32
@@ -51,7 +51,7 @@ type talk struct {
 	sent      [2]counts
 }
 
-func (c *talk) frame(from int, b roce.Builder) []byte {
+func (c *conversation) frame(from int, b roce.Builder) []byte {
 	b.Src, b.Dst = roce.GIDFrom(netip.MustParseAddr(c.addresses[from])), roce.GIDFrom(netip.MustParseAddr(c.addresses[1-from]))
 	b.QPN = c.qpns[1-from]
 	frame := b.Append(nil)
@@ -60,19 +60,19 @@ func (c *talk) frame(from int, b roce.Builder) []byte {
 	return frame
 }
 
-func (c *talk) send(from int, b roce.Builder) {
+func (c *conversation) send(from int, b roce.Builder) {
 	must(c.t, [2]*netlab.Sender{c.near, c.far}[from].Send(c.frame(from, b)))
 }
 
-func (c *talk) request(op roce.Opcode) {
+func (c *conversation) request(op roce.Opcode) {
 	c.send(0, roce.Builder{Opcode: op, PSN: c.psn, Payload: make([]byte, 1000), RETH: roce.RETH{Length: 1000}})
 }
 
-func (c *talk) answer(syndrome roce.Syndrome) {
+func (c *conversation) answer(syndrome roce.Syndrome) {
 	c.send(1, roce.Builder{Opcode: roce.OpAck, PSN: c.psn, AETH: roce.AETH{Syndrome: syndrome}})
 }
 
-func (c *talk) write(messages int) *talk {
+func (c *conversation) write(messages int) *conversation {
 	for range messages {
 		c.request(roce.OpWriteOnly)
 		c.answer(0)
@@ -82,8 +82,8 @@ func (c *talk) write(messages int) *talk {
 	return c
 }
 
-// stumble has two sends refused, for a lost frame and for want of a buffer, and three CNPs.
-func (c *talk) stumble() *talk {
+// sendFaults has two sends refused, for a lost frame and for want of a buffer, and three CNPs.
+func (c *conversation) sendFaults() *conversation {
 	const rnr = 0x21
 	for _, refusal := range []roce.Syndrome{roce.NAKSequence, rnr} {
 		c.request(roce.OpSendOnly)
@@ -105,11 +105,11 @@ const (
 	longPeer  = "2001:db8:aaaa:bbbb:cccc:dddd:eeee:2222"
 )
 
-// converse sends a busy, healthy connection and a troubled one.
-func (w *wire) converse() (healthy, troubled *talk) {
-	healthy = &talk{wire: w, addresses: [2]string{"192.0.2.1", "192.0.2.2"}, qpns: [2]uint32{0x11, 0x21}, psn: 100}
-	troubled = &talk{wire: w, addresses: [2]string{longLocal, longPeer}, qpns: [2]uint32{0xabcd12, 0xabcd22}, psn: 5000}
-	return healthy.write(50), troubled.write(6).stumble()
+// sendTraffic sends a busy, healthy connection and a troubled one.
+func (w *wire) sendTraffic() (healthy, troubled *conversation) {
+	healthy = &conversation{wire: w, addresses: [2]string{"192.0.2.1", "192.0.2.2"}, qpns: [2]uint32{0x11, 0x21}, psn: 100}
+	troubled = &conversation{wire: w, addresses: [2]string{longLocal, longPeer}, qpns: [2]uint32{0xabcd12, 0xabcd22}, psn: 5000}
+	return healthy.write(50), troubled.write(6).sendFaults()
 }
 
 func wantRate(t *testing.T, what string, rate *float64, bytes int, seconds float64) {
@@ -134,7 +134,7 @@ func (r *run) wantPortRates(port, in, out int) {
 	}
 }
 
-// longEnough brings those bounds close together.
+// longEnough lengthens the interval, which brings the bounds of wantPortRates close together.
 func longEnough() { time.Sleep(500 * time.Millisecond) }
 
 func TestFiguresAreThoseSent(t *testing.T) {
@@ -143,20 +143,20 @@ func TestFiguresAreThoseSent(t *testing.T) {
 	r := top(t, w.Start, untilInterrupted("-i", netlab.Near, "-i", netlab.Near, "--json")...).ready()
 	text := top(t, w.Start, untilInterrupted("-i", netlab.Near, "--sort", "naks")...).ready()
 	filtered := top(t, w.Start, untilInterrupted("-i", netlab.Near, "--json", "--source", "packet", "gid", "192.0.2.0/24")...).ready()
-	healthy, troubled := w.converse()
+	healthy, troubled := w.sendTraffic()
 	longEnough()
 
 	s := r.interrupt().onlySample()
 	if len(s.Ports) != 1 || len(s.Connections) != 2 {
-		t.Fatalf("want a port and two connections: %s", r.stdout())
+		t.Fatalf("want a port and two connections: %s", r.Stdout())
 	}
 	port := s.Ports[0]
 	if c := port.Capture; port.State != "UP" || port.RatesFrom != "netdev" || c.Source != "tc" || c.Sniffer || c.Lossy || *c.Dropped != 0 {
-		t.Errorf("the port is wrong in %s", r.stdout())
+		t.Errorf("the port is wrong in %s", r.Stdout())
 	}
-	wantMatch(t, r.stdout(), `"counters":null,"qps":null`, `"no_capture":null`, `"owner":null`)
+	wantMatch(t, r.Stdout(), `"counters":null,"qps":null`, `"no_capture":null`, `"owner":null`)
 	r.wantPortRates(0, healthy.sent[1].WireBytes+troubled.sent[1].WireBytes, healthy.sent[0].WireBytes+troubled.sent[0].WireBytes)
-	for i, want := range []*talk{healthy, troubled} {
+	for i, want := range []*conversation{healthy, troubled} {
 		for e, end := range s.Connections[i].Ends {
 			if end.Address != want.addresses[e] || end.QPN != want.qpns[e] || *end.Local != (e == 0) || *end.Total != want.sent[e] || *end.Interval != want.sent[e] {
 				t.Errorf("%s %#x sent %+v, want %s %#x and %+v", end.Address, end.QPN, *end.Total, want.addresses[e], want.qpns[e], want.sent[e])
@@ -165,10 +165,10 @@ func TestFiguresAreThoseSent(t *testing.T) {
 		}
 	}
 
-	wantMatch(t, text.interrupt().stdout(), `\A[^\x1b]*\z`, `^near +UP +[1-9]\S* +[1-9]\S* +- +- tc +near$`,
+	wantMatch(t, text.interrupt().Stdout(), `\A[^\x1b]*\z`, `^near +UP +[1-9]\S* +[1-9]\S* +- +- tc +near$`,
 		`^! - +\S+ +\S+ +2 +1 +1 +3 W75 S25 near `+longLocal+` 0xabcd12 `+longPeer+` 0xabcd22 RC\n  - +\S+ +\S+ +0 +0 +0 +0 write +near 192.0.2.1 0x11 +192.0.2.2 0x21 +RC$`)
 	if got := filtered.interrupt().onlySample().Connections; len(got) != 1 || *got[0].Ends[0].Total != healthy.sent[0] {
-		t.Errorf("the filter left %s", filtered.stdout())
+		t.Errorf("the filter left %s", filtered.Stdout())
 	}
 }
 
@@ -176,8 +176,8 @@ func TestIntervalsAddUp(t *testing.T) {
 	t.Parallel()
 	w := newWire(t)
 	r := top(t, w.Start, "-i", netlab.Near, "--json", "--interval", "0.1").ready()
-	healthy, troubled := w.converse()
-	awaitMatch(t, r.stdout, `"cnps":3`)
+	healthy, troubled := w.sendTraffic()
+	awaitMatch(t, r.Stdout, `"cnps":3`)
 	healthy.write(10)
 	var frames, retransmissions int
 	samples := r.interrupt().samples()
@@ -197,7 +197,7 @@ func TestReplayedSoftRoCECountsAsInAnalyze(t *testing.T) {
 		var report struct {
 			Connections []struct{ Directions [2]counts }
 		}
-		must(t, json.Unmarshal([]byte(launch(t, w.Start, testenv.Binary(t), "analyze", "--json", path).exits(0).stdout()), &report))
+		must(t, json.Unmarshal([]byte(launch(t, w.Start, testenv.Binary(t), "analyze", "--json", path).exits(0).Stdout()), &report))
 		var want [4]int
 		for _, c := range report.Connections {
 			for _, d := range c.Directions {
@@ -220,18 +220,18 @@ func TestDroppedFramesAreShownAndAreNoTrouble(t *testing.T) {
 	w := newWire(t)
 	args := untilInterrupted("-i", netlab.Near, "-B", "256KiB")
 	runs := []*run{top(t, w.Start, append(args, "--json")...).ready(), top(t, w.Start, args...).ready()}
-	c := &talk{wire: w, addresses: [2]string{"192.0.2.1", "192.0.2.2"}, qpns: [2]uint32{0x11, 0x21}}
+	c := &conversation{wire: w, addresses: [2]string{"192.0.2.1", "192.0.2.2"}, qpns: [2]uint32{0x11, 0x21}}
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGCONT} {
 		for _, r := range runs {
-			must(t, r.cmd.Process.Signal(signal))
+			r.Signal(signal)
 		}
 		c.write(15000)
 	}
 	got := runs[0].interrupt().onlySample().Ports[0].Capture
 	if !got.Lossy || *got.Dropped == 0 || *got.Dropped+got.Total.Frames != 60000 || got.Total.Retransmissions+got.Total.NAKs != 0 {
-		t.Errorf("of 60000 healthy frames: %s", runs[0].stdout())
+		t.Errorf("of 60000 healthy frames: %s", runs[0].Stdout())
 	}
-	wantMatch(t, runs[1].interrupt().stdout(), `The capture, not the network, dropped \d+ frames`, `\A[^!]*\z`)
+	wantMatch(t, runs[1].interrupt().Stdout(), `The capture, not the network, dropped \d+ frames`, `\A[^!]*\z`)
 }
 
 func TestNoEndOnAMirrorPortIsLocal(t *testing.T) {
@@ -239,10 +239,10 @@ func TestNoEndOnAMirrorPortIsLocal(t *testing.T) {
 	w := newWire(t)
 	r := top(t, w.Start, untilInterrupted("-i", netlab.Near, "--mirror", "--json")...).ready()
 	copies := &wire{Net: w.Net, t: t, near: w.far, far: w.far}
-	healthy, _ := copies.converse()
+	healthy, _ := copies.sendTraffic()
 	s := r.interrupt().onlySample()
 	if len(s.Connections) != 2 || s.Ports[0].Capture.Source != "xdp" {
-		t.Fatalf("want two connections from xdp: %s", r.stdout())
+		t.Fatalf("want two connections from xdp: %s", r.Stdout())
 	}
 	for i, end := range s.Connections[0].Ends {
 		if *end.Local || *end.Total != healthy.sent[i] {
@@ -256,23 +256,23 @@ func TestALostSourceKeepsItsFiguresAndComesBack(t *testing.T) {
 	w := newWire(t)
 	r := top(t, w.Start, "-i", netlab.Near, "--json", "--interval", "100ms").ready()
 	// While top stands still, so that no interval ends between the frames and the removal.
-	must(t, r.cmd.Process.Signal(syscall.SIGSTOP))
-	healthy, troubled := w.converse()
+	r.Signal(syscall.SIGSTOP)
+	healthy, troubled := w.sendTraffic()
 	pair := func() *netlink.Veth {
 		return &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: netlab.Near}, PeerName: netlab.Far}
 	}
 	must(t, w.Do(func() error { return netlink.LinkDel(pair()) }))
-	must(t, r.cmd.Process.Signal(syscall.SIGCONT))
+	r.Signal(syscall.SIGCONT)
 	frames := 2*healthy.sent[0].Frames + troubled.sent[0].Frames + troubled.sent[1].Frames
-	awaitMatch(t, r.stdout, fmt.Sprintf(`"total":\{"frames":%d,.*"lossy":true.*the source was lost`, frames),
+	awaitMatch(t, r.Stdout, fmt.Sprintf(`"total":\{"frames":%d,.*"lossy":true.*the source was lost`, frames),
 		`"state":"GONE","in_bits_per_second":null.*"capture":null,"no_capture":"the source was lost.*"bits_per_second":null.*"cnps":3`)
 
 	must(t, w.Do(func() error { return netlink.LinkAdd(pair()) }))
-	awaitMatch(t, r.stdout, `"state":"DOWN".*"source":"tc".*"gaps":1.*near is down`)
+	awaitMatch(t, r.Stdout, `"state":"DOWN".*"source":"tc".*"gaps":1.*near is down`)
 	for _, name := range []string{netlab.Near, netlab.Far} {
 		launch(t, w.Start, testenv.Program(t, "ip"), "link", "set", name, "up").exits(0)
 	}
-	awaitMatch(t, r.stdout, `"state":"UP".*"gaps":1.*"notes":\[\]`)
+	awaitMatch(t, r.Stdout, `"state":"UP".*"gaps":1.*"notes":\[\]`)
 	r.interrupt()
 }
 
@@ -298,7 +298,15 @@ func TestMistakesAreRefused(t *testing.T) {
 		"-i near --source afxdp":   "add --mirror",
 		"--mirror":                 "add -d DEVICE or -i NETDEV",
 	} {
-		wantMatch(t, top(t, w.Start, strings.Fields(args)...).exits(2).stderr(), want)
+		wantMatch(t, top(t, w.Start, strings.Fields(args)...).exits(2).Stderr(), want)
 	}
-	wantMatch(t, top(t, w.Start, "-i", "absent").exits(1).stderr(), `absent`)
+	wantMatch(t, top(t, w.Start, "-i", "absent").exits(1).Stderr(), `absent`)
+}
+
+func TestJSONEscapesControls(t *testing.T) {
+	w := newWire(t)
+	out := top(t, w.Start, "-i", netlab.Near, "--once", "--json", "comm \"x\u202e\u009by\"").exits(0).Stdout()
+	if !strings.Contains(out, `x\u202e\u009by`) || strings.ContainsAny(out, "\u202e\u009b") {
+		t.Errorf("top printed %q", out)
+	}
 }

@@ -7,9 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
+
+// clocks are a device's rates in kHz. A device without a clock is polled through other calls.
+var clocks = map[string]uint64{"hardware time": 156250, "software time": 0}
 
 func TestMishapsAreSurvivedAndRecorded(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -24,7 +27,7 @@ func TestMishapsAreSurvivedAndRecorded(t *testing.T) {
 		"completion error": {standin.CompletionError, "reopened", "queue failed", "unknown", 2},
 		"device reset":     {standin.DeviceReset, "reopened", "device reset", "unknown", 2},
 	} {
-		for clock, khz := range map[string]uint64{"hardware time": 156250, "software time": 0} {
+		for clock, khz := range clocks {
 			t.Run(name+"/"+clock, func(t *testing.T) {
 				t.Parallel()
 				device, frames := standin.ConnectX5(0), sends(600)
@@ -49,8 +52,23 @@ func TestMishapsAreSurvivedAndRecorded(t *testing.T) {
 }
 
 func TestEveryFrameLostToAFullQueueLiesInAGap(t *testing.T) {
-	frames := sends(20000)
-	r := capture(t, mlx5(standin.Feed{Frames: frames, Hold: true}), "-d", "mlx5_0", "-B", "1MiB").finish("mlx5_0")
+	for name, feed := range map[string]standin.Feed{
+		"too fast":  {Frames: sends(20000), Hold: true},
+		"preempted": {Frames: sends(250), Hold: true, Events: []standin.Event{{Kind: standin.Preemption}}},
+	} {
+		for clock, khz := range clocks {
+			t.Run(name+"/"+clock, func(t *testing.T) {
+				device := standin.ConnectX5(0)
+				device.Clock.KHz = khz
+				capture(t, hostWith(device, feed), "-d", "mlx5_0", "-B", "1MiB").finish("mlx5_0").wantLossInGaps(feed.Frames)
+			})
+		}
+	}
+}
+
+func (r *run) wantLossInGaps(frames [][]byte) {
+	t := r.t
+	t.Helper()
 	progress, written := r.progress("mlx5_0"), testenv.Frames(t, r.file())
 	if progress.Lost == 0 || len(written) != progress.Delivered {
 		t.Fatalf("%d frames were lost, %d delivered and %d written", progress.Lost, progress.Delivered, len(written))
@@ -111,16 +129,16 @@ func TestRisingCountersWithoutFramesBringAWarning(t *testing.T) {
 			t.Parallel()
 			r := capture(t, mlx5(standin.Feed{}), "-d", "mlx5_0", "--duration", "5s").ready()
 			var packets uint64
-			warned := func() bool { return strings.Contains(r.said(), "counters are rising") }
-			r.await("a warning or the end", func() bool {
+			warned := func() bool { return strings.Contains(r.Stderr(), "counters are rising") }
+			r.Await("a warning or the end", func() bool {
 				packets += step
 				must(t, r.SetCounter("mlx5_0", 1, "counters/port_rcv_packets", packets))
-				return warned() || r.hasExited()
+				return warned() || r.Exited()
 			})
 			if warned() != (step > 0) {
 				t.Errorf("warned: %v", warned())
 			}
-			_ = r.cmd.Process.Signal(syscall.SIGINT) // it may have ended by itself
+			_ = r.Cmd.Process.Signal(syscall.SIGINT) // it may have ended by itself
 			r.exits(0)
 		})
 	}

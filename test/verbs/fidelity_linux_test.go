@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestEveryFrameArrivesWhole(t *testing.T) {
@@ -17,7 +17,7 @@ func TestEveryFrameArrivesWhole(t *testing.T) {
 	frames := append(sends(2000), send(there, here, 0x11, 0, 9000-20-8-12-4))
 	for _, target := range []string{"-d mlx5_0", "-d mlx5_0:1 -B 1MiB", "-i eth0", "-d eth0", "-i mlx5_0 --source verbs"} {
 		t.Run(target, func(t *testing.T) {
-			r := capture(t, mlx5(standin.Feed{Frames: frames, Patient: true}), strings.Fields(target)...).finish("mlx5_0")
+			r := capture(t, mlx5(standin.Feed{Frames: frames, Lossless: true}), strings.Fields(target)...).finish("mlx5_0")
 			r.wantFrames(frames)
 			n := len(frames)
 			r.wantStatistics(statistics{Source: "verbs", Seen: n, RoCE: n, Matched: n, Written: n})
@@ -109,7 +109,7 @@ func TestFilterSnapAndCounts(t *testing.T) {
 
 func TestCountEndsTheCaptureWhileFramesFlow(t *testing.T) {
 	frames := sends(100)
-	r := capture(t, mlx5(standin.Feed{Frames: frames, Total: 1 << 30, Patient: true}), "-d", "mlx5_0", "-c", "70").exits(0)
+	r := capture(t, mlx5(standin.Feed{Frames: frames, Total: 1 << 30, Lossless: true}), "-d", "mlx5_0", "-c", "70").exits(0)
 	r.wantFrames(frames[:70])
 }
 

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -36,7 +35,7 @@ func sends(n int) [][]byte {
 	return frames
 }
 
-func (r *run) file() string { return filepath.Join(r.cmd.Dir, "out.pcapng") }
+func (r *run) file() string { return r.Path("out.pcapng") }
 
 func (r *run) wantFrames(want [][]byte) {
 	r.t.Helper()

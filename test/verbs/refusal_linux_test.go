@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func failing(call string, errno syscall.Errno, nth int) standin.Host {
@@ -84,7 +84,7 @@ func TestABuildWithoutVerbsSaysSo(t *testing.T) {
 			binary := filepath.Join(t.TempDir(), "rocecap")
 			// The build cache does not notice a header going, so the flag keeps this build's shim apart.
 			build := exec.Command("sh", "-ec", `[ -z "$1" ] || mount -t tmpfs tmpfs "$1"
-				go build -buildvcs=false -gcflags=./internal/verbs=-dwarf=false -o "$2" ./cmd/rocecap`, "sh", c.hidden, binary)
+				go build -buildvcs=false -gcflags=./internal/source/verbs=-dwarf=false -o "$2" ./cmd/rocecap`, "sh", c.hidden, binary)
 			build.Dir, build.Env = testenv.RepoDir(t), append(os.Environ(), "CGO_ENABLED="+c.cgo, "GOFLAGS="+withoutTags())
 			build.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 			if out, err := build.CombinedOutput(); err != nil {

@@ -4,19 +4,15 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/internal/standin"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
-
-// patience is for hangs: nothing here measures speed.
-const patience = 30 * time.Second
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -28,10 +24,8 @@ func must(t *testing.T, err error) {
 // run is one capture on a made-up host, which writes into an empty folder of its own.
 type run struct {
 	*standin.Machine
-	t      *testing.T
-	cmd    *exec.Cmd
-	log    string
-	exited chan struct{}
+	*proc.Process
+	t *testing.T
 }
 
 func hostWith(device standin.Device, feed standin.Feed) standin.Host {
@@ -48,60 +42,15 @@ func capture(t *testing.T, host standin.Host, args ...string) *run {
 
 func captureWith(t *testing.T, host standin.Host, program []string, args ...string) *run {
 	t.Helper()
-	r := &run{Machine: standin.ForTest(t, host), t: t, log: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
-	log, err := os.Create(r.log)
-	must(t, err)
-	args = slices.Concat(program[1:], []string{"capture", "-w", "out.pcapng", "--stats-json", "stats.json"}, args)
-	r.cmd = exec.Command(program[0], args...)
-	r.cmd.Dir, r.cmd.Stderr = t.TempDir(), log
-	r.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(t, r.Start(r.cmd))
-	must(t, log.Close())
-	go func() {
-		_ = r.cmd.Wait() // the outcome is in ProcessState
-		close(r.exited)
-	}()
-	t.Cleanup(func() {
-		_ = r.cmd.Process.Kill()
-		<-r.exited
-		if t.Failed() {
-			t.Logf("rocecap said:\n%s", r.said())
-		}
-	})
-	return r
-}
-
-func (r *run) said() string {
-	text, err := os.ReadFile(r.log)
-	must(r.t, err)
-	return string(text)
-}
-
-func (r *run) hasExited() bool {
-	select {
-	case <-r.exited:
-		return true
-	default:
-		return false
-	}
-}
-
-func (r *run) await(what string, done func() bool) {
-	r.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		gone := r.hasExited()
-		if done() {
-			return
-		}
-		if gone || time.Now().After(deadline) {
-			r.t.Fatalf("waited in vain for %s", what)
-		}
-	}
+	m := standin.ForTest(t, host)
+	cmd := exec.Command(program[0], slices.Concat(program[1:], []string{"capture", "-w", "out.pcapng", "--stats-json", "stats.json"}, args)...)
+	cmd.Dir = t.TempDir()
+	return &run{m, proc.Start(t, m.Start, cmd), t}
 }
 
 func (r *run) awaitText(text string) *run {
 	r.t.Helper()
-	r.await(text, func() bool { return strings.Contains(r.said(), text) })
+	r.AwaitStderr(text)
 	return r
 }
 
@@ -118,25 +67,22 @@ func (r *run) finish(devices ...string) *run {
 	r.t.Helper()
 	must(r.t, r.ready().Release())
 	for _, device := range devices {
-		r.await("the end of the feed", func() bool { return r.progress(device).Finished })
+		r.Await("the end of the feed", func() bool { return r.progress(device).Finished })
 	}
-	must(r.t, r.cmd.Process.Signal(syscall.SIGINT))
+	r.Signal(syscall.SIGINT)
 	return r.exits(0)
 }
 
 func (r *run) exits(status int) *run {
 	r.t.Helper()
-	r.await("the exit", r.hasExited)
-	if r.cmd.ProcessState.ExitCode() != status {
-		r.t.Fatalf("rocecap ended with %v, want exit status %d", r.cmd.ProcessState, status)
-	}
+	r.WantExit(status)
 	return r
 }
 
 // refuses wants status 1, one line with all the words, and no file.
 func (r *run) refuses(words ...string) {
 	r.t.Helper()
-	said := r.exits(1).said()
+	said := r.exits(1).Stderr()
 	if strings.Count(said, "\n") != 1 {
 		r.t.Error("the refusal is not one line")
 	}
@@ -145,7 +91,7 @@ func (r *run) refuses(words ...string) {
 			r.t.Errorf("the refusal lacks %q", word)
 		}
 	}
-	if left, err := os.ReadDir(r.cmd.Dir); err != nil || len(left) > 0 {
+	if left, err := os.ReadDir(r.Cmd.Dir); err != nil || len(left) > 0 {
 		r.t.Errorf("left behind: %v, %v", left, err)
 	}
 }
@@ -158,7 +104,7 @@ type statistics struct {
 // wantStatistics also wants missed to be null: the made-up host has no counter sets.
 func (r *run) wantStatistics(want statistics) {
 	r.t.Helper()
-	text, err := os.ReadFile(filepath.Join(r.cmd.Dir, "stats.json"))
+	text, err := os.ReadFile(r.Path("stats.json"))
 	must(r.t, err)
 	var got struct {
 		statistics

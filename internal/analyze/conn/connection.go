@@ -1,19 +1,21 @@
-package analysis
+package conn
 
 import (
+	"encoding/json"
 	"fmt"
+	"math/bits"
+	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/roce"
 )
 
-// Connection is a pair of queue pairs, or one flow whose other direction is
-// unknown. While frames are being added only ID, Transport, Paired and Ends
-// are current; Finish fills in the rest.
+// Connection is a pair of queue pairs, or one flow whose other direction is unknown.
 type Connection struct {
-	// ID is unique and starts at 1. Numbers may be skipped.
+	// ID numbers the listed connections from 1.
 	ID int `json:"id"`
 	// Transport is RC, UC, UD or XRC, or "other".
 	Transport string `json:"transport"`
@@ -33,7 +35,28 @@ type Connection struct {
 	End        time.Time `json:"end,omitzero"`
 	// Severity is that of the connection's worst finding, or empty.
 	Severity Severity `json:"severity,omitzero"`
+
+	// listed is set once a Result has it. unborn marks one that never got past its handshake.
+	listed, unborn bool
 }
+
+// Severity says what a finding meant for the work.
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"   // work failed
+	Warning Severity = "warning" // it recovered
+	Info    Severity = "info"
+)
+
+var ranked = [...]Severity{"", Info, Warning, Error}
+
+// Rank returns 3 for an error, down to 0 for no severity.
+func (s Severity) Rank() int { return max(slices.Index(ranked[:], s), 0) }
+
+// Worse reports whether s is graver than other, which may be empty.
+func (s Severity) Worse(other Severity) bool { return s.Rank() > other.Rank() }
 
 // String names both ends, end 0 first.
 func (c *Connection) String() string { return c.Path(0) }
@@ -41,31 +64,28 @@ func (c *Connection) String() string { return c.Path(0) }
 // Path names one direction, as in "QP 0x11 (fio, pid 4242) 192.0.2.1 -> 192.0.2.2 QP 0x12".
 func (c *Connection) Path(from int) string {
 	src, dst := &c.Ends[from], &c.Ends[1-from]
-	text := src.Address + " -> " + dst.Address
+	path := flow.Route{Src: src.Address, Dst: dst.Address}.String()
 	if src.QPN != nil {
-		text = src.queuePair() + " " + text
+		path = src.queuePair() + " " + path
 	}
 	if dst.QPN != nil {
-		text += " " + dst.queuePair()
+		path += " " + dst.queuePair()
 	}
-	return text
+	return path
 }
 
-// About returns a finding that names one direction of the connection, for the caller to fill in.
-func (c *Connection) About(from int) Finding {
-	src, dst := &c.Ends[from], &c.Ends[1-from]
-	f := Finding{Src: src.Address, Dst: dst.Address, QPN: dst.QPN, Owner: src.Owner, Connection: c.ID}
-	if f.Owner == nil {
-		f.Owner = dst.Owner
+// Key returns the key of the flow that an end sends. Its QPN is 0 if that is unknown.
+func (c *Connection) Key(from int) flow.Key {
+	k := flow.Key{Route: flow.Route{Src: c.Ends[from].Address, Dst: c.Ends[1-from].Address}}
+	if qpn := c.Ends[1-from].QPN; qpn != nil {
+		k.QPN = *qpn
 	}
-	return f
+	return k
 }
 
 // End is one queue pair.
 type End struct {
-	// Address is the GID, or "LID 5" on InfiniBand without a GRH.
-	Address string   `json:"address"`
-	GID     roce.GID `json:"-"`
+	Address flow.Addr `json:"address"`
 	// QPN is nil if no frame to this end was seen.
 	QPN   *uint32       `json:"qpn"`
 	Owner *packet.Owner `json:"owner,omitempty"`
@@ -75,24 +95,7 @@ func (e *End) queuePair() string {
 	if e.Owner == nil {
 		return fmt.Sprintf("QP %#x", *e.QPN)
 	}
-	return fmt.Sprintf("QP %#x (%s)", *e.QPN, OwnerText(*e.Owner))
-}
-
-// OwnerText returns "fio, pid 4242" or "kernel nvme_rdma", safe for a terminal.
-func OwnerText(o packet.Owner) string {
-	text := plaintext.Line(o.Command)
-	switch {
-	case o.Kernel:
-		text = "kernel " + text
-	case text == "":
-		text = fmt.Sprintf("pid %d", o.PID)
-	case o.PID != 0:
-		text += fmt.Sprintf(", pid %d", o.PID)
-	}
-	if o.Job.Launcher != "" {
-		text += fmt.Sprintf(", rank %d", o.Job.Rank)
-	}
-	return text
+	return fmt.Sprintf("QP %#x (%s)", *e.QPN, text.Owner(*e.Owner))
 }
 
 // Direction is what one end sent: its own requests, and its answers to the other's.
@@ -107,7 +110,7 @@ type Direction struct {
 	// Retransmissions counts the request frames that repeat a PSN.
 	Retransmissions uint64 `json:"retransmissions"`
 	// RetryInterval is the time from a try to the next.
-	RetryInterval Latency `json:"retry_interval,omitzero"`
+	RetryInterval flow.Latency `json:"retry_interval,omitzero"`
 	// Reordered counts the frames that came late, but only once.
 	Reordered uint64 `json:"reordered,omitzero"`
 	// ACKs, NAKs, RNRs and CNPs are those that this end sent.
@@ -116,19 +119,34 @@ type Direction struct {
 	RNRs uint64 `json:"rnr_naks"`
 	CNPs uint64 `json:"cnps"`
 	// DSCP lists the code points seen, CNPs aside.
-	DSCP    []int  `json:"dscp"`
+	DSCP    DSCPs  `json:"dscp"`
 	ECN     ECN    `json:"ecn"`
 	BadICRC uint64 `json:"bad_icrc,omitzero"`
 	// AckLatency runs from a request of this end to its acknowledgement, and
 	// ReadLatency to a READ's last response, both at the point of capture.
-	AckLatency  Latency `json:"ack_latency,omitzero"`
-	ReadLatency Latency `json:"read_latency,omitzero"`
+	AckLatency  flow.Latency `json:"ack_latency,omitzero"`
+	ReadLatency flow.Latency `json:"read_latency,omitzero"`
 
 	// Points are a sample of this end's requests, and Marks the first and last events that befell them.
 	Points     []Point    `json:"-"`
 	Marks      []Mark     `json:"-"`
 	Throughput Throughput `json:"-"`
 }
+
+// DSCPs has a bit for each code point in a set. Its JSON form is a list.
+type DSCPs uint64
+
+// List returns the code points in order.
+func (set DSCPs) List() []int {
+	list := []int{}
+	for ; set != 0; set &= set - 1 {
+		list = append(list, bits.TrailingZeros64(uint64(set)))
+	}
+	return list
+}
+
+// MarshalJSON writes the List.
+func (set DSCPs) MarshalJSON() ([]byte, error) { return json.Marshal(set.List()) }
 
 // Operations counts messages, not frames.
 type Operations struct {
@@ -145,24 +163,6 @@ type ECN struct {
 	ECT0   uint64 `json:"ect0"`
 	ECT1   uint64 `json:"ect1"`
 	CE     uint64 `json:"ce"`
-}
-
-// Latency is a distribution of times. Percentiles are within 7% of the truth.
-type Latency struct {
-	Count uint64        `json:"count"`
-	Min   time.Duration `json:"min_ns"`
-	P50   time.Duration `json:"p50_ns"`
-	P90   time.Duration `json:"p90_ns"`
-	P99   time.Duration `json:"p99_ns"`
-	Max   time.Duration `json:"max_ns"`
-	// Buckets are those that are not empty, in order.
-	Buckets []Bucket `json:"-"`
-}
-
-// Bucket counts the times t with From <= t < To.
-type Bucket struct {
-	From, To time.Duration
-	Count    uint64
 }
 
 // Point is a request frame.

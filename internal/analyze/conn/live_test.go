@@ -1,4 +1,4 @@
-package analysis_test
+package conn_test
 
 import (
 	"errors"
@@ -11,19 +11,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/rcsim"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // byFlow sums what was sent from an address to a QP.
-type byFlow map[string]analysis.Counts
+type byFlow map[string]conn.Counts
 
-func (b byFlow) add(ends [2]analysis.End, sent [2]analysis.Counts) {
+func (b byFlow) add(ends [2]conn.End, sent [2]conn.Counts) {
 	for i, counts := range sent {
 		if counts.Frames != 0 {
 			key := fmt.Sprintf("%s -> %s %#x", ends[i].Address, ends[1-i].Address, *ends[1-i].QPN)
@@ -32,15 +32,24 @@ func (b byFlow) add(ends [2]analysis.End, sent [2]analysis.Counts) {
 	}
 }
 
+func newLive(t *testing.T) *conn.Live {
+	live, err := conn.NewLive()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(live.Release)
+	return live
+}
+
 // countLive ends an interval, said to last a second, after every so many frames.
-func countLive(t *testing.T, path string, every uint64) (flows byFlow, lately analysis.Counts, last analysis.Interval) {
+func countLive(t *testing.T, path string, every uint64) (flows byFlow, lately conn.Counts, last conn.Interval) {
 	t.Helper()
-	reader, err := capread.Open([]string{path})
+	reader, err := capfile.Open([]string{path})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer reader.Close()
-	live, now, flows := analysis.NewLive(), rcsim.Start, byFlow{}
+	live, now, flows := newLive(t), rcsim.Start, byFlow{}
 	take := func(end bool) {
 		last = live.Take(now, end)
 		now, lately = now.Add(time.Second), lately.Plus(last.Lately)
@@ -71,17 +80,17 @@ func countLive(t *testing.T, path string, every uint64) (flows byFlow, lately an
 	}
 }
 
-func wantAgreement(t *testing.T, path string) (total analysis.Counts) {
+func wantAgreement(t *testing.T, path string) (total conn.Counts) {
 	t.Helper()
-	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{path}})
+	report, err := analyze.Run(analyze.Options{Paths: []string{path}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := byFlow{}
 	for _, c := range report.Connections {
-		var sent [2]analysis.Counts
+		var sent [2]conn.Counts
 		for i, d := range c.Directions {
-			sent[i] = analysis.Counts{Frames: d.Frames, WireBytes: d.WireBytes, Operations: d.Operations,
+			sent[i] = conn.Counts{Frames: d.Frames, WireBytes: d.WireBytes, Operations: d.Operations,
 				Retransmissions: d.Retransmissions, NAKs: d.NAKs, RNRs: d.RNRs, CNPs: d.CNPs}
 			total = total.Plus(sent[i])
 		}
@@ -101,7 +110,7 @@ func wantAgreement(t *testing.T, path string) (total analysis.Counts) {
 }
 
 func TestLiveCountsAsAnalyzeDoesOnSoftRoCE(t *testing.T) {
-	var total analysis.Counts
+	var total conn.Counts
 	for _, path := range testenv.SoftRoCE(t) {
 		total = total.Plus(wantAgreement(t, path))
 	}
@@ -146,7 +155,7 @@ func TestLiveBlamesNoCaptureLossOnTheNetwork(t *testing.T) {
 
 var liveHere, liveThere = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 
-func addLive(live *analysis.Live, src, dst netip.Addr, op roce.Opcode, qpn, psn uint32) {
+func addLive(live *conn.Live, src, dst netip.Addr, op roce.Opcode, qpn, psn uint32) {
 	b := roce.Builder{Src: roce.GIDFrom(src), Dst: roce.GIDFrom(dst), Opcode: op, QPN: qpn, PSN: psn}
 	frame := packet.Frame{Data: b.Append(nil), Filters: 1}
 	frame.Length = uint32(len(frame.Data))
@@ -160,11 +169,11 @@ func liveQP(lqpn, rqpn uint32, pid int) packet.QP {
 }
 
 func TestLiveMemoryIsBoundedAndEvictionIsCounted(t *testing.T) {
-	live, flows := analysis.NewLive(), uint32(0)
-	heapAfter := func(rounds int) (uint64, analysis.Interval) {
-		var last analysis.Interval
+	live, flows := newLive(t), uint32(0)
+	heapAfter := func(rounds int) (uint64, conn.Interval) {
+		var last conn.Interval
 		for range rounds {
-			for range analysis.MaxLive {
+			for range conn.MaxLive {
 				flows++
 				addLive(live, liveHere, liveThere, roce.OpWriteOnly, 1+flows, flows)
 			}
@@ -181,22 +190,22 @@ func TestLiveMemoryIsBoundedAndEvictionIsCounted(t *testing.T) {
 	if later > full+full/10 {
 		t.Errorf("the heap grew from %d to %d bytes", full, later)
 	}
-	if len(last.Tallies) > analysis.MaxLive || uint64(len(last.Tallies))+last.Evicted != uint64(flows) || last.Total.Frames != uint64(flows) {
+	if len(last.Tallies) > conn.MaxLive || uint64(len(last.Tallies))+last.Evicted != uint64(flows) || last.Total.Frames != uint64(flows) {
 		t.Errorf("of %d flows, %d are listed, %d evicted and %d counted", flows, len(last.Tallies), last.Evicted, last.Total.Frames)
 	}
 	runtime.KeepAlive(live)
 }
 
 func TestLiveKeepsASilentConnectionWhileItsQPLives(t *testing.T) {
-	live := analysis.NewLive()
+	live := newLive(t)
 	addLive(live, liveHere, liveThere, roce.OpWriteOnly, 0x21, 1)
 	addLive(live, liveHere, liveThere, roce.OpWriteOnly, 0x22, 1)
 	live.SetQPs([]packet.QP{liveQP(0x11, 0x21, 7)})
 	live.Take(rcsim.Start, false)
-	if got := live.Take(rcsim.Start.Add(analysis.Expiry-1), false); len(got.Tallies) != 2 || got.Expired != 0 {
+	if got := live.Take(rcsim.Start.Add(conn.Expiry-1), false); len(got.Tallies) != 2 || got.Expired != 0 {
 		t.Errorf("before the expiry: %+v", got)
 	}
-	got := live.Take(rcsim.Start.Add(analysis.Expiry), false)
+	got := live.Take(rcsim.Start.Add(conn.Expiry), false)
 	if len(got.Tallies) != 1 || got.Expired != 1 || got.Total.Frames != 2 || got.Tallies[0].Ends[0].Owner.PID != 7 {
 		t.Errorf("at the expiry: %+v", got)
 	}
@@ -204,7 +213,7 @@ func TestLiveKeepsASilentConnectionWhileItsQPLives(t *testing.T) {
 
 // A file's table of QPs fills up, and a live one must not.
 func TestLiveNamesOwnersAfterManyQPsHaveComeAndGone(t *testing.T) {
-	live, qps := analysis.NewLive(), make([]packet.QP, 10000)
+	live, qps := newLive(t), make([]packet.QP, 10000)
 	for round := range 14 {
 		for i := range qps {
 			qps[i] = liveQP(uint32(0x100+round*len(qps)+i), 0x99, 1)
@@ -221,7 +230,7 @@ func TestLiveNamesOwnersAfterManyQPsHaveComeAndGone(t *testing.T) {
 }
 
 func TestLivePairsALoneAnswerOnceNoMoreCome(t *testing.T) {
-	live := analysis.NewLive()
+	live := newLive(t)
 	addLive(live, liveHere, liveThere, roce.OpWriteOnly, 0x21, 5)
 	addLive(live, liveThere, liveHere, roce.OpAck, 0x11, 5)
 	live.Take(rcsim.Start, false)

@@ -1,4 +1,4 @@
-package report
+package html
 
 import (
 	"bytes"
@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 // driver uses the pages in its frames as a reader would, and writes down what it saw.

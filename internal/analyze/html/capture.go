@@ -1,13 +1,14 @@
-package report
+package html
 
 import (
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/capfile"
 )
 
 const (
@@ -16,14 +17,14 @@ const (
 )
 
 // fileName leaves out the folder: a report gets passed around.
-func fileName(f capread.FileInfo) string {
-	if f.Path == capread.Stdin {
+func fileName(f capfile.FileInfo) string {
+	if f.Path == capfile.Stdin {
 		return "standard input"
 	}
 	return filepath.Base(f.Path)
 }
 
-func captureName(r *diagnosis.Report) string {
+func captureName(r *analyze.Report) string {
 	var parts []string
 	if len(r.Files) > 0 {
 		name := fileName(r.Files[0])
@@ -39,7 +40,7 @@ func captureName(r *diagnosis.Report) string {
 }
 
 // cautions are what must be read along with the verdict.
-func cautions(r *diagnosis.Report) []string {
+func cautions(r *analyze.Report) []string {
 	var lines []string
 	if r.Peer != nil {
 		lines = append(lines, "Both ends compared: "+arrows(r.Peer.Verdict))
@@ -50,7 +51,7 @@ func cautions(r *diagnosis.Report) []string {
 	return lines
 }
 
-func captureCards(r *diagnosis.Report) []card {
+func captureCards(r *analyze.Report) []card {
 	out := card{Lead: "The capture does not say whether it lost frames, so a missing frame alone is not blamed on the network."}
 	switch dropped := r.CaptureDropped; {
 	case dropped.Known && dropped.N == 0:
@@ -66,6 +67,8 @@ func captureCards(r *diagnosis.Report) []card {
 		state := ""
 		if f.CutShort {
 			state = "cut short"
+		} else if f.Format == "" {
+			state = "not read"
 		}
 		files.add(fileName(f), strings.TrimSpace(f.Format+" "+f.Compression), f.Application, state, count(f.Frames), unlessZero(f.Unsupported))
 	}
@@ -73,7 +76,7 @@ func captureCards(r *diagnosis.Report) []card {
 	comments := newTable("Comments in the file", "Text")
 	gaps.cellLimit, comments.cellLimit = maxText, maxText
 	for _, f := range r.Findings {
-		if f.Kind == analysis.KindCaptureGap {
+		if f.Kind == finding.CaptureGap {
 			gaps.add(arrows(f.Summary))
 		}
 	}

@@ -1,4 +1,4 @@
-package report
+package html
 
 import (
 	"cmp"
@@ -6,7 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // So many connections get charts. The table has them all.
@@ -17,39 +22,24 @@ const (
 
 func anchor(connection int) string { return "connection-" + number(connection) }
 
-// add adds the counts of both directions to sum.
-func add(sum *analysis.Direction, c *analysis.Connection) {
-	for i := range c.Directions {
-		d := &c.Directions[i]
-		sum.Frames += d.Frames
-		sum.Bytes += d.Bytes
-		sum.BitsPerSecond += d.BitsPerSecond
-		sum.Retransmissions += d.Retransmissions
-		sum.NAKs += d.NAKs
-		sum.RNRs += d.RNRs
-		sum.CNPs += d.CNPs
-	}
-}
-
-func trouble(c *analysis.Connection) int {
-	return slices.Index([]analysis.Severity{analysis.Info, analysis.Warning, analysis.Error}, c.Severity) + 1
-}
+func trouble(c *conn.Connection) int { return c.Severity.Rank() }
 
 // rankConnections puts the troubled first, as they came, and then the busiest.
-func rankConnections(connections []*analysis.Connection) []*analysis.Connection {
-	bytes := func(c *analysis.Connection) uint64 { return c.Directions[0].Bytes + c.Directions[1].Bytes }
-	ranked := slices.Clone(connections)
-	slices.SortStableFunc(ranked, func(a, b *analysis.Connection) int {
+func rankConnections(r *analyze.Report) []*conn.Connection {
+	bytes := func(c *conn.Connection) uint64 { return c.Directions[0].Bytes + c.Directions[1].Bytes }
+	ranked := slices.Clone(r.Connections)
+	slices.SortStableFunc(ranked, func(a, b *conn.Connection) int {
 		if trouble(a) > 0 || trouble(b) > 0 {
 			return trouble(b) - trouble(a)
 		}
 		return cmp.Compare(bytes(b), bytes(a))
 	})
+	r.PutLeadFirst(ranked)
 	return ranked
 }
 
-func chooseCharted(ranked []*analysis.Connection) []*analysis.Connection {
-	var troubled, healthy []*analysis.Connection
+func chooseCharted(ranked []*conn.Connection) []*conn.Connection {
+	var troubled, healthy []*conn.Connection
 	for _, c := range ranked {
 		if trouble(c) > 0 && len(troubled) < maxTroubled {
 			troubled = append(troubled, c)
@@ -60,7 +50,7 @@ func chooseCharted(ranked []*analysis.Connection) []*analysis.Connection {
 	return append(troubled, healthy...)
 }
 
-func connectionCards(r *analysis.Result, ranked, charted []*analysis.Connection) []card {
+func connectionCards(r *analyze.Report, ranked, charted []*conn.Connection) []card {
 	var cards []card
 	for _, c := range charted {
 		cards = append(cards, connectionCard(r, c))
@@ -76,7 +66,7 @@ func connectionCards(r *analysis.Result, ranked, charted []*analysis.Connection)
 	return cards
 }
 
-func connectionCard(r *analysis.Result, c *analysis.Connection) card {
+func connectionCard(r *analyze.Report, c *conn.Connection) card {
 	facts := []string{"connection " + number(c.ID), c.Transport}
 	if c.MTU != 0 {
 		facts = append(facts, "MTU "+number(c.MTU))
@@ -91,12 +81,12 @@ func connectionCard(r *analysis.Result, c *analysis.Connection) card {
 		Tables: []*table{directionTable(c)},
 	}
 	origin := r.Start.UnixNano()
-	var flows []flow
-	var acks, reads []analysis.Bucket
+	var flows []trafficLine
+	var acks, reads []flow.Bucket
 	for from := range c.Directions {
 		d := &c.Directions[from]
 		out.Sequence = append(out.Sequence, sequenceCharts(d, directionName(c, from), worstFinding(r, c, from), origin)...)
-		flows = append(flows, flow{"from " + shortName(&c.Ends[from]), d.Throughput})
+		flows = append(flows, trafficLine{"from " + shortName(&c.Ends[from]), d.Throughput})
 		acks, reads = append(acks, d.AckLatency.Buckets...), append(reads, d.ReadLatency.Buckets...)
 	}
 	out.Legend = legend(c)
@@ -108,46 +98,46 @@ func connectionCard(r *analysis.Result, c *analysis.Connection) card {
 }
 
 // worstFinding returns the first finding about one direction, or the zero Finding.
-func worstFinding(r *analysis.Result, c *analysis.Connection, from int) analysis.Finding {
+func worstFinding(r *analyze.Report, c *conn.Connection, from int) finding.Finding {
 	to := c.Ends[1-from].QPN // on loopback only this tells the directions apart
 	for _, f := range r.Findings {
 		if f.Connection == c.ID && f.Src == c.Ends[from].Address && (f.QPN == nil || to == nil || *f.QPN == *to) {
 			return f
 		}
 	}
-	return analysis.Finding{}
+	return finding.Finding{}
 }
 
-func shortName(e *analysis.End) string {
+func shortName(e *conn.End) string {
 	if e.QPN == nil {
-		return e.Address
+		return e.Address.String()
 	}
-	return e.Address + " QP " + qpn(*e.QPN)
+	return e.Address.String() + " QP " + qpn(*e.QPN)
 }
 
-func endName(e *analysis.End) string {
+func endName(e *conn.End) string {
 	if e.Owner == nil {
 		return shortName(e)
 	}
 	owner := *e.Owner
 	owner.Command = clip(owner.Command, maxName)
-	return shortName(e) + " (" + analysis.OwnerText(owner) + ")"
+	return shortName(e) + " (" + text.Owner(owner) + ")"
 }
 
-func directionName(c *analysis.Connection, from int) string {
+func directionName(c *conn.Connection, from int) string {
 	if c.Ends[0].Address == c.Ends[1].Address {
 		return shortName(&c.Ends[from]) + " → " + shortName(&c.Ends[1-from])
 	}
-	return c.Ends[from].Address + " → " + c.Ends[1-from].Address
+	return c.Ends[from].Address.String() + " → " + c.Ends[1-from].Address.String()
 }
 
-func directionTable(c *analysis.Connection) *table {
+func directionTable(c *conn.Connection) *table {
 	t := newTable("", "Sent by", "#Frames", "#Payload", "#Rate", "Operations", "#Resent", "#Retry after", "#Reordered",
 		"Answers", "#Bad ICRC", "#ACK p50 / p99", "#READ p50 / p99", "#DSCP", "ECN")
 	for from := range c.Directions {
 		d := &c.Directions[from]
 		var dscp []string
-		for _, code := range d.DSCP {
+		for _, code := range d.DSCP.List() {
 			dscp = append(dscp, number(code))
 		}
 		retry := ""
@@ -155,7 +145,7 @@ func directionTable(c *analysis.Connection) *table {
 			retry = duration(d.RetryInterval.P50)
 		}
 		o := d.Operations
-		t.add(shortName(&c.Ends[from]), count(d.Frames), size(d.Bytes), rate(d.BitsPerSecond),
+		t.add(shortName(&c.Ends[from]), count(d.Frames), size(d.Bytes), text.BitRate(d.BitsPerSecond),
 			tally([]string{"SEND", "WRITE", "READ", "atomic", "other"}, o.Send, o.Write, o.Read, o.Atomic, o.Other),
 			unlessZero(d.Retransmissions), retry, unlessZero(d.Reordered),
 			tally([]string{"ACK", "NAK", "RNR", "CNP"}, d.ACKs, d.NAKs, d.RNRs, d.CNPs), unlessZero(d.BadICRC),
@@ -165,26 +155,25 @@ func directionTable(c *analysis.Connection) *table {
 	return t.dropEmptyColumns()
 }
 
-func percentiles(l analysis.Latency) string {
+func percentiles(l flow.Latency) string {
 	if l.Count == 0 {
 		return ""
 	}
 	return duration(l.P50) + " / " + duration(l.P99)
 }
 
-func connectionTable(ranked []*analysis.Connection) *table {
+func connectionTable(ranked []*conn.Connection) *table {
 	t := newTable("", "#No.", "State", "One end", "Other end", "Type", "#Frames", "#Payload", "#Rate", "#Resent", "#NAKs", "#RNR", "#CNPs", "#ACK p99")
 	t.room = largeTable
 	for _, c := range ranked {
-		var sum analysis.Direction
-		add(&sum, c)
+		a, b := &c.Directions[0], &c.Directions[1]
 		ack := ""
-		if a, b := &c.Directions[0].AckLatency, &c.Directions[1].AckLatency; a.Count+b.Count > 0 {
-			ack = duration(max(a.P99, b.P99))
+		if a.AckLatency.Count+b.AckLatency.Count > 0 {
+			ack = duration(max(a.AckLatency.P99, b.AckLatency.P99))
 		}
 		t.add(number(c.ID), cmp.Or(string(c.Severity), "ok"), endName(&c.Ends[0]), endName(&c.Ends[1]), c.Transport,
-			count(sum.Frames), size(sum.Bytes), rate(sum.BitsPerSecond),
-			unlessZero(sum.Retransmissions), unlessZero(sum.NAKs), unlessZero(sum.RNRs), unlessZero(sum.CNPs), ack)
+			count(a.Frames+b.Frames), size(a.Bytes+b.Bytes), text.BitRate(a.BitsPerSecond+b.BitsPerSecond),
+			unlessZero(a.Retransmissions+b.Retransmissions), unlessZero(a.NAKs+b.NAKs), unlessZero(a.RNRs+b.RNRs), unlessZero(a.CNPs+b.CNPs), ack)
 	}
 	return t.dropEmptyColumns()
 }

@@ -1,15 +1,13 @@
-package report
+package html
 
 import (
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // none stands in a cell that has no value.
@@ -34,7 +32,7 @@ func clip(s string, limit int) string {
 		}
 		s = s[:end] + "…"
 	}
-	return plaintext.Line(s)
+	return text.Line(s)
 }
 
 // count writes n with its digits in groups of three.
@@ -46,6 +44,7 @@ func count[T integer](n T) string {
 	return s
 }
 
+// plural is text.Count with the digits in groups.
 func plural[T integer](n T, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -53,7 +52,7 @@ func plural[T integer](n T, noun string) string {
 	return count(n) + " " + noun
 }
 
-func size[T integer](n T) string { return units.Size(int64(n)) }
+func size[T integer](n T) string { return text.Size(int64(n)) }
 
 func qpn(n uint32) string { return fmt.Sprintf("%#x", n) }
 
@@ -61,7 +60,7 @@ func clock(ns int64) string {
 	return time.Unix(0, ns).UTC().Format("2006-01-02 15:04:05.000 UTC")
 }
 
-// unit is a multiple of a base quantity.
+// unit is a multiple of a base quantity. All ticks of a chart's axis share one.
 type unit struct {
 	size float64
 	name string
@@ -69,7 +68,7 @@ type unit struct {
 
 var (
 	timeUnits  = []unit{{1, "ns"}, {1e3, "µs"}, {1e6, "ms"}, {1e9, "s"}}
-	rateUnits  = []unit{{1, "bit/s"}, {1e3, "kbit/s"}, {1e6, "Mbit/s"}, {1e9, "Gbit/s"}}
+	rateUnits  = []unit{{1, "b/s"}, {1e3, "kb/s"}, {1e6, "Mb/s"}, {1e9, "Gb/s"}}
 	countUnits = []unit{{1, ""}, {1e3, "k"}, {1e6, "M"}, {1e9, "G"}, {1e12, "T"}, {1e15, "P"}}
 )
 
@@ -84,46 +83,8 @@ func unitFor(v float64, among []unit) unit {
 	return best
 }
 
-// measure writes v to three significant digits, or whole if it has more.
-func measure(v float64, among []unit) string {
-	u := unitFor(v, among)
-	v /= u.size
-	if math.Abs(v) >= 100 {
-		return strings.TrimSpace(count(int64(math.Round(v))) + " " + u.name)
-	}
-	return strings.TrimSpace(strconv.FormatFloat(v, 'g', 3, 64) + " " + u.name)
-}
-
-func duration[T ~int64 | ~float64](ns T) string { return measure(float64(ns), timeUnits) }
-
-func rate(bitsPerSecond float64) string { return measure(bitsPerSecond, rateUnits) }
-
-// frameList writes frame numbers with runs joined: "frames 11–17, 20".
-func frameList(frames []uint64) string {
-	const maxRuns = 12
-	if len(frames) == 0 {
-		return ""
-	}
-	var runs []string
-	for i := 0; i < len(frames); i++ {
-		if len(runs) == maxRuns {
-			runs = append(runs, "…")
-			break
-		}
-		first := i
-		for i+1 < len(frames) && frames[i+1] == frames[i]+1 {
-			i++
-		}
-		run := strconv.FormatUint(frames[first], 10)
-		if i > first {
-			run += "–" + strconv.FormatUint(frames[i], 10)
-		}
-		runs = append(runs, run)
-	}
-	if len(frames) == 1 {
-		return "frame " + runs[0]
-	}
-	return "frames " + strings.Join(runs, ", ")
+func duration[T ~int64 | ~float64](ns T) string {
+	return text.Brief(time.Duration(math.Round(float64(ns))))
 }
 
 // unlessZero leaves a cell empty for 0, so that what matters stands out.

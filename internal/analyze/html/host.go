@@ -1,12 +1,14 @@
-package report
+package html
 
 import (
 	"cmp"
 	"net/netip"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze"
+
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -26,7 +28,7 @@ func rises(c capfile.Counter) []uint64 {
 	return sums
 }
 
-func counterCards(r *analysis.Result) []card {
+func counterCards(r *analyze.Report) []card {
 	type risen struct {
 		capfile.Counter
 		by uint64
@@ -53,7 +55,7 @@ func counterCards(r *analysis.Result) []card {
 	return []card{out}
 }
 
-func counterChart(counter capfile.Counter, r *analysis.Result) *chart {
+func counterChart(counter capfile.Counter, r *analyze.Report) *chart {
 	origin := r.Start.UnixNano()
 	if r.Start.IsZero() {
 		origin = counter.Samples[0].Time
@@ -92,7 +94,7 @@ func ownerCards(qps []packet.QP) []card {
 		if qp.RQPN != 0 {
 			remote = qpn(qp.RQPN)
 		}
-		t.add(analysis.OwnerText(qp.Owner), qp.Device+":"+number(qp.Port), qpn(qp.LQPN), remote, qp.Type, qp.State, endpoint(qp.Local), endpoint(qp.Peer))
+		t.add(text.Owner(qp.Owner), qp.Device+":"+number(qp.Port), qpn(qp.LQPN), remote, qp.Type, qp.State, endpoint(qp.Local), endpoint(qp.Peer))
 	}
 	return []card{{Tables: []*table{t.dropEmptyColumns()}}}
 }

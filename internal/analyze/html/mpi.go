@@ -1,4 +1,4 @@
-package report
+package html
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/mpi"
+	"github.com/rocecap/rocecap/internal/analyze/mpi"
 )
 
 // Beyond this many ranks only the list of pairs is shown.

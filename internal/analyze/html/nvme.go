@@ -1,9 +1,9 @@
-package report
+package html
 
 import (
 	"fmt"
 
-	"github.com/rocecap/rocecap/internal/nvmeof"
+	"github.com/rocecap/rocecap/internal/analyze/nvmeof"
 )
 
 func nvmeCards(s *nvmeof.Summary) []card {

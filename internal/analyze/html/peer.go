@@ -1,7 +1,7 @@
-package report
+package html
 
 import (
-	"github.com/rocecap/rocecap/internal/peer"
+	"github.com/rocecap/rocecap/internal/analyze/peer"
 )
 
 func peerCards(c *peer.Comparison) []card {

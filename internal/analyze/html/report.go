@@ -1,6 +1,6 @@
-// Package report writes a diagnosis as one HTML page that needs no other file
+// Package html writes a diagnosis as one HTML page that needs no other file
 // and no network. Every list on it is bounded, so it stays light whatever the capture.
-package report
+package html
 
 import (
 	"bufio"
@@ -12,7 +12,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/version"
 )
 
@@ -33,10 +33,11 @@ type page struct {
 	Policy            string
 	Style             template.CSS
 	Script            template.JS
-	Verdict           finding
+	Verdict           findingView
+	Triggers          []string
 	Cautions          []string
 	Figures           []figure
-	Findings          []finding
+	Findings          []findingView
 	MoreFindings      *table
 	Sections          []section
 }
@@ -70,7 +71,7 @@ func alarm[T integer](name string, n T, tone string) figure {
 }
 
 // Write writes the page.
-func Write(w io.Writer, r *diagnosis.Report) error {
+func Write(w io.Writer, r *analyze.Report) error {
 	t, err := template.New("page").Funcs(template.FuncMap{
 		"text":  func(s string) string { return clip(s, maxText) },
 		"count": count[int],
@@ -86,7 +87,7 @@ func Write(w io.Writer, r *diagnosis.Report) error {
 	return buffered.Flush()
 }
 
-func newPage(r *diagnosis.Report) *page {
+func newPage(r *analyze.Report) *page {
 	// A browser hashes the text with \n for line ends, whatever the checkout has.
 	css, js := strings.ReplaceAll(style, "\r", ""), strings.ReplaceAll(script, "\r", "")
 	p := &page{
@@ -96,20 +97,21 @@ func newPage(r *diagnosis.Report) *page {
 			hashSource(css), hashSource(js)),
 		Style:    template.CSS(css),
 		Script:   template.JS(js),
-		Verdict:  verdict(r.Result),
+		Verdict:  verdict(r),
+		Triggers: triggers(r),
 		Cautions: cautions(r),
 		Figures:  headline(r),
 	}
-	ranked := rankConnections(r.Connections)
+	ranked := rankConnections(r)
 	charted := chooseCharted(ranked)
-	p.Findings, p.MoreFindings = findings(r.Result, charted)
+	p.Findings, p.MoreFindings = findings(r, charted)
 	for _, s := range []section{
-		{"connections", "Connections", connectionCards(r.Result, ranked, charted)},
+		{"connections", "Connections", connectionCards(r, ranked, charted)},
 		{"peer", "Both ends compared", peerCards(r.Peer)},
-		{"traffic", "All traffic", trafficCards(r.Result)},
+		{"traffic", "All traffic", trafficCards(r)},
 		{"nvme", "NVMe over Fabrics", nvmeCards(r.NVMe)},
 		{"mpi", "MPI", mpiCards(r.MPI)},
-		{"counters", "Counters", counterCards(r.Result)},
+		{"counters", "Counters", counterCards(r)},
 		{"owners", "QP owners", ownerCards(r.QPs)},
 		{"capture", "The capture", captureCards(r)},
 	} {

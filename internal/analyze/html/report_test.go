@@ -1,9 +1,10 @@
-package report
+package html
 
 import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -11,14 +12,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
-func render(t *testing.T, r *diagnosis.Report) string {
+func render(t *testing.T, r *analyze.Report) string {
 	t.Helper()
 	var page strings.Builder
 	if err := Write(&page, r); err != nil {
@@ -27,16 +31,16 @@ func render(t *testing.T, r *diagnosis.Report) string {
 	return page.String()
 }
 
-func diagnose(t *testing.T, name string, peers ...string) *diagnosis.Report {
+func diagnose(t *testing.T, name string, peers ...string) *analyze.Report {
 	t.Helper()
 	path := func(name string) string {
 		return filepath.Join(testenv.RepoDir(t), "testdata", "softroce", name+".pcap")
 	}
-	options := diagnosis.Options{Paths: []string{path(name)}, MPI: strings.Contains(name, "mpi")}
+	options := analyze.Options{Paths: []string{path(name)}, MPI: strings.Contains(name, "mpi")}
 	for _, peer := range peers {
 		options.Peer = append(options.Peer, path(peer))
 	}
-	r, err := diagnosis.Run(options)
+	r, err := analyze.Run(options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,45 +48,45 @@ func diagnose(t *testing.T, name string, peers ...string) *diagnosis.Report {
 }
 
 // large is a result of n busy connections, of which every other one lost frames and the last stalled.
-func large(n int) *diagnosis.Report {
+func large(n int) *analyze.Report {
 	start := time.Unix(1_700_000_000, 0)
-	d := analysis.Direction{Frames: 123_456, Bytes: 1 << 30, BitsPerSecond: 25e9, Retransmissions: 1234, NAKs: 500,
-		Throughput: analysis.Throughput{Start: start.UnixNano(), Step: 1e6}}
+	d := conn.Direction{Frames: 123_456, Bytes: 1 << 30, BitsPerSecond: 25e9, Retransmissions: 1234, NAKs: 500,
+		Throughput: conn.Throughput{Start: start.UnixNano(), Step: 1e6}}
 	for i := range int64(1000) {
-		p := analysis.Point{Time: start.UnixNano() + i*1e6, PSN: 1<<24 - 1000 + i*7919%2000, Frame: uint64(i + 1)}
+		p := conn.Point{Time: start.UnixNano() + i*1e6, PSN: 1<<24 - 1000 + i*7919%2000, Frame: uint64(i + 1)}
 		d.Points = append(d.Points, p)
-		d.Marks = append(d.Marks, analysis.Mark{Point: p, Kind: markStyles[i%4].mark})
+		d.Marks = append(d.Marks, conn.Mark{Point: p, Kind: markStyles[i%4].mark})
 		d.Throughput.Bytes = append(d.Throughput.Bytes, uint64(i*7919%1000))
-		d.AckLatency.Buckets = append(d.AckLatency.Buckets, analysis.Bucket{From: time.Duration(i * i), To: time.Duration(i*i + 1), Count: 1})
+		d.AckLatency.Buckets = append(d.AckLatency.Buckets, flow.Bucket{From: time.Duration(i * i), To: time.Duration(i*i + 1), Count: 1})
 	}
-	r := &analysis.Result{Frames: 1e6, RoCEFrames: 1e6, Start: start, End: start.Add(2 * time.Second), Throughput: d.Throughput}
-	var found []analysis.Finding
+	r := &conn.Result{Frames: 1e6, RoCEFrames: 1e6, Start: start, End: start.Add(2 * time.Second), Throughput: d.Throughput}
+	var found []finding.Finding
 	for i := range n {
 		number := uint32(0x1000 + i)
 		owner := &packet.Owner{PID: 100_000 + i, Command: "trainer"}
-		c := &analysis.Connection{ID: i + 1, Transport: "RC", Directions: [2]analysis.Direction{d, d}, Ends: [2]analysis.End{
-			{Address: "2001:db8:aaaa:bbbb:cccc:dddd:eeee:1", QPN: &number, Owner: owner},
-			{Address: "2001:db8:aaaa:bbbb:cccc:dddd:eeee:2", QPN: &number},
+		c := &conn.Connection{ID: i + 1, Transport: "RC", Directions: [2]conn.Direction{d, d}, Ends: [2]conn.End{
+			{Address: flow.Addr(netip.MustParseAddr("2001:db8:aaaa:bbbb:cccc:dddd:eeee:1").As16()), QPN: &number, Owner: owner},
+			{Address: flow.Addr(netip.MustParseAddr("2001:db8:aaaa:bbbb:cccc:dddd:eeee:2").As16()), QPN: &number},
 		}}
 		if i%2 == 1 {
-			f := c.About(0)
-			f.Kind, f.Severity, f.Summary, f.Advice = analysis.KindLoss, analysis.Warning, c.String()+": lost.", strings.Repeat("Look. ", 30)
+			f := finding.Finding{Src: c.Ends[0].Address, Dst: c.Ends[1].Address, QPN: &number, Owner: owner, Connection: c.ID}
+			f.Kind, f.Severity, f.Summary, f.Advice = finding.Loss, conn.Warning, c.String()+": lost.", strings.Repeat("Look. ", 30)
 			if i == n-1 {
-				f.Kind, f.Severity = analysis.KindStall, analysis.Error
+				f.Kind, f.Severity = finding.Stall, conn.Error
 			}
 			c.Severity, found = f.Severity, append(found, f)
 		}
 		r.Connections = append(r.Connections, c)
 		r.QPs = append(r.QPs, packet.QP{Device: "mlx5_0", Port: 1, LQPN: number, Type: "RC", State: "RTS", Owner: *owner})
 	}
-	r.AddFindings(found...)
-	return &diagnosis.Report{Result: r}
+	slices.Reverse(found)
+	return &analyze.Report{Result: r, List: finding.List{Findings: found}}
 }
 
 const attack = "</script></title><img src=x onerror=alert(1)>\"'\u202e\x1b\xff"
 
 // hostile has the attack in every string of a report, those added in future too.
-func hostile(t *testing.T) *diagnosis.Report {
+func hostile(t *testing.T) *analyze.Report {
 	t.Helper()
 	var fill func(v reflect.Value, length int)
 	fill = func(v reflect.Value, length int) {
@@ -110,7 +114,7 @@ func hostile(t *testing.T) *diagnosis.Report {
 			}
 		}
 	}
-	var r *diagnosis.Report
+	var r *analyze.Report
 	fill(reflect.ValueOf(&r).Elem(), pageSize+1)
 	r.Counters[0].Samples[1].Value = 1
 	return r
@@ -199,16 +203,16 @@ func TestPeerSectionNamesTheLostFrames(t *testing.T) {
 
 // Retries within 60 ms at the end of a minute would be one blot on the whole plot.
 func TestCloseUpSeparatesRetries(t *testing.T) {
-	var d analysis.Direction
+	var d conn.Direction
 	for i := range int64(600) {
-		d.Points = append(d.Points, analysis.Point{Time: i * 1e8, PSN: 1<<24 - 595 + i})
+		d.Points = append(d.Points, conn.Point{Time: i * 1e8, PSN: 1<<24 - 595 + i})
 	}
 	for range 6 {
 		last := d.Points[len(d.Points)-1]
 		last.Time += 1e7
-		d.Points, d.Marks = append(d.Points, last), append(d.Marks, analysis.Mark{Point: last, Kind: analysis.MarkRetransmission})
+		d.Points, d.Marks = append(d.Points, last), append(d.Marks, conn.Mark{Point: last, Kind: conn.MarkRetransmission})
 	}
-	charts := sequenceCharts(&d, "", analysis.Finding{}, 0)
+	charts := sequenceCharts(&d, "", finding.Finding{}, 0)
 	if len(charts) != 2 || len(charts[1].Symbols) != 6 {
 		t.Fatalf("want a close-up with 6 marks, got %d charts", len(charts))
 	}
@@ -224,9 +228,9 @@ func TestCloseUpSeparatesRetries(t *testing.T) {
 }
 
 func TestEmptyCaptureIsNotCalledHealthy(t *testing.T) {
-	r := &analysis.Result{}
-	r.AddFindings()
-	page := render(t, &diagnosis.Report{Result: r})
+	r := &analyze.Report{Result: &conn.Result{}}
+	r.Word(r.Result)
+	page := render(t, r)
 	if !strings.Contains(page, "verdict info") || !strings.Contains(page, "<dd>unknown</dd>") {
 		t.Errorf("want no verdict and unknown loss in %s", page)
 	}
@@ -248,7 +252,7 @@ func TestCounterResetIsANewBaseline(t *testing.T) {
 }
 
 func TestCoarseningKeepsTheRate(t *testing.T) {
-	got := coarsen(analysis.Throughput{Step: 10, Bytes: slices.Repeat([]uint64{7}, 300)})
+	got := coarsen(conn.Throughput{Step: 10, Bytes: slices.Repeat([]uint64{7}, 300)})
 	if got.Step != 30 || !slices.Equal(got.Bytes, slices.Repeat([]uint64{21}, 100)) {
 		t.Errorf("got %v", got)
 	}
@@ -257,8 +261,7 @@ func TestCoarseningKeepsTheRate(t *testing.T) {
 func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
 		{count(1234567), "1,234,567"}, {count(-123), "-123"},
-		{duration(999_700.0), "1 ms"}, {duration(67_108_864.0), "67.1 ms"}, {duration(time.Hour), "3,600 s"},
-		{rate(25e9), "25 Gbit/s"}, {frameList([]uint64{11, 12, 13, 20}), "frames 11–13, 20"},
+		{duration(999_700.0), "1ms"}, {duration(67_108_864.0), "67.1ms"},
 		{tickText(1.0005e9, 5e5, unit{1e9, "s"}), "1.0005 s"}, {clip("aaaaé", 5), "aaaa…"},
 	} {
 		if c[0] != c[1] {

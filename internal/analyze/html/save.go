@@ -1,4 +1,4 @@
-package report
+package html
 
 import (
 	"bytes"
@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/analyze"
 )
 
 // captureStarts are the first bytes of pcapng, of pcap's variants in both byte orders, and of gzip and zstd.
@@ -16,23 +16,26 @@ var captureStarts = []string{
 	"\n\r\r\n", "\xa1\xb2", "\xd4\xc3\xb2\xa1", "\x4d\x3c\xb2\xa1", "\x34\xcd\xb2\xa1", "\x1f\x8b", "\x28\xb5\x2f\xfd",
 }
 
-// WouldReplaceCapture reports whether path is a file that starts like a capture, sound or not.
-func WouldReplaceCapture(path string) bool {
+// CheckPath refuses a path for the page if the file there starts like a capture, sound or not.
+func CheckPath(path string) error {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return false // reading a pipe would block
+		return nil // There is no file, or it is a pipe, which would block.
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return false
+		return nil // Save reports what cannot be opened.
 	}
 	defer func() { _ = file.Close() }() // only read from
 	var head [4]byte
 	n, _ := io.ReadFull(file, head[:])
-	return slices.ContainsFunc(captureStarts, func(start string) bool { return strings.HasPrefix(string(head[:n]), start) })
+	if slices.ContainsFunc(captureStarts, func(start string) bool { return strings.HasPrefix(string(head[:n]), start) }) {
+		return fmt.Errorf("--html would overwrite %q, which looks like a capture: give the page a name of its own", path)
+	}
+	return nil
 }
 
 // Save writes the page to a file that is private, as the capture is.
-func Save(path string, r *diagnosis.Report) error {
+func Save(path string, r *analyze.Report) error {
 	var page bytes.Buffer
 	if err := Write(&page, r); err != nil {
 		return err

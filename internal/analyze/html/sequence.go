@@ -1,14 +1,15 @@
-package report
+package html
 
 import (
 	"fmt"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
 )
 
 const (
-	psnMask        = 1<<24 - 1
 	sequenceHeight = 250
 	maxSymbols     = 16 // of one kind in one chart; further marks are dots of its colour
 	// A close-up shows this many PSNs before the trouble.
@@ -19,24 +20,24 @@ type legendEntry struct{ Kind, Name, Meaning string }
 
 // markStyles is in drawing order: the rarer and graver lie on top.
 var markStyles = []struct {
-	mark analysis.MarkKind
+	mark conn.MarkKind
 	legendEntry
 }{
-	{analysis.MarkCNP, legendEntry{"cnp", "CNP", "the receiver saw congestion and asks for a lower rate"}},
-	{analysis.MarkRetransmission, legendEntry{"resent", "Retry", "the sender went back to this PSN"}},
-	{analysis.MarkRNR, legendEntry{"rnr", "RNR NAK", "the receiver had no buffer posted"}},
-	{analysis.MarkNAK, legendEntry{"nak", "NAK", "the receiver missed or refused this PSN"}},
+	{conn.MarkCNP, legendEntry{"cnp", "CNP", "the receiver saw congestion and asks for a lower rate"}},
+	{conn.MarkRetransmission, legendEntry{"resent", "Retry", "the sender went back to this PSN"}},
+	{conn.MarkRNR, legendEntry{"rnr", "RNR NAK", "the receiver had no buffer posted"}},
+	{conn.MarkNAK, legendEntry{"nak", "NAK", "the receiver missed or refused this PSN"}},
 }
 
 // legend explains the marks that the connection has.
-func legend(c *analysis.Connection) []legendEntry {
+func legend(c *conn.Connection) []legendEntry {
 	a, b := &c.Directions[0], &c.Directions[1]
 	var entries []legendEntry
 	if len(a.Points)+len(b.Points) > 0 {
 		entries = append(entries, legendEntry{"data", "Request frame", "(a sample, if there are many)"})
 	}
 	for _, s := range markStyles {
-		is := func(m analysis.Mark) bool { return m.Kind == s.mark }
+		is := func(m conn.Mark) bool { return m.Kind == s.mark }
 		if slices.ContainsFunc(a.Marks, is) || slices.ContainsFunc(b.Marks, is) {
 			entries = append(entries, s.legendEntry)
 		}
@@ -46,11 +47,11 @@ func legend(c *analysis.Connection) []legendEntry {
 
 // sequence is the requests of one direction, with times counted from origin.
 type sequence struct {
-	*analysis.Direction
+	*conn.Direction
 	origin int64
 }
 
-func (s sequence) at(p analysis.Point) point {
+func (s sequence) at(p conn.Point) point {
 	return point{float64(p.Time - s.origin), float64(p.PSN)}
 }
 
@@ -72,17 +73,17 @@ func (s sequence) extent(keep func(point) bool) (x, y interval) {
 }
 
 // episode returns the marks that belong to the finding, or else to the first PSN in trouble.
-func (s sequence) episode(f analysis.Finding) []analysis.Mark {
+func (s sequence) episode(f finding.Finding) []conn.Mark {
 	if len(s.Marks) == 0 {
 		return nil
 	}
 	if f.Side != "" {
 		f.Frames = nil // they are another file's
 	}
-	first := max(0, slices.IndexFunc(s.Marks, func(m analysis.Mark) bool {
-		return f.PSN != nil && uint32(m.PSN&psnMask) == *f.PSN || slices.Contains(f.Frames, m.Frame)
+	first := max(0, slices.IndexFunc(s.Marks, func(m conn.Mark) bool {
+		return f.PSN != nil && uint32(m.PSN&flow.PSNMask) == *f.PSN || slices.Contains(f.Frames, m.Frame)
 	}))
-	var marks []analysis.Mark
+	var marks []conn.Mark
 	for _, m := range s.Marks {
 		if m.PSN == s.Marks[first].PSN || slices.Contains(f.Frames, m.Frame) {
 			marks = append(marks, m)
@@ -92,13 +93,13 @@ func (s sequence) episode(f analysis.Finding) []analysis.Mark {
 }
 
 // window is the box that shows an episode from the first try of its PSN.
-func (s sequence) window(episode []analysis.Mark) (x, y interval) {
+func (s sequence) window(episode []conn.Mark) (x, y interval) {
 	x = nothing
 	lowest := episode[0].PSN
 	for _, m := range episode {
 		x, lowest = x.with(s.at(m.Point).x), min(lowest, m.PSN)
 	}
-	if i := slices.IndexFunc(s.Points, func(p analysis.Point) bool { return p.PSN == lowest }); i >= 0 {
+	if i := slices.IndexFunc(s.Points, func(p conn.Point) bool { return p.PSN == lowest }); i >= 0 {
 		x = x.with(s.at(s.Points[i]).x)
 	}
 	share := 0.6
@@ -110,7 +111,7 @@ func (s sequence) window(episode []analysis.Mark) (x, y interval) {
 }
 
 // sequenceCharts plots PSN against time, with a close-up of the trouble if that shows more.
-func sequenceCharts(d *analysis.Direction, name string, f analysis.Finding, origin int64) []*chart {
+func sequenceCharts(d *conn.Direction, name string, f finding.Finding, origin int64) []*chart {
 	if len(d.Points)+len(d.Marks) == 0 {
 		return nil
 	}
@@ -128,20 +129,20 @@ func sequenceCharts(d *analysis.Direction, name string, f analysis.Finding, orig
 	}
 	whole := s.plot("PSN against time", name, false, sequenceHeight, x, y)
 	whole.shade("band", nearX, "The time of the close-up")
-	near := s.plot("Close-up", fmt.Sprintf("the shaded time, around PSN %d", episode[0].PSN&psnMask), false, sequenceHeight, nearX, nearY)
+	near := s.plot("Close-up", fmt.Sprintf("the shaded time, around PSN %d", episode[0].PSN&flow.PSNMask), false, sequenceHeight, nearX, nearY)
 	s.annotate(near, episode)
 	return []*chart{whole, near}
 }
 
-func (s sequence) annotate(c *chart, episode []analysis.Mark) {
+func (s sequence) annotate(c *chart, episode []conn.Mark) {
 	first := episode[0]
 	retries := 0
 	for _, m := range episode {
-		if m.PSN == first.PSN && m.Kind == analysis.MarkRetransmission {
+		if m.PSN == first.PSN && m.Kind == conn.MarkRetransmission {
 			retries++
 		}
 	}
-	text := fmt.Sprintf("PSN %d", first.PSN&psnMask)
+	text := fmt.Sprintf("PSN %d", first.PSN&flow.PSNMask)
 	if retries > 1 {
 		text += fmt.Sprintf(": %d retries marked", retries)
 	}
@@ -154,7 +155,7 @@ func (s sequence) plot(title, caption string, wide bool, height int, x, y interv
 	c.timeAxis()
 	values, _ := ticks(c.y, 6)
 	for _, v := range values {
-		c.yTick(v, number(int64(v)&psnMask))
+		c.yTick(v, number(int64(v)&flow.PSNMask))
 	}
 	inside := func(p point) bool { return c.x.contains(p.x) && c.y.contains(p.y) }
 	var points []point
@@ -175,7 +176,7 @@ func (s sequence) plot(title, caption string, wide bool, height int, x, y interv
 				crowd = append(crowd, p)
 			default:
 				symbols++
-				hint := fmt.Sprintf("%s: PSN %d, frame %d, at %s", style.Name, m.PSN&psnMask, m.Frame, duration(p.x))
+				hint := fmt.Sprintf("%s: PSN %d, frame %d, at %s", style.Name, m.PSN&flow.PSNMask, m.Frame, duration(p.x))
 				c.Symbols = append(c.Symbols, symbol{c.atX(p.x), c.atY(p.y), style.Kind, hint})
 			}
 		}

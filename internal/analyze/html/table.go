@@ -1,6 +1,11 @@
-package report
+package html
 
-import "strings"
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+)
 
 const (
 	pageSize = 25
@@ -39,42 +44,22 @@ func (t *table) add(cells ...string) {
 		return
 	}
 	for i, cell := range cells {
-		if cell == "" {
-			cell = none
-		}
-		cells[i] = clip(cell, t.cellLimit)
-		t.room -= jsonSize(cells[i])
+		cells[i] = clip(cmp.Or(cell, none), t.cellLimit)
 	}
+	data, _ := json.Marshal(cells) // Strings always encode.
+	t.room -= len(data) - 1        // Each cell counts with one comma, and the brackets do not.
 	t.Rows = append(t.Rows, cells)
-}
-
-// jsonSize is the room that a cell takes in the page's data.
-func jsonSize(cell string) int {
-	n := len(cell) + len(`"",`)
-	for i := range len(cell) {
-		switch cell[i] {
-		case '<', '>', '&':
-			n += len(`u003c`)
-		case '"', '\\':
-			n++
-		}
-	}
-	return n
 }
 
 // dropEmptyColumns removes the columns in which no row has a value.
 func (t *table) dropEmptyColumns() *table {
 	for i := len(t.Columns) - 1; i >= 0; i-- {
-		used := false
-		for _, row := range t.Rows {
-			used = used || row[i] != none
-		}
-		if used {
+		if slices.ContainsFunc(t.Rows, func(row []string) bool { return row[i] != none }) {
 			continue
 		}
-		t.Columns = append(t.Columns[:i], t.Columns[i+1:]...)
+		t.Columns = slices.Delete(t.Columns, i, i+1)
 		for r, row := range t.Rows {
-			t.Rows[r] = append(row[:i], row[i+1:]...)
+			t.Rows[r] = slices.Delete(row, i, i+1)
 		}
 	}
 	return t

@@ -1,29 +1,32 @@
-package report
+package html
 
 import (
 	"fmt"
 	"math"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
 
 const smallHeight = 150
 
 // trafficCharts returns those that have something to show, in full rows.
-func trafficCharts(flows []flow, acks, reads []analysis.Bucket, origin int64) []*chart {
+func trafficCharts(flows []trafficLine, acks, reads []flow.Bucket, origin int64) []*chart {
 	wide := (len(acks) == 0) == (len(reads) == 0)
 	charts := []*chart{throughputChart(flows, wide, origin), latencyChart("ACK latency", acks), latencyChart("READ latency", reads)}
 	return slices.DeleteFunc(charts, func(c *chart) bool { return c == nil })
 }
 
-func trafficCards(r *analysis.Result) []card {
-	charts := trafficCharts([]flow{{Throughput: r.Throughput}}, r.AckLatency.Buckets, r.ReadLatency.Buckets, r.Start.UnixNano())
+func trafficCards(r *analyze.Report) []card {
+	charts := trafficCharts([]trafficLine{{Throughput: r.Throughput}}, r.AckLatency.Buckets, r.ReadLatency.Buckets, r.Start.UnixNano())
 	if len(charts) == 0 {
 		return nil
 	}
 	t := newTable("", "Latency at the point of capture", "#Samples", "#Least", "#p50", "#p90", "#p99", "#Most")
-	for i, l := range []analysis.Latency{r.AckLatency, r.ReadLatency} {
+	for i, l := range []flow.Latency{r.AckLatency, r.ReadLatency} {
 		if l.Count > 0 {
 			t.add([]string{"Request to its ACK", "READ to its last response"}[i], count(l.Count),
 				duration(l.Min), duration(l.P50), duration(l.P90), duration(l.P99), duration(l.Max))
@@ -32,24 +35,24 @@ func trafficCards(r *analysis.Result) []card {
 	return []card{{Charts: charts, Tables: []*table{t}}}
 }
 
-type flow struct {
+type trafficLine struct {
 	name string
-	analysis.Throughput
+	conn.Throughput
 }
 
 // coarsen joins steps so short that they would show single frames, and not a rate.
-func coarsen(t analysis.Throughput) analysis.Throughput {
+func coarsen(t conn.Throughput) conn.Throughput {
 	const maxSteps = 100
 	factor := (len(t.Bytes) + maxSteps - 1) / maxSteps
 	sums := make([]uint64, (len(t.Bytes)+factor-1)/factor)
 	for i, n := range t.Bytes {
 		sums[i/factor] += n
 	}
-	return analysis.Throughput{Start: t.Start, Step: t.Step * int64(factor), Bytes: sums}
+	return conn.Throughput{Start: t.Start, Step: t.Step * int64(factor), Bytes: sums}
 }
 
 // throughputChart plots up to two flows, or returns nil if they are empty.
-func throughputChart(flows []flow, wide bool, origin int64) *chart {
+func throughputChart(flows []trafficLine, wide bool, origin int64) *chart {
 	x, y := nothing, interval{0, 1}
 	series := make([][]point, len(flows))
 	for i, f := range flows {
@@ -82,7 +85,7 @@ func throughputChart(flows []flow, wide bool, origin int64) *chart {
 }
 
 // latencyChart is a histogram over a logarithmic time axis, or nil without samples.
-func latencyChart(title string, buckets []analysis.Bucket) *chart {
+func latencyChart(title string, buckets []flow.Bucket) *chart {
 	if len(buckets) == 0 {
 		return nil
 	}

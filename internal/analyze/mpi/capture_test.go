@@ -9,23 +9,26 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
-const job = "../../testdata/softroce/13-mpi-ucx.pcap"
+const job = "../../../testdata/softroce/13-mpi-ucx.pcap"
 
 // decode reads a file from a frame on, with each frame cut to snap bytes.
 func decode(t *testing.T, path string, from uint64, snap int) *Summary {
 	t.Helper()
-	reader, err := capread.Open([]string{path})
+	reader, err := capfile.Open([]string{path})
 	if err != nil {
 		t.Fatal(err)
 	}
 	d := New()
-	a := analysis.New(analysis.Options{Observers: []analysis.Observer{d}})
+	a, err := conn.New(conn.Options{Limits: conn.FileLimits, Decoders: []conn.Decoder{d}})
+	if err != nil {
+		t.Fatal(err)
+	}
 	for {
 		r, err := reader.Next()
 		if errors.Is(err, io.EOF) {

@@ -1,8 +1,9 @@
 package mpi
 
 import (
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -14,9 +15,9 @@ const (
 	maxListed           = 200
 )
 
-// Decoder is an analysis.Tracker that follows Open MPI's messages.
+// Decoder is a conn.Decoder that follows Open MPI's messages.
 type Decoder struct {
-	links         map[*analysis.Connection]*link
+	links         map[flow.ID]*link
 	senders, kept int
 
 	summary   Summary
@@ -26,22 +27,22 @@ type Decoder struct {
 	holes, unfinished, unlisted uint64
 }
 
-// New returns a Decoder, to give to analysis.New.
+// New returns a Decoder, to give to conn.New.
 func New() *Decoder {
-	return &Decoder{links: map[*analysis.Connection]*link{}, pairs: map[Route]*Pair{}}
+	return &Decoder{links: map[flow.ID]*link{}, pairs: map[Route]*Pair{}}
 }
 
 // Connected does nothing: UCX sets its queue pairs up without CM.
-func (*Decoder) Connected(*analysis.Connection, *roce.CM, *roce.CM, *capread.Record) {}
+func (*Decoder) Connected(flow.ID, *roce.CM, *roce.CM, func() conn.Sender) {}
 
 // Frame reads the sends of reliable connections, and counts the operations that it cannot read.
-func (d *Decoder) Frame(c *analysis.Connection, from int, p *roce.Packet, r *capread.Record, fresh bool) {
+func (d *Decoder) Frame(c flow.ID, from int, p *roce.Packet, r *capfile.Record, step *flow.Step) {
 	op := p.Opcode
 	switch {
 	case op.IsCNP():
 	case !op.Known() || op.Transport() != roce.RC:
 		d.undecoded[otherTransport].one(r.Number)
-	case !fresh:
+	case !step.Fresh:
 	case op.Family() == roce.FamilySend:
 		d.send(c, from, p, r.Number)
 	case op == roce.OpWriteFirst, op == roce.OpWriteOnly, op == roce.OpWriteOnlyImmediate,
@@ -50,15 +51,8 @@ func (d *Decoder) Frame(c *analysis.Connection, from int, p *roce.Packet, r *cap
 	}
 }
 
-// Hole notes that sends may be missing, or may come again.
-func (d *Decoder) Hole(c *analysis.Connection, from int) {
-	if l := d.links[c]; l != nil {
-		l[from].sequence.afterHole = true
-	}
-}
-
 // Merged joins the two directions of a connection.
-func (d *Decoder) Merged(kept, gone *analysis.Connection) {
+func (d *Decoder) Merged(kept, gone flow.ID) {
 	old := d.links[gone]
 	if old == nil {
 		return
@@ -71,14 +65,14 @@ func (d *Decoder) Merged(kept, gone *analysis.Connection) {
 }
 
 // Closed adds c to the summary, and frees what was held for it.
-func (d *Decoder) Closed(c *analysis.Connection) {
+func (d *Decoder) Closed(c flow.ID, how conn.Ending) {
 	if l := d.links[c]; l != nil {
 		delete(d.links, c)
-		d.settle(l)
+		d.settle(l, how)
 	}
 }
 
-func (d *Decoder) send(c *analysis.Connection, from int, p *roce.Packet, frame uint64) {
+func (d *Decoder) send(c flow.ID, from int, p *roce.Packet, frame uint64) {
 	op := p.Opcode
 	starts := op == roce.OpSendFirst || op == roce.OpSendOnly || op == roce.OpSendOnlyImmediate || op == roce.OpSendOnlyInvalidate
 	l := d.links[c]
@@ -94,9 +88,6 @@ func (d *Decoder) send(c *analysis.Connection, from int, p *roce.Packet, frame u
 		d.links[c] = l
 	}
 	f := &l[from]
-	if !f.sequence.isNew(p.PSN) {
-		return
-	}
 	payload, length := p.Payload()
 	if !starts {
 		f.extend(p.PSN, length, op != roce.OpSendMiddle)
@@ -120,7 +111,7 @@ func (d *Decoder) send(c *analysis.Connection, from int, p *roce.Packet, frame u
 	}
 }
 
-func (d *Decoder) message(f *flow, m *activeMessage, p *roce.Packet, frame uint64) {
+func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame uint64) {
 	tag, rank, communicator := m.envelope()
 	s := f.senders[communicator]
 	if s == nil {

@@ -9,17 +9,20 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // wire plays the analysis's part for one connection.
 type wire struct {
 	*Decoder
-	connection analysis.Connection
-	psn        [2]uint32
-	frames     uint64
+	psn    [2]uint32
+	frames uint64
+	// again is set while frames are sent a second time.
+	again bool
 }
 
 func newWire() *wire { return &wire{Decoder: New(), psn: [2]uint32{0xfffffd, 7}} }
@@ -41,8 +44,13 @@ func (w *wire) post(from int, payload []byte) {
 		p.Parse(b.Append(nil))
 		w.psn[from]++
 		w.frames++
-		w.Frame(&w.connection, from, &p, &capread.Record{Number: w.frames}, true)
+		w.Frame(1, from, &p, &capfile.Record{Number: w.frames}, &flow.Step{Fresh: !w.again})
 	}
+}
+
+func (w *wire) finish() *Summary {
+	w.Closed(1, conn.Ending{})
+	return w.Finish()
 }
 
 func short(tag, rank uint64, size int) []byte {
@@ -83,7 +91,7 @@ func TestRecordedProtocols(t *testing.T) {
 			}
 			w.post(from, slices.Concat(prefix, start, make([]byte, length-len(start))))
 		}
-		s := w.Finish()
+		s := w.finish()
 		if got := applicationMessages(s); !slices.Equal(got, want) || len(s.Undecoded) > 0 {
 			t.Errorf("%s: got %q, undecoded %v", transport, got, s.Undecoded)
 		}
@@ -96,14 +104,14 @@ func TestGoingBackCountsEachMessageOnce(t *testing.T) {
 	w.post(0, short(2, 4, 3000))
 	lost := w.psn[0]
 	w.psn[0]++
-	w.Hole(&w.connection, 0)
 	w.post(0, short(4, 4, 2000))
 	w.psn[0] = lost
-	w.Hole(&w.connection, 0)
 	w.post(0, short(3, 4, 10))
+	w.again = true
 	w.post(0, short(4, 4, 2000))
+	w.again = false
 	w.post(0, []byte{31, 1, 2, 3})
-	s := w.Finish()
+	s := w.finish()
 	if p := s.Pairs[0]; p.From != 4 || p.To != 5 || p.Messages != 3 || p.Bytes != 5010 || len(s.Notes) > 0 {
 		t.Errorf("got %+v, notes %q", p, s.Notes)
 	}
@@ -132,7 +140,7 @@ func TestOtherPayloadsAreNotMPI(t *testing.T) {
 			for i := range 12 {
 				w.post(i%2, payload(i))
 			}
-			if s := w.Finish(); s.Messages > 0 || s.Undecoded[0].Count != 12 {
+			if s := w.finish(); s.Messages > 0 || s.Undecoded[0].Count != 12 {
 				t.Fatalf("%s from %d: %+v", name, first, s)
 			}
 		}

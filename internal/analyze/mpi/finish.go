@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
 
 const (
@@ -28,7 +28,7 @@ var reasons = [...]string{
 }
 
 // settle judges a connection, and adds it to the summary.
-func (d *Decoder) settle(l *link) {
+func (d *Decoder) settle(l *link, how conn.Ending) {
 	isUCX := l.isUCX()
 	for i := range l {
 		f := &l[i]
@@ -36,17 +36,18 @@ func (d *Decoder) settle(l *link) {
 		d.kept -= len(f.first)
 		d.undecoded[noPayload].add(f.cut)
 		if isUCX {
-			d.accept(f, &l[1-i])
+			if d.accept(f, &l[1-i]); how.Incomplete[i] {
+				d.holes++
+			}
 		} else {
 			d.undecoded[notUCX].add(seen{f.sends.count - f.cut.count, f.sends.frame})
 		}
 	}
 }
 
-func (d *Decoder) accept(f, peer *flow) {
+func (d *Decoder) accept(f, peer *direction) {
 	f.abandon()
 	d.undecoded[unknownHeader].add(f.misfits)
-	d.holes += uint64(len(f.sequence.holes))
 	d.unfinished += f.unfinished
 	sum := &d.summary
 	sum.Eager += f.eager
@@ -78,7 +79,7 @@ func (d *Decoder) accept(f, peer *flow) {
 	sum.First = sum.First[:min(len(sum.First), maxListed)]
 }
 
-func (f *flow) route(communicator uint32, peer *flow) Route {
+func (f *direction) route(communicator uint32, peer *direction) Route {
 	route := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.src, Dst: f.dst}
 	if receiver := peer.senders[communicator]; receiver != nil {
 		route.To = receiver.rank
@@ -86,12 +87,12 @@ func (f *flow) route(communicator uint32, peer *flow) Route {
 	return route
 }
 
+// Forgotten counts the sends that there was no room to follow.
+func (d *Decoder) Forgotten() uint64 { return d.undecoded[overLimit].count }
+
 // Finish returns the summary, which is never nil: it says so if there was no MPI.
-// The Decoder is of no use afterwards.
+// Every connection must have been closed.
 func (d *Decoder) Finish() *Summary {
-	for _, c := range slices.SortedFunc(maps.Keys(d.links), func(a, b *analysis.Connection) int { return cmp.Compare(a.ID, b.ID) }) {
-		d.Closed(c)
-	}
 	sum := &d.summary
 	sum.CheckedOn = CheckedOn
 	// JSON gets empty lists, not nulls.

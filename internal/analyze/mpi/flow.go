@@ -1,6 +1,10 @@
 package mpi
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/rocecap/rocecap/internal/flow"
+)
 
 // The protocols of a Message.
 const (
@@ -9,11 +13,10 @@ const (
 	rendezvous = "rendezvous"
 )
 
-// flow is what one end of a connection sent. It is decoded on trial: the
+// direction is what one end of a connection sent. It is decoded on trial: the
 // figures reach the summary only if the connection proves to be UCX.
-type flow struct {
+type direction struct {
 	src, dst netip.Addr
-	sequence sequence
 
 	senders                                map[uint32]*sender // by communicator
 	first                                  []Message
@@ -32,7 +35,7 @@ type flow struct {
 	wiredUp, proven  bool
 }
 
-// sender is a flow's traffic on one communicator, where it has one rank.
+// sender is a direction's traffic on one communicator, where it has one rank.
 type sender struct {
 	rank            Rank
 	messages, bytes uint64
@@ -51,7 +54,7 @@ func (s *seen) add(o seen) {
 func (s *seen) one(frame uint64) { s.add(seen{1, frame}) }
 
 // link is the two flows of a connection.
-type link [2]flow
+type link [2]direction
 
 // isUCX asks for something that other traffic does not show by chance, and for few sends that do not fit.
 func (l *link) isUCX() bool {
@@ -72,7 +75,7 @@ func (l *link) isUCX() bool {
 }
 
 // takeControl takes a send that starts no message, and looks in it for proof of UCX.
-func (f *flow) takeControl(m *activeMessage, peer *flow) {
+func (f *direction) takeControl(m *activeMessage, peer *direction) {
 	switch m.id {
 	case idEagerMiddle:
 		f.proven = f.proven || f.message != 0 && m.word(0) == f.message
@@ -91,7 +94,7 @@ func (f *flow) takeControl(m *activeMessage, peer *flow) {
 }
 
 // count takes a send that starts a message, and returns the message's protocol and size.
-func (f *flow) count(m *activeMessage) (protocol string, size uint64) {
+func (f *direction) count(m *activeMessage) (protocol string, size uint64) {
 	switch m.id {
 	case idEagerFirst, idSyncFirst:
 		f.fragmented++
@@ -109,7 +112,7 @@ func (f *flow) count(m *activeMessage) (protocol string, size uint64) {
 }
 
 // extend adds a later frame of a send to the eager message that it belongs to.
-func (f *flow) extend(psn uint32, length int, last bool) {
+func (f *direction) extend(psn uint32, length int, last bool) {
 	if f.open.sender == nil || psn != f.open.nextPSN {
 		return
 	}
@@ -124,11 +127,11 @@ func (f *flow) extend(psn uint32, length int, last bool) {
 }
 
 // abandon gives up on the rest of the open message.
-func (f *flow) abandon() {
+func (f *direction) abandon() {
 	if f.open.sender != nil {
 		f.unfinished++
 		f.open.sender = nil
 	}
 }
 
-func nextPSN(psn uint32) uint32 { return (psn + 1) & 0xffffff }
+func nextPSN(psn uint32) uint32 { return (psn + 1) & flow.PSNMask }

@@ -1,13 +1,11 @@
 package mpi
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"strconv"
-	"text/tabwriter"
 
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // A terminal gets fewer rows than JSON does.
@@ -36,41 +34,41 @@ func (r Rank) MarshalJSON() ([]byte, error) {
 
 // WriteText writes the summary for a terminal.
 func (s *Summary) WriteText(w io.Writer) error {
-	var b bytes.Buffer
-	fmt.Fprintf(&b, "MPI: messages %d (%s): eager %d, fragmented %d, rendezvous %d. Checked on %s.\n",
-		s.Messages, units.Size(int64(s.Bytes)), s.Eager, s.Fragmented, s.Rendezvous, s.CheckedOn)
-	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	var out text.Page
+	out.Linef("MPI: messages %d (%s): eager %d, fragmented %d, rendezvous %d. Checked on %s.",
+		s.Messages, text.Size(int64(s.Bytes)), s.Eager, s.Fragmented, s.Rendezvous, s.CheckedOn)
 	if len(s.Pairs) > 0 {
-		fmt.Fprintln(table, "  COMM\tRANKS\tMESSAGES\tDATA\tHOSTS")
+		rows := [][]string{{"COMM", "RANKS", "MESSAGES", "DATA", "HOSTS"}}
 		for _, p := range s.Pairs[:min(len(s.Pairs), textRows)] {
-			fmt.Fprintf(table, "  %d\t%s -> %s\t%d\t%s\t%s -> %s\n", p.Communicator, p.From, p.To, p.Messages, units.Size(int64(p.Bytes)), p.Src, p.Dst)
+			rows = append(rows, []string{fmt.Sprint(p.Communicator), arrow(p.From, p.To), fmt.Sprint(p.Messages), text.Size(int64(p.Bytes)), arrow(p.Src, p.Dst)})
 		}
-		writeMore(table, uint64(len(s.Pairs)))
-		fmt.Fprintln(table, "\n  FRAME\tCOMM\tRANKS\tTAG\tBYTES\tPROTOCOL")
+		writeTable(&out, rows, uint64(len(s.Pairs)))
+		out.Linef("")
+		rows = [][]string{{"FRAME", "COMM", "RANKS", "TAG", "BYTES", "PROTOCOL"}}
 		for _, m := range s.First[:min(len(s.First), textRows)] {
 			protocol := m.Protocol
 			if m.Synchronous {
 				protocol += ", synchronous"
 			}
-			fmt.Fprintf(table, "  %d\t%d\t%s -> %s\t%d\t%d\t%s\n", m.Frame, m.Communicator, m.From, m.To, m.Tag, m.Bytes, protocol)
+			rows = append(rows, []string{fmt.Sprint(m.Frame), fmt.Sprint(m.Communicator), arrow(m.From, m.To), fmt.Sprint(m.Tag), fmt.Sprint(m.Bytes), protocol})
 		}
-		writeMore(table, s.Messages)
-	}
-	if err := table.Flush(); err != nil {
-		return err
+		writeTable(&out, rows, s.Messages)
 	}
 	for _, u := range s.Undecoded {
-		fmt.Fprintf(&b, "  undecoded: %d %s (first in frame %d)\n", u.Count, u.Reason, u.FirstFrame)
+		out.Linef("  undecoded: %d %s (first in frame %d)", u.Count, u.Reason, u.FirstFrame)
 	}
 	for _, note := range s.Notes {
-		fmt.Fprintf(&b, "  note: %s\n", note)
+		out.Linef("  note: %s", note)
 	}
-	_, err := b.WriteTo(w)
-	return err
+	return out.Print(w)
 }
 
-func writeMore(w io.Writer, rows uint64) {
-	if rows > textRows {
-		fmt.Fprintf(w, "  and %d more\n", rows-textRows)
+func arrow(from, to fmt.Stringer) string { return from.String() + " -> " + to.String() }
+
+// writeTable also says how many of the total were left out.
+func writeTable(out *text.Page, rows [][]string, total uint64) {
+	out.Table("  ", rows)
+	if total > textRows {
+		out.Linef("  and %d more", total-textRows)
 	}
 }

@@ -9,23 +9,28 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
 
-const session = "../../testdata/softroce/12-nvmeof.pcap"
+const session = "../../../testdata/softroce/12-nvmeof.pcap"
 
 // decode reads a file, with the frames for which keep is true. keep may cut them.
-func decode(t *testing.T, path string, keep func(*capread.Record) bool) (*Summary, []analysis.Finding) {
+func decode(t *testing.T, path string, keep func(*capfile.Record) bool) (*Summary, []finding.Finding) {
 	t.Helper()
-	reader, err := capread.Open([]string{path})
+	reader, err := capfile.Open([]string{path})
 	if err != nil {
 		t.Fatal(err)
 	}
 	d := New()
-	a := analysis.New(analysis.Options{Observers: []analysis.Observer{d}})
+	a, err := conn.New(conn.Options{Limits: conn.FileLimits, Decoders: []conn.Decoder{d}})
+	if err != nil {
+		t.Fatal(err)
+	}
 	var p roce.Packet
 	for r, err := reader.Next(); !errors.Is(err, io.EOF); r, err = reader.Next() {
 		if err != nil {
@@ -35,11 +40,15 @@ func decode(t *testing.T, path string, keep func(*capread.Record) bool) (*Summar
 			a.Add(r, &p)
 		}
 	}
-	a.Finish(reader.Info())
-	return d.Finish()
+	result, found := a.Finish(reader.Info()), finding.NewCollector(reader.Info())
+	found.Analyzer = a
+	summary := d.Finish(found.Add)
+	list := found.Finish(result)
+	list.Word(result)
+	return summary, slices.DeleteFunc(list.Findings, func(f finding.Finding) bool { return f.Kind != Error })
 }
 
-func all(*capread.Record) bool { return true }
+func all(*capfile.Record) bool { return true }
 
 func TestCommandsEqualTsharks(t *testing.T) {
 	s, _ := decode(t, session, all)
@@ -92,15 +101,15 @@ func TestSessionIsWhatTheHostDid(t *testing.T) {
 	if !slices.Equal(got[len(got)-len(want):], want) {
 		t.Errorf("got %q", got)
 	}
-	if len(findings) != 1 || findings[0].Severity != analysis.Info || !strings.Contains(findings[0].Summary, "Internal Error, status 0x6006 (frames 199, 201)") {
+	if len(findings) != 1 || findings[0].Severity != conn.Info || !strings.Contains(findings[0].Summary, "Internal Error, status 0x6006 (frames 199, 201)") {
 		t.Errorf("findings %v", findings)
 	}
 }
 
 func TestCaptureLossAndEarlyEndsBlameNothing(t *testing.T) {
 	for n := uint64(1); n <= 226; n++ {
-		lost, _ := decode(t, session, func(r *capread.Record) bool { return r.Number != n })
-		ended, _ := decode(t, session, func(r *capread.Record) bool { return r.Number <= n })
+		lost, _ := decode(t, session, func(r *capfile.Record) bool { return r.Number != n })
+		ended, _ := decode(t, session, func(r *capfile.Record) bool { return r.Number <= n })
 		for _, s := range []*Summary{lost, ended} {
 			if s != nil && (s.NeverCompleted > 0 || s.Commands != s.Completed+s.Outstanding+s.Unknown) {
 				t.Errorf("frame %d: %+v %v", n, s.Counts, s.Unfinished)
@@ -110,7 +119,7 @@ func TestCaptureLossAndEarlyEndsBlameNothing(t *testing.T) {
 }
 
 func TestHeadersOnlySaysSo(t *testing.T) {
-	s, findings := decode(t, session, func(r *capread.Record) bool {
+	s, findings := decode(t, session, func(r *capfile.Record) bool {
 		if p := new(roce.Packet); p.Parse(r.Data) && !p.IsCM() {
 			r.Data = r.Data[:p.HeaderEnd()]
 		}

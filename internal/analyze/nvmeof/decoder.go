@@ -3,8 +3,10 @@ package nvmeof
 import (
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -20,9 +22,9 @@ const (
 	maxStep = int64(time.Second)
 )
 
-// Decoder is an analysis.Tracker that follows NVMe-oF queues.
+// Decoder is a conn.Decoder that follows NVMe-oF queues.
 type Decoder struct {
-	queues  map[*analysis.Connection]*queue
+	queues  map[flow.ID]*queue
 	pending int
 	// clock is the time that traffic has been seen for, and latest the last frame's own time.
 	clock, latest int64
@@ -36,16 +38,21 @@ type Decoder struct {
 	overLimit     uint64
 }
 
-// New returns a Decoder, to give to analysis.New.
+// tally gathers an Operation in bounded memory.
+type tally struct {
+	Operation
+	latency flow.Histogram
+}
+
+// New returns a Decoder, to give to conn.New.
 func New() *Decoder {
-	return &Decoder{queues: map[*analysis.Connection]*queue{}}
+	return &Decoder{queues: map[flow.ID]*queue{}}
 }
 
 // Connected starts to follow c if its handshake is that of NVMe-oF, on whatever port.
-func (d *Decoder) Connected(c *analysis.Connection, request, reply *roce.CM, _ *capread.Record) {
-	id, depth, ok := parseHandshake(request, reply)
-	src, dst, viaIP := request.Addresses()
-	if !ok || !viaIP || request.Transport != roce.RC {
+func (d *Decoder) Connected(c flow.ID, request, reply *roce.CM, sender func() conn.Sender) {
+	asked, ok := request.NVMeQueue()
+	if !ok || !reply.AcceptsNVMeQueue() {
 		if port, _ := request.ServiceID.Port(); port == wellKnownPort && len(request.PrivateData) < addressesSize+handshakeSize {
 			d.cutHandshakes++
 		}
@@ -58,15 +65,17 @@ func (d *Decoder) Connected(c *analysis.Connection, request, reply *roce.CM, _ *
 		d.overLimit++
 		return
 	}
+	src, dst, _ := request.Addresses()
 	d.queues[c] = &queue{
-		Queue:      Queue{Host: src, Target: dst, HostQPN: request.QPN, TargetQPN: reply.QPN, ID: id, Depth: depth},
+		Queue:      Queue{Host: src, Target: dst, HostQPN: request.QPN, TargetQPN: reply.QPN, ID: asked.ID, Depth: int(asked.SendSize) + 1},
 		connection: c,
+		host:       sender(),
 		pending:    map[uint16]submission{},
 	}
 }
 
 // Frame reads the capsules of known queues.
-func (d *Decoder) Frame(c *analysis.Connection, from int, p *roce.Packet, r *capread.Record, fresh bool) {
+func (d *Decoder) Frame(c flow.ID, from int, p *roce.Packet, r *capfile.Record, step *flow.Step) {
 	if len(d.queues) == 0 {
 		return
 	}
@@ -81,30 +90,22 @@ func (d *Decoder) Frame(c *analysis.Connection, from int, p *roce.Packet, r *cap
 	if q == nil {
 		return
 	}
-	if aeth, ok := p.AETH(); ok && aeth.Syndrome.IsNAK() && aeth.Syndrome != roce.NAKSequence {
-		q.broken = true
-	}
 	if from == host {
-		d.hostFrame(q, p, r, fresh)
-	} else {
-		d.targetFrame(q, p, r, fresh)
+		d.hostFrame(q, p, r, step.Fresh)
+		return
 	}
-}
-
-// Hole notes that completions may be missing. Missing commands show as unmatched completions.
-func (d *Decoder) Hole(c *analysis.Connection, from int) {
-	if q := d.queues[c]; q != nil && from != host {
-		q.answers.missing = true
-	}
+	// Completions may be missing. Missing commands show as unmatched completions.
+	q.answers.missing = q.answers.missing || step.Breaks
+	d.targetFrame(q, p, r, step.Fresh)
 }
 
 // Merged does nothing: a connection that CM set up is whole from the start.
-func (*Decoder) Merged(_, _ *analysis.Connection) {}
+func (*Decoder) Merged(_, _ flow.ID) {}
 
 // Closed settles the commands that c leaves open.
-func (d *Decoder) Closed(c *analysis.Connection) {
+func (d *Decoder) Closed(c flow.ID, how conn.Ending) {
 	if q := d.queues[c]; q != nil {
-		d.retire(q, true)
+		d.retire(q, how)
 	}
 }
 
@@ -112,14 +113,13 @@ func startsCapsule(op roce.Opcode) bool {
 	return op == roce.OpSendOnly || op == roce.OpSendFirst || op == roce.OpSendOnlyInvalidate
 }
 
-func (d *Decoder) hostFrame(q *queue, p *roce.Packet, r *capread.Record, fresh bool) {
+func (d *Decoder) hostFrame(q *queue, p *roce.Packet, r *capfile.Record, fresh bool) {
 	switch {
 	case p.Opcode == roce.OpAck:
 		if aeth, ok := p.AETH(); ok && aeth.Syndrome.IsACK() {
 			q.answers.acknowledged(p.PSN)
 		}
 	case !fresh:
-		q.repeated(p)
 	case startsCapsule(p.Opcode):
 		d.commandCapsule(q, p, r)
 	case q.connectData.asked && p.PSN == q.connectData.psn && p.Opcode.Family() == roce.FamilyRead:
@@ -128,7 +128,7 @@ func (d *Decoder) hostFrame(q *queue, p *roce.Packet, r *capread.Record, fresh b
 	}
 }
 
-func (d *Decoder) commandCapsule(q *queue, p *roce.Packet, r *capread.Record) {
+func (d *Decoder) commandCapsule(q *queue, p *roce.Packet, r *capfile.Record) {
 	capsule, length := p.Payload()
 	switch {
 	case length >= commandSize && len(capsule) < commandSize:
@@ -168,8 +168,8 @@ func (d *Decoder) commandCapsule(q *queue, p *roce.Packet, r *capread.Record) {
 	}
 }
 
-func (d *Decoder) targetFrame(q *queue, p *roce.Packet, r *capread.Record, fresh bool) {
-	q.targetSeen, q.repeats = true, 0
+func (d *Decoder) targetFrame(q *queue, p *roce.Packet, r *capfile.Record, fresh bool) {
+	q.targetSeen = true
 	if !fresh || p.Opcode == roce.OpAck || p.Opcode.IsCNP() {
 		return
 	}
@@ -204,7 +204,7 @@ func (d *Decoder) release(q *queue, id uint16) {
 func (d *Decoder) tally(k kind) *tally {
 	t := &d.tallies[k.set][k.opcode]
 	if *t == nil {
-		*t = &tally{Operation: Operation{Name: k.name(), Set: setNames[k.set], Opcode: k.opcode}}
+		*t = &tally{Operation: Operation{Name: k.name(), Set: setNames[k.set], Opcode: k.opcode}, latency: flow.Histogram{Fine: true}}
 	}
 	return *t
 }

@@ -1,15 +1,17 @@
 package nvmeof
 
 import (
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -18,8 +20,10 @@ const target, opRead = 1, 2
 // wire plays the analysis's part for one queue.
 type wire struct {
 	*Decoder
-	connection analysis.Connection
-	record     capread.Record
+	ending conn.Ending
+	// hole is set if the next frame does not follow on the last.
+	hole   bool
+	record capfile.Record
 }
 
 func connect(port uint16, private []byte) *wire {
@@ -28,7 +32,7 @@ func connect(port uint16, private []byte) *wire {
 	request.SetAddresses(netip.MustParseAddrPort("192.0.2.1:1"), netip.AddrPortFrom(netip.MustParseAddr("192.0.2.2"), port))
 	request.PrivateData = slices.Concat(request.PrivateData[:addressesSize], private, make([]byte, 56-len(private)))
 	reply.PrivateData[2] = 16
-	w.Connected(&w.connection, &request, &reply, &w.record)
+	w.Connected(1, &request, &reply, func() conn.Sender { return conn.Sender{} })
 	return w
 }
 
@@ -39,12 +43,18 @@ func (w *wire) put(from int, b roce.Builder, fresh bool) {
 	p.Parse(b.Append(nil))
 	w.record.Number++
 	w.record.Time += int64(time.Millisecond)
-	w.Frame(&w.connection, from, &p, &w.record, fresh)
+	w.Frame(1, from, &p, &w.record, &flow.Step{Fresh: fresh, Breaks: w.hole})
+	w.hole = false
 }
 
-func (w *wire) command(psn uint32, id byte, fresh bool) {
+func (w *wire) finish() (s *Summary, findings []*finding.Finding) {
+	w.Closed(1, w.ending)
+	return w.Finish(func(_ conn.Sender, f *finding.Finding) { findings = append(findings, f) }), findings
+}
+
+func (w *wire) command(psn uint32, id byte) {
 	entry := append([]byte{opRead, 0x40, id}, make([]byte, 61)...)
-	w.put(host, roce.Builder{Opcode: roce.OpSendOnly, PSN: psn, Payload: entry}, fresh)
+	w.put(host, roce.Builder{Opcode: roce.OpSendOnly, PSN: psn, Payload: entry}, true)
 }
 
 func (w *wire) completion(psn uint32, id byte) {
@@ -69,38 +79,34 @@ func TestWhatBecomesOfAnOpenCommand(t *testing.T) {
 		then func(*wire)
 		want Counts
 	}{
-		"in flight at the end": {func(w *wire) { w.wait(3, time.Second) }, open},
-		"the clock jumps":      {func(w *wire) { w.wait(1, time.Hour) }, open},
-		"stuck":                {func(w *wire) { w.wait(6, time.Second) }, never},
-		"disconnected":         {func(w *wire) { w.Closed(&w.connection) }, never},
-		"fatal NAK":            {func(w *wire) { w.answer(target, 1, roce.NAKRemoteAccess) }, never},
-		"black hole": {func(w *wire) {
-			for range 7 {
-				w.command(1, 2, false)
-			}
-		}, never},
+		"in flight at the end":       {func(w *wire) { w.wait(3, time.Second) }, open},
+		"the clock jumps":            {func(w *wire) { w.wait(1, time.Hour) }, open},
+		"stuck":                      {func(w *wire) { w.wait(6, time.Second) }, never},
+		"disconnected":               {func(w *wire) { w.ending.Reused = true }, never},
+		"fatal NAK":                  {func(w *wire) { w.ending.Failed = true }, never},
+		"black hole":                 {func(w *wire) { w.ending.Stalled[host] = true }, never},
 		"the capture dropped frames": {func(w *wire) { w.record.Dropped = 1; w.wait(6, time.Second) }, unknown},
-		"a hole":                     {func(w *wire) { w.Hole(&w.connection, target); w.wait(6, time.Second) }, unknown},
+		"a hole":                     {func(w *wire) { w.hole = true; w.wait(6, time.Second) }, unknown},
 		"an ACK of an unseen frame":  {func(w *wire) { w.answer(host, 51, roce.SyndromeACK); w.wait(6, time.Second) }, unknown},
-		"its id is used again":       {func(w *wire) { w.command(2, 2, true); w.completion(52, 2) }, Counts{Commands: 3, Completed: 2, Unknown: 1}},
+		"its id is used again":       {func(w *wire) { w.command(2, 2); w.completion(52, 2) }, Counts{Commands: 3, Completed: 2, Unknown: 1}},
 		"both ends go back": {func(w *wire) {
 			for _, psn := range []uint32{3, 2, 3} {
-				w.command(psn, byte(psn+1), true)
+				w.command(psn, byte(psn+1))
 			}
-			w.Hole(&w.connection, target)
+			w.hole = true
 			w.completion(52, 4)
-			w.Hole(&w.connection, target)
+			w.hole = true
 			w.completion(51, 3)
 			w.completion(52, 4)
 			w.wait(6, time.Second)
 		}, Counts{Commands: 4, Completed: 3, NeverCompleted: 1}},
 	} {
 		w := ioQueue()
-		w.command(0, 1, true)
+		w.command(0, 1)
 		w.completion(50, 1)
-		w.command(1, 2, true)
+		w.command(1, 2)
 		c.then(w)
-		if s, findings := w.Finish(); s.Counts != c.want || uint64(len(findings)) != c.want.NeverCompleted {
+		if s, findings := w.finish(); s.Counts != c.want || uint64(len(findings)) != c.want.NeverCompleted {
 			t.Errorf("%s: got %+v, findings %v", name, s.Counts, findings)
 		}
 	}
@@ -108,19 +114,19 @@ func TestWhatBecomesOfAnOpenCommand(t *testing.T) {
 
 func TestOneDirectionBlamesNothing(t *testing.T) {
 	w := ioQueue()
-	w.command(0, 1, true)
-	w.Closed(&w.connection)
-	if s, _ := w.Finish(); s.Counts != (Counts{Commands: 1, Unknown: 1}) {
+	w.command(0, 1)
+	w.ending.Reused = true
+	if s, _ := w.finish(); s.Counts != (Counts{Commands: 1, Unknown: 1}) {
 		t.Errorf("got %+v", s.Counts)
 	}
 }
 
 func TestOtherProtocolsAreNotNVMe(t *testing.T) {
 	onThePort, alike := connect(wellKnownPort, nil), ioQueue()
-	onThePort.command(0, 1, true)
+	onThePort.command(0, 1)
 	alike.put(host, roce.Builder{Opcode: roce.OpSendOnly, Payload: []byte("hello")}, true)
 	for i, w := range []*wire{onThePort, alike} {
-		if s, _ := w.Finish(); s != nil {
+		if s, _ := w.finish(); s != nil {
 			t.Errorf("%d: got %+v", i, s)
 		}
 	}
@@ -132,28 +138,9 @@ func TestNamesStayText(t *testing.T) {
 	copy(capsule[commandSize+subsystemNameAt:], "nqn\x1b[2J\n")
 	w := ioQueue()
 	w.put(host, roce.Builder{Opcode: roce.OpSendOnly, Payload: capsule}, true)
-	s, _ := w.Finish()
+	s, _ := w.finish()
 	var text strings.Builder
 	if err := s.WriteText(&text); err != nil || !strings.Contains(text.String(), `nqn\x1b[2J\n`) {
 		t.Errorf("%v\n%q", err, &text)
-	}
-}
-
-func TestPercentilesAreWithinTwoPercent(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 200 {
-		var got tally
-		times := make([]time.Duration, 1+random.IntN(300))
-		for i := range times {
-			times[i] = time.Duration(1 + random.Int64N(1<<random.IntN(63)))
-			got.addLatency(times[i])
-		}
-		slices.Sort(times)
-		for _, percent := range []int{50, 90, 99} {
-			want := times[(len(times)*percent+99)/100-1]
-			if p := got.percentile(uint64(percent)); (p - want).Abs() > want/50 {
-				t.Fatalf("p%d is %d, want %d", percent, p, want)
-			}
-		}
 	}
 }

@@ -7,24 +7,29 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 )
+
+// Error is the finding for a command that failed or never completed.
+const Error finding.Kind = "nvme-error"
 
 const maxFindingFrames = 16
 
 // failure is the commands of one kind that ended alike between two hosts: one finding.
 type failure struct {
-	connection *analysis.Connection
-	first      Command
-	time       int64
-	count      uint64
-	frames     []uint64
+	host   conn.Sender
+	first  Command
+	time   int64
+	count  uint64
+	frames []uint64
 }
 
 func byFrame(a, b Command) int { return cmp.Compare(a.Frame, b.Frame) }
 
-func (d *Decoder) complete(q *queue, s *submission, status uint16, r *capread.Record) {
+func (d *Decoder) complete(q *queue, s *submission, status uint16, r *capfile.Record) {
 	d.release(q, s.id)
 	t := d.tally(s.kind)
 	q.Completed++
@@ -32,7 +37,9 @@ func (d *Decoder) complete(q *queue, s *submission, status uint16, r *capread.Re
 	var latency time.Duration
 	if s.kind != (kind{adminSet, opEventRequest}) { // which waits for an event, however long
 		latency = time.Duration(max(r.Time-s.time, 0))
-		t.addLatency(latency)
+		if latency > 0 { // Otherwise the clock stepped back, or is too coarse.
+			t.latency.Add(latency)
+		}
 	}
 	if !failed(status) {
 		t.Bytes += uint64(s.bytes)
@@ -73,7 +80,7 @@ func (d *Decoder) report(list *[]Command, q *queue, c Command, at int64) {
 		if i = len(d.failures); i == maxListed {
 			return
 		}
-		d.failures = append(d.failures, &failure{connection: q.connection, first: c, time: at})
+		d.failures = append(d.failures, &failure{host: q.host, first: c, time: at})
 	}
 	f := d.failures[i]
 	f.count++
@@ -86,11 +93,11 @@ func (d *Decoder) report(list *[]Command, q *queue, c Command, at int64) {
 }
 
 // retire settles the open commands of a queue, and adds the queue to the summary.
-func (d *Decoder) retire(q *queue, closed bool) {
+func (d *Decoder) retire(q *queue, how conn.Ending) {
 	delete(d.queues, q.connection)
 	d.pending -= len(q.pending)
 	for _, s := range slices.SortedFunc(maps.Values(q.pending), func(a, b submission) int { return cmp.Compare(a.frame, b.frame) }) {
-		reason := q.blame(&s, time.Duration(d.clock-s.clock), closed)
+		reason := q.failure(&s, time.Duration(d.clock-s.clock), how)
 		switch {
 		case s.kind == kind{adminSet, opEventRequest}:
 			q.Outstanding++
@@ -129,21 +136,23 @@ func (c *Counts) add(o Counts) {
 	c.Truncated += o.Truncated
 }
 
-// Finish returns the summary, or nil if the capture shows no NVMe-oF, and the findings.
-// The Decoder is of no use afterwards.
-func (d *Decoder) Finish() (*Summary, []analysis.Finding) {
-	for _, q := range slices.SortedFunc(maps.Values(d.queues), func(a, b *queue) int { return cmp.Compare(a.connection.ID, b.connection.ID) }) {
-		d.retire(q, false)
-	}
+// Forgotten counts the queues and commands that there was no room to follow.
+func (d *Decoder) Forgotten() uint64 { return d.overLimit }
+
+// Finish gives the findings to found, and returns the summary, or nil if the capture shows no NVMe-oF.
+// Every connection must have been closed.
+func (d *Decoder) Finish(found func(conn.Sender, *finding.Finding)) *Summary {
 	sum := &d.summary
 	if sum.QueueCount == 0 && d.cutHandshakes == 0 {
-		return nil, nil
+		return nil
 	}
 	sum.Operations = []Operation{}
 	for _, set := range []commandSet{ioSet, adminSet, fabricsSet} {
 		for _, t := range &d.tallies[set] {
 			if t != nil {
-				sum.Operations = append(sum.Operations, t.result())
+				l := t.latency.Latency()
+				t.P50, t.P90, t.P99, t.Max = l.P50, l.P90, l.P99, l.Max
+				sum.Operations = append(sum.Operations, t.Operation)
 			}
 		}
 	}
@@ -153,11 +162,11 @@ func (d *Decoder) Finish() (*Summary, []analysis.Finding) {
 		*list = append([]Command{}, *list...)
 	}
 	sum.Notes = d.notes()
-	var findings []analysis.Finding
 	for _, f := range d.failures {
-		findings = append(findings, f.finding())
+		found(f.host, &finding.Finding{Kind: Error, Severity: conn.Info, PSN: &f.first.PSN, Count: f.count,
+			Time: time.Unix(0, f.time).UTC(), Frames: f.frames, Evidence: f})
 	}
-	return sum, findings
+	return sum
 }
 
 func (d *Decoder) notes() []string {
@@ -175,21 +184,20 @@ func (d *Decoder) notes() []string {
 	return notes
 }
 
-func (f *failure) finding() analysis.Finding {
-	out := f.connection.About(host)
-	out.Kind, out.Severity = analysis.KindNVMeError, analysis.Info
-	out.PSN, out.Count, out.Time = &f.first.PSN, f.count, time.Unix(0, f.time).UTC()
-	out.Frames = slices.Sorted(slices.Values(f.frames))
+// CitesFrames tells that Describe names the first command's frames.
+func (*failure) CitesFrames() {}
+
+// Describe puts the failure into words.
+func (f *failure) Describe(found *finding.Finding) (what, advice string) {
 	c := f.first
-	what := fmt.Sprintf("failed with %s, status %#x (frames %d, %d)", c.Outcome, c.Status, c.Frame, c.CompletionFrame)
-	out.Advice = "The target refused the command, and the network delivered the answer: see the target's log."
+	what = fmt.Sprintf("NVMe %s, failed with %s, status %#x%s.", c, c.Outcome, c.Status, found.FrameText(c.Frame, c.CompletionFrame))
+	advice = "The target refused the command, and the network delivered the answer: see the target's log."
 	if c.CompletionFrame == 0 {
-		what = fmt.Sprintf("never completed: %s (frame %d)", c.Outcome, c.Frame)
-		out.Advice = "If this connection has no other finding, the target held the command: see its log and its disk."
+		what = fmt.Sprintf("NVMe %s, never completed: %s%s.", c, c.Outcome, found.FrameText(c.Frame))
+		advice = "If this connection has no other finding, the target held the command: see its log and its disk."
 	}
-	out.Summary = fmt.Sprintf("%s: NVMe %s, %s.", f.connection.Path(host), c, what)
 	if f.count > 1 {
-		out.Summary += fmt.Sprintf(" So did %d more.", f.count-1)
+		what += fmt.Sprintf(" So did %d more.", f.count-1)
 	}
-	return out
+	return what, advice
 }

@@ -3,41 +3,28 @@ package nvmeof
 import (
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/roce"
 )
 
 const (
 	// A command that is open this long at the end is stuck, not in flight.
 	// Admin commands get the minute that Linux gives them: some format a disk.
-	ioPatience, adminPatience = 5 * time.Second, time.Minute
-	// stalledRepeats is how often a frame goes out again, with the target silent, before the queue counts as dead.
-	stalledRepeats = 6
+	ioTimeout, adminTimeout = 5 * time.Second, time.Minute
 )
 
 // queue is a Queue that is being followed.
 type queue struct {
 	Queue
-	connection  *analysis.Connection
+	connection  flow.ID
+	host        conn.Sender
 	pending     map[uint16]submission
 	answers     answers
 	connectData connectData
 
-	targetSeen, broken bool
-	repeatedPSN        uint32
-	repeats            int
-}
-
-func (q *queue) repeated(p *roce.Packet) {
-	if p.Opcode.IsCNP() {
-		return
-	}
-	if q.repeats == 0 {
-		q.repeatedPSN = p.PSN
-	}
-	if p.PSN == q.repeatedPSN {
-		q.repeats++
-	}
+	targetSeen bool
 }
 
 func (q *queue) setNames(data []byte) {
@@ -47,21 +34,21 @@ func (q *queue) setNames(data []byte) {
 	}
 }
 
-// blame says why an open command will never complete, or nothing if it still may.
-func (q *queue) blame(s *submission, age time.Duration, closed bool) string {
-	patience := ioPatience
+// failure says why an open command will never complete, or nothing if it still may.
+func (q *queue) failure(s *submission, age time.Duration, how conn.Ending) string {
+	timeout := ioTimeout
 	keepAlive := s.kind == kind{adminSet, opKeepAlive}
 	if s.set == adminSet && !keepAlive {
-		patience = adminPatience
+		timeout = adminTimeout
 	}
 	switch {
-	case q.broken:
+	case how.Failed:
 		return "the connection failed"
-	case q.repeats >= stalledRepeats:
+	case how.Stalled[host]:
 		return "the target went silent"
-	case age >= patience:
+	case age >= timeout:
 		return "no completion in at least " + latencyText(age)
-	case closed && !keepAlive: // an orderly shutdown does not wait for a Keep Alive
+	case how.Reused && !keepAlive: // an orderly shutdown does not wait for a Keep Alive
 		return "the connection closed"
 	}
 	return ""
@@ -74,8 +61,7 @@ func (q *queue) describe(s *submission, outcome string) Command {
 		Blocks: s.blocks, Bytes: s.bytes, Outcome: outcome,
 	}
 	if s.blocks > 0 {
-		lba := LBA(s.lba)
-		c.LBA = &lba
+		c.LBA = new(LBA(s.lba))
 	}
 	return c
 }
@@ -90,7 +76,7 @@ type answers struct {
 	lastHole, holeBefore uint64
 }
 
-func (a *answers) beyond(psn uint32) bool { return !a.started || int32((psn-a.highest)<<8) > 0 }
+func (a *answers) beyond(psn uint32) bool { return !a.started || flow.Distance(a.highest, psn) > 0 }
 
 // sent takes a fresh request of the target, and reports whether it is the furthest yet.
 func (a *answers) sent(psn uint32, frame uint64) bool {

@@ -1,14 +1,11 @@
 package nvmeof
 
 import (
-	"bytes"
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // A terminal gets fewer rows than JSON does.
@@ -22,25 +19,25 @@ func (l LBA) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%#x", uint
 
 // String describes the command, without its outcome.
 func (c Command) String() string {
-	text := c.Name
+	s := c.Name
 	if c.Namespace != 0 && c.Namespace != allNamespaces {
-		text += fmt.Sprintf(", namespace %d", c.Namespace)
+		s += fmt.Sprintf(", namespace %d", c.Namespace)
 	}
 	if c.LBA != nil {
-		text += fmt.Sprintf(", LBA %d+%d", *c.LBA, c.Blocks)
+		s += fmt.Sprintf(", LBA %d+%d", *c.LBA, c.Blocks)
 	}
 	if c.Bytes != 0 {
-		text += ", " + units.Size(int64(c.Bytes))
+		s += ", " + text.Size(int64(c.Bytes))
 	}
-	return text
+	return s
 }
 
 const allNamespaces = 0xffffffff
 
 // WriteText writes the summary for a terminal.
 func (s *Summary) WriteText(w io.Writer) error {
-	var b bytes.Buffer
-	fmt.Fprintf(&b, "NVMe-oF: queues %d, commands %d, completed %d, failed %d, never completed %d, outstanding %d, unknown %d\n",
+	var out text.Page
+	out.Linef("NVMe-oF: queues %d, commands %d, completed %d, failed %d, never completed %d, outstanding %d, unknown %d",
 		s.QueueCount, s.Commands, s.Completed, s.Failed, s.NeverCompleted, s.Outstanding, s.Unknown)
 	shown := s.Queues[:min(len(s.Queues), textQueues)]
 	for _, q := range shown {
@@ -48,43 +45,39 @@ func (s *Summary) WriteText(w io.Writer) error {
 		if q.ID != 0 {
 			name = fmt.Sprintf("I/O queue %d", q.ID)
 		}
-		fmt.Fprintf(&b, "  %s: %s QP %#x -> %s QP %#x, depth %d, commands %d", name, q.Host.Addr(), q.HostQPN, q.Target, q.TargetQPN, q.Depth, q.Commands)
+		line := fmt.Sprintf("  %s: %s QP %#x -> %s QP %#x, depth %d, commands %d", name, q.Host.Addr(), q.HostQPN, q.Target, q.TargetQPN, q.Depth, q.Commands)
 		if q.SubsystemNQN != "" {
-			b.WriteString(", " + plaintext.Line(q.SubsystemNQN))
+			line += ", " + q.SubsystemNQN
 		}
-		b.WriteByte('\n')
+		out.Linef("%s", line)
 	}
 	if more := s.QueueCount - len(shown); more > 0 {
-		fmt.Fprintf(&b, "  and %d more\n", more)
+		out.Linef("  and %d more", more)
 	}
 	if len(s.Operations) > 0 {
-		table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "  COMMAND\tSET\tCOUNT\tFAILED\tDATA\tP50\tP90\tP99\tMAX")
+		rows := [][]string{{"COMMAND", "SET", "COUNT", "FAILED", "DATA", "P50", "P90", "P99", "MAX"}}
 		for _, o := range s.Operations {
-			fmt.Fprintf(table, "  %s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\t%s\n", o.Name, o.Set, o.Commands, o.Failed,
-				units.Size(int64(o.Bytes)), latencyText(o.P50), latencyText(o.P90), latencyText(o.P99), latencyText(o.Max))
+			rows = append(rows, []string{o.Name, fmt.Sprint(o.Set), fmt.Sprint(o.Commands), fmt.Sprint(o.Failed),
+				text.Size(int64(o.Bytes)), latencyText(o.P50), latencyText(o.P90), latencyText(o.P99), latencyText(o.Max)})
 		}
-		if err := table.Flush(); err != nil {
-			return err
-		}
+		out.Table("  ", rows)
 	}
-	writeCommands(&b, "failed", s.Failures, textCommands)
-	writeCommands(&b, "never completed", s.Unfinished, textCommands)
-	writeCommands(&b, "slowest", s.Slowest, textSlowest)
+	writeCommands(&out, "failed", s.Failures, textCommands)
+	writeCommands(&out, "never completed", s.Unfinished, textCommands)
+	writeCommands(&out, "slowest", s.Slowest, textSlowest)
 	for _, note := range s.Notes {
-		fmt.Fprintf(&b, "  note: %s\n", note)
+		out.Linef("  note: %s", note)
 	}
-	_, err := b.WriteTo(w)
-	return err
+	return out.Print(w)
 }
 
-func writeCommands(b *bytes.Buffer, label string, commands []Command, limit int) {
+func writeCommands(out *text.Page, label string, commands []Command, limit int) {
 	for _, c := range commands[:min(len(commands), limit)] {
-		fmt.Fprintf(b, "  %s: frame %d, queue %d, %s: %s", label, c.Frame, c.Queue, c, c.Outcome)
+		after := ""
 		if c.Latency > 0 {
-			b.WriteString(" after " + latencyText(c.Latency))
+			after = " after " + text.Brief(c.Latency)
 		}
-		b.WriteByte('\n')
+		out.Linef("  %s: frame %d, queue %d, %s: %s%s", label, c.Frame, c.Queue, c, c.Outcome, after)
 	}
 }
 
@@ -92,9 +85,5 @@ func latencyText(d time.Duration) string {
 	if d == 0 {
 		return "-"
 	}
-	step := time.Nanosecond
-	for d/step >= 1000 {
-		step *= 10
-	}
-	return d.Round(step).String()
+	return text.Brief(d)
 }

@@ -12,7 +12,7 @@ const (
 	completionSize = 16
 	// The handshake's private data follows RDMA-CM's addresses in a request.
 	addressesSize, handshakeSize = 36, 32
-	wellKnownPort                = 4420
+	wellKnownPort                = roce.NVMePort
 
 	opFabrics      = 0x7f
 	opEventRequest = 0x0c
@@ -24,20 +24,6 @@ const (
 )
 
 var le = binary.LittleEndian
-
-// parseHandshake reads the private data of NVMe's RDMA transport. It has no
-// magic number: it is known by format 0, sizes that are set, and reserved zeros.
-func parseHandshake(request, reply *roce.CM) (id uint16, depth int, ok bool) {
-	if len(request.PrivateData) < addressesSize+handshakeSize || len(reply.PrivateData) < handshakeSize {
-		return 0, 0, false
-	}
-	req, rep := request.PrivateData[addressesSize:][:handshakeSize], reply.PrivateData[:handshakeSize]
-	ok = le.Uint16(req) == 0 && le.Uint16(req[4:]) != 0 && le.Uint16(req[6:]) != 0 && allZero(req[10:]) &&
-		le.Uint16(rep) == 0 && le.Uint16(rep[2:]) != 0 && allZero(rep[4:])
-	return le.Uint16(req[2:]), int(le.Uint16(req[6:])) + 1, ok
-}
-
-func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
 
 type commandSet uint8
 

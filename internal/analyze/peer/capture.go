@@ -6,6 +6,8 @@ import (
 	"sort"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -32,36 +34,34 @@ type frame struct {
 
 func (f *frame) matched() bool { return f.partner != none }
 
-func (f *frame) reliable() bool {
-	transport := f.opcode.Transport()
-	return f.opcode.Known() && (transport == roce.RC || transport == roce.XRC)
-}
+func (f *frame) isAnswer() bool { return flow.RoleOf(f.opcode) == flow.Answer }
 
-func (f *frame) isResponse() bool {
-	op := f.opcode.Operation()
-	return f.reliable() && op >= roce.OpReadResponseFirst && op <= roce.OpAtomicAck
-}
-
-func (f *frame) isRequest() bool { return f.reliable() && !f.isResponse() }
+// isRequest reports whether the frame is a request that gets an answer.
+func (f *frame) isRequest() bool { return flow.Reliable(f.opcode) && !f.isAnswer() }
 
 // capture is one end's view.
 type capture struct {
-	side   Side
 	frames []frame
-	// drops lists, in order, each i for which the capture admits to losing
-	// frames between frames[i-1] and frames[i].
+	// drops lists, in order, each i for which the capture records a loss
+	// between frames[i-1] and frames[i].
 	drops []int32
-	// dropsAnywhere is set if it lost frames at places that it does not tell.
+	// dropsAnywhere is set if it lost frames without recording where.
 	dropsAnywhere bool
+	// statesLoss is set if it says how many frames it lost. If not, unharmed counts those that it lacks and no host missed.
+	statesLoss bool
+	unharmed   int
+	cut        capfile.CutFrames
+	// sentAgain has the CM messages that a later one repeats.
+	sentAgain map[int32]bool
 	// filter is the recorded capture filter, if any.
 	filter string
 	// kinds has the bit of each kind of frame that the capture holds.
 	kinds uint32
-	// setbacks are the places where the clock was put back.
-	setbacks []setback
+	// clockSteps are the places where the clock was put back.
+	clockSteps []clockStep
 }
 
-type setback struct {
+type clockStep struct {
 	at    int32
 	total int64 // this step and all before it
 }
@@ -78,7 +78,7 @@ func (c *capture) add(f frame) {
 	if n := len(c.frames); n > 0 {
 		// Smaller steps back come from frames of several queues, and cancel out.
 		if step := c.frames[n-1].time - f.time; step > int64(time.Millisecond) {
-			c.setbacks = append(c.setbacks, setback{int32(n), c.setBackBy(int32(n)) + step})
+			c.clockSteps = append(c.clockSteps, clockStep{int32(n), c.setBackBy(int32(n)) + step})
 		}
 	}
 	c.kinds |= f.kind()
@@ -86,11 +86,11 @@ func (c *capture) add(f frame) {
 }
 
 func (c *capture) setBackBy(i int32) int64 {
-	n := sort.Search(len(c.setbacks), func(k int) bool { return c.setbacks[k].at > i })
+	n := sort.Search(len(c.clockSteps), func(k int) bool { return c.clockSteps[k].at > i })
 	if n == 0 {
 		return 0
 	}
-	return c.setbacks[n-1].total
+	return c.clockSteps[n-1].total
 }
 
 // elapsed returns the time from one frame to another, had the clock never been put back.
@@ -127,8 +127,11 @@ func (c *capture) placeGaps(gaps []packet.Gap) {
 	slices.Sort(c.drops)
 }
 
-// droppedBetween reports whether the capture admits to a loss between two frames.
-func (c *capture) droppedBetween(from, to int32) bool {
-	k, _ := slices.BinarySearch(c.drops, from+1)
-	return k < len(c.drops) && c.drops[k] <= to
+// droppedBetween reports whether the capture records a loss between two frames.
+func (c *capture) droppedBetween(from, to int32) bool { return anyBetween(c.drops, from, to) }
+
+// anyBetween reports whether one of the sorted places, each just before a frame, is between two frames.
+func anyBetween(places []int32, from, to int32) bool {
+	k, _ := slices.BinarySearch(places, from+1)
+	return k < len(places) && places[k] <= to
 }

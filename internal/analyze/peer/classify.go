@@ -3,68 +3,71 @@ package peer
 import (
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// fate is what became of a frame that only one capture holds.
-type fate uint8
+// class says what became of a frame that only one capture holds.
+type class uint8
 
 const (
-	notCompared fate = iota
+	notCompared class = iota
 	captureMissed
 	uncertain
 	lost
 	lostAfterEnd
-	// suspect is lost, unless the other capture turns out to lose frames silently.
-	suspect
+	// presumedLost is lost, unless the other capture turns out to lose frames silently.
+	presumedLost
 )
 
-// trial decides the fates of the frames of capture e that the other one lacks.
-type trial struct {
-	*study
+// classifier decides the classes of the frames of capture e that the other one lacks.
+type classifier struct {
+	*comparer
 	e           int
 	here, there *capture
-	answers     []answer
-	fates       []fate
+	deliveries  []delivery
+	classes     []class
 	// lastMatch is the last matched frame of capture e.
 	lastMatch int32
+	retries   map[*flowFrames]*retries
 }
 
-func (s *study) judge() [2][]fate {
-	var fates [2][]fate
+func (s *comparer) classify() [2][]class {
+	var classes [2][]class
 	for e := range s.ends {
 		n := len(s.ends[e].frames)
-		t := trial{study: s, e: e, here: &s.ends[e], there: &s.ends[1-e], answers: make([]answer, n), fates: make([]fate, n)}
+		t := classifier{comparer: s, e: e, here: &s.ends[e], there: &s.ends[1-e], deliveries: make([]delivery, n), classes: make([]class, n),
+			retries: map[*flowFrames]*retries{}}
 		for _, r := range s.routes {
 			t.lastMatch = max(t.lastMatch, r.last[e])
 		}
 		for id := range s.flows {
-			if fl := &s.flows[id]; fl.route.shared() && fl.src != fl.dst {
+			if fl := &s.flows[id]; fl.route.shared() && fl.Src != fl.Dst {
 				t.flow(fl)
 			}
 		}
-		for i, f := range t.fates {
-			if f == suspect {
-				t.fates[i] = lost
+		for i, f := range t.classes {
+			if f == presumedLost {
+				t.classes[i] = lost
 				if t.there.dropsAnywhere {
-					t.fates[i] = uncertain
+					t.classes[i] = uncertain
 				}
 			}
 		}
-		fates[e] = t.fates
+		classes[e] = t.classes
 	}
-	return fates
+	return classes
 }
 
-func (t *trial) flow(fl *flow) {
+func (t *classifier) flow(fl *flowFrames) {
 	frames, own := t.here.frames, fl.frames[t.e]
 	var matches []int32
-	sent := map[uint64]tally{} // for each PSN that has an unmatched copy
+	sent := map[uint64]copyCount{} // for each PSN that has an unmatched copy
 	for _, i := range own {
 		if f := &frames[i]; f.matched() {
 			matches = append(matches, f.partner)
 		} else {
-			sent[copyKey(f)] = tally{}
+			sent[copyKey(f)] = copyCount{}
 		}
 	}
 	if len(sent) == 0 {
@@ -72,14 +75,15 @@ func (t *trial) flow(fl *flow) {
 	}
 	for _, i := range own {
 		if n, ok := sent[copyKey(&frames[i])]; ok {
-			sent[copyKey(&frames[i])] = tally{n.copies + 1, n.someMatched || frames[i].matched()}
+			sent[copyKey(&frames[i])] = copyCount{n.copies + 1, n.someMatched || frames[i].matched()}
 		}
 	}
 	upstream := fl.route.upstream == t.e
 	if upstream {
-		t.hearAnswers(fl, t.answers)
+		t.findDeliveries(fl, t.deliveries)
 	}
-	unheard := upstream && len(matches) == 0 && !t.otherFilter() && t.unheard(fl)
+	// A flow with no match may have been filtered out, unless the requester acts as if it had none of its answers.
+	allLost := upstream && len(matches) == 0 && !t.otherFilter() && fl.reverse != none && t.flows[fl.reverse].stall[t.e] == flow.AnswersLost
 	passed := 0
 	for _, i := range own {
 		f := &frames[i]
@@ -87,19 +91,19 @@ func (t *trial) flow(fl *flow) {
 			passed++
 			continue
 		}
-		v := vicinity{
-			visible: unheard && f.isResponse() || len(matches) > 0 && t.there.kinds&f.kind() != 0 && !t.filteredNAK(f),
-			dropped: t.droppedNear(matches, passed),
-			tally:   sent[copyKey(f)],
-			later:   len(matches) - passed,
+		v := evidence{
+			visible:   allLost && f.isAnswer() || len(matches) > 0 && t.there.kinds&f.kind() != 0 && !t.filteredNAK(f),
+			dropped:   t.droppedNear(matches, passed),
+			copyCount: sent[copyKey(f)],
+			later:     len(matches) - passed,
 		}
 		if upstream {
-			t.fates[i] = t.sentFate(fl, i, v)
+			t.classes[i] = t.classifySent(fl, i, v)
 		} else if v.visible && t.begun(fl.route, i) && v.later > 0 {
-			t.fates[i] = captureMissed
+			t.classes[i] = captureMissed
 		}
 		// A second copy may be the network's doing, and the first and last frames race with the capture's start and end.
-		if t.fates[i] == captureMissed && !v.dropped && (upstream || v.copies == 1) && passed > 0 && v.later > 0 {
+		if t.classes[i] == captureMissed && !v.dropped && (upstream || v.copies == 1) && passed > 0 && v.later > 0 {
 			t.there.dropsAnywhere = true
 		}
 	}
@@ -109,38 +113,39 @@ func (t *trial) flow(fl *flow) {
 // be answered from the middle, with other opcodes.
 func copyKey(f *frame) uint64 {
 	key := uint64(f.psn)<<8 | uint64(f.opcode.Family())<<1
-	if f.isResponse() {
+	if f.isAnswer() {
 		key |= 1
 	}
 	return key
 }
 
-// tally describes the copies of one PSN in one capture.
-type tally struct {
+// copyCount describes the copies of one PSN in one capture.
+type copyCount struct {
 	copies      int
 	someMatched bool
 }
 
-// vicinity is what the rest of its flow says of an unmatched frame.
-type vicinity struct {
+// evidence is what the rest of its flow says of an unmatched frame.
+type evidence struct {
 	visible bool // the other capture keeps frames of this flow and kind
-	dropped bool // it admits to a loss about where the frame belongs
-	tally
+	dropped bool // it records a loss about where the frame belongs
+	copyCount
 	later int // matched frames that follow
 }
 
 // filteredNAK reports whether f is a NAK that the other capture's filter may have left out.
-func (t *trial) filteredNAK(f *frame) bool {
+func (t *classifier) filteredNAK(f *frame) bool {
 	return !f.syndrome.IsACK() && t.otherFilter()
 }
 
-func (t *trial) otherFilter() bool {
-	return t.there.filter != "" && t.there.filter != t.here.filter
+// otherFilter reports whether the other capture may leave out whole flows or kinds of frame, by its filter or its snap length.
+func (t *classifier) otherFilter() bool {
+	return t.there.filter != "" && t.there.filter != t.here.filter || t.there.cut.Count() > 0
 }
 
-// droppedNear looks for an admitted loss around the place that follows the
+// droppedNear looks for a recorded loss around the place that follows the
 // given number of a flow's matches, with room for reordering.
-func (t *trial) droppedNear(matches []int32, passed int) bool {
+func (t *classifier) droppedNear(matches []int32, passed int) bool {
 	const room = 3
 	from, to := int32(none), int32(len(t.there.frames))
 	if len(t.there.drops) == 0 {
@@ -155,27 +160,27 @@ func (t *trial) droppedNear(matches []int32, passed int) bool {
 	return t.there.droppedBetween(min(from, to), max(from, to))
 }
 
-// sentFate judges a frame that passed the upstream capture only.
-func (t *trial) sentFate(fl *flow, i int32, v vicinity) fate {
-	f, r, answer := &t.here.frames[i], fl.route, t.answers[i]
+// classifySent classifies a frame that passed the upstream capture only.
+func (t *classifier) classifySent(fl *flowFrames, i int32, v evidence) class {
+	f, r, delivery := &t.here.frames[i], fl.route, t.deliveries[i]
 	begun := t.begun(r, i)
 	running := begun && (i < r.last[t.e] || t.stillRunning(i))
 	switch {
-	case answer == askedAgain && v.visible:
+	case delivery == askedAgain && v.visible:
 		return lost
-	case !begun || !v.visible && (answer != stuck || t.otherFilter()):
+	case !begun || !v.visible && (delivery != stalled || t.otherFilter()):
 		return notCompared
-	case !running && (answer != stuck || t.stopped(r)):
+	case !running && (delivery != stalled || t.stopped(r)):
 		return notCompared
-	case answer == arrived && !v.someMatched:
+	case delivery == arrived && !v.someMatched:
 		return captureMissed
-	case answer == arrived || v.dropped || !r.oriented:
+	case delivery == arrived || v.dropped || !r.oriented:
 		return uncertain
 	case !running && t.there.dropsAnywhere:
 		return uncertain
 	case !running:
 		return lostAfterEnd
-	case f.isResponse() && f.opcode.Family() != roce.FamilyAck && v.copies == 1:
+	case f.isAnswer() && f.opcode.Family() != roce.FamilyAck && v.copies == 1:
 		// A requester asks again for data that it lacks, unless it had no time to.
 		const amplyLater = 256
 		if v.later >= amplyLater {
@@ -183,18 +188,22 @@ func (t *trial) sentFate(fl *flow, i int32, v vicinity) fate {
 		}
 		return uncertain
 	}
-	return suspect
+	if !t.there.statesLoss && !t.harmed(fl, i, v) {
+		t.there.unharmed++
+		return uncertain
+	}
+	return presumedLost
 }
 
 // begun reports whether the other capture held an earlier frame between the same hosts.
-func (t *trial) begun(r *route, i int32) bool {
+func (t *classifier) begun(r *route, i int32) bool {
 	out, back := r.first[t.e], r.back.first[t.e]
 	return out != none && out < i || back != none && back < i
 }
 
 // stillRunning reports whether the other capture has a frame from after the
 // time at which frame i was due. Only short spans of each clock count.
-func (t *trial) stillRunning(i int32) bool {
+func (t *classifier) stillRunning(i int32) bool {
 	due := t.here.elapsed(t.lastMatch, i)
 	const driftShare = 1000
 	margin := 2*t.roundTrip + distance(due, 0)/driftShare
@@ -205,7 +214,7 @@ func (t *trial) stillRunning(i int32) bool {
 }
 
 // stopped reports whether the other host went on sending after its capture's last frame.
-func (t *trial) stopped(r *route) bool {
+func (t *classifier) stopped(r *route) bool {
 	last := r.back.latest[t.e]
 	return last > r.back.last[t.e] && !t.stillRunning(last)
 }

@@ -3,12 +3,15 @@
 //
 // Frames are paired by what the network cannot change, never by their time. A
 // frame without a partner is blamed on the network only if the receiving end
-// was capturing, would have kept it, and shows no sign of having had it.
+// was capturing, would have kept it, and shows no sign of having had it. If that
+// capture cannot state its own loss, the protocol must also show harm.
 package peer
 
 import (
-	"net/netip"
 	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
 )
 
 const (
@@ -59,12 +62,27 @@ type Comparison struct {
 	// capture. It is 0 if unknown, and ClockOffset then includes the delay.
 	RoundTrip time.Duration `json:"round_trip_ns,omitzero"`
 	Notes     []string      `json:"notes,omitzero"`
+
+	// losses has every lost PSN, where Lost is cut short.
+	losses map[lossKey][]loss
+	// answeredBy gives the reverse of each flow that lost answers.
+	answeredBy map[flow.Key]flow.Key
+	// afterEnd counts each side's lost frames that were sent after the other's last frame.
+	afterEnd [2]int
+	// empty marks a capture without RoCE frames, and dropsAnywhere one that lost frames without saying where.
+	empty, dropsAnywhere [2]bool
+	remoteRanOn          bool
+	// cut and unharmed are those of each capture.
+	cut      [2]capfile.CutFrames
+	unharmed [2]int
+	// warnings are about the remote files.
+	warnings []string
 }
 
 // Direction accounts for the frames from one address to another.
 type Direction struct {
-	Src netip.Addr `json:"src"`
-	Dst netip.Addr `json:"dst"`
+	Src flow.Addr `json:"src"`
+	Dst flow.Addr `json:"dst"`
 	// Upstream is the capture nearer to Src, or empty if nothing tells.
 	Upstream Side `json:"upstream,omitzero"`
 	// Matched frames are in both captures.
@@ -82,12 +100,12 @@ type Direction struct {
 
 // Lost is one copy of a frame that the network lost.
 type Lost struct {
-	Src    netip.Addr `json:"src"`
-	Dst    netip.Addr `json:"dst"`
-	QPN    uint32     `json:"qpn"`
-	PSN    uint32     `json:"psn"`
-	Opcode uint8      `json:"opcode"`
-	Op     string     `json:"op"`
+	Src    flow.Addr `json:"src"`
+	Dst    flow.Addr `json:"dst"`
+	QPN    uint32    `json:"qpn"`
+	PSN    uint32    `json:"psn"`
+	Opcode uint8     `json:"opcode"`
+	Op     string    `json:"op"`
 	// Frame is the frame's number in the capture that Side names.
 	Frame uint64 `json:"frame"`
 	Side  Side   `json:"side"`

@@ -5,27 +5,27 @@ import (
 	"slices"
 )
 
-// sighting is a frame under the identity that its copies share.
-type sighting struct {
+// identified is a frame with the identity that its copies share.
+type identified struct {
 	identity uint64
 	headers  uint32
 	index    int32
 }
 
-func compareIdentity(a, b sighting) int {
+func compareIdentity(a, b identified) int {
 	return cmp.Or(cmp.Compare(a.identity, b.identity), cmp.Compare(a.headers, b.headers))
 }
 
 // copies are the frames of one identity in each capture, in frame order.
-type copies [2][]sighting
+type copies [2][]identified
 
-// match gives frames their partners. Those that leave no choice come first,
-// and then show how the clocks stand when there is a copy to choose.
-func (s *study) match() {
+// match gives frames their partners. Frames that occur once in each capture come first.
+// They give the clock offset, by which the others choose among identical copies.
+func (s *comparer) match() {
 	var choices []copies
 	for id := range s.flows {
 		fl := &s.flows[id]
-		a, b := s.sightings(fl, local), s.sightings(fl, remote)
+		a, b := s.identify(fl, local), s.identify(fl, remote)
 		for len(a) > 0 && len(b) > 0 {
 			switch order := compareIdentity(a[0], b[0]); {
 			case order < 0:
@@ -56,13 +56,13 @@ func (s *study) match() {
 	}
 }
 
-// sightings returns a flow's frames in capture e, sorted by identity. A field
+// identify returns a flow's frames in capture e, sorted by identity. A field
 // is part of that only if both captures have it.
-func (s *study) sightings(fl *flow, e int) []sighting {
-	list := make([]sighting, len(fl.frames[e]))
+func (s *comparer) identify(fl *flowFrames, e int) []identified {
+	list := make([]identified, len(fl.frames[e]))
 	for k, i := range fl.frames[e] {
 		f := &s.ends[e].frames[i]
-		list[k] = sighting{identity: uint64(f.psn)<<40 | uint64(f.opcode)<<32 | uint64(f.length)<<16, index: i}
+		list[k] = identified{identity: uint64(f.psn)<<40 | uint64(f.opcode)<<32 | uint64(f.length)<<16, index: i}
 		if fl.numbered[local] && fl.numbered[remote] {
 			list[k].identity |= uint64(f.ipID)
 		}
@@ -70,11 +70,11 @@ func (s *study) sightings(fl *flow, e int) []sighting {
 			list[k].headers = f.headers
 		}
 	}
-	slices.SortFunc(list, func(a, b sighting) int { return cmp.Or(compareIdentity(a, b), cmp.Compare(a.index, b.index)) })
+	slices.SortFunc(list, func(a, b identified) int { return cmp.Or(compareIdentity(a, b), cmp.Compare(a.index, b.index)) })
 	return list
 }
 
-func runLength(list []sighting) int {
+func runLength(list []identified) int {
 	n := 1
 	for n < len(list) && compareIdentity(list[0], list[n]) == 0 {
 		n++
@@ -82,7 +82,7 @@ func runLength(list []sighting) int {
 	return n
 }
 
-func (s *study) link(e int, i, partner int32) {
+func (s *comparer) link(e int, i, partner int32) {
 	s.ends[e].frames[i].partner = partner
 	s.ends[1-e].frames[partner].partner = i
 }
@@ -93,7 +93,7 @@ type anchors struct {
 	byRoute map[*route][]int32
 }
 
-func (s *study) anchors(e int) anchors {
+func (s *comparer) anchors(e int) anchors {
 	a := anchors{byRoute: map[*route][]int32{}}
 	for i := range s.ends[e].frames {
 		if f := &s.ends[e].frames[i]; f.matched() {
@@ -107,7 +107,7 @@ func (s *study) anchors(e int) anchors {
 
 // choose pairs each of the few copies in capture e with one of the many in the
 // other, in order. None is left over, so a wrong choice never adds to the loss.
-func (s *study) choose(e int, few, many []sighting, a anchors) {
+func (s *comparer) choose(e int, few, many []identified, a anchors) {
 	near := a.byRoute[s.flows[s.ends[e].frames[few[0].index].flow].route]
 	if len(near) == 0 {
 		near = a.all
@@ -123,7 +123,7 @@ func (s *study) choose(e int, few, many []sighting, a anchors) {
 
 // closest returns which candidate has the time that frame i should have in the
 // other capture. If a clock jumped, one of the anchors around i still holds.
-func (s *study) closest(e int, i int32, candidates []sighting, anchors []int32) int {
+func (s *comparer) closest(e int, i int32, candidates []identified, anchors []int32) int {
 	k, _ := slices.BinarySearch(anchors, i)
 	now := s.ends[e].frames[i].time
 	byEarlier, byLater := now+s.offset(e, anchors[max(k-1, 0)]), now+s.offset(e, anchors[min(k, len(anchors)-1)])

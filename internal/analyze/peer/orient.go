@@ -8,9 +8,9 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// survey finds each route's matched stretch, gathers the evidence on which
+// scanMatches finds each route's matched stretch, gathers the evidence on which
 // capture is upstream of it, and returns the number of matches.
-func (s *study) survey() (matches int) {
+func (s *comparer) scanMatches() (matches int) {
 	for e := range s.ends {
 		for i := range s.ends[e].frames {
 			f := &s.ends[e].frames[i]
@@ -56,7 +56,7 @@ func outward(f *frame) int {
 
 // samePlace reports whether no path lies between the captures: frames leave
 // or enter at both, or take no time from one to the other.
-func (s *study) samePlace() bool {
+func (s *comparer) samePlace() bool {
 	alike, constant, bothWays := true, true, false
 	first := int32(none)
 	for i := range s.ends[local].frames {
@@ -84,10 +84,10 @@ func (s *study) samePlace() bool {
 	return constant && (bothWays || distance(s.offset(local, first), 0) < int64(time.Microsecond))
 }
 
-// readClocks looks at each turn of a conversation. Of two frames that go
+// measureClocks finds the clock offset and the round trip. Of two frames that go
 // opposite ways, the one that left the local end is later at the remote end
 // by the offset plus the delay, and the other by the offset less the delay.
-func (s *study) readClocks(c *Comparison) {
+func (s *comparer) measureClocks(c *Comparison) {
 	var offsets, oneWay, trips []int64
 	previous := map[*route]int32{}
 	for n := range s.ends[local].frames {
@@ -128,18 +128,18 @@ func median(values []int64) int64 {
 }
 
 // orient decides which capture is upstream on each route, by the best evidence there is.
-func (s *study) orient() {
+func (s *comparer) orient() {
 	for _, r := range s.routes {
 		// A flag that is the same both ways, as on a mirror port, cancels out.
 		lead := cmp.Or(r.byTTL-r.back.byTTL, cmp.Compare(r.byFlags, 0)-cmp.Compare(r.back.byFlags, 0), cmp.Compare(r.byTiming, r.back.byTiming))
 		if r.oriented = lead != 0; !r.oriented {
-			lead = cmp.Or(r.bySurplus-r.back.bySurplus, r.Src.Compare(r.Dst))
+			lead = cmp.Or(r.bySurplus-r.back.bySurplus, slices.Compare(r.Src[:], r.Dst[:]))
 		}
 		if lead < 0 {
 			r.upstream = remote
 		}
 		if r.oriented {
-			r.Upstream = s.ends[r.upstream].side
+			r.Upstream = sides[r.upstream]
 		}
 	}
 }

@@ -7,13 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/rcsim"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/testing/rcsim"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 const year = 365 * 24 * time.Hour
-
-var sides = [2]Side{Local, Remote}
 
 func compareViews(t *testing.T, views [2]rcsim.View, extension string) *Comparison {
 	t.Helper()
@@ -32,7 +32,7 @@ func randomConfig(seed uint64) (rcsim.Config, *rand.Rand) {
 	coin := func() bool { return r.IntN(2) == 0 }
 	return rcsim.Config{
 		Seed: seed, Connections: 1 + r.IntN(4), Hosts: 1 + r.IntN(2), Messages: 40, Depth: 1 + r.IntN(8), AckEvery: 1 + r.IntN(3),
-		CM: coin(), BothWays: coin(), EqualQPNs: coin(), Wrap: coin(), Headers: true,
+		InfiniBand: seed%4 == 3, CM: coin(), BothWays: coin(), EqualQPNs: coin(), Wrap: coin(), Headers: true,
 		Loss: [2]float64{0.03 * r.Float64(), 0.03 * r.Float64()}, NotReady: 0.02 * float64(r.IntN(2)),
 		ClockOffset: time.Duration(r.Int64N(int64(20*year))) - 10*year, ClockDrift: (r.Float64() - 0.5) * 2e-4,
 	}, r
@@ -42,7 +42,7 @@ func randomConfig(seed uint64) (rcsim.Config, *rand.Rand) {
 func score(c *Comparison, truth *rcsim.Truth) (right int, wrong []Lost) {
 	for _, l := range c.Lost {
 		if slices.ContainsFunc(truth.Lost, func(gone rcsim.Lost) bool {
-			return sides[gone.From] == l.Side && gone.Frame == l.Frame && gone.Place == rcsim.Place{Flow: rcsim.Flow{Src: l.Src, Dst: l.Dst, QPN: l.QPN}, PSN: l.PSN}
+			return sides[gone.From] == l.Side && gone.Frame == l.Frame && gone.Place == rcsim.Place{Flow: rcsim.Flow{Route: flow.Route{Src: l.Src, Dst: l.Dst}, QPN: l.QPN}, PSN: l.PSN}
 		}) {
 			right++
 		} else {
@@ -60,7 +60,7 @@ func TestSimulatedLoss(t *testing.T) {
 		// found is the share of the real loss that must be listed.
 		found float64
 	}{
-		{name: "whole captures", extension: ".pcapng", found: 0.97},
+		{name: "whole captures", extension: ".pcapng", found: 0.97, configure: func(c *rcsim.Config) { c.Marked = true }},
 		{name: "no direction flags", extension: ".pcap", found: 0.97},
 		{name: "clock jumps", extension: ".pcap", found: 0.97, alter: func(v *[2]rcsim.View, r *rand.Rand) {
 			for _, view := range v {
@@ -85,7 +85,12 @@ func TestSimulatedLoss(t *testing.T) {
 				if test.alter != nil {
 					test.alter(&run.Views, r)
 				}
-				right, wrong := score(compareViews(t, run.Views, test.extension), run.Truth)
+				c := compareViews(t, run.Views, test.extension)
+				right, wrong := score(c, run.Truth)
+				if test.extension == ".pcap" { // Without a drop count, only the losses that did harm can be told.
+					run.Lost = slices.DeleteFunc(run.Lost, func(l rcsim.Lost) bool { return !run.Resent(l) })
+					right, _ = score(c, run.Truth)
+				}
 				if len(wrong) > 0 {
 					t.Errorf("seed %d: %d frames blamed wrongly, first %+v", seed, len(wrong), wrong[0])
 				}
@@ -142,7 +147,7 @@ func TestCaptureThatStoppedBeforeTheBlackHoleProvesNothing(t *testing.T) {
 	run := rcsim.Run(rcsim.Config{BlackHole: rcsim.BlackHole{Connections: 1, After: 40, From: rcsim.B}})
 	run.Views[1].Frames = run.Views[1].Frames[:30]
 	if c := compareViews(t, run.Views, ".pcap"); len(c.Lost) > 0 {
-		t.Error(text(t, c))
+		t.Error(printed(t, c))
 	}
 }
 
@@ -158,7 +163,7 @@ func TestRewrittenFieldsAndSnapLengths(t *testing.T) {
 	}
 	got := compareViews(t, run.Views, ".pcap")
 	if len(want.Lost) == 0 || !slices.Equal(got.Lost, want.Lost) {
-		t.Errorf("got %swant %s", text(t, got), text(t, want))
+		t.Errorf("got %swant %s", printed(t, got), printed(t, want))
 	}
 	if miss := (got.ClockOffset - 3*year).Abs(); miss > got.RoundTrip/2 {
 		t.Errorf("the clock offset is out by %v", miss)
@@ -177,7 +182,7 @@ func TestGapInTheCaptureIsNotLoss(t *testing.T) {
 }
 
 func TestFramesSeenOnAVLANAndItsParentCountOnce(t *testing.T) {
-	run := rcsim.Run(rcsim.Config{Headers: true})
+	run := rcsim.Run(rcsim.Config{Headers: true, CM: true})
 	var twice []packet.Frame
 	for _, f := range run.Views[0].Frames {
 		tagged := f
@@ -206,5 +211,25 @@ func BenchmarkCompareMillionFrames(b *testing.B) {
 			b.Fatal(err)
 		}
 		b.ReportMetric(float64(c.Matched), "frames")
+	}
+}
+
+func TestCulpritIsInTheLatestLap(t *testing.T) {
+	there := flow.Key{Route: flow.Route{Src: flow.LIDAddr(1), Dst: flow.LIDAddr(2)}, QPN: 7}
+	back := flow.Key{Route: there.Reverse(), QPN: 8}
+	const lap = flow.PSNMask + 1
+	c := &Comparison{losses: map[lossKey][]loss{}, answeredBy: map[flow.Key]flow.Key{there: back}}
+	for i, psn := range []int64{2, 500, lap + 2, lap + 2} {
+		c.addLoss(there, loss{number: uint64(i + 1), psn: psn, copies: 1, opcode: roce.OpSendOnly, afterEnd: true})
+	}
+	c.addLoss(back, loss{number: 9, psn: 490, copies: 1, end: remote, opcode: roce.OpAck, afterEnd: true})
+	for key, list := range c.losses {
+		c.losses[key] = byPSN(list)
+	}
+	c.RemoteRanOn()
+	for psn, want := range map[uint32]uint64{2: 3, flow.PSNMask: 3, 3: 0, 480: 9, 491: 2, 501: 0} {
+		if l, found := c.Culprit(there, psn); l.Frame != want || found != (want != 0) || l.AfterEnd != (want == 9) {
+			t.Errorf("PSN %d: %+v, not frame %d", psn, l, want)
+		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func recorded(name string) string {
-	return filepath.Join("..", "..", "testdata", "softroce", name+".pcap")
+	return filepath.Join("..", "..", "..", "testdata", "softroce", name+".pcap")
 }
 
 func compareFiles(t *testing.T, a, b string) *Comparison {
@@ -20,7 +20,7 @@ func compareFiles(t *testing.T, a, b string) *Comparison {
 	return c
 }
 
-func text(t *testing.T, c *Comparison) string {
+func printed(t *testing.T, c *Comparison) string {
 	t.Helper()
 	var b strings.Builder
 	if err := c.WriteText(&b); err != nil {
@@ -39,7 +39,7 @@ func TestRecordedLoss(t *testing.T) {
 			Local:  compareFiles(t, requester, responder),
 			Remote: compareFiles(t, responder, requester),
 		} {
-			t.Log(text(t, c))
+			t.Log(printed(t, c))
 			var got []uint32
 			for _, l := range c.Lost {
 				got = append(got, l.PSN)
@@ -69,7 +69,7 @@ func TestOtherPairsOfRecordingsShowNoLoss(t *testing.T) {
 				continue
 			}
 			if c := compareFiles(t, a, b); c.Relation != want || len(c.Lost) > 0 {
-				t.Errorf("%s and %s: %s", a, b, text(t, c))
+				t.Errorf("%s and %s: %s", a, b, printed(t, c))
 			}
 		}
 	}

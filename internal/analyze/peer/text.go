@@ -1,82 +1,58 @@
 package peer
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-const proviso = "That is loss on the way there, provided that the capture was still running."
+// describe puts the result into words.
+func (c *Comparison) describe() { c.Verdict, c.Notes = c.verdict(), c.notes() }
 
-// RemoteRanOn takes the word of somebody who knows that the remote capture outlasted the local one.
-func (c *Comparison) RemoteRanOn() {
-	for i := range c.Lost {
-		c.Lost[i].AfterEnd = c.Lost[i].AfterEnd && c.Lost[i].Side == Remote
+func (c *Comparison) notes() (notes []string) {
+	for e, side := range sides {
+		if c.dropsAnywhere[e] {
+			notes = append(notes, fmt.Sprintf("The %s capture lost frames without saying where, "+
+				"so a frame that it lacks counts as lost only if a NAK asked for it.", side))
+		} else if n := c.unharmed[e]; n > 0 {
+			notes = append(notes, fmt.Sprintf("The %s capture does not say whether it lost frames, and lacks %s whose loss no retry shows. "+
+				"The pcapng files of rocecap capture state their loss.", side, text.Count(n, "frame")))
+		}
+		if c.cut[e].Count() > 0 && c.Relation != Unrelated {
+			notes = append(notes, fmt.Sprintf("In the %s capture, %s.", side, c.cut[e]))
+		}
 	}
-	if !slices.ContainsFunc(c.Lost, func(l Lost) bool { return l.AfterEnd }) {
-		c.Notes = slices.DeleteFunc(c.Notes, func(note string) bool { return strings.HasSuffix(note, proviso) })
+	if n := c.afterEnd[local] + c.afterEnd[remote]; n > 0 {
+		notes = append(notes, fmt.Sprintf("The receiver's capture ends before %s that it never answered. "+
+			"That is loss on the way there, provided that the capture was still running.", text.Count(n, "frame")))
 	}
+	total := 0
+	for _, d := range c.Directions {
+		total += d.Lost
+	}
+	if total > len(c.Lost) {
+		notes = append(notes, fmt.Sprintf("Only the first %d of %d lost frames are listed.", len(c.Lost), total))
+	}
+	return append(notes, c.warnings...)
 }
 
-// account counts the fates by direction, and lists the lost frames.
-func (s *study) account(c *Comparison, fates [2][]fate) {
-	total, afterEnd := 0, 0
-	for e := range s.ends {
-		for i, fate := range fates[e] {
-			f := &s.ends[e].frames[i]
-			if f.matched() {
-				continue
-			}
-			fl := &s.flows[f.flow]
-			switch r := fl.route; fate {
-			case notCompared:
-				r.NotCompared++
-			case captureMissed:
-				r.CaptureMissed++
-			case uncertain, suspect:
-				r.Uncertain++
-			case lost, lostAfterEnd:
-				r.Lost++
-				if fate == lostAfterEnd {
-					afterEnd++
-				}
-				if total++; total <= MaxLost {
-					c.Lost = append(c.Lost, Lost{r.Src, r.Dst, fl.qpn, f.psn, uint8(f.opcode), f.opcode.String(), f.number, s.ends[e].side, fate == lostAfterEnd, f.isResponse()})
-				}
-			}
-		}
-		if s.ends[e].dropsAnywhere {
-			c.Notes = append(c.Notes, fmt.Sprintf("The %s capture lost frames without saying where, "+
-				"so a frame that it lacks counts as lost only if a NAK asked for it.", s.ends[e].side))
-		}
-	}
-	for _, r := range s.routes {
-		if r.shared() && r.latest != [2]int32{none, none} {
-			c.Directions = append(c.Directions, r.Direction)
-		}
-	}
-	slices.SortStableFunc(c.Directions, func(a, b Direction) int { return cmp.Compare(b.Lost, a.Lost) })
-	if afterEnd > 0 {
-		c.Notes = append(c.Notes, fmt.Sprintf("The receiver's capture ends before %s that it never answered. %s", frames(afterEnd), proviso))
-	}
-	if total > MaxLost {
-		c.Notes = append(c.Notes, fmt.Sprintf("Only the first %d of %d lost frames are listed.", MaxLost, total))
-	}
-}
-
-func (s *study) verdict(c *Comparison) string {
+func (c *Comparison) verdict() string {
 	if c.Relation == SamePlace {
 		return "The two captures are the same, or were taken at the same place: compare with one from the other end."
 	}
 	if c.Relation == Unrelated {
-		for e := range s.ends {
-			if len(s.ends[e].frames) == 0 {
-				return fmt.Sprintf("The %s capture has no RoCE frames: either none reached that host, or it was not capturing them.", s.ends[e].side)
+		for e, side := range sides {
+			if c.cut[e].Count() > 0 {
+				return fmt.Sprintf("Nothing could be compared. In the %s capture, %s.", side, c.cut[e])
+			}
+		}
+		for e, side := range sides {
+			if c.empty[e] {
+				return fmt.Sprintf("The %s capture has no RoCE frames: either none reached that host, or it was not capturing them.", side)
 			}
 		}
 		return "The two captures have no frame in common: they are of different traffic or different times, or nothing got through."
@@ -88,30 +64,32 @@ func (s *study) verdict(c *Comparison) string {
 		skipped += d.NotCompared
 		if d.Lost > 0 && len(lossy) < 2 {
 			lossy = append(lossy, fmt.Sprintf("%d of %s from %s to %s", d.Lost,
-				frames(d.Matched+d.Lost+d.CaptureMissed+d.Uncertain), d.Src, d.Dst))
+				text.Count(d.Matched+d.Lost+d.CaptureMissed+d.Uncertain, "frame"), d.Src, d.Dst))
 		} else {
 			others += d.Lost
 		}
 	}
 	switch {
 	case len(lossy) == 0 && doubtful > 0:
-		return fmt.Sprintf("No loss is proven: one capture lacks %s that either it or the network may have lost.", frames(doubtful))
+		return fmt.Sprintf("No loss is proven: one capture lacks %s that either it or the network may have lost.", text.Count(doubtful, "frame"))
 	case len(lossy) == 0 && skipped > 0:
-		return fmt.Sprintf("No frame was lost where the captures overlap (%s in both, %d not compared).", frames(c.Matched), skipped)
+		return fmt.Sprintf("No frame was lost where the captures overlap (%s in both, %d not compared).", text.Count(c.Matched, "frame"), skipped)
+	case len(lossy) == 0 && c.cut[local].Count()+c.cut[remote].Count() > 0:
+		return fmt.Sprintf("No frame was lost among those that could be decoded (%s in both captures).", text.Count(c.Matched, "frame"))
 	case len(lossy) == 0:
-		return fmt.Sprintf("No frame was lost in either direction (%s in both captures).", frames(c.Matched))
+		return fmt.Sprintf("No frame was lost in either direction (%s in both captures).", text.Count(c.Matched, "frame"))
 	}
-	text := "The network lost " + strings.Join(lossy, " and ")
+	words := "The network lost " + strings.Join(lossy, " and ")
 	if len(lossy) == 1 {
-		text += c.detail()
+		words += c.detail()
 	}
 	if others > 0 {
-		text += fmt.Sprintf(", and %d in other directions", others)
+		words += fmt.Sprintf(", and %d in other directions", others)
 	}
 	if doubtful > 0 {
-		text += fmt.Sprintf("; %d more may be its loss or a capture's", doubtful)
+		words += fmt.Sprintf("; %d more may be its loss or a capture's", doubtful)
 	}
-	return text + "."
+	return words + "."
 }
 
 // detail names the PSNs of the only direction with loss, and clears the way back if it can.
@@ -127,24 +105,17 @@ func (c *Comparison) detail() string {
 			psns = append(psns, psn)
 		}
 	}
-	text := " (PSNs " + strings.Join(psns, ", ") + ")"
+	words := " (PSNs " + strings.Join(psns, ", ") + ")"
 	if len(psns) == 1 {
-		text = " (PSN " + psns[0] + ")"
+		words = " (PSN " + psns[0] + ")"
 	}
 	worst := c.Directions[0]
 	if slices.ContainsFunc(c.Directions, func(d Direction) bool {
 		return d.Src == worst.Dst && d.Dst == worst.Src && d.Matched > 0 && d.Uncertain == 0
 	}) {
-		text += ", and none on the way back"
+		words += ", and none on the way back"
 	}
-	return text
-}
-
-func frames(n int) string {
-	if n == 1 {
-		return "1 frame"
-	}
-	return fmt.Sprintf("%d frames", n)
+	return words
 }
 
 // WriteText writes the verdict and its grounds for a terminal.
@@ -177,7 +148,7 @@ func (c *Comparison) WriteText(w io.Writer) error {
 		fmt.Fprintf(&b, "  %s\n", c.Clocks())
 	}
 	for _, note := range c.Notes {
-		fmt.Fprintf(&b, "  note: %s\n", plaintext.Line(note))
+		fmt.Fprintf(&b, "  note: %s\n", text.Line(note))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err
@@ -189,14 +160,14 @@ func (c *Comparison) Clocks() string {
 	if c.ClockOffset < 0 {
 		way = "behind"
 	}
-	text := fmt.Sprintf("The remote clock is about %s %s the local one", span(c.ClockOffset), way)
+	words := fmt.Sprintf("The remote clock is about %s %s the local one", span(c.ClockOffset), way)
 	if c.RoundTrip == 0 {
-		text += ", counting the time under way"
+		words += ", counting the time under way"
 	}
 	if c.ClockChange.Abs() > max(time.Millisecond, 2*c.RoundTrip) {
-		text += fmt.Sprintf(", and moves by %s during the capture", span(c.ClockChange))
+		words += fmt.Sprintf(", and moves by %s during the capture", span(c.ClockChange))
 	}
-	return text + "."
+	return words + "."
 }
 
 func span(d time.Duration) string {

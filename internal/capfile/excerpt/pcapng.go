@@ -1,4 +1,4 @@
-package reading
+package excerpt
 
 import (
 	"cmp"
@@ -7,50 +7,60 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/cmcontext"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// selection writes the selected frames to a pcapng file, with their context and
-// all that the input knew of its own loss. Interfaces keep their indexes.
-type selection struct {
-	job    *Job
-	info   *capread.Info
-	window window
-	writer *capfile.Writer
-	links  []link
+// pcapng writes the selected frames to a pcapng file, with their handshakes and the input's record of loss.
+// Interfaces keep their indexes.
+type pcapng struct {
+	selection *Selection
+	create    func(capfile.Header) (*capfile.Writer, error)
+	info      *capfile.Info
+	window    Window
+	writer    *capfile.Writer
+	links     []link
 	// start is when the selection begins, and end the time of its latest frame.
 	start, end int64
 	// Both are nil when context is off.
-	memory     *cmcontext.Memory
-	handshakes *cmcontext.File
+	memory     *handshake.Memory
+	handshakes *handshake.File
+	// used is nil if all QPs are copied.
+	used *qp.Used
 }
 
 // link counts one interface's frames.
 type link struct {
 	taken uint64
-	// placed is the loss that the input's frames told of, and carried the part within the window.
+	// placed adds up the Dropped fields of the input's frames, and carried those within the window.
 	placed, carried uint64
 	pastWindow      bool
 }
 
-func newSelection(j *Job, info *capread.Info) *selection {
-	s := &selection{job: j, info: info}
-	if !j.NoContext {
-		s.memory = cmcontext.NewMemory(cmcontext.DefaultCapacity, nil)
+// Pcapng returns a destination that writes the file which create makes. With context, the file also gets the CM
+// messages of its connections that were not selected.
+func Pcapng(selection *Selection, info *capfile.Info, context bool, create func(capfile.Header) (*capfile.Writer, error)) Destination {
+	s := &pcapng{selection: selection, create: create, info: info}
+	if selection.redacts() {
+		s.used = new(qp.Used)
+	}
+	if context {
+		s.memory = handshake.NewMemory(handshake.DefaultCapacity, nil)
 		s.handshakes = s.memory.NewFile()
 	}
 	return s
 }
 
-func (s *selection) begin(first int64, w window) (err error) {
-	s.window, s.start = w, max(first, w.since)
+func (s *pcapng) Begin(first int64, w Window) (err error) {
+	s.window, s.start = w, max(first, w.Since)
 	s.end = s.start
-	iface := s.narrowed(firstInterface(s.info))
-	s.writer, err = s.job.create(capfile.Header{
-		Interfaces: []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: iface.Filter,
+	iface := s.narrowed(FirstInterface(s.info))
+	s.writer, err = s.create(capfile.Header{
+		Application: version.Application(),
+		Interfaces:  []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: iface.Filter,
 		Start: time.Unix(0, s.start), Comments: s.comments(),
 	})
 	if err == nil {
@@ -59,9 +69,9 @@ func (s *selection) begin(first int64, w window) (err error) {
 	return err
 }
 
-func (s *selection) addLink() {
-	if s.job.Thinning != nil {
-		for _, gap := range s.job.Thinning.Gaps() {
+func (s *pcapng) addLink() {
+	if s.selection.Thinning != nil {
+		for _, gap := range s.selection.Thinning.Gaps() {
 			gap.Interface = uint16(len(s.links))
 			s.writer.AddGap(gap)
 		}
@@ -69,12 +79,16 @@ func (s *selection) addLink() {
 	s.links = append(s.links, link{})
 }
 
-func (s *selection) comments() (comments []string) {
+func (s *pcapng) comments() (comments []string) {
 	if times := s.window.String(); times != "" {
 		comments = append(comments, "Frames selected "+times)
 	}
 	room := 512 << 10 // libpcap reads a section header of twice that
-	for _, comment := range s.info.Comments {
+	input := s.info.Comments
+	if s.used != nil {
+		input = shareable(input)
+	}
+	for _, comment := range input {
 		if room -= len(comment) + 8; room >= 0 {
 			comments = append(comments, comment)
 		}
@@ -82,16 +96,17 @@ func (s *selection) comments() (comments []string) {
 	return comments
 }
 
-// narrowed adds the job's filter to an interface's. One in another program's language becomes a note, lest it be read as ours.
-func (s *selection) narrowed(iface capread.Interface) capread.Interface {
+// narrowed adds the selection's filter to an interface's. A filter in another program's language becomes a note, so that
+// nobody reads it as rocecap's.
+func (s *pcapng) narrowed(iface capfile.Interface) capfile.Interface {
 	if !iface.Rocecap && iface.Filter != "" {
 		iface.Notes = append(slices.Clone(iface.Notes), "first captured with the filter "+iface.Filter)
 		iface.Filter = ""
 	}
-	if s.job.HeadersOnly {
+	if s.selection.HeadersOnly {
 		iface.Snap = packet.SnapHeaders
 	}
-	iface.Filter = both(iface.Filter, s.job.Filter.String())
+	iface.Filter = both(iface.Filter, s.selection.Filter.String())
 	return iface
 }
 
@@ -103,8 +118,8 @@ func both(a, b string) string {
 	return "(" + a + ") and (" + b + ")"
 }
 
-// declare adds the interfaces that the input has brought in since the last call.
-func (s *selection) declare() error {
+// declare adds the interfaces that the input has defined since the last call.
+func (s *pcapng) declare() error {
 	for len(s.links) < len(s.info.Interfaces) {
 		iface := s.narrowed(s.info.Interfaces[len(s.links)])
 		if _, err := s.writer.AddInterface(iface.Interface, iface.Filter, iface.Snap); err != nil {
@@ -115,32 +130,35 @@ func (s *selection) declare() error {
 	return nil
 }
 
-func (s *selection) note(r *capread.Record) error {
+func (s *pcapng) Note(r *capfile.Record) error {
 	if err := s.declare(); err != nil {
 		return err
 	}
 	l := &s.links[r.Interface]
 	l.placed += uint64(r.Dropped)
 	// The loss lies between this frame and the one before, which may be the window's last.
-	if r.Dropped != 0 && r.Time >= s.window.since && (r.Time <= s.window.until || !l.pastWindow) {
+	if r.Dropped != 0 && r.Time >= s.window.Since && (r.Time <= s.window.Until || !l.pastWindow) {
 		s.writer.AddDropped(r.Interface, uint64(r.Dropped))
 		l.carried += uint64(r.Dropped)
-		l.pastWindow = r.Time > s.window.until
+		l.pastWindow = r.Time > s.window.Until
 	}
-	s.addNews(capread.News{Gaps: r.Gaps, QPs: r.QPs})
+	s.addMetadata(capfile.Metadata{Gaps: r.Gaps, QPs: r.QPs})
 	return nil
 }
 
-func (s *selection) addNews(news capread.News) {
-	s.writer.AddQPs(news.QPs)
-	for _, gap := range news.Gaps {
-		if s.window.overlaps(gap.From, gap.To) {
+func (s *pcapng) addMetadata(metadata capfile.Metadata) {
+	if s.used != nil && len(metadata.QPs) > 0 {
+		metadata.QPs = s.used.AddQPs(metadata.QPs)
+	}
+	s.writer.AddQPs(metadata.QPs)
+	for _, gap := range metadata.Gaps {
+		if s.window.Overlaps(gap.From, gap.To) {
 			s.writer.AddGap(gap)
 		}
 	}
 }
 
-func (s *selection) remember(r *capread.Record, p *roce.Packet) {
+func (s *pcapng) Remember(r *capfile.Record, p *roce.Packet) {
 	if s.memory != nil {
 		f := capturedAs(r)
 		s.memory.ObserveParsed(&f, p)
@@ -148,7 +166,7 @@ func (s *selection) remember(r *capread.Record, p *roce.Packet) {
 }
 
 // capturedAs gives a context frame back its true time.
-func capturedAs(r *capread.Record) packet.Frame {
+func capturedAs(r *capfile.Record) packet.Frame {
 	f := r.Frame
 	if r.Context {
 		f.Time = cmp.Or(r.ContextTime, r.Time)
@@ -156,7 +174,7 @@ func capturedAs(r *capread.Record) packet.Frame {
 	return f
 }
 
-func (s *selection) put(r *capread.Record, p *roce.Packet) error {
+func (s *pcapng) Put(r *capfile.Record, p *roce.Packet) error {
 	if len(s.links) < len(s.info.Interfaces) {
 		if err := s.declare(); err != nil {
 			return err
@@ -164,17 +182,18 @@ func (s *selection) put(r *capread.Record, p *roce.Packet) error {
 	}
 	if s.handshakes != nil {
 		for _, message := range s.handshakes.BeforeParsed(p) {
-			s.writer.WriteContext(message, r.Time)
+			s.writeContext(message, r.Time)
 		}
 	}
 	if r.Context {
 		if s.handshakes != nil {
-			s.writer.WriteContext(capturedAs(r), r.Time)
+			s.writeContext(capturedAs(r), r.Time)
 		}
 		return s.writer.Err()
 	}
+	s.addQPsOf(p, r.Direction)
 	frames := [1]packet.Frame{r.Frame}
-	frames[0].Dropped = 0 // note has taken the loss
+	frames[0].Dropped = 0 // The note method has already recorded this loss.
 	if len(r.Comments) > 0 {
 		s.writer.WriteCommented(&frames[0], strings.Join(r.Comments, "\n"))
 	} else {
@@ -185,13 +204,45 @@ func (s *selection) put(r *capread.Record, p *roce.Packet) error {
 	return s.writer.Err()
 }
 
-func (s *selection) flush() { _ = s.writer.Flush() } // the writer keeps the error
+func (s *pcapng) writeContext(message packet.Frame, at int64) {
+	var p roce.Packet
+	if s.used != nil && p.ParseWrapped(s.info.Interfaces[message.Interface].Link, message.Data) {
+		s.addQPsOf(&p, message.Direction)
+	}
+	s.writer.WriteContext(message, at)
+}
 
-func (s *selection) close(complete bool) error {
+// addQPsOf adds the QPs that were held back until a frame of theirs was written.
+func (s *pcapng) addQPsOf(p *roce.Packet, direction packet.Direction) {
+	if s.used == nil {
+		return
+	}
+	if qps := s.used.AddFrame(p, direction); len(qps) > 0 {
+		s.writer.AddQPs(qps)
+	}
+}
+
+func (s *pcapng) Flush() { _ = s.writer.Flush() } // the writer keeps the error
+
+func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	err := s.declare()
 	if err == nil {
-		s.addNews(s.info.Trailing)
+		s.addMetadata(s.info.Trailing)
 	}
+	if s.used != nil {
+		s.writer.AddQPs(s.used.Finish())
+	}
+	for _, in := range s.info.Incidents {
+		if s.used != nil {
+			in = withUsedOwners(in, s.used)
+		}
+		s.writer.AddIncident(&in)
+	}
+	s.writer.AddLinksDown(slices.DeleteFunc(slices.Clone(s.info.LinksDown), func(down capfile.LinkDown) bool {
+		return down.From.UnixNano() > s.window.Until || !down.To.IsZero() && down.To.UnixNano() < s.window.Since
+	}))
+	cut.Merge(s.info.Cut)
+	s.writer.AddCut(cut)
 	s.writer.AddCounters(s.info.Counters)
 	counts := make([]capfile.Counts, len(s.links))
 	for i, l := range s.links {
@@ -199,10 +250,18 @@ func (s *selection) close(complete bool) error {
 		if s.memory != nil {
 			counts[i].ContextEvicted = s.memory.Evicted()
 		}
-		// Loss at no known place counts as missed. It is unknown short of the input's end.
+		// Loss that belongs to no frame counts as missed. It is known only if the input was read to its end.
 		if complete && i < len(s.info.Interfaces) && s.info.Interfaces[i].Dropped.Known && s.info.Dropped.Known {
 			counts[i].Missed = packet.Exactly(max(s.info.Interfaces[i].Dropped.N, l.placed) - l.placed)
 		}
 	}
 	return cmp.Or(err, s.writer.Close(time.Unix(0, s.end), counts))
+}
+
+// FirstInterface returns a placeholder if the input has no interface, since a file must have one.
+func FirstInterface(info *capfile.Info) capfile.Interface {
+	if len(info.Interfaces) == 0 {
+		return capfile.Interface{Interface: packet.Interface{Link: packet.LinkEthernet}}
+	}
+	return info.Interfaces[0]
 }

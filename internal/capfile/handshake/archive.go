@@ -1,4 +1,4 @@
-package cmcontext
+package handshake
 
 import (
 	"bytes"
@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// afterlife is how long a closed connection is kept: an NVMe host
+	// closedLifetime is how long a closed connection is kept: an NVMe host
 	// disconnects seconds after a failure, before the incident is written.
-	afterlife      = 10 * time.Minute
+	closedLifetime = 10 * time.Minute
 	closedCapacity = DefaultCapacity / 4
 )
 
@@ -21,13 +21,13 @@ const (
 // lately. Its methods must not run at the same time.
 type Archive struct {
 	open   *Memory
-	closed []closure // oldest first
-	// log has the messages kept, and some that have lapsed since it was last swept.
-	log      []entry
-	swept    int // the log's length then
-	unsorted bool
-	version  uint64
-	evicted  uint64
+	closed []closedHandshake // oldest first
+	// log has the messages kept, and those that have expired since it was last compacted.
+	log       []entry
+	compacted int // the log's length after the last compaction
+	unsorted  bool
+	version   uint64
+	evicted   uint64
 	// replayed is the time of the frame being loaded from a file, or 0.
 	replayed int64
 }
@@ -37,7 +37,7 @@ type entry struct {
 	of    *handshake
 }
 
-type closure struct {
+type closedHandshake struct {
 	of *handshake
 	at time.Time
 }
@@ -49,7 +49,7 @@ func NewArchive() *Archive {
 	return a
 }
 
-// Observe learns from a CM message, which the caller has parsed into p.
+// Observe takes note of a CM message, which the caller has parsed into p.
 func (a *Archive) Observe(f *packet.Frame, p *roce.Packet) {
 	if MayBeCM(f) {
 		a.open.ObserveParsed(f, p)
@@ -61,7 +61,7 @@ func (a *Archive) Observe(f *packet.Frame, p *roce.Packet) {
 // shared: it stays valid, and must not be written to.
 func (a *Archive) Frames() []packet.Frame {
 	a.expire()
-	a.sweep()
+	a.compact()
 	if a.unsorted {
 		slices.SortStableFunc(a.log, func(x, y entry) int { return cmp.Compare(x.frame.Time, y.frame.Time) })
 		a.unsorted = false
@@ -88,9 +88,9 @@ func (a *Archive) note(h *handshake, f packet.Frame) {
 	for _, earlier := range h.frames {
 		f.Time = max(f.Time, earlier.Time) // a step of the clock must not put a REP before its REQ
 	}
-	if len(a.log) > a.swept+a.swept/4+64 {
+	if len(a.log) > a.compacted+a.compacted/4+64 {
 		a.expire()
-		a.sweep()
+		a.compact()
 	}
 	if n := len(a.log); n > 0 && f.Time < a.log[n-1].frame.Time {
 		a.unsorted = true
@@ -108,12 +108,12 @@ func (a *Archive) noteEnd(h *handshake, f *packet.Frame) {
 	}
 }
 
-// retire takes a handshake that the memory forgets. One without a reply is no
-// frame's context, and a storm of those must not push out the ones that are.
-func (a *Archive) retire(h *handshake) {
+// keepClosed keeps a handshake that the memory forgets. One that had no reply is
+// dropped at once, so that a storm of those cannot push out useful ones.
+func (a *Archive) keepClosed(h *handshake) {
 	a.version++
-	if h.lapsed || !h.has(stepReply) {
-		h.lapsed = true
+	if h.expired || !h.has(stepReply) {
+		h.expired = true
 		return
 	}
 	at := time.Now()
@@ -125,23 +125,23 @@ func (a *Archive) retire(h *handshake) {
 		a.dropOldest()
 		a.evicted++
 	}
-	a.closed = append(a.closed, closure{h, at})
+	a.closed = append(a.closed, closedHandshake{h, at})
 }
 
 func (a *Archive) expire() {
-	for len(a.closed) > 0 && time.Since(a.closed[0].at) > afterlife {
+	for len(a.closed) > 0 && time.Since(a.closed[0].at) > closedLifetime {
 		a.dropOldest()
 	}
 }
 
 func (a *Archive) dropOldest() {
-	a.closed[0].of.lapsed = true
-	a.closed[0] = closure{}
+	a.closed[0].of.expired = true
+	a.closed[0] = closedHandshake{}
 	a.closed = a.closed[1:]
 	a.version++
 }
 
-func (a *Archive) sweep() {
-	a.log = slices.DeleteFunc(a.log, func(e entry) bool { return e.of.lapsed })
-	a.swept = len(a.log)
+func (a *Archive) compact() {
+	a.log = slices.DeleteFunc(a.log, func(e entry) bool { return e.of.expired })
+	a.compacted = len(a.log)
 }

@@ -1,4 +1,4 @@
-package cmcontext
+package handshake
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package cmcontext
+package handshake
 
 import (
 	"math/rand/v2"

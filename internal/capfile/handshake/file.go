@@ -1,8 +1,9 @@
-package cmcontext
+package handshake
 
 import (
 	"math"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -16,7 +17,7 @@ type File struct {
 	shortest, span uint
 
 	memory *Memory
-	// held is how many of a handshake's steps the file is past.
+	// held has, for each handshake, the first step that the file does not have yet.
 	held map[*handshake]step
 	// pending has the connections whose REQ or REP the file lacks.
 	pending map[*handshake]struct{}
@@ -29,7 +30,7 @@ func (m *Memory) NewFile() *File {
 	file := &File{memory: m, held: map[*handshake]step{}, pending: map[*handshake]struct{}{}}
 	file.setLengths()
 	for _, h := range m.flows {
-		file.expect(h)
+		file.addPending(h)
 	}
 	m.files[file] = struct{}{}
 	return file
@@ -55,16 +56,13 @@ func (file *File) Before(f *packet.Frame) []packet.Frame {
 
 // BeforeParsed is Before for a caller who has parsed the frame.
 func (file *File) BeforeParsed(p *roce.Packet) []packet.Frame {
-	m := file.memory
 	if p.IsCM() {
-		m.setEnds(p)
 		return file.beforeCM(p)
 	}
 	if file.pendingQPNs[p.QPN%qpnBuckets] == 0 {
 		return nil
 	}
-	m.setEnds(p)
-	h := m.flows[flow{m.src, m.dst, p.QPN}]
+	h := file.memory.flows[flow.Key{Route: routeOf(p), QPN: p.QPN}]
 	if _, ok := file.pending[h]; !ok {
 		return nil
 	}
@@ -81,7 +79,7 @@ func (file *File) beforeCM(p *roce.Packet) []packet.Frame {
 	if !ok {
 		return nil
 	}
-	h, s := file.memory.find(&cm)
+	h, s := file.memory.find(routeOf(p), &cm)
 	if h == nil || file.held[h] > s {
 		return nil
 	}
@@ -89,34 +87,34 @@ func (file *File) beforeCM(p *roce.Packet) []packet.Frame {
 }
 
 // advance returns the messages before step upTo that the file lacks, and notes
-// that it will then be past the first held steps.
+// that the file will then have all steps before held.
 func (file *File) advance(h *handshake, upTo, held step) []packet.Frame {
 	lacking := h.frames[file.held[h]:upTo]
 	file.held[h] = held
 	if held > stepReply {
-		file.settle(h)
+		file.removePending(h)
 	}
 	return lacking
 }
 
-func (file *File) expect(h *handshake) {
+func (file *File) addPending(h *handshake) {
 	if _, ok := file.pending[h]; ok {
 		return
 	}
 	file.pending[h] = struct{}{}
 	for _, direction := range h.flows() {
-		file.pendingQPNs[direction.qpn%qpnBuckets]++
+		file.pendingQPNs[direction.QPN%qpnBuckets]++
 	}
 	file.setLengths()
 }
 
-func (file *File) settle(h *handshake) {
+func (file *File) removePending(h *handshake) {
 	if _, ok := file.pending[h]; !ok {
 		return
 	}
 	delete(file.pending, h)
 	for _, direction := range h.flows() {
-		file.pendingQPNs[direction.qpn%qpnBuckets]--
+		file.pendingQPNs[direction.QPN%qpnBuckets]--
 	}
 	file.setLengths()
 }

@@ -1,12 +1,13 @@
-// Package cmcontext remembers connection handshakes, so that a file can be
+// Package handshake remembers connection handshakes, so that a file can be
 // given those that its filter or its late start left out. Wireshark decodes
 // what rides on a connection only after seeing its REQ and REP.
-package cmcontext
+package handshake
 
 import (
 	"bytes"
 	"container/list"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -31,16 +32,11 @@ const (
 	steps
 )
 
-// flow is one direction of a connection.
-type flow struct {
-	src, dst roce.GID
-	qpn      uint32
-}
-
 // exchange names a handshake by the communication id of its REQ.
 type exchange struct {
-	client, server roce.GID
-	id             uint32
+	// request is the route from the client to the server.
+	request flow.Route
+	id      uint32
 }
 
 // end is what a REQ or a REP tells of its sender.
@@ -53,16 +49,16 @@ type handshake struct {
 	request, reply end
 	frames         [steps]packet.Frame
 	place          *list.Element
-	// lapsed is set once an Archive has no more use for it.
-	lapsed bool
+	// expired is set once an Archive no longer keeps its messages.
+	expired bool
 }
 
 func (h *handshake) has(s step) bool { return h.frames[s].Data != nil }
 
 // flows returns the direction toward the client, then that toward the server.
-func (h *handshake) flows() [2]flow {
-	x := h.exchange
-	return [2]flow{{x.server, x.client, h.request.qpn}, {x.client, x.server, h.reply.qpn}}
+func (h *handshake) flows() [2]flow.Key {
+	route := h.exchange.request
+	return [2]flow.Key{{Route: route.Reverse(), QPN: h.request.qpn}, {Route: route, QPN: h.reply.qpn}}
 }
 
 // keep copies the frame, unless it is a repeat.
@@ -84,7 +80,7 @@ func (m *Memory) keep(h *handshake, s step, f *packet.Frame) {
 type Memory struct {
 	capacity  int
 	exchanges map[exchange]*handshake
-	flows     map[flow]*handshake
+	flows     map[flow.Key]*handshake
 	// Oldest first. They are bounded apart, so that a storm of unanswered
 	// requests cannot push out the connections that work.
 	unanswered, connected list.List
@@ -94,9 +90,8 @@ type Memory struct {
 	archive               *Archive // nil unless the memory is an Archive's
 	// sharing is set while the frames observed are immutable, and need no copy.
 	sharing bool
-	// What parse and setEnds last read.
-	packet   roce.Packet
-	src, dst roce.GID
+	// packet is what parse last read.
+	packet roce.Packet
 }
 
 // NewMemory returns a memory of up to capacity connections, and a quarter as
@@ -107,7 +102,7 @@ func NewMemory(capacity int, interfaces []packet.Interface) *Memory {
 		interfaces: interfaces,
 		capacity:   max(capacity, 1),
 		exchanges:  map[exchange]*handshake{},
-		flows:      map[flow]*handshake{},
+		flows:      map[flow.Key]*handshake{},
 		files:      map[*File]struct{}{},
 	}
 }
@@ -118,8 +113,8 @@ func (m *Memory) Evicted() uint64 { return m.evicted }
 // SetInterfaces replaces the interfaces of the frames to come.
 func (m *Memory) SetInterfaces(interfaces []packet.Interface) { m.interfaces = interfaces }
 
-// Recall observes an Archive's frames, and shares their data with it.
-func (m *Memory) Recall(frames []packet.Frame) {
+// Preload observes an Archive's frames, and shares their data with it.
+func (m *Memory) Preload(frames []packet.Frame) {
 	m.sharing = true
 	for i := range frames {
 		if int(frames[i].Interface) < len(m.interfaces) {
@@ -132,7 +127,7 @@ func (m *Memory) Recall(frames []packet.Frame) {
 // MayBeCM reports whether the frame has the length of a CM message.
 func MayBeCM(f *packet.Frame) bool { return len(f.Data) >= shortestCM && len(f.Data) <= longestCM }
 
-// Observe learns from the frame if it is a CM message, whether or not it matched a filter.
+// Observe takes note of the frame if it is a CM message, whether or not it matched a filter.
 func (m *Memory) Observe(f *packet.Frame) {
 	if MayBeCM(f) && m.parse(f) {
 		m.ObserveParsed(f, &m.packet)
@@ -145,17 +140,17 @@ func (m *Memory) ObserveParsed(f *packet.Frame, p *roce.Packet) {
 	if !ok {
 		return
 	}
-	m.setEnds(p)
-	h, s := m.find(&cm)
+	route := routeOf(p)
+	h, s := m.find(route, &cm)
 	switch {
 	case h != nil:
 		m.keep(h, s, f)
 	case cm.Kind == roce.CMReq:
-		m.request(exchange{m.src, m.dst, cm.LocalID}, endOf(&cm), f)
+		m.request(exchange{route, cm.LocalID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRep:
-		m.reply(exchange{m.dst, m.src, cm.RemoteID}, endOf(&cm), f)
+		m.reply(exchange{route.Reverse(), cm.RemoteID}, endOf(&cm), f)
 	case cm.Kind == roce.CMRej, cm.Kind == roce.CMDReq, cm.Kind == roce.CMDRep:
-		m.disconnect(&cm, f)
+		m.disconnect(route, &cm, f)
 	}
 }
 
@@ -163,26 +158,23 @@ func (m *Memory) parse(f *packet.Frame) bool {
 	return m.packet.ParseWrapped(m.interfaces[f.Interface].Link, f.Data)
 }
 
-// setEnds takes the LIDs on InfiniBand, since a handshake and its connection
-// need not agree on having a GRH.
-func (m *Memory) setEnds(p *roce.Packet) {
-	m.src, m.dst = p.Src, p.Dst
+// routeOf prefers LIDs even where there is a GRH, since a handshake and its connection need not both have one.
+func routeOf(p *roce.Packet) flow.Route {
 	if lrh, ok := p.LRH(); ok {
-		m.src, m.dst = lidAddress(lrh.SLID), lidAddress(lrh.DLID)
+		return flow.Route{Src: flow.LIDAddr(lrh.SLID), Dst: flow.LIDAddr(lrh.DLID)}
 	}
+	return flow.RouteOf(p)
 }
 
-func lidAddress(lid uint16) roce.GID { return roce.GID{byte(lid >> 8), byte(lid)} }
-
 // find returns the handshake of which the message is a known REQ or REP, or the RTU.
-func (m *Memory) find(cm *roce.CM) (*handshake, step) {
+func (m *Memory) find(route flow.Route, cm *roce.CM) (*handshake, step) {
 	if cm.Kind == roce.CMRep {
-		if h := m.exchanges[exchange{m.dst, m.src, cm.RemoteID}]; h != nil && h.has(stepReply) && h.reply == endOf(cm) {
+		if h := m.exchanges[exchange{route.Reverse(), cm.RemoteID}]; h != nil && h.has(stepReply) && h.reply == endOf(cm) {
 			return h, stepReply
 		}
 		return nil, 0
 	}
-	switch h := m.exchanges[exchange{m.src, m.dst, cm.LocalID}]; {
+	switch h := m.exchanges[exchange{route, cm.LocalID}]; {
 	case h == nil:
 	case cm.Kind == roce.CMReq && h.request == endOf(cm):
 		return h, stepRequest
@@ -203,7 +195,7 @@ func (m *Memory) request(x exchange, client end, f *packet.Frame) {
 }
 
 func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
-	m.forget(m.flows[flow{x.client, x.server, server.qpn}])
+	m.forget(m.flows[flow.Key{Route: x.request, QPN: server.qpn}])
 	h := m.exchanges[x]
 	if h == nil || h.has(stepReply) {
 		return
@@ -219,13 +211,13 @@ func (m *Memory) reply(x exchange, server end, f *packet.Frame) {
 	m.unanswered.Remove(h.place)
 	m.enqueue(&m.connected, h, m.capacity)
 	for file := range m.files {
-		file.expect(h)
+		file.addPending(h)
 	}
 }
 
 // disconnect handles a message that either end may send. Hosts choose ids on
 // their own, so both ids must fit; a REJ may come before the server has one.
-func (m *Memory) disconnect(cm *roce.CM, f *packet.Frame) {
+func (m *Memory) disconnect(route flow.Route, cm *roce.CM, f *packet.Frame) {
 	drop := func(x exchange, serverID uint32) {
 		h := m.exchanges[x]
 		if h == nil {
@@ -239,15 +231,15 @@ func (m *Memory) disconnect(cm *roce.CM, f *packet.Frame) {
 			m.forget(h)
 		}
 	}
-	drop(exchange{m.src, m.dst, cm.LocalID}, cm.RemoteID)
-	drop(exchange{m.dst, m.src, cm.RemoteID}, cm.LocalID)
+	drop(exchange{route, cm.LocalID}, cm.RemoteID)
+	drop(exchange{route.Reverse(), cm.RemoteID}, cm.LocalID)
 }
 
 func (m *Memory) enqueue(queue *list.List, h *handshake, limit int) {
 	h.place = queue.PushBack(h)
 	if queue.Len() > limit {
 		oldest, _ := queue.Front().Value.(*handshake)
-		oldest.lapsed = true
+		oldest.expired = true
 		m.forget(oldest)
 		m.evicted++
 	}
@@ -258,11 +250,11 @@ func (m *Memory) forget(h *handshake) {
 		return
 	}
 	for file := range m.files {
-		file.settle(h)
+		file.removePending(h)
 		delete(file.held, h)
 	}
 	if m.archive != nil {
-		m.archive.retire(h)
+		m.archive.keepClosed(h)
 	}
 	delete(m.exchanges, h.exchange)
 	if !h.has(stepReply) {

@@ -1,4 +1,4 @@
-package cmcontext
+package handshake
 
 import (
 	"errors"
@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/capfile/durable"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -16,36 +16,20 @@ import (
 // SaveArchive replaces the file at path, all at once, with a pcapng file of an
 // Archive's frames. On an error the old file stays.
 func SaveArchive(path string, frames []packet.Frame, link packet.LinkType) error {
-	draft := path + ".new"
-	w, err := capfile.Create(draft, capfile.Pcapng, capfile.Header{
-		Interfaces:  []packet.Interface{{Name: "handshakes", Source: "archive", Link: link}},
-		Application: "rocecap",
+	return durable.Replace(path, path+".new", func(file io.Writer) error {
+		w, err := capfile.NewWriter(file, capfile.Pcapng, capfile.Header{
+			Interfaces:  []packet.Interface{{Name: "handshakes", Source: "archive", Link: link}},
+			Application: "rocecap",
+		})
+		if err != nil {
+			return err
+		}
+		for _, f := range frames {
+			f.Interface = 0
+			w.WriteFrames([]packet.Frame{f})
+		}
+		return w.Close(time.Now(), nil)
 	})
-	if err != nil {
-		return err
-	}
-	for _, f := range frames {
-		f.Interface = 0
-		w.WriteFrames([]packet.Frame{f})
-	}
-	if err = w.Close(time.Now(), nil); err == nil {
-		err = syncFile(draft)
-	}
-	if err == nil {
-		err = os.Rename(draft, path)
-	}
-	if err != nil {
-		_ = os.Remove(draft) // the next save replaces it anyway
-	}
-	return err
-}
-
-func syncFile(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }
 
 // LoadArchive reads what SaveArchive wrote. The archive is never nil: with an
@@ -63,7 +47,7 @@ func LoadArchive(path string) (*Archive, error) {
 }
 
 func (a *Archive) replay(path string) error {
-	r, err := capread.Open([]string{path})
+	r, err := capfile.Open([]string{path})
 	if err != nil {
 		return err
 	}

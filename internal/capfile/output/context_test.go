@@ -1,4 +1,4 @@
-package sink
+package output
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )

@@ -1,12 +1,12 @@
-// Package sink takes a source's batches to a capture file or to text, and
+// Package output takes a source's batches to a capture file or to text, and
 // keeps the accounts: every matched frame is either written or dropped.
-package sink
+package output
 
 import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/cmcontext"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -26,6 +26,9 @@ type Sink interface {
 	// Close ends the output. stats are the source's final ones, or nil if it
 	// has none to give. The totals are valid even with an error.
 	Close(stats []packet.Stats) (Totals, error)
+	// CloseStretch is Close for a stretch of a source's frames, whose loss is what its frames and gaps have told of.
+	// knowsMissed says whether the source counted the frames that it missed in that time.
+	CloseStretch(knowsMissed bool) (Totals, error)
 }
 
 // Options are the choices that all sinks share.
@@ -60,8 +63,8 @@ type sink struct {
 
 // handshakes supplies a pcapng file with CM context.
 type handshakes struct {
-	memory *cmcontext.Memory
-	file   *cmcontext.File
+	memory *handshake.Memory
+	file   *handshake.File
 	writer *capfile.Writer
 }
 
@@ -69,7 +72,7 @@ type handshakes struct {
 func NewFile(w *capfile.Writer, o Options) Sink {
 	s := newSink(w, w.Interfaces(), o)
 	if w.Format() == capfile.Pcapng && !o.NoContext {
-		memory := cmcontext.NewMemory(cmcontext.DefaultCapacity, w.Interfaces())
+		memory := handshake.NewMemory(handshake.DefaultCapacity, w.Interfaces())
 		s.context = &handshakes{memory: memory, file: memory.NewFile(), writer: w}
 	}
 	return s
@@ -90,6 +93,7 @@ func (s *sink) Write(batch *packet.Batch) error {
 		for _, gap := range batch.Gaps {
 			if last == nil || gap.From <= last.Time {
 				s.out.AddGap(gap)
+				s.accounts[gap.Interface].inGaps.Add(gap)
 				s.gaps++
 			}
 		}
@@ -145,7 +149,7 @@ func (s *sink) writeFrames(frames []packet.Frame) {
 	s.out.WriteFrames(frames[run:])
 }
 
-// skip keeps what an unmatched frame tells: the loss before it, and its part in a handshake.
+// skip leaves out an unmatched frame, but records the loss before it and its part in a handshake.
 func (s *sink) skip(f *packet.Frame) {
 	s.out.AddDropped(f.Interface, uint64(f.Dropped))
 	if s.context != nil {

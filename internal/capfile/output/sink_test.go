@@ -1,4 +1,4 @@
-package sink
+package output
 
 import (
 	"bytes"
@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/describe"
+	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )

@@ -1,4 +1,4 @@
-package sink
+package output
 
 import (
 	"fmt"
@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/describe"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -19,8 +19,8 @@ const (
 	clockLayout   = "15:04:05.000000000"
 )
 
-// text prints a line for each frame and each gap.
-type text struct {
+// printer prints a line for each frame and each gap.
+type printer struct {
 	out   io.Writer
 	links []textLink
 	buf   []byte
@@ -35,22 +35,22 @@ type textLink struct {
 	// label is the interface's column, empty if there is only one interface.
 	label string
 	link  packet.LinkType
-	// waiting counts the dropped frames that the next line must tell of, and
-	// told the frames, printed or dropped, that lines have accounted for.
-	waiting, told uint64
+	// waiting counts the dropped frames that have no line yet.
+	// reported counts the frames that were printed, or reported as dropped.
+	waiting, reported uint64
 }
 
 // NewText returns a sink that prints a line for each frame, in local time.
 func NewText(w io.Writer, interfaces []packet.Interface, o Options) Sink {
-	t := &text{out: w, links: make([]textLink, len(interfaces))}
+	t := &printer{out: w, links: make([]textLink, len(interfaces))}
 	width := 0
 	for _, iface := range interfaces {
-		width = max(width, len(plaintext.Line(iface.Name)))
+		width = max(width, len(text.Line(iface.Name)))
 	}
 	for i, iface := range interfaces {
 		t.links[i].link = iface.Link
 		if len(interfaces) > 1 {
-			t.links[i].label = fmt.Sprintf("%-*s ", width, plaintext.Line(iface.Name))
+			t.links[i].label = fmt.Sprintf("%-*s ", width, text.Line(iface.Name))
 		}
 	}
 	return newSink(t, interfaces, o)
@@ -58,7 +58,7 @@ func NewText(w io.Writer, interfaces []packet.Interface, o Options) Sink {
 
 var directionColumn = [4]string{packet.DirectionUnknown: "?   ", packet.DirectionIn: "in  ", packet.DirectionOut: "out ", 3: "?   "}
 
-func (t *text) WriteFrames(frames []packet.Frame) {
+func (t *printer) WriteFrames(frames []packet.Frame) {
 	for i := 0; i < len(frames) && t.err == nil; i++ {
 		f := &frames[i]
 		l := &t.links[f.Interface]
@@ -72,7 +72,7 @@ func (t *text) WriteFrames(frames []packet.Frame) {
 		}
 		t.buf = append(t.buf, '\n')
 		t.ends = append(t.ends, len(t.buf))
-		l.told++
+		l.reported++
 		if len(t.buf) >= textFlushSize {
 			_ = t.Flush() // kept in t.err
 		}
@@ -86,16 +86,16 @@ func appendUndecoded(b []byte, f *packet.Frame) []byte {
 	return append(b, " bytes captured"...)
 }
 
-func (t *text) beginLine(l *textLink, at int64) {
+func (t *printer) beginLine(l *textLink, at int64) {
 	t.buf = time.Unix(0, at).AppendFormat(t.buf, clockLayout)
 	t.buf = append(append(t.buf, ' '), l.label...)
 }
 
-func (t *text) printDropped(l *textLink, at int64, n uint64) {
+func (t *printer) printDropped(l *textLink, at int64, n uint64) {
 	if n == 0 {
 		return
 	}
-	l.waiting, l.told = 0, l.told+n
+	l.waiting, l.reported = 0, l.reported+n
 	t.beginLine(l, at)
 	t.buf = strconv.AppendUint(append(t.buf, "gap: the capture dropped "...), n, 10)
 	if t.buf = append(t.buf, " frame"...); n > 1 {
@@ -104,21 +104,21 @@ func (t *text) printDropped(l *textLink, at int64, n uint64) {
 	t.buf = append(t.buf, '\n')
 }
 
-func (t *text) AddDropped(index uint16, n uint64) { t.links[index].waiting += n }
+func (t *printer) AddDropped(index uint16, n uint64) { t.links[index].waiting += n }
 
-func (t *text) AddGap(gap packet.Gap) {
+func (t *printer) AddGap(gap packet.Gap) {
 	if t.err != nil {
 		return
 	}
 	t.beginLine(&t.links[gap.Interface], gap.From)
 	t.buf = fmt.Appendf(t.buf, "gap: until %s, %s (frames lost: %s)\n",
-		time.Unix(0, gap.To).Format(clockLayout), plaintext.Line(gap.Reason), gap.Frames)
+		time.Unix(0, gap.To).Format(clockLayout), text.Line(gap.Reason), gap.Frames)
 }
 
 // AddQPs prints nothing: lines tell of the wire alone.
-func (*text) AddQPs([]packet.QP) {}
+func (*printer) AddQPs([]packet.QP) {}
 
-func (t *text) Flush() error {
+func (t *printer) Flush() error {
 	if len(t.buf) > 0 && t.err == nil {
 		var n int
 		n, t.err = capfile.Write(t.out, t.buf)
@@ -129,15 +129,15 @@ func (t *text) Flush() error {
 	return t.err
 }
 
-func (t *text) Err() error { return t.err }
+func (t *printer) Err() error { return t.err }
 
-func (t *text) Written() (frames, context uint64) { return t.written + uint64(len(t.ends)), 0 }
+func (t *printer) Written() (frames, context uint64) { return t.written + uint64(len(t.ends)), 0 }
 
 // Close tells of the frames that were dropped after each interface's last line.
-func (t *text) Close(end time.Time, counts []capfile.Counts) error {
+func (t *printer) Close(end time.Time, counts []capfile.Counts) error {
 	for i := range t.links {
 		l := &t.links[i]
-		t.printDropped(l, end.UnixNano(), counts[i].Matched-l.told)
+		t.printDropped(l, end.UnixNano(), counts[i].Matched-l.reported)
 	}
 	return t.Flush()
 }

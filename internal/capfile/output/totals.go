@@ -1,4 +1,4 @@
-package sink
+package output
 
 import (
 	"slices"
@@ -34,12 +34,27 @@ type Totals struct {
 type account struct {
 	// taken counts the matched frames handed to the output, and dropped those that the source lost.
 	taken, dropped uint64
+	inGaps         capfile.GapLoss
 }
 
 func (s *sink) Progress() Totals { return s.totals(s.counts(nil)) }
 
 func (s *sink) Close(stats []packet.Stats) (Totals, error) {
-	counts := s.counts(stats)
+	return s.close(s.counts(stats))
+}
+
+func (s *sink) CloseStretch(knowsMissed bool) (Totals, error) {
+	counts := s.counts(nil)
+	for i, a := range s.accounts {
+		counts[i].Matched += a.inGaps.Dropped
+		if knowsMissed {
+			counts[i].Missed = packet.Exactly(a.inGaps.Missed)
+		}
+	}
+	return s.close(counts)
+}
+
+func (s *sink) close(counts []capfile.Counts) (Totals, error) {
 	err := s.out.Close(time.Now(), counts)
 	return s.totals(counts), err
 }

@@ -6,34 +6,38 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/capfile/output"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 )
-
-// Stdout is the path that stands for standard output.
-const Stdout = "-"
 
 // Job is a capture to run.
 type Job struct {
 	// Request has one selection.
 	Request source.Request
-	// Path is the file to write, or Stdout. If it is empty, frames are printed.
+	// Path is the file to write, or pipe.Stdout. If it is empty, frames are printed.
 	Path   string
 	Format capfile.Format
-	Sink   sink.Options
+	Sink   output.Options
 	// StatsPath is where the totals go as JSON, if anywhere.
 	StatsPath string
 	// Duration is how long to capture, or 0 for no limit.
 	Duration time.Duration
+	// Observe, if set, sees each batch before it is written.
+	Observe func(*packet.Batch)
 	// Output takes the data, and Console the messages.
 	Output  io.Writer
-	Console *Console
+	Console *console.Console
 }
 
 func (j Job) selection() source.Selection { return j.Request.Selections[0] }
@@ -41,11 +45,13 @@ func (j Job) selection() source.Selection { return j.Request.Selections[0] }
 // Session is a capture that has started: from now on no frame is missed.
 type Session struct {
 	job      Job
-	source   packet.Source
-	sink     sink.Sink
-	output   output
+	source   *source.Live
+	sink     output.Sink
+	output   *pipe.Output
 	file     *capfile.Writer // nil for text
-	counters counterBaseline
+	samplers []*counters.Sampler
+	// gapReasons are those that have been printed.
+	gapReasons []string
 }
 
 // Start opens the source and only then the output, so that a failed start
@@ -54,85 +60,108 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 	if err := job.checkStatsPath(); err != nil {
 		return nil, err
 	}
-	output, err := job.prepareOutput(ctx)
+	output, err := pipe.OpenOutput(ctx, cmp.Or(job.Path, pipe.Stdout), job.Output, job.Console.Line)
 	if err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil {
-			output.close()
+			output.Close()
 		}
 	}()
 	start := time.Now()
 	// A failed start gets one line, so the notices wait until it has succeeded.
-	job.Console.hold()
+	job.Console.Hold()
 	job.Request.Notify = job.Console.Line
-	job.Request.QPTable = job.Path != "" && job.Format == capfile.Pcapng
+	if job.Path != "" && job.Format == capfile.Pcapng {
+		job.Request.QPs = new(qp.Host)
+	}
 	src, err := source.Open(job.Request)
 	if err != nil {
 		return nil, err
 	}
-	out, file, err := job.openSink(output, src, start)
-	if err != nil {
+	session := &Session{job: job, source: src, output: output}
+	if err := session.openSink(start); err != nil {
 		_ = src.Close()
 		return nil, err
 	}
-	session := &Session{job: job, source: src, sink: out, output: output, file: file}
-	if job.Request.QPTable {
-		session.counters = readBaseline(src.Ports())
+	if job.Request.QPs != nil {
+		for _, port := range src.Ports() {
+			session.samplers = append(session.samplers, counters.NewSampler(rdma.Target{Port: port}))
+		}
+		session.risenCounters() // takes the baselines
 	}
-	job.Console.release()
-	job.announce(src.Interfaces())
+	job.Console.Release()
+	job.Console.Line("capturing on " + source.Describe(src.Interfaces()) + ", snap " + job.selection().Snap.String())
 	return session, nil
 }
 
-func (j Job) announce(interfaces []packet.Interface) {
-	var names []string
-	for _, i := range interfaces {
-		names = append(names, i.Name+" ("+i.Source+")")
-		for _, note := range i.Notes {
-			j.Console.Line(i.Name + ": " + note)
-		}
+func (s *Session) openSink(start time.Time) (err error) {
+	if s.job.Path == "" {
+		s.sink = output.NewText(s.output.Stream, s.source.Interfaces(), s.job.Sink)
+		return nil
 	}
-	j.Console.Line("capturing on " + strings.Join(names, ", ") + ", snap " + j.selection().Snap.String())
+	s.file, err = s.output.Create(s.job.Format, capfile.Header{
+		Interfaces:  s.source.Interfaces(),
+		QPs:         s.source.QPs(),
+		Filter:      s.job.selection().Filter.String(),
+		Snap:        s.job.selection().Snap,
+		Application: version.Application(),
+		Start:       start,
+	})
+	if err == nil {
+		s.sink = output.NewFile(s.file, s.job.Sink)
+	}
+	return err
 }
 
 // Run moves frames until the context ends or a limit is reached, closes
 // everything and prints the summary. The totals are valid even with an error.
-func (s *Session) Run(ctx context.Context) (sink.Totals, error) {
+func (s *Session) Run(ctx context.Context) (output.Totals, error) {
 	if s.job.Duration > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.job.Duration)
 		defer cancel()
 	}
-	// From its own goroutine, so that the hooks come off even while the output blocks.
+	// Stop on another goroutine, so that the source detaches even while the output blocks.
 	stopped := make(chan error, 1)
 	ctx, stop := context.WithCancel(ctx)
 	context.AfterFunc(ctx, func() { stopped <- s.source.Stop() })
 
-	pumpErr := s.pump()
+	copyErr := s.copyFrames()
 	stop()
 	stopErr := <-stopped
 	stats, statsErr := s.source.Stats()
-	if risen := s.counters.risen(); len(risen) > 0 {
+	if risen := s.risenCounters(); len(risen) > 0 {
 		s.file.AddCounters(risen)
 	}
 	totals, sinkErr := s.sink.Close(stats)
 	closeErr := s.source.Close()
 
-	s.output.close()
+	s.output.Close()
 
-	s.job.Console.summarize(totals, s.job.Path)
-	if pumpErr == nil && sinkErr == nil {
+	s.job.Console.Line(summary(totals, s.job.Path))
+	if copyErr == nil && sinkErr == nil {
 		for _, hint := range hints(totals, s.job.selection().Filter.String()) {
 			s.job.Console.Line(hint)
 		}
 	}
-	failure := cmp.Or(UnlessClosedPipe(pumpErr), UnlessClosedPipe(sinkErr), stopErr, statsErr, closeErr)
+	failure := cmp.Or(pipe.UnlessClosed(copyErr), pipe.UnlessClosed(sinkErr), stopErr, statsErr, closeErr)
 	return totals, errors.Join(failure, s.job.writeStats(totals))
 }
 
-func (s *Session) pump() error {
+// risenCounters returns the ports' counters that have gone up since the last call.
+func (s *Session) risenCounters() (risen []capfile.Counter) {
+	for _, sampler := range s.samplers {
+		moves, _ := sampler.Rises(time.Now()) // The capture is worth having without them.
+		for _, m := range moves {
+			risen = append(risen, capfile.Counter{Port: m.Port, Name: m.Name, Samples: []capfile.Sample{m.Before, m.After}})
+		}
+	}
+	return risen
+}
+
+func (s *Session) copyFrames() error {
 	var batch packet.Batch
 	for !s.sink.Full() {
 		if err := s.source.Read(&batch); errors.Is(err, io.EOF) {
@@ -140,26 +169,21 @@ func (s *Session) pump() error {
 		} else if err != nil {
 			return err
 		}
+		if s.job.Observe != nil {
+			s.job.Observe(&batch)
+		}
 		if err := s.sink.Write(&batch); err != nil {
 			return err
 		}
-		s.job.Console.tellGaps(batch.Gaps, s.source.Interfaces())
-		if len(batch.Frames) == 0 && s.output.readerGone() {
+		s.reportGaps(batch.Gaps)
+		if len(batch.Frames) == 0 && s.output.ReaderGone() {
 			return syscall.EPIPE
 		}
-		if s.job.Path != "" && s.job.Console.wantsProgress() {
+		if s.job.Path != "" && s.job.Console.WantsProgress() {
 			if stats, err := s.source.Stats(); err == nil {
-				s.job.Console.progress(stats, s.sink.Progress().Written)
+				s.job.Console.Progress(progress(stats, s.sink.Progress().Written))
 			}
 		}
 	}
 	return nil
-}
-
-// UnlessClosedPipe drops the error of a reader that has gone, as after `| head`.
-func UnlessClosedPipe(err error) error {
-	if errors.Is(err, syscall.EPIPE) {
-		return nil
-	}
-	return err
 }

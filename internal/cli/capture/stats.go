@@ -1,17 +1,18 @@
 package capture
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 
-	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/capfile/output"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // checkStatsPath finds out before a long capture that its counts could not be saved.
 func (j Job) checkStatsPath() error {
-	if j.StatsPath == "" || j.StatsPath == Stdout {
+	if j.StatsPath == "" || j.StatsPath == pipe.Stdout {
 		return nil
 	}
 	if info, err := os.Stat(j.StatsPath); err == nil && info.IsDir() {
@@ -27,19 +28,19 @@ func (j Job) checkStatsPath() error {
 	return os.Remove(j.StatsPath)
 }
 
-func (j Job) writeStats(totals sink.Totals) error {
+func (j Job) writeStats(totals output.Totals) error {
 	if j.StatsPath == "" {
 		return nil
 	}
-	text, err := json.Marshal(totals)
+	line, err := text.MarshalJSON(totals)
 	if err != nil {
 		return err
 	}
-	text = append(text, '\n')
-	if j.StatsPath == Stdout {
-		_, err = j.Output.Write(text)
+	line = append(line, '\n')
+	if j.StatsPath == pipe.Stdout {
+		_, err = j.Output.Write(line)
 	} else {
-		err = os.WriteFile(j.StatsPath, text, 0o600)
+		err = os.WriteFile(j.StatsPath, line, 0o600)
 	}
 	if err != nil {
 		return statsError(err)

@@ -57,7 +57,7 @@ func Netdevs() (names []string) {
 
 var plainWord = regexp.MustCompile(`^[\pL\pN_.:@+-]+$`)
 
-// plain leaves out names that a shell or a terminal would act on. Linux allows a netdev named $(id).
+// plain leaves out names that a shell or a terminal would interpret. Linux allows a netdev named $(id).
 func plain(names []string) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !plainWord.MatchString(name) })
 }

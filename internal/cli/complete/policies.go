@@ -5,15 +5,15 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/control"
+	"github.com/rocecap/rocecap/internal/daemon/control"
 )
 
-// patience is how long a press of Tab may wait for the daemon.
-const patience = time.Second
+// statusTimeout is how long a press of Tab may wait for the daemon.
+const statusTimeout = time.Second
 
 // RunningPolicies lists the policies of the daemon at socket.
 func RunningPolicies(ctx context.Context, socket string) (names []string) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	client := control.Client{Socket: socket}
 	if status, err := client.Status(ctx); err == nil {

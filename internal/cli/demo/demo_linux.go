@@ -13,19 +13,20 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/conversation"
-	"github.com/rocecap/rocecap/internal/describe"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/report"
+	"github.com/rocecap/rocecap/internal/cli/capture"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/demo/conversation"
+	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // Run plays the conversation, lists it on out with the verdict, and leaves its capture at path.
-func Run(ctx context.Context, path string, out io.Writer, console *capture.Console) error {
+func Run(ctx context.Context, path string, out io.Writer, messages *console.Console) error {
 	selection, err := filter.Parse("gid 192.0.2.1")
 	if err != nil {
 		return err
@@ -38,7 +39,7 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 		return err
 	}
 	defer func() { _ = network.Close() }()
-	console.Line("made a private network namespace with a veth pair; the host's interfaces are not touched")
+	messages.Line("made a private network namespace with a veth pair; the host's interfaces are not touched")
 
 	var session *capture.Session
 	err = network.Do(func() (err error) {
@@ -46,7 +47,7 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 			Request: source.Request{Targets: []string{netlab.Near}, Kind: source.TC, Selections: []source.Selection{{Filter: selection}}},
 			Path:    path,
 			Format:  capfile.FormatOf(path),
-			Console: console,
+			Console: messages,
 		})
 		return err
 	})
@@ -67,12 +68,12 @@ func Run(ctx context.Context, path string, out io.Writer, console *capture.Conso
 	if totals.Written != uint64(len(frames)) {
 		return fmt.Errorf("played %d frames but captured %d: please report this, with the kernel's version", len(frames), totals.Written)
 	}
-	return explain(path, out, console)
+	return explain(path, out, messages)
 }
 
 // explain prints the verdict, and leaves the report beside the capture.
-func explain(path string, out io.Writer, console *capture.Console) error {
-	found, err := diagnosis.Run(diagnosis.Options{Paths: []string{path}})
+func explain(path string, out io.Writer, messages *console.Console) error {
+	found, err := analyze.Run(analyze.Options{Paths: []string{path}})
 	if err != nil {
 		return err
 	}
@@ -80,14 +81,14 @@ func explain(path string, out io.Writer, console *capture.Console) error {
 	if extension := filepath.Ext(path); strings.HasPrefix(extension, ".pcap") {
 		page = strings.TrimSuffix(path, extension) + ".html"
 	}
-	if err := report.Save(page, found); err != nil {
+	if err := html.Save(page, found); err != nil {
 		return err
 	}
 	for _, result := range []string{path, page} {
 		giveToCaller(result)
 	}
 	fmt.Fprintf(out, "\n%s\n", found.Verdict)
-	console.Line("open " + page + " in a browser for the report, or " + path + " in Wireshark")
+	messages.Line("open " + page + " in a browser for the report, or " + path + " in Wireshark")
 	return nil
 }
 
@@ -96,7 +97,7 @@ func giveToCaller(path string) {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
 	if info, err := os.Lstat(path); cmp.Or(uidErr, gidErr, err) == nil && info.Mode().IsRegular() {
-		_ = os.Lchown(path, uid, gid) // Root can still open it.
+		_ = os.Lchown(path, uid, gid) // If this fails, root can still open the file.
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/loader"
@@ -43,7 +44,7 @@ func Examine(ctx context.Context, options Options) (Report, error) {
 	}
 	names := options.Targets
 	if !report.named {
-		if names, err = report.survey(); err != nil {
+		if names, err = report.defaultTargets(); err != nil {
 			return Report{}, err
 		}
 	}
@@ -64,8 +65,8 @@ func kernelRelease() string {
 	return unix.ByteSliceToString(name.Release[:])
 }
 
-// survey names the targets when the user has not, and notes what it leaves out.
-func (r *Report) survey() ([]string, error) {
+// defaultTargets lists the targets when the user names none, and notes what it leaves out.
+func (r *Report) defaultTargets() ([]string, error) {
 	devices, err := rdma.Devices()
 	if err != nil {
 		return nil, err
@@ -127,7 +128,7 @@ func (e examiner) examine(ctx context.Context, name string) Target {
 			}
 		}
 	}
-	// A failure has already said what the warning would.
+	// Drop the warnings that repeat why verbs failed.
 	result.Warnings = slices.DeleteFunc(result.Warnings, result.check(source.Verbs).says)
 	result.conclude(s)
 	return result
@@ -149,10 +150,11 @@ func (t *Target) describe(s subject) {
 		t.Link = "InfiniBand"
 	}
 	t.Warnings = append(t.Warnings, offload.SnifferWarnings(s.Device, s.Port)...)
+	t.Counters = counters.NewSampler(s.Target).Coverage()
 }
 
-// standbys are what auto turns to when its first choice does not open.
-var standbys = map[source.Kind]source.Kind{source.Verbs: source.SnifferFlag, source.TC: source.Packet}
+// fallbacks are what auto tries when its first choice does not open.
+var fallbacks = map[source.Kind]source.Kind{source.Verbs: source.SnifferFlag, source.TC: source.Packet}
 
 func (t *Target) conclude(s subject) {
 	kind, reason, err := source.Choose(s.Target)
@@ -160,12 +162,12 @@ func (t *Target) conclude(s subject) {
 		t.Problem = err.Error()
 		return
 	}
-	first, standby := t.check(kind), t.check(standbys[kind])
+	first, fallback := t.check(kind), t.check(fallbacks[kind])
 	switch {
 	case first.usable():
 		t.Capturable, t.Auto, t.Reason = true, kind, reason
-	case standby.usable():
-		t.Capturable, t.Auto, t.Reason = true, standby.Source, fmt.Sprintf("it stands in for %s, which cannot be opened", kind)
+	case fallback.usable():
+		t.Capturable, t.Auto, t.Reason = true, fallback.Source, fmt.Sprintf("it stands in for %s, which cannot be opened", kind)
 	default:
 		t.Problem = cmp.Or(first.Detail, t.Name+" has no source that can see its traffic")
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/privilege"
+	"github.com/rocecap/rocecap/internal/host/privilege"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/offload"
@@ -64,12 +64,12 @@ func (e examiner) inspect(s subject) []Check {
 
 func (e examiner) inspectVerbs(s subject) Check {
 	if s.Device == nil {
-		return Check{Source: source.Verbs, Status: Absent, Detail: s.Netdev + " has no RDMA device"}
+		return Check{Source: source.Verbs, Status: absent, Detail: s.Netdev + " has no RDMA device"}
 	}
 	if err := (offload.SnifferOptions{Device: s.Device, Port: s.Port, BufferSize: e.BufferSize}).Check(); err != nil {
-		return Check{Source: source.Verbs, Status: Blocked, Detail: err.Error()}
+		return Check{Source: source.Verbs, Status: blocked, Detail: err.Error()}
 	}
-	return Check{Source: source.Verbs, Status: Ready, Detail: "only opening it shows whether the provider and the firmware take a sniffer flow"}
+	return Check{Source: source.Verbs, Status: ready, Detail: "only opening it shows whether the provider and the firmware take a sniffer flow"}
 }
 
 // inspectFlag needs the verdicts on the two sources that can read the flag's copies.
@@ -78,7 +78,7 @@ func inspectFlag(s subject, tc, socket Check) Check {
 		return Check{Source: source.SnifferFlag, Status: status, Detail: detail}
 	}
 	if s.link == nil {
-		return verdict(Absent, s.noLink)
+		return verdict(absent, s.noLink)
 	}
 	netdevs := s.Netdevs
 	if len(netdevs) == 0 {
@@ -86,35 +86,35 @@ func inspectFlag(s subject, tc, socket Check) Check {
 	}
 	for _, netdev := range netdevs {
 		if has, err := offload.HasSnifferFlag(netdev); err != nil {
-			return verdict(Blocked, err.Error())
+			return verdict(blocked, err.Error())
 		} else if !has {
-			return verdict(Absent, "the driver of "+netdev+" has no such flag; only MLNX_OFED 4.0 to 5.0 does")
+			return verdict(absent, "the driver of "+netdev+" has no such flag; only MLNX_OFED 4.0 to 5.0 does")
 		}
 	}
 	switch {
 	case !privilege.Has(unix.CAP_NET_ADMIN):
-		return verdict(Blocked, "setting the flag needs CAP_NET_ADMIN: run as root")
-	case tc.Status == Blocked && socket.Status == Blocked:
-		return verdict(Blocked, socket.Detail)
+		return verdict(blocked, "setting the flag needs CAP_NET_ADMIN: run as root")
+	case tc.Status == blocked && socket.Status == blocked:
+		return verdict(blocked, socket.Detail)
 	}
-	return verdict(Ready, "the driver can copy the port's RDMA to "+strings.Join(netdevs, " and "))
+	return verdict(ready, "the driver can copy the port's RDMA to "+strings.Join(netdevs, " and "))
 }
 
 // onNetdev gives the verdict on a source that sees only what crosses the netdev.
 func (s subject) onNetdev(kind source.Kind, character string, obstacle func() error) Check {
 	if s.link == nil {
-		return Check{Source: kind, Status: Absent, Detail: s.noLink}
+		return Check{Source: kind, Status: absent, Detail: s.noLink}
 	}
 	if err := obstacle(); err != nil {
-		return Check{Source: kind, Status: Blocked, Detail: err.Error()}
+		return Check{Source: kind, Status: blocked, Detail: err.Error()}
 	}
 	if s.hardware() {
-		return Check{Source: kind, Status: Blind, Detail: "cannot see the port's own RDMA, which bypasses " + s.Netdev}
+		return Check{Source: kind, Status: blind, Detail: "cannot see the port's own RDMA, which bypasses " + s.Netdev}
 	}
-	return Check{Source: kind, Status: Ready, Detail: character}
+	return Check{Source: kind, Status: ready, Detail: character}
 }
 
-// load has the verifier judge the real programs, once for all targets.
+// load runs the real programs through the kernel's verifier, once for all targets.
 func (e examiner) load(s subject, mode loader.Mode) error {
 	err, tried := e.loaded[mode]
 	if !tried {
@@ -139,7 +139,7 @@ func (e examiner) tcObstacle(s subject) error {
 	if _, err := link.QueryPrograms(link.QueryOptions{Target: s.link.Attrs().Index, Attach: ebpf.AttachTCXIngress}); err == nil {
 		return nil // TCX needs no qdisc.
 	}
-	qdiscs, _ := netlink.QdiscList(s.link) // What cannot be listed is not known to be in the way.
+	qdiscs, _ := netlink.QdiscList(s.link) // A failure to list them is no obstacle.
 	if slices.ContainsFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "ingress" }) {
 		return fmt.Errorf("%s has an ingress qdisc, which cannot see outgoing frames: replace it with clsact", s.Netdev)
 	}

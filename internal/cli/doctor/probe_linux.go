@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/source"
@@ -12,7 +13,7 @@ import (
 // probe opens and closes a source as a capture would, unless the check has
 // already ruled it out or opening it could do harm.
 func (e examiner) probe(s subject, check *Check) {
-	if check.Status != Ready && check.Status != Blind {
+	if check.Status != ready && check.Status != blind {
 		return
 	}
 	announcement := fmt.Sprintf("%s: opening source %s for a moment", s.name, check.Source)
@@ -29,11 +30,11 @@ func (e examiner) probe(s subject, check *Check) {
 	notes, err := e.openAndClose(s, check.Source)
 	switch {
 	case err != nil:
-		check.Status, check.Detail = Blocked, err.Error()
-	case check.Status == Blind:
+		check.Status, check.Detail = blocked, err.Error()
+	case check.Status == blind:
 		check.Detail = "opens, but " + check.Detail
 	default:
-		check.Status, check.Detail = Works, strings.Join(append([]string{"opened and closed"}, notes...), "; ")
+		check.Status, check.Detail = works, strings.Join(append([]string{"opened and closed"}, notes...), "; ")
 	}
 }
 
@@ -55,17 +56,15 @@ func (e examiner) openAndClose(s subject, kind source.Kind) (notes []string, err
 	return notes, live.Close()
 }
 
-// xdpRisk says why attaching XDP could hurt somebody, and how to go ahead.
+// xdpRisk says why attaching XDP could disturb traffic, and how to attach it anyway.
 func (e examiner) xdpRisk(s subject, list func(device string) ([]packet.QP, error)) string {
 	if s.hardware() {
 		qps, err := list(s.Device.Name)
 		if err != nil {
 			return "the port's QPs cannot be listed and XDP could break them: add --force to try"
 		}
-		for _, qp := range qps {
-			if qp.RQPN != 0 {
-				return "the device has connected QPs that XDP could break: add --force to try"
-			}
+		if slices.ContainsFunc(qps, func(qp packet.QP) bool { return qp.RQPN != 0 }) {
+			return "the device has connected QPs that XDP could break: add --force to try"
 		}
 	}
 	if len(e.Targets) == 0 {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source"
 )
 
@@ -29,16 +30,16 @@ type Status string
 
 // The verdicts.
 const (
-	// Works means that a probe opened the source.
-	Works Status = "works"
-	// Ready means that nothing known is in the way.
-	Ready Status = "ready"
-	// Blind means that nothing known is in the way, but that the port's own RDMA passes it by.
-	Blind Status = "blind"
-	// Blocked means that the source cannot be opened.
-	Blocked Status = "blocked"
-	// Absent means that the target has no such thing.
-	Absent Status = "absent"
+	// works means that a probe opened the source.
+	works Status = "works"
+	// ready means that nothing known is in the way.
+	ready Status = "ready"
+	// blind means that the source can be opened, but that the port's own RDMA bypasses it.
+	blind Status = "blind"
+	// blocked means that the source cannot be opened.
+	blocked Status = "blocked"
+	// absent means that the source does not exist for this target.
+	absent Status = "absent"
 )
 
 // Report is the JSON of "rocecap doctor --json".
@@ -70,6 +71,8 @@ type Target struct {
 	Reason     string      `json:"reason,omitzero"`
 	Problem    string      `json:"problem,omitzero"`
 	Warnings   []string    `json:"warnings"`
+	// Counters is nil unless the target has an RDMA port.
+	Counters *counters.Coverage `json:"counters,omitzero"`
 	// Sources is empty if there is no such target.
 	Sources []Check `json:"sources"`
 }
@@ -83,16 +86,16 @@ type Check struct {
 	Detail string `json:"detail"`
 }
 
-func (c Check) usable() bool { return c.Status == Works || c.Status == Ready }
+func (c Check) usable() bool { return c.Status == works || c.Status == ready }
 
 func (t Target) check(kind source.Kind) Check {
 	if i := slices.IndexFunc(t.Sources, func(c Check) bool { return c.Source == kind }); i >= 0 {
 		return t.Sources[i]
 	}
-	return Check{Source: kind, Status: Absent}
+	return Check{Source: kind, Status: absent}
 }
 
-// Err is the first problem, if a named target or else every target has one.
+// Err returns the first target's problem if a target that the user named has one, or if every target has one.
 func (r Report) Err() error {
 	if len(r.Targets) == 0 {
 		return errors.New("there is nothing to capture on: bring an Ethernet interface up, or give a container the host's network")

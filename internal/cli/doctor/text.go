@@ -1,62 +1,52 @@
 package doctor
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-// WriteJSON writes the report for programs.
-func (r Report) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(r)
-}
-
 // WriteText writes the report for people: a paragraph a target, a line a source.
-func (r Report) WriteText(w io.Writer) error {
-	var text strings.Builder
-	line := func(format string, args ...any) {
-		text.WriteString(plaintext.Line(fmt.Sprintf(format, args...)) + "\n")
-	}
-	line("rocecap %s on Linux %s", r.Version, r.Kernel)
+func WriteText(w io.Writer, r Report) error {
+	var out text.Page
+	out.Linef("rocecap %s on Linux %s", r.Version, r.Kernel)
 	for _, note := range r.Notes {
-		line("%s", note)
+		out.Linef("%s", note)
 	}
 	for _, t := range r.Targets {
-		line("")
-		line("%s", t.heading())
+		out.Linef("")
+		out.Linef("%s", t.heading())
 		row := func(name string, status Status, detail string) {
 			// The heading has named the port.
 			detail = strings.TrimPrefix(detail, fmt.Sprintf("%s:%d: ", t.Device, t.Port))
-			line("  %-13s %-8s %s", name, status, detail)
+			out.Linef("  %-13s %-8s %s", name, status, detail)
 		}
 		for _, c := range t.Sources {
 			row(string(c.Source), c.Status, c.Detail)
+		}
+		for _, line := range t.Counters.Lines() {
+			row("counters", "", line)
 		}
 		for _, warning := range t.Warnings {
 			row("warning", "", warning)
 		}
 		switch {
 		case t.Capturable:
-			line("  auto takes %s: %s", t.Auto, t.Reason)
+			out.Linef("  auto takes %s: %s", t.Auto, t.Reason)
 		case len(t.Sources) == 0:
-			line("  %s", t.Problem)
+			out.Linef("  %s", t.Problem)
 		default:
-			line("  auto fails: no source that can see this traffic can be opened")
+			out.Linef("  auto fails: no source that can see this traffic can be opened")
 		}
 	}
 	if !r.Probed && slices.ContainsFunc(r.Targets, func(t Target) bool { return t.Capturable }) {
-		line("")
-		line(`"ready" means that nothing known is in the way. To be sure, add --probe, which opens each source for a moment.`)
+		out.Linef("")
+		out.Linef(`"ready" means that nothing known is in the way. To be sure, add --probe, which opens each source for a moment.`)
 	}
-	_, err := io.WriteString(w, text.String())
-	return err
+	return out.Print(w)
 }
 
 func (t Target) heading() string {

@@ -10,10 +10,11 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/pipe"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/cli/capture"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -24,16 +25,16 @@ const parentInterval = 200 * time.Millisecond
 // when the parent process does. A clean run writes nothing to messages.
 func Capture(ctx context.Context, r Request, fifo string, messages io.Writer) error {
 	if !pipe.IsFIFO(fifo) {
-		return RequestError{fmt.Errorf("--fifo %s is not a named pipe: to write a file, use 'rocecap capture -w FILE'", plaintext.Quote(fifo))}
+		return RequestError{fmt.Errorf("--fifo %s is not a named pipe: to write a file, use 'rocecap capture -w FILE'", text.Quote(fifo))}
 	}
 	ctx, stop := whileParentLives(ctx)
 	defer stop()
-	// Before anything else can fail, since Wireshark waits until the FIFO has had a writer.
+	// Open the FIFO before anything else can fail, since Wireshark waits until it has had a writer.
 	out, err := pipe.Open(ctx, fifo, func() {})
 	if err != nil {
 		return err
 	}
-	defer func() { _ = out.Close() }() // A pipe holds nothing back.
+	defer func() { _ = out.Close() }() // A pipe has nothing to flush.
 
 	request, err := r.parse()
 	if err != nil {
@@ -68,39 +69,39 @@ func stream(ctx context.Context, request source.Request, out *os.File, messages 
 		return err
 	}
 	var said notices
+	var droppedBetween uint64
 	session, err := capture.Start(ctx, capture.Job{
-		Request: request, Path: capture.Stdout, Format: capfile.Pcapng, Output: out, Console: capture.NewConsole(&said),
+		Request: request, Path: pipe.Stdout, Format: capfile.Pcapng, Output: out, Console: console.New(&said),
+		Observe: func(batch *packet.Batch) {
+			for i := range batch.Frames {
+				droppedBetween += uint64(batch.Frames[i].Dropped)
+			}
+		},
 	})
 	if err != nil {
-		return capture.UnlessClosedPipe(err)
+		return pipe.UnlessClosed(err)
 	}
-	var droppedBetween uint64
-	session.Observe(func(batch *packet.Batch) {
-		for i := range batch.Frames {
-			droppedBetween += uint64(batch.Frames[i].Dropped)
-		}
-	})
 	totals, err := session.Run(ctx)
 	if reader := pipe.From(ctx, out); reader != nil && reader.ReaderGone() {
-		// What came after Wireshark had had enough is not lost.
+		// Frames that came after Wireshark closed the FIFO do not count as dropped.
 		totals.Dropped = droppedBetween
 	}
-	said.tell(messages, totals)
+	said.report(messages, totals)
 	return err
 }
 
-// checkLink refuses what 'rocecap capture' would warn of and wait for: Wireshark
-// shows no message until a capture has ended.
+// checkLink refuses a link that is down. 'rocecap capture' would warn and wait, but Wireshark shows no message until a
+// capture has ended.
 func checkLink(request source.Request) error {
 	if !canCapture {
-		return nil // The source says why not.
+		return nil // Opening the source reports this error.
 	}
 	target, err := rdma.Resolve(request.Targets[0])
 	if err != nil {
 		return err
 	}
 	const thenRetry = ", and start the capture again"
-	name := plaintext.Line(target.Netdev)
+	name := text.Line(target.Netdev)
 	// An InfiniBand port works without its netdev, and another namespace may hold a RoCE port's.
 	if netdev, err := net.InterfaceByName(target.Netdev); err == nil && !target.Port.InfiniBand {
 		if netdev.Flags&net.FlagUp == 0 {
@@ -111,7 +112,7 @@ func checkLink(request source.Request) error {
 		}
 	}
 	if target.Port.State == "DOWN" && !request.Mirror {
-		return fmt.Errorf("the port %s is down: check its cable and the switch's port"+thenRetry, plaintext.Line(target.Port.String()))
+		return fmt.Errorf("the port %s is down: check its cable and the switch's port"+thenRetry, text.Line(target.Port.String()))
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/capfile/output"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -28,9 +28,8 @@ func TestFoldersOfEachWireshark(t *testing.T) {
 func TestAPortsNameComesBackUnchanged(t *testing.T) {
 	for _, device := range []string{"mlx5_0", "netdev", "rxe-1", "a%41", "a} {b", "\xff\n", "é"} {
 		port := rdma.Port{Device: device, Number: 2}
-		var a answer
-		a.add("interface", field{"value", interfaceOf(port)})
-		name := strings.TrimSuffix(strings.TrimPrefix(a.String(), "interface {value="), "}\n")
+		line := sentence("interface", field{"value", interfaceOf(port)})
+		name := strings.TrimSuffix(strings.TrimPrefix(line, "interface {value="), "}\n")
 		if got, err := portOf(name); err != nil || got != port.String() {
 			t.Errorf("%q comes back as %q, %v", port, got, err)
 		}
@@ -54,7 +53,7 @@ func TestTheLossComesFirstAndAllFitsWhatWiresharkKeeps(t *testing.T) {
 		fmt.Fprintf(&said, "rocecap: warning %d\n", i)
 	}
 	var out strings.Builder
-	said.tell(&out, sink.Totals{Dropped: 7})
+	said.report(&out, output.Totals{Dropped: 7})
 	first, _, _ := strings.Cut(out.String(), "\n")
 	if !strings.Contains(first, "7 dropped") || out.Len() > 900 || !strings.Contains(out.String(), "more messages") {
 		t.Errorf("it says:\n%s", &out)
@@ -66,7 +65,7 @@ func TestDoubtsAreSaidOnlyOfAnEmptyCapture(t *testing.T) {
 	fmt.Fprintln(&said, "rocecap: mlx5_0:1: this is a virtual machine, whose NIC is often a VF")
 	for written, want := range []bool{true, false} {
 		var out strings.Builder
-		if said.tell(&out, sink.Totals{Written: uint64(written)}); (out.Len() > 0) != want {
+		if said.report(&out, output.Totals{Written: uint64(written)}); (out.Len() > 0) != want {
 			t.Errorf("with %d frames it says %q", written, &out)
 		}
 	}

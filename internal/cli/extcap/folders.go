@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-const tsharkPatience = time.Minute
+const tsharkTimeout = time.Minute
 
 // folders are where Wireshark looks for extcaps.
 type folders struct {
@@ -20,7 +20,7 @@ type folders struct {
 }
 
 func tsharkReport(name string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), tsharkPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), tsharkTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "tshark", "-G", name)
 	cmd.WaitDelay = time.Second

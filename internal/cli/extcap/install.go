@@ -8,9 +8,8 @@ import (
 	"os/user"
 	"path/filepath"
 	"regexp"
-	"slices"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 var errNotLinux = errors.New("live capture needs Linux: pipe 'ssh HOST sudo rocecap capture -w - ...' to 'wireshark -k -i -'")
@@ -23,7 +22,7 @@ type Place struct {
 }
 
 func (p Place) say(format string, args ...any) {
-	fmt.Fprintln(p.Messages, linePrefix+plaintext.Line(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(p.Messages, linePrefix+text.Line(fmt.Sprintf(format, args...)))
 }
 
 // links returns the link's path, and then any that an older Wireshark used.
@@ -35,21 +34,17 @@ func (p Place) links() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	dirs := slices.Compact([]string{found.personal, found.former})
-	if p.System {
-		dirs = []string{found.system}
+	switch {
+	case p.System:
+		return []string{filepath.Join(found.system, linkName)}, nil
+	case found.former == "" || found.former == found.personal:
+		return []string{filepath.Join(found.personal, linkName)}, nil
 	}
-	var links []string
-	for _, dir := range dirs {
-		if dir != "" {
-			links = append(links, filepath.Join(dir, linkName))
-		}
-	}
-	return links, nil
+	return []string{filepath.Join(found.personal, linkName), filepath.Join(found.former, linkName)}, nil
 }
 
-// run does a job here or, if the personal folder is that of sudo's caller, as
-// that user: root must not write where a user can lay links.
+// run does the job in this process or, if the personal folder belongs to sudo's caller, as that user. Root must not
+// write where a user can place symbolic links.
 func (p Place) run(command string, job func(program string, links []string) error) error {
 	if !canCapture {
 		return errNotLinux

@@ -2,14 +2,13 @@ package extcap
 
 import (
 	"fmt"
-	"io"
 	"net/url"
 	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
@@ -48,7 +47,7 @@ func portOf(name string) (string, error) {
 	if name == NetdevInterface {
 		return "", nil
 	}
-	return "", RequestError{fmt.Errorf("%s is not an interface of rocecap: give --extcap-interface one that --extcap-interfaces lists", plaintext.Quote(name))}
+	return "", RequestError{fmt.Errorf("%s is not an interface of rocecap: give --extcap-interface one that --extcap-interfaces lists", text.Quote(name))}
 }
 
 var notInPreference = regexp.MustCompile(`[^a-z0-9_]`)
@@ -58,38 +57,30 @@ func preference(name, option string) string {
 	return "extcap." + notInPreference.ReplaceAllString(strings.ToLower(name), "_") + "." + option
 }
 
-func (a *answer) addVersion() {
-	a.add("extcap", field{"version", version.String()}, field{"display", "rocecap: RoCE and InfiniBand capture"})
+// Version answers --extcap-version.
+func Version() string {
+	return sentence("extcap", field{"version", version.String()}, field{"display", "rocecap: RoCE and InfiniBand capture"})
 }
 
-// WriteVersion answers --extcap-version.
-func WriteVersion(out io.Writer) error {
-	var a answer
-	a.addVersion()
-	return a.send(out)
-}
-
-// WriteInterfaces answers --extcap-interfaces. It reads sysfs, and opens no device.
-func WriteInterfaces(out io.Writer) error {
+// Interfaces answers --extcap-interfaces. It reads sysfs, and opens no device.
+func Interfaces() string {
+	answer := Version()
 	if !canCapture {
-		return WriteVersion(out)
+		return answer
 	}
-	var a answer
-	a.addVersion()
 	devices, _ := rdma.Devices() // Wireshark would show no error here; 'rocecap devices' does.
 	for _, device := range devices {
 		if device.IWARP {
 			continue
 		}
 		for _, port := range device.Ports {
-			a.add("interface", field{"value", interfaceOf(port)}, field{"display", describe(device, port)})
+			answer += sentence("interface", field{"value", interfaceOf(port)}, field{"display", describe(device, port)})
 		}
 	}
-	a.add("interface", field{"value", NetdevInterface}, field{"display", "RoCE on a netdev or mirror port"})
-	return a.send(out)
+	return answer + sentence("interface", field{"value", NetdevInterface}, field{"display", "RoCE on a netdev or mirror port"})
 }
 
-// describe gives the cost in the name, which is all that a user sees before a double click.
+// describe puts the capture's cost in the interface's name, which is all that a user sees before starting it.
 func describe(device rdma.Device, port rdma.Port) string {
 	text := "RoCE "
 	if port.InfiniBand {
@@ -107,11 +98,11 @@ func describe(device rdma.Device, port rdma.Port) string {
 	return text
 }
 
-// WriteLinkType answers --extcap-dlts.
-func WriteLinkType(out io.Writer, name string) error {
+// LinkType answers --extcap-dlts.
+func LinkType(name string) (string, error) {
 	port, err := portOf(name)
 	if err != nil {
-		return err
+		return "", err
 	}
 	link, linkName, display := packet.LinkEthernet, "EN10MB", "Ethernet"
 	if port != "" {
@@ -120,7 +111,5 @@ func WriteLinkType(out io.Writer, name string) error {
 			link, linkName, display = packet.LinkERF, "ERF", "InfiniBand in ERF records"
 		}
 	}
-	var a answer
-	a.add("dlt", field{"number", strconv.Itoa(int(link))}, field{"name", linkName}, field{"display", display})
-	return a.send(out)
+	return sentence("dlt", field{"number", strconv.Itoa(int(link))}, field{"name", linkName}, field{"display", display}), nil
 }

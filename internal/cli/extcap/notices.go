@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rocecap/rocecap/internal/sink"
+	"github.com/rocecap/rocecap/internal/capfile/output"
 )
 
 const (
@@ -17,8 +17,8 @@ const (
 	noticeRoom = 650
 )
 
-// routine matches what a healthy capture says, and the hint that tell words its own way.
-// Any other line reaches the user, so a new warning is never swallowed.
+// routine matches the messages of a healthy capture, and the loss hint that the report method rewords. Any other line
+// reaches the user, so a new warning is never hidden.
 var routine = regexp.MustCompile(`^` + linePrefix + `(?:` + strings.Join([]string{
 	`capturing on `,
 	`\d+ seen, `,
@@ -31,11 +31,10 @@ var routine = regexp.MustCompile(`^` + linePrefix + `(?:` + strings.Join([]strin
 	`\S+: (?:chose source |(?:hardware|software) timestamps|the device gives no count|AF_XDP on )`,
 }, "|") + `)`)
 
-// doubt matches what is always said on some hosts, and matters only if no frame came.
-var doubt = regexp.MustCompile(`: (?:this is a virtual |its QPs and their owners are unknown)`)
+// onlyIfEmpty matches warnings that some hosts always give, and that matter only if no frame came.
+var onlyIfEmpty = regexp.MustCompile(`: (?:this is a virtual |its QPs and their owners are unknown)`)
 
-// notices holds a capture's warnings until its end. Wireshark shows them no
-// sooner, and as an error.
+// notices holds a capture's warnings until its end, because Wireshark shows them only then, as an error.
 type notices struct {
 	mu      sync.Mutex
 	lines   []string
@@ -57,7 +56,7 @@ func (n *notices) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-func (n *notices) tell(out io.Writer, t sink.Totals) {
+func (n *notices) report(out io.Writer, t output.Totals) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if t.Dropped > 0 || t.Missed.N > 0 || t.Gaps > 0 {
@@ -65,7 +64,7 @@ func (n *notices) tell(out io.Writer, t sink.Totals) {
 			"try a larger buffer, the snap length headers, or a narrower filter\n", linePrefix, t.Dropped, t.Missed, t.Gaps)
 	}
 	for _, line := range n.lines {
-		if t.Written == 0 || !doubt.MatchString(line) {
+		if t.Written == 0 || !onlyIfEmpty.MatchString(line) {
 			fmt.Fprint(out, line)
 		}
 	}

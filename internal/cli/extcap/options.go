@@ -1,7 +1,6 @@
 package extcap
 
 import (
-	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -38,7 +37,7 @@ func sourceChoices(onNetdev bool) (choices []choice) {
 }
 
 func netdevChoices() (choices []choice) {
-	netdevs, _ := net.Interfaces() // With none to choose, the capture says that it needs one.
+	netdevs, _ := net.Interfaces() // If this fails, the capture reports that it needs an interface.
 	for _, netdev := range netdevs {
 		choices = append(choices, choice{encodeName(netdev.Name), netdev.Name})
 	}
@@ -83,29 +82,28 @@ func commonOptions(onNetdev bool) []option {
 	}}
 }
 
-// WriteOptions answers --extcap-config: all the options, or only the values of the one to reload.
-func WriteOptions(out io.Writer, name, reload string) error {
+// Options answers --extcap-config: all the options, or only the values of the one to reload.
+func Options(name, reload string) (answer string, err error) {
 	port, err := portOf(name)
 	if err != nil {
-		return err
+		return "", err
 	}
 	options := commonOptions(port == "")
 	if port == "" {
 		options = append(netdevOptions(), options...)
 	}
-	var a answer
 	for i, o := range options {
 		number := strconv.Itoa(i)
 		if reload == "" {
 			fields := []field{{"number", number}, {"call", "--" + o.name}, {"display", o.label}, {"type", o.kind}, {"tooltip", o.tooltip}}
-			a.add("arg", append(fields, o.more...)...)
+			answer += sentence("arg", append(fields, o.more...)...)
 		} else if reload != o.name && reload != "--"+o.name {
 			continue
 		}
 		for _, c := range o.choices {
 			isDefault := slices.Contains(o.more, field{"default", c.value})
-			a.add("value", field{"arg", number}, field{"value", c.value}, field{"display", c.label}, field{"default", strconv.FormatBool(isDefault)})
+			answer += sentence("value", field{"arg", number}, field{"value", c.value}, field{"display", c.label}, field{"default", strconv.FormatBool(isDefault)})
 		}
 	}
-	return a.send(out)
+	return answer, nil
 }

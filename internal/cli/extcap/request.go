@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Request is a capture as Wireshark words it. An empty value is the default.
+// Request is a capture's options as Wireshark passes them. An empty value is the default.
 type Request struct {
 	Interface, Netdev     string
 	CaptureFilter, Filter string
@@ -32,7 +31,7 @@ func (r Request) parse() (source.Request, error) {
 	selected, filterErr := r.bothFilters()
 	snap, snapErr := packet.ParseSnap(orDefault(r.Snap, "full"))
 	kind, kindErr := source.ParseKind(orDefault(r.Source, string(source.Auto)))
-	size, sizeErr := units.ParseSize(orDefault(r.Buffer, "0"))
+	size, sizeErr := text.ParseSize(orDefault(r.Buffer, "0"))
 	if err := cmp.Or(targetErr, filterErr, snapErr, kindErr, sizeErr); err != nil {
 		return source.Request{}, RequestError{err}
 	}
@@ -78,10 +77,10 @@ func parseFilter(text string) (*filter.Filter, error) {
 	return parsed, err
 }
 
-// WriteFilterProblem answers Wireshark as the user types: nothing for a good filter, and a line for a bad one.
-func WriteFilterProblem(out io.Writer, text string) (err error) {
+// FilterProblem answers Wireshark as the user types: nothing for a good filter, and a line for a bad one.
+func FilterProblem(text string) string {
 	if _, problem := parseFilter(text); problem != nil {
-		_, err = fmt.Fprintln(out, problem)
+		return problem.Error() + "\n"
 	}
-	return err
+	return ""
 }

@@ -3,11 +3,10 @@
 package extcap
 
 import (
-	"io"
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // The words of the command line, which the package needs to run the program again.
@@ -25,23 +24,15 @@ func IsCall(args []string) bool {
 // The protocol has no escape for braces, and Wireshark's tooltips take markup.
 var delimiters = strings.NewReplacer("{", `\x7b`, "}", `\x7d`, "<", `\x3c`, ">", `\x3e`)
 
-// answer is lines such as "dlt {number=1}{name=EN10MB}".
-type answer struct{ strings.Builder }
-
 type field struct{ key, value string }
 
-// add leaves out the empty fields.
-func (a *answer) add(kind string, fields ...field) {
-	a.WriteString(kind + " ")
+// sentence returns a line such as "dlt {number=1}{name=EN10MB}", without the empty fields.
+func sentence(kind string, fields ...field) string {
+	line := kind + " "
 	for _, f := range fields {
 		if f.value != "" {
-			a.WriteString("{" + f.key + "=" + delimiters.Replace(plaintext.Line(f.value)) + "}")
+			line += "{" + f.key + "=" + delimiters.Replace(text.Line(f.value)) + "}"
 		}
 	}
-	a.WriteString("\n")
-}
-
-func (a *answer) send(out io.Writer) error {
-	_, err := io.WriteString(out, a.String())
-	return err
+	return line + "\n"
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -71,9 +71,9 @@ func (j Job) checkMemory() error {
 	available <<= 10
 	switch {
 	case j.Memory > available:
-		return fmt.Errorf("-M asks for %s, but %s of memory is available: give less", units.Size(j.Memory), units.Size(available))
+		return fmt.Errorf("-M asks for %s, but %s of memory is available: give less", text.Size(j.Memory), text.Size(available))
 	case j.WriterBuffer > available/2:
-		return fmt.Errorf("-p asks for twice %s, but %s of memory is available: give less", units.Size(j.WriterBuffer), units.Size(available))
+		return fmt.Errorf("-p asks for twice %s, but %s of memory is available: give less", text.Size(j.WriterBuffer), text.Size(available))
 	}
 	return nil
 }

@@ -5,7 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/capture"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -23,9 +25,9 @@ const (
 // screen tells the user what happens. Classic pcap has no place for loss, so this is its only record.
 type screen struct {
 	job           Job
-	console       *capture.Console
+	console       *console.Console
 	frames, bytes atomic.Uint64
-	// midLine is set while the cursor stands behind the progress.
+	// midLine is set while the line of progress has no newline after it.
 	midLine  atomic.Bool
 	done     chan struct{}
 	gapCount int
@@ -34,8 +36,8 @@ type screen struct {
 }
 
 func newScreen(job Job) *screen {
-	job.Silent = job.Silent || job.Path == capture.Stdout
-	return &screen{job: job, console: capture.NewConsole(job.Stderr), done: make(chan struct{})}
+	job.Silent = job.Silent || job.Path == pipe.Stdout
+	return &screen{job: job, console: console.New(job.Stderr), done: make(chan struct{})}
 }
 
 // line may be called from any goroutine.
@@ -50,11 +52,8 @@ func (s *screen) endProgressLine() {
 	}
 }
 
-func (s *screen) start(iface packet.Interface) {
-	for _, note := range iface.Notes {
-		s.line(iface.Name + ": " + note)
-	}
-	s.line(fmt.Sprintf("capturing on %s (%s) to %s", iface.Name, iface.Source, s.job.Path))
+func (s *screen) start(interfaces []packet.Interface) {
+	s.line("capturing on " + source.Describe(interfaces) + " to " + s.job.Path)
 	if !s.job.Silent {
 		_, _ = fmt.Fprintln(s.job.Stdout, readyLine)
 		go s.showProgress()
@@ -65,7 +64,7 @@ func (s *screen) start(iface packet.Interface) {
 func (s *screen) showProgress() {
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
-	terminal := capture.IsTerminal(s.job.Stdout)
+	terminal := console.IsTerminal(s.job.Stdout)
 	for shown := uint64(0); ; {
 		select {
 		case <-s.done:

@@ -11,7 +11,7 @@ import (
 // flushInterval is how long a lone frame waits before it is written.
 const flushInterval = 50 * time.Millisecond
 
-// store is the way of frames to the file.
+// store takes frames to the file: directly, through memory (-M), or through a writer thread (-p).
 type store interface {
 	// add takes every batch, empty ones too, and returns how many frames it accepted.
 	add(frames []packet.Frame) (int, error)

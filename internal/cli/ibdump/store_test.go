@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/gopacket/pcapgo"
 
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -28,7 +29,7 @@ func (d *smallDisk) Write(b []byte) (int, error) {
 // fillDisk stores up to 100 copies of a frame, and returns how many count as written.
 func fillDisk(t *testing.T, job Job, disk *smallDisk, frame packet.Frame) (uint64, error) {
 	t.Helper()
-	w, err := openWriter("", disk, packet.Interface{Link: packet.LinkEthernet})
+	w, err := capfile.NewWriter(disk, capfile.Pcap, header(packet.Interface{Link: packet.LinkEthernet}))
 	if err != nil {
 		t.Fatal(err)
 	}

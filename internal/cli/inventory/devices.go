@@ -1,12 +1,9 @@
 package inventory
 
 import (
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/rdma"
 )
-
-// NoDevices is what to say on a host without RDMA.
-const NoDevices = "no RDMA devices: load the card's RDMA driver (such as mlx5_ib), or add a software one with " +
-	"'rdma link add rxe0 type rxe netdev NETDEV'; 'rocecap capture -i NETDEV' and 'rocecap demo' need none"
 
 // Device is an element of "devices --json".
 type Device struct {
@@ -52,8 +49,8 @@ type GID struct {
 	Netdev string `json:"netdev,omitzero"`
 }
 
-// Describe adds to each port what choose would capture it with.
-func Describe[Kind ~string](devices []rdma.Device, choose func(rdma.Target) (Kind, string, error)) []Device {
+// Describe adds to each port the source that would capture it.
+func Describe(devices []rdma.Device) []Device {
 	var described []Device
 	for _, d := range devices {
 		device := Device{
@@ -63,11 +60,11 @@ func Describe[Kind ~string](devices []rdma.Device, choose func(rdma.Target) (Kin
 		}
 		for _, p := range d.Ports {
 			port := describePort(p)
-			var kind Kind
+			var kind source.Kind
 			target, err := rdma.Resolve(p.String())
 			if err == nil {
 				port.Netdevs = target.Netdevs
-				kind, port.SourceReason, err = choose(target)
+				kind, port.SourceReason, err = source.Choose(target)
 			}
 			if err != nil {
 				port.SourceReason = err.Error()

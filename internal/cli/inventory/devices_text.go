@@ -6,22 +6,23 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // WriteDevices writes a paragraph for each device.
 func WriteDevices(w io.Writer, devices []Device) error {
-	var out strings.Builder
+	var out text.Page
 	for i, d := range devices {
 		if i > 0 {
-			out.WriteByte('\n')
+			out.Linef("")
 		}
 		writeDevice(&out, d)
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.Print(w)
 }
 
-func writeDevice(out *strings.Builder, d Device) {
+func writeDevice(out *text.Page, d Device) {
 	writeWrapped(out, "", d.Name+": "+phrases(
 		labelled("driver", d.Driver), d.Model, labelled("firmware", d.Firmware), labelled("board", d.Board),
 		labelled("PCI", d.PCI), labelled("GUID", d.NodeGUID), d.Uverbs))
@@ -37,7 +38,7 @@ func writeDevice(out *strings.Builder, d Device) {
 	}
 }
 
-func writePort(out *strings.Builder, p Port) {
+func writePort(out *text.Page, p Port) {
 	var lids, bond string
 	if p.LID != 0 {
 		lids = fmt.Sprintf("LID %d, LMC %d, SM LID %d", p.LID, p.LMC, p.SMLID)

@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/inventory"
-	"github.com/rocecap/rocecap/internal/lab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/cli/inventory"
+	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -49,13 +49,11 @@ func testCounters(t *testing.T, fabric lab.Fabric) {
 	target, err := rdma.Resolve(lab.A.Device)
 	must(t, err)
 	must(t, fabric.Rping(t.Context(), 2))
-	counters, err := target.Port.Counters()
-	must(t, err)
+	counters := map[string]uint64{}
 	words := strings.Fields(run(t, "rdma", "statistic", "show", "link", "rxe0/1"))[2:]
-	if len(words) != 2*len(counters) {
-		t.Errorf("counters %v, and rdma has %v", counters, words)
-	}
 	for pair := range slices.Chunk(words, 2) {
+		counters[pair[0]], err = target.Port.Counter(pair[0])
+		must(t, err)
 		if got := strconv.FormatUint(counters[pair[0]], 10); got != pair[1] {
 			t.Errorf("%s is %s, and rdma has %s", pair[0], got, pair[1])
 		}

@@ -8,7 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -28,7 +29,7 @@ func (q QPQuery) Find() (qps []packet.QP, notes []string, err error) {
 		return nil, nil, err
 	}
 	if len(devices) == 0 {
-		return nil, []string{NoDevices}, nil
+		return nil, []string{source.NoDevices}, nil
 	}
 	for _, device := range devices {
 		found, err := rdma.QPs(device.Name)
@@ -63,7 +64,7 @@ func (q QPQuery) scope() (devices []rdma.Device, port int, err error) {
 	case err != nil:
 		return nil, 0, err
 	case target.Device == nil:
-		return nil, 0, fmt.Errorf("%s has no RDMA device, and so no QPs: see 'rocecap devices'", plaintext.Line(target.Netdev))
+		return nil, 0, fmt.Errorf("%s has no RDMA device, and so no QPs: see 'rocecap devices'", text.Line(target.Netdev))
 	case target.Device.Name != strings.TrimSpace(q.Target):
 		port = target.Port.Number
 	}
@@ -96,10 +97,9 @@ func WriteQPs(w io.Writer, qps []packet.QP) error {
 		}
 		rows = append(rows, []string{device, qpn(qp.LQPN), rqpn, qp.Type, qp.State, address(qp.Peer), pid, rank, command})
 	}
-	var out strings.Builder
+	var out text.Page
 	writeTable(&out, "", rows)
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.Print(w)
 }
 
 // qpn writes a number as Wireshark shows it, and as filters take it.

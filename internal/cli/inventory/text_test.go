@@ -26,13 +26,6 @@ mlx5_0:1  0x000012  0x00012c  RC    ERR    192.0.2.2:7174  4242  mpi:0  a\x1b[2J
 	}
 }
 
-func TestEmptyListingIsAnArray(t *testing.T) {
-	var out strings.Builder
-	if err := WriteJSON[Device](&out, nil); err != nil || out.String() != "[]\n" {
-		t.Errorf("got %q, %v", &out, err)
-	}
-}
-
 func TestDeviceTextExplainsAVFWithinThePage(t *testing.T) {
 	var out strings.Builder
 	err := WriteDevices(&out, []Device{{Name: "mlx5_4", VF: true, Ports: []Port{

@@ -20,7 +20,7 @@ func WriteAll(dir string, cmd *cobra.Command, date time.Time) error {
 	if err := doc.GenMan(asMarkdown(cmd), &header, &page); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, pageName(cmd)+".1"), polish(page.Bytes()), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, pageName(cmd)+".1"), adjustRoff(page.Bytes()), 0o644); err != nil {
 		return err
 	}
 	for _, child := range visibleChildren(cmd) {
@@ -44,9 +44,9 @@ func visibleChildren(cmd *cobra.Command) (children []*cobra.Command) {
 
 var hyphen = regexp.MustCompile(`\\?-`)
 
-// polish keeps flags fit to be searched for and pasted: groff may print a bare - as a Unicode hyphen.
-// It also turns off hyphenation, and justification, which a long flag would defeat.
-func polish(roff []byte) []byte {
+// adjustRoff keeps flags searchable and fit to paste, since groff may print a bare - as a Unicode hyphen. It also
+// turns off hyphenation and justification, which look bad with long flags.
+func adjustRoff(roff []byte) []byte {
 	roff = hyphen.ReplaceAllLiteral(roff, []byte(`\-`))
 	return bytes.Replace(roff, []byte("\n.SH NAME"), []byte("\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME"), 1)
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// asMarkdown returns a stand-in for cmd to give to cobra/doc. That package takes help for
-// Markdown, which would run tables together, and it shows a flag's default in place of its
-// placeholder. So the stand-in has no flags, and its description holds all the sections.
+// asMarkdown returns a copy of cmd for cobra/doc. That package reads help as Markdown, which runs tables together, and
+// shows a flag's default in place of its placeholder. So the copy has no flags, and its description holds all the
+// sections.
 func asMarkdown(cmd *cobra.Command) *cobra.Command {
 	cmd.InitDefaultHelpFlag()
 	cmd.InitDefaultVersionFlag()
@@ -93,7 +93,7 @@ func files(cmd *cobra.Command) string {
 		item("*/usr/share/doc/rocecap*", "The whole manual, and example configurations. After make install, look under /usr/local.")
 }
 
-// prose lets sentences flow, and keeps indented lines as they are.
+// prose turns help into Markdown in which sentences are refilled and indented lines stay as they are.
 func prose(help string) string {
 	var text strings.Builder
 	verbatim := false

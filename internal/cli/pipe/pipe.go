@@ -7,13 +7,18 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
 const (
-	// patience is how long one chunk may take once the user has asked to stop.
-	patience  = 500 * time.Millisecond
-	chunkSize = 64 << 10
+	// stallTimeout is how long one chunk may take once the user has asked to stop.
+	stallTimeout = 500 * time.Millisecond
+	// noticeDelay is how long Open waits for a reader before it says so.
+	noticeDelay = 500 * time.Millisecond
+	chunkSize   = 64 << 10
+	// atomicSize is PIPE_BUF. A write of up to that much blocks with none of it in the pipe, never with a part.
+	atomicSize = 4 << 10
 )
 
 var errStalled = errors.New("the pipe's reader is not reading: make it keep up, or write to a file")
@@ -22,7 +27,7 @@ var errStalled = errors.New("the pipe's reader is not reading: make it keep up, 
 type Writer struct {
 	file    *os.File
 	stop    <-chan struct{}
-	stalled bool
+	stalled atomic.Bool
 }
 
 // From returns a Writer if out is a pipe or a socket, and otherwise nil. Once
@@ -54,7 +59,7 @@ func Open(ctx context.Context, path string, waiting func()) (*os.File, error) {
 		file, err = os.OpenFile(path, os.O_WRONLY, 0)
 		opened <- err
 	}()
-	defer time.AfterFunc(patience, waiting).Stop()
+	defer time.AfterFunc(noticeDelay, waiting).Stop()
 	select {
 	case err := <-opened:
 		return file, err
@@ -72,30 +77,34 @@ func (w *Writer) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-// A blocked write cannot be interrupted, so it is left behind on its own goroutine.
+// A blocked write cannot be interrupted, so it is left behind on its own goroutine. So that the count stays
+// exact, each write is atomic.
 func (w *Writer) writeChunk(chunk []byte) (int, error) {
-	if w.stalled {
+	if w.stalled.Load() {
 		return 0, errStalled
 	}
-	type result struct {
-		n   int
-		err error
-	}
-	done := make(chan result, 1)
+	var written atomic.Int64
+	done := make(chan error, 1)
 	go func() {
-		n, err := w.file.Write(chunk)
-		done <- result{n, err}
+		var err error
+		for rest := chunk; len(rest) > 0 && err == nil && !w.stalled.Load(); {
+			var n int
+			n, err = w.file.Write(rest[:min(len(rest), atomicSize)])
+			rest = rest[n:]
+			written.Add(int64(n))
+		}
+		done <- err
 	}()
+	var err error
 	select {
-	case r := <-done:
-		return r.n, r.err
+	case err = <-done:
 	case <-w.stop:
+		select {
+		case err = <-done:
+		case <-time.After(stallTimeout):
+			w.stalled.Store(true)
+			err = errStalled
+		}
 	}
-	select {
-	case r := <-done:
-		return r.n, r.err
-	case <-time.After(patience):
-		w.stalled = true
-		return 0, errStalled
-	}
+	return int(written.Load()), err
 }

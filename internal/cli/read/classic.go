@@ -1,11 +1,11 @@
-package reading
+package read
 
 import (
 	"fmt"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -13,18 +13,18 @@ import (
 // classic writes the selected frames to a pcap file, which takes the link type of the first.
 type classic struct {
 	job    *Job
-	info   *capread.Info
+	info   *capfile.Info
 	writer *capfile.Writer
 	link   packet.LinkType
-	// dropped is the loss that frames told of.
+	// dropped adds up the Dropped fields of the input's frames.
 	dropped uint64
 }
 
-func (*classic) begin(int64, window) error { return nil }
+func (*classic) Begin(int64, excerpt.Window) error { return nil }
 
-func (*classic) remember(*capread.Record, *roce.Packet) {}
+func (*classic) Remember(*capfile.Record, *roce.Packet) {}
 
-func (c *classic) note(r *capread.Record) error {
+func (c *classic) Note(r *capfile.Record) error {
 	c.dropped += uint64(r.Dropped)
 	return nil
 }
@@ -35,8 +35,8 @@ func (c *classic) open(link packet.LinkType) (err error) {
 	return err
 }
 
-func (c *classic) put(r *capread.Record, _ *roce.Packet) error {
-	if r.Context { // it could not be marked
+func (c *classic) Put(r *capfile.Record, _ *roce.Packet) error {
+	if r.Context { // Classic pcap cannot mark a frame as context.
 		return nil
 	}
 	if c.writer == nil {
@@ -51,15 +51,15 @@ func (c *classic) put(r *capread.Record, _ *roce.Packet) error {
 	return c.writer.Err()
 }
 
-func (c *classic) flush() {
+func (c *classic) Flush() {
 	if c.writer != nil {
 		_ = c.writer.Flush() // the writer keeps the error
 	}
 }
 
-func (c *classic) close(bool) error {
+func (c *classic) Close(bool, capfile.CutFrames) error {
 	if c.writer == nil {
-		if err := c.open(firstInterface(c.info).Link); err != nil {
+		if err := c.open(excerpt.FirstInterface(c.info).Link); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,12 @@
-package reading
+package read
 
 import (
 	"fmt"
-	"math"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Moment is a time as a user gives it. The zero value is none.
@@ -32,13 +31,13 @@ var (
 	zoneSuffix = regexp.MustCompile(` ?(Z|UTC|GMT)$| ([+-][0-9:]+)( [A-Z]+)?$`)
 )
 
-// earliestUnixTime, in 2001, parts bare numbers into offsets and Unix times.
+// earliestUnixTime is in 2001. A smaller bare number is an offset from the first frame.
 const earliestUnixTime = 1e9 * time.Second
 
 // ParseMoment reads a date and time, a time of day, a Unix time, or an offset
 // from the first frame. Without a zone of its own, a time is in local.
-func ParseMoment(text string, local *time.Location) (Moment, error) {
-	tidy := strings.Join(strings.Fields(text), " ")
+func ParseMoment(s string, local *time.Location) (Moment, error) {
+	tidy := strings.Join(strings.Fields(s), " ")
 	if m, ok := parseSeconds(tidy); ok {
 		return m, nil
 	}
@@ -46,19 +45,16 @@ func ParseMoment(text string, local *time.Location) (Moment, error) {
 		return m, nil
 	}
 	return Moment{}, fmt.Errorf("%s is not a time: use a form like 2026-01-31T14:05:09Z, '2026-01-31 14:05' or 14:05:09.5 in local time, "+
-		"or +30s from the first frame", plaintext.Quote(text))
+		"or +30s from the first frame", text.Quote(s))
 }
 
-func parseSeconds(text string) (Moment, bool) {
-	amount, unix := strings.CutPrefix(text, "@")
+func parseSeconds(s string) (Moment, bool) {
+	amount, unix := strings.CutPrefix(s, "@")
 	amount, relative := strings.CutPrefix(amount, "+")
 	bare := plainNumber.MatchString(amount)
-	if bare {
-		amount += "s"
-	}
-	d, err := time.ParseDuration(amount)
+	d, err := text.ParseSeconds(amount)
 	switch {
-	case err != nil || d < 0:
+	case err != nil:
 		return Moment{}, false
 	case unix || bare && !relative && d >= earliestUnixTime:
 		return Moment{kind: absolute, time: time.Unix(0, int64(d))}, bare
@@ -90,7 +86,8 @@ func parseCalendar(text string, local *time.Location) (Moment, bool) {
 	return Moment{}, false
 }
 
-// resolve returns Unix nanoseconds, given those of the first frame, or else none.
+// resolve returns the moment in Unix nanoseconds, given the time of the first frame. For the zero Moment it returns
+// none.
 func (m Moment) resolve(first, none int64) int64 {
 	t, start := m.time, time.Unix(0, first)
 	switch m.kind {
@@ -106,32 +103,10 @@ func (m Moment) resolve(first, none int64) int64 {
 		}
 	case absolute:
 	}
-	return int64(t.Sub(time.Unix(0, 0))) // which saturates, where UnixNano would wrap
+	return int64(t.Sub(time.Unix(0, 0))) // Sub saturates, where UnixNano would wrap.
 }
 
 // after reports whether m is later than other in any capture. Times of day may lie on either side of midnight.
 func (m Moment) after(other Moment) bool {
 	return m.kind == other.kind && m.kind != timeOfDay && m.resolve(0, 0) > other.resolve(0, 0)
-}
-
-// window is a span of Unix nanoseconds, with both ends included.
-type window struct{ since, until int64 }
-
-func newWindow(since, until Moment, first int64) window {
-	return window{since.resolve(first, math.MinInt64), until.resolve(first, math.MaxInt64)}
-}
-
-func (w window) holds(at int64) bool { return at >= w.since && at <= w.until }
-
-func (w window) overlaps(from, to int64) bool { return to >= w.since && from <= w.until }
-
-func (w window) String() string {
-	var ends []string
-	if w.since != math.MinInt64 {
-		ends = append(ends, "since "+time.Unix(0, w.since).Format(time.RFC3339Nano))
-	}
-	if w.until != math.MaxInt64 {
-		ends = append(ends, "until "+time.Unix(0, w.until).Format(time.RFC3339Nano))
-	}
-	return strings.Join(ends, " ")
 }

@@ -1,4 +1,4 @@
-package reading
+package read
 
 import (
 	"fmt"
@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/describe"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/capfile/excerpt"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -18,16 +18,16 @@ const printBuffer = 64 << 10
 // printer gives each frame a line of text or of JSON.
 type printer struct {
 	job    *Job
-	info   *capread.Info
-	window window
+	info   *capfile.Info
+	window excerpt.Window
 	clock  clock
 	buf    []byte
 	err    error
-	// dropped is the loss that frames told of.
+	// dropped adds up the Dropped fields of the input's frames.
 	dropped uint64
 }
 
-func newPrinter(j *Job, info *capread.Info) *printer {
+func newPrinter(j *Job, info *capfile.Info) *printer {
 	p := &printer{job: j, info: info, clock: clock{layout: "2006-01-02 15:04:05.", zone: time.Local}}
 	if j.JSON {
 		p.clock = clock{layout: "2006-01-02T15:04:05.", zone: time.UTC}
@@ -35,14 +35,14 @@ func newPrinter(j *Job, info *capread.Info) *printer {
 	return p
 }
 
-func (p *printer) begin(_ int64, w window) error {
+func (p *printer) Begin(_ int64, w excerpt.Window) error {
 	p.window = w
 	return nil
 }
 
-func (p *printer) remember(*capread.Record, *roce.Packet) {}
+func (p *printer) Remember(*capfile.Record, *roce.Packet) {}
 
-func (p *printer) note(r *capread.Record) error {
+func (p *printer) Note(r *capfile.Record) error {
 	p.dropped += uint64(r.Dropped)
 	if p.job.JSON {
 		return nil
@@ -50,9 +50,9 @@ func (p *printer) note(r *capread.Record) error {
 	for _, gap := range r.Gaps {
 		p.printGap(gap)
 	}
-	if r.Dropped != 0 && p.window.holds(r.Time) {
+	if r.Dropped != 0 && p.window.Holds(r.Time) {
 		p.beginGap(r.Time)
-		p.buf = fmt.Appendf(p.buf, "the capture dropped %s before frame %d\n", countFrames(uint64(r.Dropped)), r.Number)
+		p.buf = fmt.Appendf(p.buf, "the capture dropped %s before frame %d\n", text.Count(uint64(r.Dropped), "frame"), r.Number)
 	}
 	return p.flushIfFull()
 }
@@ -62,14 +62,14 @@ func (p *printer) beginGap(at int64) {
 }
 
 func (p *printer) printGap(gap packet.Gap) {
-	if p.window.overlaps(gap.From, gap.To) {
+	if p.window.Overlaps(gap.From, gap.To) {
 		p.beginGap(gap.From)
 		p.buf = p.clock.append(append(p.buf, "until "...), gap.To)
-		p.buf = fmt.Appendf(p.buf, ", %s (frames lost: %s)\n", plaintext.Line(gap.Reason), gap.Frames)
+		p.buf = fmt.Appendf(p.buf, ", %s (frames lost: %s)\n", text.Line(gap.Reason), gap.Frames)
 	}
 }
 
-func (p *printer) put(r *capread.Record, decoded *roce.Packet) error {
+func (p *printer) Put(r *capfile.Record, decoded *roce.Packet) error {
 	if p.job.JSON {
 		p.buf = p.appendJSON(p.buf, r, decoded)
 	} else {
@@ -78,7 +78,7 @@ func (p *printer) put(r *capread.Record, decoded *roce.Packet) error {
 	return p.flushIfFull()
 }
 
-func (p *printer) appendText(b []byte, r *capread.Record, decoded *roce.Packet) []byte {
+func (p *printer) appendText(b []byte, r *capfile.Record, decoded *roce.Packet) []byte {
 	b = append(strconv.AppendUint(b, r.Number, 10), ' ')
 	b = append(p.clock.append(b, r.Time), ' ')
 	if r.Direction != packet.DirectionUnknown {
@@ -92,12 +92,12 @@ func (p *printer) appendText(b []byte, r *capread.Record, decoded *roce.Packet) 
 		b = append(b, " [context]"...)
 	}
 	for _, comment := range r.Comments {
-		b = append(append(b, " # "...), plaintext.Line(comment)...)
+		b = append(append(b, " # "...), text.Line(comment)...)
 	}
 	return append(b, '\n')
 }
 
-func (p *printer) appendJSON(b []byte, r *capread.Record, decoded *roce.Packet) []byte {
+func (p *printer) appendJSON(b []byte, r *capfile.Record, decoded *roce.Packet) []byte {
 	b = strconv.AppendUint(append(b, `{"frame":`...), r.Number, 10)
 	b = p.clock.append(append(b, `,"time":"`...), r.Time)
 	b = strconv.AppendUint(append(b, `Z","len":`...), uint64(r.Length), 10)
@@ -119,25 +119,25 @@ func (p *printer) appendJSON(b []byte, r *capread.Record, decoded *roce.Packet) 
 
 func (p *printer) flushIfFull() error {
 	if len(p.buf) >= printBuffer {
-		p.flush()
+		p.Flush()
 	}
 	return p.err
 }
 
-func (p *printer) flush() {
+func (p *printer) Flush() {
 	if len(p.buf) > 0 && p.err == nil {
 		_, p.err = capfile.Write(p.job.Output, p.buf)
 	}
 	p.buf = p.buf[:0]
 }
 
-func (p *printer) close(bool) error {
+func (p *printer) Close(bool, capfile.CutFrames) error {
 	if !p.job.JSON {
 		for _, gap := range p.info.Trailing.Gaps {
 			p.printGap(gap)
 		}
 	}
-	if p.flush(); p.err != nil {
+	if p.Flush(); p.err != nil {
 		return p.err
 	}
 	if lost := describeLoss(p.info, p.dropped); lost != "" {

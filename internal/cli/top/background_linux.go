@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inBackground reports whether the terminal is another job's, as after & or under timeout. Taking it over would have
-// the kernel stop this process, with its sources open.
+// inBackground reports whether another job owns the terminal, as after & or under timeout. If top used it then, the
+// kernel would stop top with its sources open.
 func inBackground(terminal io.Writer) bool {
 	file, ok := terminal.(*os.File)
 	if !ok {

@@ -7,24 +7,25 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
 	ownerColumn = 1
-	// leastOwner is how far the owner gives way to the figures in a narrow window.
+	// leastOwner is the width to which the owner's column may shrink in a narrow window.
 	leastOwner = 12
 	arrow      = "<->"
 )
 
+// ownerText is shorter than text.Owner, to fit a column.
 func ownerText(c *monitor.Connection) string {
 	o := cmp.Or(c.Ends[0].Owner, c.Ends[1].Owner)
 	if o == nil {
 		return unknown
 	}
-	text := plaintext.Line(o.Command)
+	text := text.Line(o.Command)
 	if o.Kernel {
 		return "[" + text + "]"
 	}
@@ -49,7 +50,7 @@ func endText(e *monitor.End) string {
 }
 
 // mixText names the only kind of message, or gives each kind's initial and percentage, the largest first.
-func mixText(o analysis.Operations) string {
+func mixText(o conn.Operations) string {
 	type share struct {
 		name string
 		n    uint64
@@ -91,7 +92,7 @@ func connectionCells(c *monitor.Connection) []string {
 	} else if c.Ended {
 		kind += " ended"
 	}
-	return append(cells, plaintext.Line(c.Port), endText(&c.Ends[0]), endText(&c.Ends[1]), plaintext.Line(kind))
+	return append(cells, text.Line(c.Port), endText(&c.Ends[0]), endText(&c.Ends[1]), text.Line(kind))
 }
 
 // layout puts a connection on one line if there is room, and otherwise its ends beneath its figures: no address is cut.
@@ -137,14 +138,14 @@ func (l layout) row(c *monitor.Connection) []line {
 	}
 	const indent = "    "
 	ends := cells[len(l.figures):]
-	text := indent + ends[0]
+	below := indent + ends[0]
 	for _, part := range []string{ends[1], arrow + " " + ends[2], ends[3]} {
-		if widthOf(text)+1+len(part) > l.width {
-			lines, text = append(lines, line{text: text}), indent+" "
+		if text.Width(below)+1+len(part) > l.width {
+			lines, below = append(lines, line{text: below}), indent+" "
 		}
-		text += " " + part
+		below += " " + part
 	}
-	return append(lines, line{text: text})
+	return append(lines, line{text: below})
 }
 
 // matching returns the connections that have every word of the search in an address, a QPN, an owner or the port.
@@ -166,18 +167,18 @@ func matching(connections []monitor.Connection, search string) []*monitor.Connec
 
 // searchable has each QPN as the screen, 'rocecap qps' and the rdma command write it.
 func searchable(c *monitor.Connection) string {
-	text := c.Port + " " + ownerText(c)
+	words := c.Port + " " + ownerText(c)
 	for i := range c.Ends {
 		end := &c.Ends[i]
-		text += " " + endText(end)
+		words += " " + endText(end)
 		if end.QPN != nil {
-			text += fmt.Sprintf(" 0x%06x %[1]d", *end.QPN)
+			words += fmt.Sprintf(" 0x%06x %[1]d", *end.QPN)
 		}
 		if end.Owner != nil {
-			text += " " + analysis.OwnerText(*end.Owner)
+			words += " " + text.Owner(*end.Owner)
 		}
 	}
-	return strings.ToLower(text)
+	return strings.ToLower(words)
 }
 
 func nothingToList(s *monitor.Sample) string {

@@ -45,7 +45,7 @@ func (s *screen) View() tea.View {
 	return view
 }
 
-// lines fills the window. One that is too small loses the body first, and then the lines above the foot.
+// lines fills the window. A window that is too small loses the table first, then the heading, and the footer last.
 func (s *screen) lines() []line {
 	lines, room := s.head()
 	shown := 0
@@ -74,7 +74,7 @@ func (s *screen) head() (lines []line, room int) {
 	if s.paused {
 		title = "PAUSED  " + title
 	}
-	// From the latest sample, since a pause does not close a sniffer.
+	// Warnings come from the latest sample, since a pause does not close a sniffer.
 	lines = append([]line{{title, strong}}, warnings(s.latest, s.width)...)
 	room = s.height - len(lines) - len(s.foot(0))
 	if s.page == connectionsPage {

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
+
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
 )
 
 // Order is how connections are sorted. It indexes Orders.
@@ -27,10 +28,10 @@ const (
 var Orders = []string{"rate", "retransmissions", "naks", "cnps", "owner", "address"}
 
 // ParseOrder reads a value of --sort.
-func ParseOrder(text string) (Order, error) {
-	i := slices.Index(Orders, strings.ToLower(text))
+func ParseOrder(s string) (Order, error) {
+	i := slices.Index(Orders, strings.ToLower(s))
 	if i < 0 {
-		return 0, fmt.Errorf("cannot sort by %s: use one of %s", plaintext.Quote(text), strings.Join(Orders, ", "))
+		return 0, fmt.Errorf("cannot sort by %s: use one of %s", text.Quote(s), strings.Join(Orders, ", "))
 	}
 	return Order(i), nil
 }
@@ -39,8 +40,8 @@ func (o Order) String() string { return Orders[o] }
 
 func (o Order) plus(steps int) Order { return Order((int(o) + steps + len(Orders)) % len(Orders)) }
 
-// rank is worked out once for each connection, and not in each comparison.
-type rank struct {
+// sortKey is worked out once for each connection, and not in each comparison.
+type sortKey struct {
 	index         int
 	most          uint64
 	text          string
@@ -48,7 +49,7 @@ type rank struct {
 	bits, idleFor float64
 }
 
-func (o Order) rank(c *monitor.Connection) (r rank) {
+func (o Order) sortKey(c *monitor.Connection) (r sortKey) {
 	for _, end := range c.Ends {
 		if end.BitsPerSecond != nil {
 			r.bits += *end.BitsPerSecond
@@ -74,10 +75,10 @@ func (o Order) rank(c *monitor.Connection) (r rank) {
 			r.most, r.text = 1, fmt.Sprintf("%s\x00%10d", owner.Command, owner.PID)
 		}
 	case byAddress:
-		r.bits, r.idleFor = 0, 0 // so that the rows stand still
+		r.bits, r.idleFor = 0, 0 // Rates would reorder the rows in every interval.
 		for i, end := range c.Ends {
 			if end.Address != nil {
-				r.addresses[i], _ = netip.ParseAddr(*end.Address) // a LID is none, and comes first
+				r.addresses[i], _ = netip.ParseAddr(*end.Address) // A LID gives the zero address, which sorts first.
 			}
 		}
 	}
@@ -86,18 +87,18 @@ func (o Order) rank(c *monitor.Connection) (r rank) {
 
 // sort breaks ties by rate, then by the latest frame, and then keeps the order.
 func (o Order) sort(connections []monitor.Connection) {
-	ranks := make([]rank, len(connections))
+	keys := make([]sortKey, len(connections))
 	for i := range connections {
-		ranks[i] = o.rank(&connections[i])
-		ranks[i].index = i
+		keys[i] = o.sortKey(&connections[i])
+		keys[i].index = i
 	}
-	slices.SortFunc(ranks, func(a, b rank) int {
+	slices.SortFunc(keys, func(a, b sortKey) int {
 		return cmp.Or(cmp.Compare(b.most, a.most), strings.Compare(a.text, b.text),
 			a.addresses[1].Compare(b.addresses[1]), a.addresses[0].Compare(b.addresses[0]),
 			cmp.Compare(b.bits, a.bits), cmp.Compare(a.idleFor, b.idleFor), a.index-b.index)
 	})
 	unsorted := slices.Clone(connections)
-	for i, r := range ranks {
+	for i, r := range keys {
 		connections[i] = unsorted[r.index]
 	}
 }

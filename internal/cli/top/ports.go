@@ -7,23 +7,25 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 func heading(s *monitor.Sample) string {
-	text := "rocecap top  " + s.Time.Local().Format(time.TimeOnly)
+	str := "rocecap top  " + s.Time.Local().Format(time.TimeOnly)
 	if s.Seconds > 0 {
-		text += fmt.Sprintf("  bit/s over %.1f s", s.Seconds)
+		str += fmt.Sprintf("  bit/s over %.1f s", s.Seconds)
 	}
 	if s.Filter != "" {
-		text += "  only: " + plaintext.Line(s.Filter)
+		str += "  only: " + text.Line(s.Filter)
 	}
-	return text
+	return str
 }
 
-// warnings sum up, over all ports, what top costs the host and what it has not seen. Nothing crowds them out.
+// warnings sum up, over all ports, what top costs the host and what it has not seen. They are shown above everything
+// else.
 func warnings(s *monitor.Sample, width int) (lines []line) {
 	var sniffers, frames, gaps, evicted uint64
 	when := "earlier"
@@ -40,13 +42,13 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 	}
 	add := func(format, what string) { lines = append(lines, wrap(fmt.Sprintf(format, what), caution, width)...) }
 	if sniffers > 0 {
-		add("Sniffer open on %s: it can slow RDMA. --no-capture shows counters only.", plural(sniffers, "port"))
+		add("Sniffer open on %s: it can slow RDMA. --no-capture shows counters only.", text.Count(sniffers, "port"))
 	}
 	if lost := lossText(frames, gaps); lost != "" {
 		add("The capture, not the network, %s: figures read low.", lost+" (last: "+when+")")
 	}
 	if evicted > 0 {
-		add("Evicted for want of room: %s. A FILTER narrows the capture.", plural(evicted, "connection"))
+		add("Evicted for want of room: %s. A FILTER narrows the capture.", text.Count(evicted, "connection"))
 	}
 	return lines
 }
@@ -54,22 +56,22 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 func lossText(frames, gaps uint64) string {
 	var parts []string
 	if frames > 0 {
-		parts = append(parts, "dropped "+plural(frames, "frame"))
+		parts = append(parts, "dropped "+text.Count(frames, "frame"))
 	}
 	if gaps > 0 {
-		parts = append(parts, "had "+plural(gaps, "gap"))
+		parts = append(parts, "had "+text.Count(gaps, "gap"))
 	}
 	return strings.Join(parts, " and ")
 }
 
 func isError(c monitor.Counter) bool {
-	return c.Class != monitor.Congestion && c.Class != monitor.Sniffer
+	return c.Class != counters.Congestion && c.Class != monitor.Sniffer
 }
 
 func portCells(p *monitor.Port) []string {
 	netdev, errors, qps, source := unknown, unknown, unknown, "none"
 	if p.Netdev != nil {
-		netdev = plaintext.Line(*p.Netdev)
+		netdev = text.Line(*p.Netdev)
 	}
 	if p.Counters != nil {
 		var n uint64
@@ -86,7 +88,7 @@ func portCells(p *monitor.Port) []string {
 	if p.Capture != nil {
 		source = p.Capture.Source
 	}
-	return []string{plaintext.Line(p.Name), plaintext.Line(p.State), rate(p.Out), rate(p.In), errors, qps, source, netdev}
+	return []string{text.Line(p.Name), text.Line(p.State), rate(p.Out), rate(p.In), errors, qps, source, netdev}
 }
 
 // portTable returns a header, and a line for each port.
@@ -140,7 +142,7 @@ func portRemarks(ports []monitor.Port, width int) (lines []line) {
 			}
 		}
 		if c := p.Capture; c != nil && c.Expired > 0 {
-			add(p.Name, fmt.Sprintf("no longer listed after %.0f silent minutes: %s", analysis.Expiry.Minutes(), plural(c.Expired, "connection")), "")
+			add(p.Name, fmt.Sprintf("no longer listed after %.0f silent minutes: %s", conn.Expiry.Minutes(), text.Count(c.Expired, "connection")), "")
 		}
 		for _, note := range p.Notes {
 			add(p.Name, note, "")

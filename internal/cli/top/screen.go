@@ -4,10 +4,12 @@ import (
 	"slices"
 	"strings"
 
-	tea "charm.land/bubbletea/v2"
+	"github.com/rocecap/rocecap/internal/text"
 
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	tea "charm.land/bubbletea/v2"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
 )
 
 const longestSearch = 200
@@ -93,8 +95,8 @@ func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	return s, nil
 }
 
-func (s *screen) setSearch(text string) {
-	s.search, _ = fit(plaintext.Line(text), longestSearch)
+func (s *screen) setSearch(str string) {
+	s.search = ansi.Truncate(text.Line(str), longestSearch, "")
 	s.offset = 0
 	s.arrange()
 }

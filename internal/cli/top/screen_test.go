@@ -9,9 +9,9 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -26,7 +26,7 @@ func crowded(command string) *monitor.Sample {
 			Counters: []monitor.Counter{{Name: "packet_seq_err", Class: "loss", Interval: 1, Total: 2}}})
 	}
 	for i := range 40 {
-		counts := &analysis.Counts{Retransmissions: uint64(i), NAKs: uint64(i % 7), CNPs: uint64(i % 11), Operations: analysis.Operations{Write: 3, Read: 1}}
+		counts := &conn.Counts{Retransmissions: uint64(i), NAKs: uint64(i % 7), CNPs: uint64(i % 11), Operations: conn.Operations{Write: 3, Read: 1}}
 		c := monitor.Connection{Port: "mlx5_15:1", Transport: "RC"}
 		for end := range c.Ends {
 			c.Ends[end] = monitor.End{Address: new(fmt.Sprintf(longest, 0xa000+0x1000*end+i)), QPN: new(uint32(0xffff00 + i)),
@@ -65,7 +65,7 @@ func TestEveryWindowIsFilledAndNoneOverflows(t *testing.T) {
 					t.Fatalf("%dx%d after %q has %d lines", width, height, key, len(lines))
 				}
 				for _, l := range lines {
-					if plaintext.Width(l) > width || plaintext.Line(l) != l {
+					if text.Width(l) > width || text.Line(l) != l {
 						t.Fatalf("%dx%d after %q has the line %q", width, height, key, l)
 					}
 				}

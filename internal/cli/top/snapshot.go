@@ -6,8 +6,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
@@ -15,7 +16,7 @@ const (
 	snapshotTimeout = 15 * time.Minute
 )
 
-// snapshot asks the daemon, whose past is longer, and otherwise saves top's own. It returns lines for the user.
+// snapshot asks the daemon, which has a longer history, and otherwise saves top's own. It returns lines for the user.
 func snapshot(ctx context.Context, daemon control.Client, m *monitor.Monitor) []string {
 	incidents, err := askDaemon(ctx, daemon)
 	var lines []string
@@ -32,7 +33,7 @@ func snapshot(ctx context.Context, daemon control.Client, m *monitor.Monitor) []
 	if err != nil {
 		return append(lines, "No snapshot: "+err.Error())
 	}
-	return append(lines, fmt.Sprintf("Saved %s to %s", plural(frames, "frame"), path))
+	return append(lines, fmt.Sprintf("Saved %s to %s", text.Count(frames, "frame"), path))
 }
 
 // askDaemon returns nothing at all if there is no socket.
@@ -40,7 +41,7 @@ func askDaemon(ctx context.Context, daemon control.Client) ([]control.Incident, 
 	if _, err := os.Stat(daemon.Socket); os.IsNotExist(err) {
 		return nil, nil
 	}
-	// A daemon that hangs must not use up the past that top itself has.
+	// Check quickly that the daemon answers, or top's own history would be overwritten during the wait.
 	brief, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	if _, err := daemon.Status(brief); err != nil {

@@ -9,7 +9,7 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/rocecap/rocecap/internal/monitor"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
 )
 
 // framesPerSecond is enough for keys, and spares the host most of the default's wake-ups.
@@ -22,21 +22,21 @@ func (j Job) show(ctx context.Context, m *monitor.Monitor) error {
 	var (
 		work    sync.WaitGroup
 		program *tea.Program
-		// told is what became of the snapshots, of which one is made at a time.
-		told []string
+		// results are the outcomes of the snapshots. Only one snapshot is made at a time.
+		results []string
 	)
 	view := newScreen(m.First(), j.Order)
 	view.color = os.Getenv("NO_COLOR") == ""
 	view.save = func() {
 		work.Go(func() {
 			lines := snapshot(running, j.Daemon, m)
-			told = append(told, lines...)
+			results = append(results, lines...)
 			program.Send(saved(lines))
 		})
 	}
 	program = tea.NewProgram(view, tea.WithOutput(j.Output), tea.WithoutSignalHandler(), tea.WithFPS(framesPerSecond))
 	work.Go(func() {
-		_ = m.Run(running, func(s *monitor.Sample) error { program.Send(s); return nil }) // Only this function could fail it.
+		_ = m.Run(running, func(s *monitor.Sample) error { program.Send(s); return nil }) // Run fails only if the callback does.
 		program.Quit()
 	})
 	_, err := program.Run()
@@ -48,8 +48,8 @@ func (j Job) show(ctx context.Context, m *monitor.Monitor) error {
 	stop()
 	work.Wait()
 	err = cmp.Or(err, m.Close())
-	// The screen has gone, and the paths with it.
-	for _, line := range told {
+	// Print the snapshots' paths again, since the screen that showed them is gone.
+	for _, line := range results {
 		j.Console.Line(line)
 	}
 	return err

@@ -1,13 +1,13 @@
 package top
 
 import (
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
@@ -21,7 +21,7 @@ type line struct {
 	style style
 }
 
-// style is the parameters of an SGR sequence. None carries a meaning that the text lacks.
+// style is the parameters of an SGR sequence. A style only stresses what the text already says.
 type style string
 
 const (
@@ -31,57 +31,16 @@ const (
 	trouble style = "31"
 )
 
-// widthOf returns the columns that safe text takes. Nearly all of a large table is ASCII, which needs no look-up.
-func widthOf(text string) int {
-	for i := range len(text) {
-		if text[i] >= utf8.RuneSelf {
-			return plaintext.Width(text)
-		}
-	}
-	return len(text)
-}
-
-// fit splits safe text after as many characters as fit the width.
-func fit(text string, width int) (head, rest string) {
-	for i, r := range text {
-		if width -= widthOf(string(r)); width < 0 {
-			return text[:i], text[i:]
-		}
-	}
-	return text, ""
-}
-
 // cut shortens safe text to the width, and marks that it did.
-func cut(text string, width int) string {
-	if widthOf(text) <= width {
-		return text
-	}
-	if width < 1 {
-		return ""
-	}
-	head, _ := fit(text, width-1)
-	return head + "~"
-}
+func cut(s string, width int) string { return ansi.Truncate(s, width, "~") }
 
-func padding(text string, width int) string {
-	return strings.Repeat(" ", max(0, width-widthOf(text)))
-}
+func padding(s string, width int) string { return strings.Repeat(" ", max(0, width-text.Width(s))) }
 
-// wrap makes any text safe, and breaks it between words. The lines after the first are indented.
-func wrap(text string, s style, width int) []line {
-	const indent = "  "
-	text = plaintext.Line(text)
-	var lines []line
-	// In less room than that, no character is sure to fit.
-	for width >= len(indent)+2 && widthOf(text) > width {
-		head, rest := fit(text, width)
-		if i := strings.LastIndexByte(head, ' '); i > len(indent) && rest[0] != ' ' {
-			head, rest = text[:i], text[i:]
-		}
-		lines = append(lines, line{head, s})
-		text = indent + strings.TrimLeft(rest, " ")
+func wrap(str string, s style, width int) (lines []line) {
+	for _, part := range text.Wrap(str, width) {
+		lines = append(lines, line{part, s})
 	}
-	return append(lines, line{text, s})
+	return lines
 }
 
 // scaled writes a number in at most five characters, with a decimal prefix: 999, 1.23k, 12.3M, 123G.
@@ -110,7 +69,7 @@ func rate(bits *float64) string {
 	return scaled(*bits)
 }
 
-// count is exact for as long as it fits five characters.
+// count is exact if it fits in five characters.
 func count(n uint64) string {
 	if n <= 99999 {
 		return strconv.FormatUint(n, 10)
@@ -118,14 +77,7 @@ func count(n uint64) string {
 	return scaled(float64(n))
 }
 
-func plural(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-// column is a column of a table. Numbers are set to the right.
+// column is a column of a table. Numbers are aligned right.
 type column struct {
 	title  string
 	width  int
@@ -137,7 +89,7 @@ type columns []column
 // widen makes room for a row of safe cells.
 func (cs columns) widen(cells []string) {
 	for i := range cs {
-		cs[i].width = max(cs[i].width, len(cs[i].title), widthOf(cells[i]))
+		cs[i].width = max(cs[i].width, len(cs[i].title), text.Width(cells[i]))
 	}
 }
 

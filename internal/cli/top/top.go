@@ -4,15 +4,15 @@ package top
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"io"
 	"os"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/capture"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/monitor"
-	"github.com/rocecap/rocecap/internal/pipe"
+	"github.com/rocecap/rocecap/internal/cli/console"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Job is one run of top.
@@ -24,12 +24,12 @@ type Job struct {
 	Daemon control.Client
 	// Output takes the data, and Console the messages.
 	Output  io.Writer
-	Console *capture.Console
+	Console *console.Console
 }
 
 // Run shows samples until the context ends, the user quits, or nobody reads them.
 func (j Job) Run(ctx context.Context) error {
-	onScreen := !j.JSON && !j.Options.Once && capture.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb" && !inBackground(j.Output)
+	onScreen := !j.JSON && !j.Options.Once && console.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb" && !inBackground(j.Output)
 	if j.Options.Record = onScreen; !onScreen {
 		j.Options.Notify = j.Console.Line
 	}
@@ -40,7 +40,7 @@ func (j Job) Run(ctx context.Context) error {
 	if onScreen {
 		return j.show(ctx, m)
 	}
-	err = capture.UnlessClosedPipe(j.print(ctx, m))
+	err = pipe.UnlessClosed(j.print(ctx, m))
 	return cmp.Or(err, m.Close())
 }
 
@@ -49,13 +49,11 @@ func (j Job) print(ctx context.Context, m *monitor.Monitor) error {
 	if p := pipe.From(ctx, out); p != nil {
 		out = p
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetEscapeHTML(false)
 	separator := ""
 	return m.Run(ctx, func(s *monitor.Sample) error {
 		j.Order.sort(s.Connections)
 		if j.JSON {
-			return encoder.Encode(s)
+			return text.WriteJSONLine(out, s)
 		}
 		_, err := io.WriteString(out, separator+plainText(s))
 		separator = "\n"

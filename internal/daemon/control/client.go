@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Client talks to the daemon at Socket. A call lasts as long as its context.
@@ -62,7 +62,7 @@ func (c Client) call(ctx context.Context, req request) (reply, error) {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
-	// A daemon that refuses us hangs up without reading, but says why.
+	// A daemon that refuses this user closes the connection without reading, but its reply says why.
 	_ = json.NewEncoder(conn).Encode(req)
 	var r reply
 	if err := json.NewDecoder(io.LimitReader(conn, maxReply)).Decode(&r); err != nil {
@@ -78,7 +78,7 @@ func (c Client) call(ctx context.Context, req request) (reply, error) {
 }
 
 func (c Client) explain(ctx context.Context, err error) error {
-	socket := plaintext.Line(c.Socket)
+	socket := text.Line(c.Socket)
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return fmt.Errorf("the daemon at %s did not answer in time: see its log, or raise --timeout", socket)
@@ -91,14 +91,14 @@ func (c Client) explain(ctx context.Context, err error) error {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET):
 		return fmt.Errorf("the daemon at %s hung up before it answered: see its log", socket)
 	}
-	return fmt.Errorf("cannot talk to a daemon at %s (check --socket): %s", socket, plaintext.Line(err.Error()))
+	return fmt.Errorf("cannot talk to a daemon at %s (check --socket): %s", socket, text.Line(err.Error()))
 }
 
 // safeLines makes each line of text fit for a terminal.
-func safeLines(text string) string {
-	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+func safeLines(s string) string {
+	lines := strings.Split(strings.TrimRight(s, "\n"), "\n")
 	for i, line := range lines {
-		lines[i] = plaintext.Line(line)
+		lines[i] = text.Line(line)
 	}
 	return strings.Join(lines, "\n")
 }

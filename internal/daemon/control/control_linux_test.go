@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 var (

@@ -2,8 +2,8 @@ package control
 
 import "time"
 
-// A connection carries one request and one reply, each a line of JSON. The
-// client keeps it open meanwhile: closing it gives up the wait.
+// A connection carries one request and one reply, each a line of JSON. Closing it before the reply cancels the
+// request.
 type request struct {
 	Command string `json:"command"`
 	Policy  string `json:"policy,omitempty"`

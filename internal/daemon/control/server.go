@@ -12,14 +12,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Server answers on the control socket.
 type Server struct {
 	daemon   Daemon
 	log      *slog.Logger
-	listener net.Listener
+	listener *net.UnixListener
 	unlink   func()
 	stop     context.CancelFunc
 	running  sync.WaitGroup
@@ -30,7 +30,7 @@ type Server struct {
 func Listen(path string, d Daemon, log *slog.Logger) (*Server, error) {
 	listener, unlink, err := listenPrivately(path)
 	if err != nil {
-		return nil, fmt.Errorf("socket %s: %w", plaintext.Line(path), err)
+		return nil, fmt.Errorf("socket %s: %w", text.Line(path), err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{daemon: d, log: log, listener: listener, unlink: sync.OnceFunc(unlink), stop: stop}
@@ -54,9 +54,9 @@ func (s *Server) Close() error {
 func (s *Server) accept(ctx context.Context) {
 	clients := make(chan struct{}, maxClients)
 	for ctx.Err() == nil {
-		conn, err := s.listener.Accept()
+		conn, err := s.listener.AcceptUnix()
 		if err != nil {
-			if ctx.Err() == nil { // out of descriptors, say: that may pass
+			if ctx.Err() == nil { // The error may pass, as a lack of descriptors does.
 				s.log.Warn("cannot accept on the control socket", "error", err)
 			}
 			select {
@@ -77,7 +77,7 @@ func (s *Server) accept(ctx context.Context) {
 	}
 }
 
-func (s *Server) serve(ctx context.Context, conn net.Conn) {
+func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 	if err := admit(conn); err != nil {
 		send(conn, reply{Error: err.Error()})
 		return
@@ -92,7 +92,7 @@ func (s *Server) serve(ctx context.Context, conn net.Conn) {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	go func() { // ends when the client hangs up, or send does
+	go func() { // This ends when the client or send closes the connection.
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	}()
@@ -114,7 +114,7 @@ func (s *Server) answer(ctx context.Context, req request) (r reply) {
 		err = s.daemon.Reload()
 		r.Rejected = err != nil
 	default:
-		err = fmt.Errorf("the daemon has no command %s: restart it if rocecap was upgraded", plaintext.Quote(req.Command))
+		err = fmt.Errorf("the daemon has no command %s: restart it if rocecap was upgraded", text.Quote(req.Command))
 	}
 	if err != nil {
 		r.Error = err.Error()
@@ -136,7 +136,7 @@ func receive(conn io.Reader) (req request, err error) {
 	return req, nil
 }
 
-// send ends a conversation. A client that does not take the reply harms only itself.
+// send writes the reply and closes the connection. A failure affects only that client, and is ignored.
 func send(conn net.Conn, r reply) {
 	_ = conn.SetWriteDeadline(time.Now().Add(transferLimit))
 	_ = json.NewEncoder(conn).Encode(r)

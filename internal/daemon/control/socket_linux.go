@@ -18,7 +18,7 @@ const maxPath = len(unix.RawSockaddrUnix{}.Path) - 1
 
 // listenPrivately returns a listener, and a function that removes its file
 // unless something else has taken the name since.
-func listenPrivately(path string) (net.Listener, func(), error) {
+func listenPrivately(path string) (*net.UnixListener, func(), error) {
 	switch {
 	case path == "" || path[0] == '@' || path[0] == 0:
 		return nil, nil, errors.New("name a file: an abstract socket has no permissions")
@@ -28,7 +28,7 @@ func listenPrivately(path string) (net.Listener, func(), error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, nil, err
 	}
-	defer takeTurn(filepath.Dir(path))()
+	defer lockFolder(filepath.Dir(path))()
 	if err := removeStale(path); err != nil {
 		return nil, nil, err
 	}
@@ -38,13 +38,12 @@ func listenPrivately(path string) (net.Listener, func(), error) {
 		outer := raw.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
 		return errors.Join(outer, err)
 	}}
-	listener, err := config.Listen(context.Background(), "unix", path)
+	opened, err := config.Listen(context.Background(), "unix", path)
 	if err != nil {
 		return nil, nil, err
 	}
-	if l, ok := listener.(*net.UnixListener); ok {
-		l.SetUnlinkOnClose(false)
-	}
+	listener, _ := opened.(*net.UnixListener) // as the network is "unix"
+	listener.SetUnlinkOnClose(false)
 	ours, err := os.Lstat(path)
 	if err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
@@ -56,9 +55,9 @@ func listenPrivately(path string) (net.Listener, func(), error) {
 	}, nil
 }
 
-// takeTurn keeps two daemons that start at once from each taking the other's
-// new socket for stale. Anybody can lock a folder, so it waits only so long.
-func takeTurn(folder string) (done func()) {
+// lockFolder keeps two daemons that start at once from removing each other's new socket as stale. Any user can lock a
+// folder, so it gives up after half a second.
+func lockFolder(folder string) (done func()) {
 	f, err := os.Open(folder)
 	if err != nil {
 		return func() {}
@@ -94,31 +93,19 @@ func removeStale(path string) error {
 	return errors.New("another process is listening there: stop it, or choose another path")
 }
 
-// admit backs up the file's mode, which somebody may have widened.
-func admit(conn net.Conn) error {
-	uid, err := peerUID(conn)
+// admit checks the client's user, in case somebody has widened the socket's mode.
+func admit(conn *net.UnixConn) error {
+	var peer *unix.Ucred
+	raw, err := conn.SyscallConn()
+	if err == nil {
+		outer := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+		err = errors.Join(outer, err)
+	}
 	if err != nil {
 		return fmt.Errorf("the daemon cannot tell who is asking: %w", err)
 	}
-	if uid != 0 && uid != os.Geteuid() {
+	if peer.Uid != 0 && int(peer.Uid) != os.Geteuid() {
 		return errors.New("the daemon answers only root and its own user: use sudo")
 	}
 	return nil
-}
-
-func peerUID(conn net.Conn) (int, error) {
-	socket, ok := conn.(syscall.Conn)
-	if !ok {
-		return 0, errors.ErrUnsupported
-	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return 0, err
-	}
-	var peer *unix.Ucred
-	outer := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err := errors.Join(outer, err); err != nil {
-		return 0, err
-	}
-	return int(peer.Uid), nil
 }

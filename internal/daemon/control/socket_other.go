@@ -9,6 +9,6 @@ import (
 
 var errNeedsLinux = errors.New("the daemon needs Linux")
 
-func listenPrivately(string) (net.Listener, func(), error) { return nil, nil, errNeedsLinux }
+func listenPrivately(string) (*net.UnixListener, func(), error) { return nil, nil, errNeedsLinux }
 
-func admit(net.Conn) error { return errNeedsLinux }
+func admit(*net.UnixConn) error { return errNeedsLinux }

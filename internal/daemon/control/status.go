@@ -4,8 +4,11 @@ package control
 
 import (
 	"context"
+	"strings"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -41,8 +44,16 @@ type Status struct {
 	Reloads         uint64         `json:"reloads"` // that succeeded
 	ReloadFailures  uint64         `json:"reload_failures"`
 	LastReloadError string         `json:"last_reload_error"` // "" once a reload has succeeded
+	Log             LogStatus      `json:"log"`
 	Policies        []PolicyStatus `json:"policies"`
 	Fleet           *FleetStatus   `json:"fleet,omitempty"`
+}
+
+// LogStatus is how the reader of the daemon's stderr is doing.
+type LogStatus struct {
+	Lost uint64 `json:"lines_lost"`
+	// Error is why no line gets out at present. Any text here makes the daemon unhealthy.
+	Error string `json:"error"`
 }
 
 // FleetStatus is the daemon's link to other hosts, and its counts since the start.
@@ -79,6 +90,10 @@ type PolicyStatus struct {
 	// Error is why the policy is waiting or cannot write at present. Any text
 	// here makes the daemon unhealthy.
 	Error string `json:"error"`
+	// LinkDown is no fault of the daemon's, so it leaves that healthy.
+	LinkDown bool `json:"link_down"`
+	// Counters is nil unless the policy has triggers, and its RDMA port is there.
+	Counters *counters.Coverage `json:"counters"`
 
 	Seen    uint64       `json:"seen"`
 	RoCE    uint64       `json:"roce"`
@@ -89,16 +104,45 @@ type PolicyStatus struct {
 	Missed  packet.Count `json:"missed"`
 	Gaps    uint64       `json:"gaps"`
 
-	HistorySeconds float64 `json:"history_seconds"`
-	Flows          int     `json:"flows"`
-	FlowsEvicted   uint64  `json:"flows_evicted"`
+	HistorySeconds float64   `json:"history_seconds"`
+	Flows          int       `json:"flows"`
+	FlowsEvicted   uint64    `json:"flows_evicted"`
+	Forgotten      Forgotten `json:"forgotten"`
 
 	Files           uint64    `json:"files"`
 	Incidents       uint64    `json:"incidents"`
 	IncidentsFailed uint64    `json:"incidents_failed"`
 	Suppressed      uint64    `json:"suppressed"`
+	Deferred        uint64    `json:"deferred"` // firings that wait for an incident
 	HooksFailed     uint64    `json:"hooks_failed"`
+	HooksRunning    int       `json:"hooks_running"`
+	HooksQueued     int       `json:"hooks_queued"`
 	LastIncident    *Incident `json:"last_incident"`
+}
+
+// Forgotten counts what a recorder had no room to follow. Each may have hidden a fault.
+type Forgotten struct {
+	// Connections were evicted while active.
+	Connections uint64 `json:"connections"`
+	// Retries counts the flows whose retries were not followed.
+	Retries uint64 `json:"retries"`
+	// Handshakes were dropped before their outcome.
+	Handshakes uint64 `json:"handshakes"`
+}
+
+// String lists the counts that are not 0.
+func (f Forgotten) String() string {
+	var parts []string
+	if f.Connections != 0 {
+		parts = append(parts, text.Count(f.Connections, "active connection"))
+	}
+	if f.Retries != 0 {
+		parts = append(parts, "the retries of "+text.Count(f.Retries, "flow"))
+	}
+	if f.Handshakes != 0 {
+		parts = append(parts, text.Count(f.Handshakes, "unfinished handshake"))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Incident is a published incident.

@@ -1,33 +1,30 @@
 package control
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
-
-// WriteJSON writes a status or a list of incidents for a program.
-func WriteJSON[T Status | []Incident](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}
 
 // WriteStatus writes the status for a person: the daemon, then a paragraph a policy.
 func WriteStatus(w io.Writer, s Status, now time.Time) error {
-	var t text
-	t.line("rocecap %s, up %v, with %s", s.Version, now.Sub(s.Started).Round(time.Second), s.Config)
-	t.field("disk", "%s of %s in %s, %s free", units.Size(s.Disk.Bytes), units.Size(s.Disk.Budget), s.Directory, units.Size(s.Disk.Free))
+	var t statusPage
+	t.Linef("rocecap %s, up %v, with %s", s.Version, now.Sub(s.Started).Round(time.Second), s.Config)
+	t.field("disk", "%s of %s in %s, %s free", text.Size(s.Disk.Bytes), text.Size(s.Disk.Budget), s.Directory, text.Size(s.Disk.Free))
 	if s.Reloads+s.ReloadFailures > 0 {
 		t.field("reloads", "%d done, %d refused", s.Reloads, s.ReloadFailures)
 	}
 	for mistake := range strings.Lines(s.LastReloadError) {
 		t.field("refused", "%s", strings.TrimSuffix(mistake, "\n"))
+	}
+	if s.Log.Error != "" {
+		t.field("problem", "%s", s.Log.Error)
+	}
+	if s.Log.Lost > 0 {
+		t.field("log", "%s lost", text.Count(s.Log.Lost, "line"))
 	}
 	if s.Fleet != nil {
 		t.fleet(s.Fleet)
@@ -35,17 +32,17 @@ func WriteStatus(w io.Writer, s Status, now time.Time) error {
 	for i := range s.Policies {
 		t.policy(&s.Policies[i])
 	}
-	return t.writeTo(w)
+	return t.Print(w)
 }
 
 // WriteIncidents writes each incident's path, and its verdict indented below.
 func WriteIncidents(w io.Writer, incidents []Incident) error {
-	var t text
+	var t text.Page
 	for _, incident := range incidents {
-		t.line("%s", incident.Path)
-		t.line("  %s", incident.verdict())
+		t.Linef("%s", incident.Path)
+		t.Linef("  %s", incident.verdict())
 	}
-	return t.writeTo(w)
+	return t.Print(w)
 }
 
 func (i *Incident) verdict() string {
@@ -55,23 +52,13 @@ func (i *Incident) verdict() string {
 	return i.Severity + ": " + i.Verdict
 }
 
-// text gathers lines that are safe for a terminal.
-type text struct{ strings.Builder }
+type statusPage struct{ text.Page }
 
-func (t *text) line(format string, values ...any) {
-	t.WriteString(plaintext.Line(fmt.Sprintf(format, values...)) + "\n")
+func (t *statusPage) field(name, format string, values ...any) {
+	t.Linef("  %-10s %s", name, fmt.Sprintf(format, values...))
 }
 
-func (t *text) field(name, format string, values ...any) {
-	t.line("  %-10s %s", name, fmt.Sprintf(format, values...))
-}
-
-func (t *text) writeTo(w io.Writer) error {
-	_, err := io.WriteString(w, t.String())
-	return err
-}
-
-func (t *text) fleet(f *FleetStatus) {
+func (t *statusPage) fleet(f *FleetStatus) {
 	state := "not connected"
 	if f.Connected {
 		state = "connected"
@@ -84,21 +71,36 @@ func (t *text) fleet(f *FleetStatus) {
 	t.field("requests", "sent %d, obeyed %d, refused %d", f.Sent, f.Obeyed, f.Refused)
 }
 
-func (t *text) policy(p *PolicyStatus) {
-	t.line("")
+func (t *statusPage) policy(p *PolicyStatus) {
+	t.Linef("")
 	if p.Source == "" {
-		t.line("%s: %s, on %s", p.Name, p.State, p.Target)
+		t.Linef("%s: %s, on %s", p.Name, p.State, p.Target)
 	} else {
-		t.line("%s: %s, on %s, source %s", p.Name, p.State, p.Target, p.Source)
+		t.Linef("%s: %s, on %s, source %s", p.Name, p.State, p.Target, p.Source)
 	}
 	if p.Error != "" {
 		t.field("problem", "%s", p.Error)
 	}
+	if p.LinkDown {
+		t.field("link", "down")
+	}
+	for _, line := range p.Counters.Lines() {
+		t.field("counters", "%s", line)
+	}
 	t.field("frames", "seen %d, RoCE %d, matched %d, written %d, queued %d", p.Seen, p.RoCE, p.Matched, p.Written, p.Queued)
 	t.field("lost", "dropped %d, missed %v, gaps %d", p.Dropped, p.Missed, p.Gaps)
 	t.field("history", "%.1f s, flows %d, evicted %d", p.HistorySeconds, p.Flows, p.FlowsEvicted)
+	if p.Forgotten != (Forgotten{}) {
+		t.field("forgotten", "%s: raise recorder.memory, or narrow the filter", p.Forgotten)
+	}
 	t.field("files", "%d", p.Files)
 	t.field("incidents", "%d, failed %d, triggers suppressed %d, hooks failed %d", p.Incidents, p.IncidentsFailed, p.Suppressed, p.HooksFailed)
+	if p.HooksRunning > 0 {
+		t.field("hooks", "running %d, queued %d", p.HooksRunning, p.HooksQueued)
+	}
+	if p.Deferred > 0 {
+		t.field("deferred", "%s, for the next incident", text.Count(p.Deferred, "trigger"))
+	}
 	if last := p.LastIncident; last != nil {
 		t.field("last", "%s %s", last.Time.UTC().Format(time.RFC3339), last.verdict())
 		t.field("", "%s", last.Path)

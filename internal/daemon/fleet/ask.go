@@ -10,11 +10,11 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// askAgain is how long each round of requests follows the one before. They are few, so that addresses without a
+// askAgain has the pauses between rounds of requests. The rounds are few, so that addresses without a
 // daemon cost little, and spread out, so that a peer has time to find a server that was away.
 var askAgain = []time.Duration{time.Second, 3 * time.Second, 10 * time.Second, 30 * time.Second, 90 * time.Second}
 
-const answerPatience = 3 * time.Second
+const answerTimeout = 3 * time.Second
 
 // ask sends the requests of this host's incidents.
 func (s *session) ask(ctx context.Context) {
@@ -57,15 +57,15 @@ func (m *Member) dueToAsk(now time.Time) (due []*entry, pause time.Duration) {
 }
 
 func (s *session) askRound(ctx context.Context, e *entry) {
-	// A request that waited for a frozen server would make the fault seem later than it was.
-	flushing, cancel := context.WithTimeout(ctx, patience)
+	// Check that the server responds first: a request gives its times as ages, so a delay would make them wrong.
+	flushing, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	if s.conn.FlushWithContext(flushing) != nil {
 		signal(nil).wait(ctx, firstRetry)
 		return
 	}
 	s.mu.Lock()
-	answers := slices.DeleteFunc(slices.Clone(e.Part.Asked), func(a Answer) bool { return s.owns(a.GID) }) // its device may have come late
+	answers := slices.DeleteFunc(slices.Clone(e.Part.Asked), func(a Answer) bool { return s.owns(a.GID) }) // This host's device may have appeared since.
 	age := max(0, time.Since(e.Part.Time))
 	r := request{Schema: schema, ID: e.Part.LocalID, Host: s.name, Age: age, Before: max(0, e.Before), After: max(0, min(e.After, age))}
 	s.mu.Unlock()
@@ -75,7 +75,7 @@ func (s *session) askRound(ctx context.Context, e *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status.Sent += sent
-	if ctx.Err() == nil { // a round that the connection cut short does not count
+	if ctx.Err() == nil { // A round that a lost connection cut short does not count.
 		e.nextAsk = time.Now().Add(askAgain[min(e.asks, len(askAgain)-1)])
 		e.asks++
 	}
@@ -87,7 +87,7 @@ func (s *session) askRound(ctx context.Context, e *entry) {
 
 // askAll replaces each answer that is not final, and returns the number of requests.
 func askAll(ctx context.Context, conn *nats.Conn, n names, r *request, answers []Answer) (sent uint64) {
-	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
 	for i := range answers {

@@ -9,16 +9,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // ParseID takes an ID, or the path of a file that is named by one.
-func ParseID(text string) (string, error) {
-	id := filepath.Base(strings.TrimSpace(text))
+func ParseID(s string) (string, error) {
+	id := filepath.Base(strings.TrimSpace(s))
 	id = strings.TrimSuffix(strings.TrimSuffix(id, ".json"), ".pcapng")
 	if !store.IsID(id) {
-		return "", fmt.Errorf("%s is not an incident's ID: copy one from 'rocecap fleet incidents'", plaintext.Quote(text))
+		return "", fmt.Errorf("%s is not an incident's ID: copy one from 'rocecap fleet incidents'", text.Quote(s))
 	}
 	return id, nil
 }
@@ -28,7 +28,7 @@ func (c *Client) Await(ctx context.Context, id string, longest time.Duration, wa
 	told, in := false, &Incident{ID: id}
 	for deadline := time.Now().Add(longest); ; {
 		found, err := c.incidents(ctx, c.names.partsOf(id))
-		if err != nil && (!told || len(in.Parts) == 0) { // once there is an answer, a cluster's election is waited out too
+		if err != nil && (!told || len(in.Parts) == 0) { // After a first answer, errors are retried, as during a cluster's election.
 			return nil, err
 		}
 		if i := slices.IndexFunc(found, func(in Incident) bool { return in.ID == id }); i >= 0 && err == nil {
@@ -62,7 +62,7 @@ func (in *Incident) coming() (from []string) {
 		}
 		for _, a := range p.Asked {
 			if in.lacks(a) || fresh && p.Role == RoleOrigin && (a.Outcome == Unasked || a.Outcome == Busy) {
-				from = append(from, cmp.Or(plaintext.Line(a.Host), a.GID.String()))
+				from = append(from, cmp.Or(text.Line(a.Host), a.GID.String()))
 			}
 		}
 	}
@@ -80,7 +80,7 @@ func (in *Incident) lacks(a Answer) bool {
 // Missing says, a sentence each, which ends of the incident have no capture in the store, and why.
 func (in *Incident) Missing() []string {
 	missing := []string{}
-	say := func(who, what string) { missing = append(missing, plaintext.Line(who+" "+what)) }
+	say := func(who, what string) { missing = append(missing, text.Line(who+" "+what)) }
 	if len(in.Parts) > 0 && in.Parts[0].Role == RolePeer {
 		say("The host that asked", "has published nothing")
 	}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,8 +18,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Client is an operator's connection to a fleet.
@@ -31,27 +30,20 @@ type Client struct {
 	conn   *nats.Conn
 	js     jetstream.JetStream
 	denied atomic.Pointer[error]
+	// opened is set if the stores were there when they were last looked for.
+	opened bool
 	// Skipped counts the messages that the last listing could not read.
 	Skipped int
 }
 
 // Dial connects to the fleet's servers.
 func Dial(c *config.Fleet) (*Client, error) {
-	system, _ := os.Hostname() // hostName makes do without
-	client := &Client{config: c, names: names(c.Name), name: cmp.Or(c.Host, hostName(system))}
-	var err error
-	client.conn, err = connect(c, "fleet on "+client.name, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		if errors.Is(err, nats.ErrPermissionViolation) {
-			client.denied.Store(&err)
-		}
-	}))
+	client := &Client{config: c, names: names(c.Name), name: hostName(c)}
+	js, err := connect(c, "fleet on "+client.name, func(err error) { client.denied.Store(&err) })
 	if err != nil {
 		return nil, err
 	}
-	if client.js, err = jetstream.New(client.conn); err != nil {
-		client.Close()
-		return nil, err
-	}
+	client.conn, client.js = js.Conn(), js
 	return client, nil
 }
 
@@ -61,20 +53,29 @@ func (c *Client) Close() { c.conn.Close() }
 // Explain adds to a failure the permission that the server refused, which otherwise shows only as silence.
 func (c *Client) Explain(err error) error {
 	if denied := c.denied.Load(); err != nil && denied != nil {
-		return fmt.Errorf("%w (%s)", err, plaintext.Line((*denied).Error()))
+		return fmt.Errorf("%w (%s)", err, text.Line((*denied).Error()))
 	}
 	return err
 }
 
 func (c *Client) stores(ctx context.Context) (*stores, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
-	return openStores(ctx, c.js, c.names)
+	opened, err := openStores(ctx, c.js, c.names)
+	if errors.As(err, new(missingStoresError)) {
+		if problem := c.problem(ctx); problem != "" {
+			return nil, errors.New("the server lacks the fleet's stores: " + problem)
+		}
+	}
+	if c.opened = err == nil; err != nil {
+		return nil, err
+	}
+	return opened, nil
 }
 
 // Setup creates the fleet's stores, or gives them the configuration's limits.
 func (c *Client) Setup(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*exchangeTimeout)
 	defer cancel()
 	return provision(ctx, c.js, c.config, true)
 }
@@ -95,12 +96,8 @@ type Listed struct {
 
 // Hosts lists the daemons that have been heard from within keep, by name.
 func (c *Client) Hosts(ctx context.Context) ([]Listed, error) {
-	opened, err := c.stores(ctx)
-	if err != nil {
-		return nil, err
-	}
 	hosts := []Listed{}
-	err = c.each(ctx, opened.js, "KV_"+c.names.hosts(), "", func(data []byte, stored time.Time) bool {
+	err := c.each(ctx, "KV_"+c.names.hosts(), "", func(data []byte, stored time.Time) bool {
 		p, ok := decode[Presence](data)
 		if !ok || p.Schema != schema {
 			return false
@@ -108,7 +105,7 @@ func (c *Client) Hosts(ctx context.Context) ([]Listed, error) {
 		host := Listed{Presence: p, State: HostUp, Seen: stored.UTC()}
 		if p.Stopped {
 			host.State = HostStopped
-		} else if time.Since(stored) > 3*heartbeat+patience {
+		} else if time.Since(stored) > 3*heartbeat+exchangeTimeout {
 			host.State = HostSilent
 		}
 		hosts = append(hosts, host)
@@ -119,20 +116,23 @@ func (c *Client) Hosts(ctx context.Context) ([]Listed, error) {
 }
 
 // each visits the messages that a stream holds. visit reports whether it could read one.
-func (c *Client) each(ctx context.Context, js jetstream.JetStream, stream, subject string, visit func([]byte, time.Time) bool) error {
+func (c *Client) each(ctx context.Context, stream, subject string, visit func([]byte, time.Time) bool) error {
+	if _, err := c.stores(ctx); err != nil {
+		return err
+	}
 	c.Skipped = 0
-	ctx, cancel := context.WithTimeout(ctx, 12*patience)
+	ctx, cancel := context.WithTimeout(ctx, 12*exchangeTimeout)
 	defer cancel()
-	creating, created := context.WithTimeout(ctx, patience)
+	creating, created := context.WithTimeout(ctx, exchangeTimeout)
 	defer created()
-	consumer, err := js.CreateConsumer(creating, stream, jetstream.ConsumerConfig{
-		FilterSubject: subject, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: patience, MemoryStorage: true,
+	consumer, err := c.js.CreateConsumer(creating, stream, jetstream.ConsumerConfig{
+		FilterSubject: subject, AckPolicy: jetstream.AckNonePolicy, InactiveThreshold: exchangeTimeout, MemoryStorage: true,
 	})
 	if err != nil {
 		return explain(err)
 	}
 	info := consumer.CachedInfo()
-	defer func() { _ = js.DeleteConsumer(ctx, stream, info.Name) }() // otherwise it lapses
+	defer func() { _ = c.js.DeleteConsumer(ctx, stream, info.Name) }() // If this fails, the consumer expires.
 	var received uint64
 	for more := info.NumPending > 0; more; {
 		batch, err := consumer.FetchNoWait(256)
@@ -181,12 +181,8 @@ func (c *Client) Incidents(ctx context.Context) ([]Incident, error) {
 }
 
 func (c *Client) incidents(ctx context.Context, subject string) ([]Incident, error) {
-	opened, err := c.stores(ctx)
-	if err != nil {
-		return nil, err
-	}
 	latest := map[string]Part{}
-	err = c.each(ctx, opened.js, c.names.stream(), subject, func(data []byte, _ time.Time) bool {
+	err := c.each(ctx, c.names.stream(), subject, func(data []byte, _ time.Time) bool {
 		p, ok := decode[Part](data)
 		if ok = ok && p.valid(); ok {
 			latest[c.names.part(&p)] = p
@@ -204,7 +200,7 @@ func (c *Client) incidents(ctx context.Context, subject string) ([]Incident, err
 	return incidents, err
 }
 
-// compareParts counts on IDs starting with their time, and on RolePeer sorting last.
+// compareParts relies on IDs starting with their time, and on RolePeer sorting last.
 func compareParts(a, b Part) int {
 	return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Role, b.Role), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Policy, b.Policy))
 }
@@ -226,12 +222,12 @@ func (c *Client) Snapshot(ctx context.Context, gids []netip.Addr, before time.Du
 	}
 	for try := 0; try < 3 && slices.ContainsFunc(p.Asked, func(a Answer) bool { return !a.Outcome.final() }); try++ {
 		signal(nil).wait(ctx, time.Duration(try)*time.Second/2)
-		askAll(ctx, c.conn, c.names, &request{Schema: schema, ID: p.ID, Host: c.name, Age: time.Since(now), Before: min(before, mostWindow)}, p.Asked)
+		askAll(ctx, c.conn, c.names, &request{Schema: schema, ID: p.ID, Host: c.name, Age: time.Since(now), Before: min(before, maxWindow)}, p.Asked)
 	}
 	if !slices.ContainsFunc(p.Asked, func(a Answer) bool { return a.Outcome == Obeyed }) {
 		return p, errors.New("no host took a snapshot: 'rocecap fleet hosts' lists the addresses that are answered for")
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	_, err := c.js.Publish(ctx, c.names.part(p), encode(p))
 	return p, explain(err)

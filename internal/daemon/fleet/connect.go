@@ -11,20 +11,27 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-// patience bounds one exchange with the server.
-const patience = 10 * time.Second
+// exchangeTimeout bounds one exchange with the server.
+const exchangeTimeout = 10 * time.Second
 
 // connect makes a connection that ends at its first failure. Nothing is then sent late from a buffer, an
-// upload never straddles two connections, and the next one reads renewed credentials.
-func connect(c *config.Fleet, client string, more ...nats.Option) (*nats.Conn, error) {
+// upload never straddles two connections, and the next one reads renewed credentials. denied hears of each
+// permission that the server refuses.
+func connect(c *config.Fleet, client string, denied func(error), more ...nats.Option) (jetstream.JetStream, error) {
 	options := append([]nats.Option{
-		nats.Name("rocecap " + client), nats.NoReconnect(), nats.Timeout(patience / 2), nats.FlusherTimeout(3 * patience),
-		nats.PingInterval(patience), nats.MaxPingsOutstanding(3),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints to stderr
+		nats.Name("rocecap " + client), nats.NoReconnect(), nats.Timeout(exchangeTimeout / 2), nats.FlusherTimeout(3 * exchangeTimeout),
+		nats.PingInterval(exchangeTimeout), nats.MaxPingsOutstanding(3),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if errors.Is(err, nats.ErrPermissionViolation) {
+				denied(err)
+			}
+		}),
 	}, more...)
 	if c.Credentials != "" {
 		option, err := credentials(c.Credentials)
@@ -41,14 +48,14 @@ func connect(c *config.Fleet, client string, more ...nats.Option) (*nats.Conn, e
 	}
 	conn, err := nats.Connect(strings.Join(c.URLs, ","), options...)
 	if err != nil {
-		return nil, fmt.Errorf("cannot connect to NATS at %s: %s; %s", c.Servers(), plaintext.Line(err.Error()), connectRemedy(err))
+		return nil, fmt.Errorf("cannot connect to NATS at %s: %s; %s", c.Servers(), text.Line(err.Error()), connectRemedy(err))
 	}
-	return conn, nil
+	return jetstream.New(conn) // only bad options fail
 }
 
 // credentials reads a .creds file, an NKey seed, USER:PASSWORD or a token.
 func credentials(path string) (nats.Option, error) {
-	text, err := plaintext.ReadFile(path, mostMessage)
+	text, err := text.ReadFile(path, maxMessage)
 	if err != nil {
 		return nil, err
 	}

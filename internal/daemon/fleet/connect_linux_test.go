@@ -22,8 +22,8 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/natslab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func file(t *testing.T, content string) string {
@@ -110,7 +110,7 @@ func TestThePermissionsInTheManual(t *testing.T) {
 	if files := must(operator.Download(t.Context(), in, t.TempDir())); len(files) != 2 || first.Status().Error != "" {
 		t.Errorf("downloaded %+v; %+v", files, first.Status())
 	}
-	conn := must(connect(daemon, "test", nats.CustomInboxPrefix(daemonInbox)))
+	conn := must(connect(daemon, "test", func(error) {}, nats.CustomInboxPrefix(daemonInbox))).Conn()
 	curious := &Client{names: operator.names, conn: conn, js: must(jetstream.New(conn))}
 	defer curious.Close()
 	must(curious.stores(t.Context()))

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -14,13 +15,14 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/capfile/durable"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
-	// mostDownload is above what the largest max_upload can compress to.
-	mostDownload = 2<<30 + 1<<20
-	mostParts    = 256
+	// maxDownload is above what the largest max_upload can compress to.
+	maxDownload = 2<<30 + 1<<20
+	maxParts    = 256
 )
 
 // File is a part whose capture has been downloaded.
@@ -31,8 +33,8 @@ type File struct {
 
 // Download saves the incident's captures in a folder, which it makes. It goes on after a failure, and replaces no file.
 func (c *Client) Download(ctx context.Context, in *Incident, folder string) (files []File, err error) {
-	if len(in.Parts) > mostParts {
-		return nil, fmt.Errorf("the incident has %d parts, and the limit is %d: see who publishes them with 'rocecap fleet incidents'", len(in.Parts), mostParts)
+	if len(in.Parts) > maxParts {
+		return nil, fmt.Errorf("the incident has %d parts, and the limit is %d: see who publishes them with 'rocecap fleet incidents'", len(in.Parts), maxParts)
 	}
 	opened, err := c.stores(ctx)
 	if err != nil {
@@ -62,8 +64,8 @@ var errExpired = errors.New("the store has let it go, for keep or max_storage; i
 func download(ctx context.Context, captures jetstream.ObjectStore, object, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, longestUpload)
 	defer cancel()
-	// A silent server, or an object whose chunks have just expired, must not hold the command for that long.
-	silence := time.AfterFunc(3*patience, cancel)
+	// A silent server, or an object whose chunks have just expired, must not block the command until that time-out.
+	silence := time.AfterFunc(3*exchangeTimeout, cancel)
 	defer silence.Stop()
 
 	info, err := captures.GetInfo(ctx, object)
@@ -74,8 +76,8 @@ func download(ctx context.Context, captures jetstream.ObjectStore, object, path 
 		return explain(err)
 	case info.Opts != nil && info.Opts.Link != nil:
 		return errors.New("it is a link, which rocecap never uploads")
-	case info.Size > mostDownload:
-		return fmt.Errorf("it is larger than the limit of %s", units.Size(mostDownload))
+	case info.Size > maxDownload:
+		return fmt.Errorf("it is larger than the limit of %s", text.Size(maxDownload))
 	}
 	if digest, err := digestOf(path); err == nil && digest == info.Digest {
 		return nil
@@ -87,7 +89,7 @@ func download(ctx context.Context, captures jetstream.ObjectStore, object, path 
 	if err != nil {
 		return explain(err)
 	}
-	// The pipe is there because an object's Read notices only the context's deadline, not its end.
+	// An object's Read notices the context's deadline but not its cancellation, so it is read through a pipe.
 	from, to := io.Pipe()
 	context.AfterFunc(ctx, func() { to.CloseWithError(errors.New("it was interrupted, or the server fell silent")) })
 	go func() {
@@ -97,7 +99,7 @@ func download(ctx context.Context, captures jetstream.ObjectStore, object, path 
 	return save(path, from, int64(info.Size))
 }
 
-// progress puts off a timer at each read.
+// progress resets a timer at each read.
 type progress struct {
 	io.Reader
 	silence *time.Timer
@@ -106,28 +108,24 @@ type progress struct {
 func (p *progress) Read(b []byte) (int, error) {
 	n, err := p.Reader.Read(b)
 	if n > 0 {
-		p.silence.Reset(3 * patience)
+		p.silence.Reset(3 * exchangeTimeout)
 	}
 	return n, err
 }
 
-// save leaves nothing under the name unless it is whole.
+// save creates the file only if the content is complete.
 func save(path string, content io.Reader, size int64) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".download-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(file.Name()) }() // gone after the rename
-	n, err := io.Copy(file, content)
-	switch err = cmp.Or(err, file.Close()); {
-	case errors.Is(err, jetstream.ErrDigestMismatch):
-		return errExpired
-	case err != nil:
-		return fmt.Errorf("the download failed: %w", err)
-	case n != size:
-		return fmt.Errorf("it does not have the %d bytes that the store promised", size)
-	}
-	return os.Rename(file.Name(), path)
+	return durable.Replace(path, filepath.Join(filepath.Dir(path), ".download-"+rand.Text()), func(file io.Writer) error {
+		switch n, err := io.Copy(file, content); {
+		case errors.Is(err, jetstream.ErrDigestMismatch):
+			return errExpired
+		case err != nil:
+			return fmt.Errorf("the download failed: %w", err)
+		case n != size:
+			return fmt.Errorf("it does not have the %d bytes that the store promised", size)
+		}
+		return nil
+	})
 }
 
 func digestOf(path string) (string, error) {

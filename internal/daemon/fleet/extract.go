@@ -8,21 +8,20 @@ import (
 	"os"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
-
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/reading"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/excerpt"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // extract is what leaves the host of an incident's capture.
 type extract struct {
 	path string
-	// payload is set if some is to be sent.
-	payload  bool
-	thinning *thinning // nil if every frame fits
+	// secrets is set under upload_payload, and payload if some is to be sent.
+	secrets, payload bool
+	thinning         *thinning // nil if every frame fits
 }
 
 // planExtract finds what fits in limit bytes. Payload goes before any frame does.
@@ -30,27 +29,27 @@ func planExtract(path string, fault time.Time, payload bool, limit int64) (*extr
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
-	c := newCensus(fault.UnixNano())
+	c := newFrameCounts(fault.UnixNano())
 	hasPayload := false
-	_, err := readFrames(path, func(r *capread.Record, p *roce.Packet) {
+	_, err := readFrames(path, func(r *capfile.Record, p *roce.Packet) {
 		c.add(r, p)
-		hasPayload = hasPayload || headerLength(r, p) < len(r.Data)
+		hasPayload = hasPayload || !p.IsCM() && p.HeaderEnd() < len(r.Data)
 	})
 	if err != nil {
 		return nil, err
 	}
-	x := &extract{path: path, payload: payload && hasPayload}
+	x := &extract{path: path, secrets: payload, payload: payload && hasPayload}
 	// Comments take room too, so the size is found by writing.
 	for room := limit; ; {
 		var size counter
-		if err := x.job(&size).Run(); err != nil || int64(size) <= limit {
+		if err := x.copy(&size); err != nil || int64(size) <= limit {
 			return x, err
 		}
 		switch {
 		case x.payload:
 			x.payload = false
 		case room < limit/64:
-			return nil, fmt.Errorf("even its QP table and counters are larger than max_upload (%s)", units.Size(limit))
+			return nil, fmt.Errorf("even its QP table and counters are larger than max_upload (%s)", text.Size(limit))
 		default:
 			x.thinning = c.thin(room - room/16)
 			room -= room / 4
@@ -65,29 +64,30 @@ func (c *counter) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-func (x *extract) job(out io.Writer) *reading.Job {
-	job := &reading.Job{
-		Paths: []string{x.path}, Filter: &filter.Filter{}, HeadersOnly: !x.payload, Write: reading.Standard, Output: out, Messages: io.Discard,
-	}
-	if x.thinning != nil {
-		job.Thinning = x.thinning.pass()
-	}
-	return job
-}
-
-func (x *extract) write(out io.Writer) error {
-	packed, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+// copy writes the extract as pcapng.
+func (x *extract) copy(out io.Writer) error {
+	reader, err := capfile.Open([]string{x.path})
 	if err != nil {
 		return err
 	}
-	err = x.job(packed).Run()
-	return cmp.Or(err, packed.Close())
+	defer func() { _ = reader.Close() }() // only read from
+	selection := &excerpt.Selection{Filter: &filter.Filter{}, HeadersOnly: !x.payload, KeepSecrets: x.secrets}
+	if x.thinning != nil {
+		selection.Thinning = x.thinning.pass()
+	}
+	create := func(h capfile.Header) (*capfile.Writer, error) { return capfile.NewWriter(out, capfile.Pcapng, h) }
+	_, err = selection.Copy(reader, excerpt.Pcapng(selection, reader.Info(), true, create))
+	return err
+}
+
+func (x *extract) write(out io.Writer) error {
+	packed := store.NewCompressor(out)
+	return cmp.Or(x.copy(packed), packed.Close())
 }
 
 // readFrames visits the RoCE frames of a file, and returns what else it says.
-func readFrames(path string, visit func(*capread.Record, *roce.Packet)) (*capread.Info, error) {
-	reader, err := capread.Open([]string{path})
+func readFrames(path string, visit func(*capfile.Record, *roce.Packet)) (*capfile.Info, error) {
+	reader, err := capfile.Open([]string{path})
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +104,4 @@ func readFrames(path string, visit func(*capread.Record, *roce.Packet)) (*caprea
 			visit(r, &p)
 		}
 	}
-}
-
-func headerLength(r *capread.Record, p *roce.Packet) int {
-	if p.IsCM() {
-		return len(r.Data)
-	}
-	return min(len(r.Data), p.HeaderEnd())
 }

@@ -10,12 +10,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/analyze/nvmeof"
+
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -32,9 +35,9 @@ func extracted(t *testing.T, path string, fault time.Time, payload bool, limit i
 	return file(t, string(data)), x
 }
 
-func kinds(path string) (found []analysis.Kind) {
-	for _, f := range must(diagnosis.Run(diagnosis.Options{Paths: []string{path}})).Findings {
-		if f.Severity != analysis.Info {
+func kinds(path string) (found []finding.Kind) {
+	for _, f := range must(analyze.Run(analyze.Options{Paths: []string{path}})).Findings {
+		if f.Severity != conn.Info {
 			found = append(found, f.Kind)
 		}
 	}
@@ -44,12 +47,12 @@ func kinds(path string) (found []analysis.Kind) {
 func TestHeadersOnlyLeavesNoPayloadAndTheSameVerdict(t *testing.T) {
 	for _, path := range testenv.SoftRoCE(t) {
 		cut, x := extracted(t, path, time.Now(), false, 64<<20)
-		must(readFrames(cut, func(r *capread.Record, p *roce.Packet) {
+		must(readFrames(cut, func(r *capfile.Record, p *roce.Packet) {
 			if !p.IsCM() && len(r.Data) > p.HeaderEnd() {
 				t.Fatalf("%s: frame %d has payload", path, r.Number)
 			}
 		}))
-		want := slices.DeleteFunc(kinds(path), func(k analysis.Kind) bool { return k == analysis.KindBadICRC || k == analysis.KindNVMeError })
+		want := slices.DeleteFunc(kinds(path), func(k finding.Kind) bool { return k == nvmeof.Error })
 		if got := kinds(cut); x.payload || x.thinning != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: the findings are %q, want %q", path, got, want)
 		}
@@ -78,7 +81,7 @@ func TestTooLargeACaptureKeepsTheFaultAndTheQuietFlow(t *testing.T) {
 	}
 	thin, _ := extracted(t, path, fault, true, 1<<20)
 	kept := map[uint32]map[int]bool{busy: {}, quiet: {}}
-	info := must(readFrames(thin, func(_ *capread.Record, p *roce.Packet) { kept[p.QPN][int(p.PSN)] = true }))
+	info := must(readFrames(thin, func(_ *capfile.Record, p *roce.Packet) { kept[p.QPN][int(p.PSN)] = true }))
 	if len(kept[quiet]) != 30 || !kept[busy][atFault-3000] || !kept[busy][atFault+3000] || !kept[busy][total-1] {
 		t.Errorf("it kept %d quiet and %d busy frames", len(kept[quiet]), len(kept[busy]))
 	}
@@ -110,7 +113,7 @@ func TestGIDsInEachForm(t *testing.T) {
 
 func TestAnyHostNameWillDo(t *testing.T) {
 	for _, system := range []string{"", "(none)", "gpu-7.example.com", "-ü", strings.Repeat("x", 200)} {
-		if name := hostName(system); !hostPattern.MatchString(name) {
+		if name := acceptedName(system); !hostPattern.MatchString(name) {
 			t.Errorf("%q becomes %q", system, name)
 		}
 	}

@@ -6,12 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rocecap/rocecap/internal/text"
+
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/plaintext"
 )
 
-// mostAsked is how many addresses an operator's snapshot can name.
-const mostAsked = 64
+// maxAsked is how many addresses an operator's snapshot can name.
+const maxAsked = 64
 
 // GIDs is a flag that takes addresses in any form that a filter does.
 type GIDs []netip.Addr
@@ -23,14 +24,14 @@ func (g *GIDs) Type() string { return "ADDRESS" }
 
 // Set adds a comma list.
 func (g *GIDs) Set(list string) error {
-	for text := range strings.SplitSeq(list, ",") {
-		gid, ok := parseGID(strings.TrimSpace(text))
+	for s := range strings.SplitSeq(list, ",") {
+		gid, ok := parseGID(strings.TrimSpace(s))
 		switch {
 		case !ok:
-			return fmt.Errorf("%s is not one address: write it like 192.0.2.1 or fe80::1", plaintext.Quote(text))
+			return fmt.Errorf("%s is not one address: write it like 192.0.2.1 or fe80::1", text.Quote(s))
 		case slices.Contains(*g, gid):
-		case len(*g) == mostAsked:
-			return fmt.Errorf("one snapshot can name at most %d addresses", mostAsked)
+		case len(*g) == maxAsked:
+			return fmt.Errorf("one snapshot can name at most %d addresses", maxAsked)
 		default:
 			*g = append(*g, gid)
 		}
@@ -39,7 +40,7 @@ func (g *GIDs) Set(list string) error {
 }
 
 func parseGID(text string) (netip.Addr, bool) {
-	if strings.ContainsAny(text, " @") { // more of the filter language than an address
+	if strings.ContainsAny(text, " @") { // The filter parser would accept more than an address.
 		return netip.Addr{}, false
 	}
 	f, err := filter.Parse("src gid " + text)

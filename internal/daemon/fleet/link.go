@@ -3,18 +3,18 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // A failure is tried again after firstRetry, and then ever more slowly.
@@ -26,47 +26,33 @@ func backOff(failures int) time.Duration {
 	return longest/2 + rand.N(longest/2)
 }
 
-// link keeps a member connected under one configuration.
-type link struct {
-	config    *config.Fleet
-	leave     context.CancelFunc
-	connected chan struct{} // closed when the last session has ended
-	endSaving context.CancelFunc
-	saved     chan struct{}
-}
-
-func startLink(m *Member, c *config.Fleet) *link {
-	l := &link{config: c, connected: make(chan struct{}), saved: make(chan struct{})}
-	network, leave := context.WithCancel(context.Background())
+// link keeps the member connected under one configuration, until leave is called.
+func (m *Member) link(c *config.Fleet, name string) (leave func()) {
+	network, disconnect := context.WithCancel(context.Background())
 	disk, endSaving := context.WithCancel(context.Background())
-	l.leave, l.endSaving = leave, endSaving
-	go func() {
-		defer close(l.saved)
+	disconnected := make(chan struct{})
+	var saver sync.WaitGroup
+	saver.Go(func() {
 		m.survey()
 		m.restore(c.Keep)
 		go func() {
-			defer close(l.connected)
-			m.stayConnected(network, c)
+			defer close(disconnected)
+			m.stayConnected(network, c, name)
 		}()
 		m.keepOutbox(disk)
-	}()
-	return l
-}
-
-func (l *link) close() {
-	l.leave()
-	select {
-	case <-l.connected:
-	case <-time.After(farewell):
+	})
+	return func() {
+		disconnect()
+		signal(disconnected).wait(disk, closeTimeout)
+		endSaving()
+		saver.Wait()
 	}
-	l.endSaving()
-	<-l.saved
 }
 
-func (m *Member) stayConnected(ctx context.Context, c *config.Fleet) {
+func (m *Member) stayConnected(ctx context.Context, c *config.Fleet, name string) {
 	for failures := 0; ; failures++ {
 		began := time.Now()
-		m.report(ctx, connecting, m.runSession(ctx, c))
+		m.report(ctx, connecting, m.runSession(ctx, c, name))
 		if time.Since(began) > slowestRetry {
 			failures = 0
 		}
@@ -84,74 +70,70 @@ type session struct {
 	*Member
 	config *config.Fleet
 	names  names
-	// name and node say who this is.
+	// name and node identify this host.
 	name, node string
 	conn       *nats.Conn
 	js         jetstream.JetStream
 
 	requests      chan *nats.Msg
-	subscriptions map[netip.Addr]*nats.Subscription // for the presenter alone
+	subscriptions map[netip.Addr]*nats.Subscription // Only announce uses it.
 
+	// complaining is nil while the server takes all that it is sent. Member.mu guards it.
+	complaining *nats.Subscription
+
+	// opening lets one worker at a time open the stores.
 	opening sync.Mutex
-	opened  *stores
+	opened  atomic.Pointer[stores]
 }
 
 // runSession returns why the connection failed or ended.
-func (m *Member) runSession(outer context.Context, c *config.Fleet) (err error) {
+func (m *Member) runSession(outer context.Context, c *config.Fleet, name string) (err error) {
 	ctx, end := context.WithCancel(outer)
 	defer end()
-	m.mu.Lock()
 	s := &session{
-		Member: m, config: c, names: names(c.Name), name: m.name, node: m.store.Node(),
-		requests: make(chan *nats.Msg, mostWaiting), subscriptions: map[netip.Addr]*nats.Subscription{},
+		Member: m, config: c, names: names(c.Name), name: name, node: m.store.Node(),
+		requests: make(chan *nats.Msg, maxWaiting), subscriptions: map[netip.Addr]*nats.Subscription{},
 	}
-	m.mu.Unlock()
-	s.conn, err = s.connect(ctx, s.name, nats.ClosedHandler(func(*nats.Conn) { end() }))
-	if err != nil {
+	if s.js, err = s.connect(ctx, s.name, nats.ClosedHandler(func(*nats.Conn) { end() })); err != nil {
 		return err
 	}
+	s.conn = s.js.Conn()
 	defer s.conn.Close()
-	if s.js, err = jetstream.New(s.conn); err != nil || ctx.Err() != nil {
-		return cmp.Or(err, ctx.Err())
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
 	s.subscribe()
 	m.setConnected(c, true)
 	m.log.Info("fleet: connected", "servers", c.Servers(), "name", c.Name, "host", s.name)
 
 	var workers sync.WaitGroup
-	for _, work := range []func(context.Context){s.obey, s.ask, s.tell, s.upload, s.present} {
+	for _, work := range []func(context.Context){s.obey, s.ask, s.publishSummaries, s.upload, s.announce} {
 		workers.Go(func() { work(ctx) })
 	}
 	<-ctx.Done()
 	m.setConnected(c, false)
 	workers.Wait()
 	if outer.Err() != nil {
-		s.sayGoodbye()
+		s.announceStop()
 	}
 	return fmt.Errorf("the connection to NATS at %s ended: %w", c.Servers(), cmp.Or(s.conn.LastError(), nats.ErrConnectionClosed))
 }
 
-func (s *session) connect(ctx context.Context, client string, more ...nats.Option) (*nats.Conn, error) {
-	return connect(s.config, client, append(more, nats.CustomInboxPrefix(daemonInbox),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			if errors.Is(err, nats.ErrPermissionViolation) {
-				s.report(ctx, permitted, fmt.Errorf("%s; grant this user that subject", plaintext.Line(err.Error())))
-			}
-		}))...)
+func (s *session) connect(ctx context.Context, client string, more ...nats.Option) (jetstream.JetStream, error) {
+	denied := func(err error) {
+		s.report(ctx, permitted, fmt.Errorf("%s; grant this user that subject", text.Line(err.Error())))
+	}
+	return connect(s.config, client, denied, append(more, nats.CustomInboxPrefix(daemonInbox))...)
 }
 
 func (m *Member) setConnected(c *config.Fleet, connected bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.config != c { // a session that a reload gave up waiting for
+	if m.config != c { // This session outlived a reload.
 		return
 	}
 	m.status.Connected = connected
-	for worker := range m.problems {
-		if worker != saving {
-			delete(m.problems, worker)
-		}
-	}
+	clear(m.problems[:saving])
 }
 
 // withStores does one thing with JetStream. After a failure the stores are opened anew, as the server may have lost them.
@@ -163,9 +145,7 @@ func (s *session) withStores(ctx context.Context, limit time.Duration, do func(c
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	if err = do(ctx, opened); err != nil {
-		s.opening.Lock()
-		s.opened = nil
-		s.opening.Unlock()
+		s.opened.Store(nil)
 	}
 	return explain(err)
 }
@@ -173,16 +153,16 @@ func (s *session) withStores(ctx context.Context, limit time.Duration, do func(c
 func (s *session) open(ctx context.Context) (*stores, error) {
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	if s.opened != nil {
-		return s.opened, nil
+	if opened := s.opened.Load(); opened != nil {
+		return opened, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
 	defer cancel()
 	opened, err := openOrCreate(ctx, s.js, s.config)
 	if err != nil {
 		return nil, err
 	}
-	if s.opened = opened; opened.otherLimits(ctx, s.config) {
+	if s.opened.Store(opened); opened.otherLimits(ctx, s.config) {
 		s.log.Warn("fleet: the server keeps captures by other limits than this file's max_storage, keep and replicas: 'rocecap fleet setup' applies them")
 	}
 	return opened, nil

@@ -1,40 +1,31 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/netip"
-	"os"
 	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/incident"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 )
 
-// farewell is how long a shutdown or a reload waits for a server that does not answer.
-const farewell = 2 * time.Second
+// closeTimeout is how long a shutdown or a reload waits for a server that does not answer.
+const closeTimeout = 2 * time.Second
 
 // Host is the daemon, as far as the fleet can reach it.
 type Host interface {
 	// Policies may be slow.
 	Policies() []Policy
 	// Snapshot starts saving what a policy holds, until its own "after" has passed. It opens no source and runs
-	// no command. It returns nil if the policy holds nothing, and does not wait for a disk.
+	// no command. It returns nil if the policy holds nothing, and neither waits for a disk nor calls the member.
 	Snapshot(policy string, ask Ask) *Snapshot
-}
-
-// Policy is a running policy.
-type Policy struct {
-	Name, State string
-	// GIDs are the addresses of its port. A mirror port has none.
-	GIDs []netip.Addr
-	// Before is its recorder's.
-	Before time.Duration
 }
 
 // Ask is a checked request, in this host's time.
@@ -47,7 +38,7 @@ type Ask struct {
 type Snapshot struct {
 	// Until is how far it will reach, and Since when the policy last began capturing, or zero if it is not.
 	Since, Until time.Time
-	// CutShort reports whether it has ended before Until, as at a reload. It takes no lock.
+	// CutShort reports whether it has ended before Until, as at a reload.
 	CutShort func() bool
 	// Wait returns once it is published.
 	Wait func() (*incident.Incident, error)
@@ -58,34 +49,33 @@ type Member struct {
 	host  Host
 	store *store.Store
 	log   *slog.Logger
-	// longestSilence is how long an upload waits for an acknowledgement.
-	longestSilence time.Duration
+	// ackTimeout is how long an upload waits for an acknowledgement.
+	ackTimeout time.Duration
 
-	// link is nil without a fleet. Only Configure and Close touch it.
-	link *link
+	// leave is nil without a fleet. Only Configure and Close touch it.
+	leave func()
 
 	// The workers wait on these.
-	toSave, toAsk, toTell, toUpload, toSurvey signal
+	toSave, toAsk, toPublish, toUpload, toSurvey signal
 
 	mu       sync.Mutex
 	config   *config.Fleet
-	name     string
 	policies []Policy
 	outbox   outbox
 	obeyed   []time.Time
-	answers  []*answer
-	// writing counts the answers that are not yet in the outbox, and written tells when it falls.
+	answers  []*sharedSnapshot
+	// writing counts the snapshots for others that are not yet in the outbox. written signals each decrease.
 	writing  int
 	written  sync.Cond
 	status   control.FleetStatus
-	problems map[string]string // by worker
+	problems [saving + 1]string // by worker
 }
 
 // NewMember returns a member that does nothing until it is configured.
 func NewMember(host Host, s *store.Store, log *slog.Logger) *Member {
 	m := &Member{
-		host: host, store: s, log: log, longestSilence: 2 * patience, problems: map[string]string{},
-		toSave: newSignal(), toAsk: newSignal(), toTell: newSignal(), toUpload: newSignal(), toSurvey: newSignal(),
+		host: host, store: s, log: log, ackTimeout: 2 * exchangeTimeout,
+		toSave: newSignal(), toAsk: newSignal(), toPublish: newSignal(), toUpload: newSignal(), toSurvey: newSignal(),
 	}
 	m.written.L = &m.mu
 	return m
@@ -93,24 +83,20 @@ func NewMember(host Host, s *store.Store, log *slog.Logger) *Member {
 
 // Configure joins a fleet in the background or, with nil, leaves it. Calls must not overlap.
 func (m *Member) Configure(c *config.Fleet) {
-	if m.link != nil && reflect.DeepEqual(c, m.link.config) {
+	if reflect.DeepEqual(c, m.config) {
 		m.Resurvey()
 		return
 	}
-	if m.link != nil {
-		m.link.close()
-		m.link = nil
+	if m.leave != nil {
+		m.leave()
 	}
-	system, _ := os.Hostname() // hostName makes do without
 	m.mu.Lock()
-	m.config, m.name, m.status.Connected = c, hostName(system), false
-	if c != nil && c.Host != "" {
-		m.name = c.Host
-	}
-	clear(m.problems)
-	m.mu.Unlock()
+	defer m.mu.Unlock()
+	m.config, m.leave, m.status.Connected = c, nil, false
+	clear(m.problems[:])
 	if c != nil {
-		m.link = startLink(m, c)
+		m.status.Name, m.status.Host, m.status.Servers = c.Name, hostName(c), c.Servers()
+		m.leave = m.link(c, m.status.Host)
 	}
 }
 
@@ -135,12 +121,7 @@ func (m *Member) Status() *control.FleetStatus {
 		return nil
 	}
 	s := m.status
-	s.Name, s.Host, s.Servers, s.Pending = m.config.Name, m.name, m.config.Servers(), m.outbox.pending()
-	for _, worker := range []string{connecting, permitted, telling, uploading, presenting, saving} {
-		if s.Error == "" {
-			s.Error = m.problems[worker]
-		}
-	}
+	s.Pending, s.Error = m.outbox.pending(), cmp.Or(m.problems[:]...)
 	return &s
 }
 
@@ -152,7 +133,7 @@ func (m *Member) Add(written *incident.Incident, from time.Time) {
 		return
 	}
 	e := m.newEntry(written, RoleOrigin)
-	e.Before, e.After = min(written.Time.Sub(from), mostWindow), time.Since(written.Time)
+	e.Before, e.After = min(written.Time.Sub(from), maxWindow), time.Since(written.Time)
 	for _, gid := range written.Addresses {
 		if !m.owns(gid) && len(e.Part.Asked) < m.config.MaxPeers {
 			e.Part.Asked = append(e.Part.Asked, Answer{GID: gid, Outcome: Unasked})
@@ -181,8 +162,8 @@ func (m *Member) enqueue(e *entry) {
 	for _, lost := range m.outbox.add(e) {
 		m.abandon(lost, "too many incidents are waiting for NATS")
 	}
-	for _, worker := range []signal{m.toSave, m.toAsk, m.toTell, m.toUpload} {
-		worker.raise()
+	for _, wake := range []signal{m.toSave, m.toAsk, m.toPublish, m.toUpload} {
+		wake.raise()
 	}
 }
 
@@ -190,7 +171,7 @@ func (m *Member) enqueue(e *entry) {
 func (m *Member) changed(e *entry) {
 	e.Told, e.revision = 0, e.revision+1
 	m.toSave.raise()
-	m.toTell.raise()
+	m.toPublish.raise()
 }
 
 func (m *Member) abandon(e *entry, why string) {
@@ -198,31 +179,37 @@ func (m *Member) abandon(e *entry, why string) {
 	m.log.Warn("an incident will not be uploaded: "+why, "policy", e.Part.Policy, "id", e.Part.LocalID)
 }
 
-// The workers that can have a problem.
-const connecting, permitted, telling, uploading, presenting, saving = "connect", "permit", "tell", "upload", "present", "save"
+// worker is one that can have a problem. The status shows the first one's.
+type worker int
+
+const (
+	connecting worker = iota
+	permitted
+	publishing
+	uploading
+	announcing
+	saving
+)
 
 // report logs a worker's problem once, and shows it in the status until it reports nil.
-func (m *Member) report(ctx context.Context, worker string, err error) {
+func (m *Member) report(ctx context.Context, w worker, err error) {
 	text := ""
 	if err != nil {
 		text = err.Error()
 	}
-	if err != nil && ctx.Err() != nil { // the end of the connection is the news
+	if err != nil && ctx.Err() != nil { // The lost connection is reported in its place.
 		return
 	}
 	m.mu.Lock()
-	known := text == ""
-	for _, problem := range m.problems {
-		known = known || problem == text
-	}
-	m.problems[worker] = text
+	known := text == "" || slices.Contains(m.problems[:], text)
+	m.problems[w] = text
 	m.mu.Unlock()
 	if !known {
 		m.log.Warn("fleet: capture goes on, and this is tried again", "error", text)
 	}
 }
 
-// signal wakes one worker. Raising it twice is as raising it once.
+// signal wakes one worker. Several raises before a wait count as one.
 type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }

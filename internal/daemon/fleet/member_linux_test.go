@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/natslab"
-	"github.com/rocecap/rocecap/internal/store"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestARequestCanOnlyAskForTheRecentPast(t *testing.T) {
@@ -40,7 +40,7 @@ func TestARequestCanOnlyAskForTheRecentPast(t *testing.T) {
 		with(id, `, "age_ns": -1`):             Invalid,
 		with(id, `, "after_ns": 900000000000`): Invalid,
 		with(id, `, "age_ns": 900000000000`):   Late,
-		with(id, `, "pad": "`+strings.Repeat("x", mostMessage)+`"`): Invalid,
+		with(id, `, "pad": "`+strings.Repeat("x", maxMessage)+`"`): Invalid,
 	} {
 		if got := send(text); got != want {
 			t.Errorf("%.100s: %s, want %s", text, got, want)
@@ -203,14 +203,14 @@ func TestIncidentsThatACrashLeftUnnotedAreFound(t *testing.T) {
 func TestTheOutboxIsBoundedAndKeepsOwnIncidentsLongest(t *testing.T) {
 	var o outbox
 	lost := 0
-	for n := range 3 * mostEntries {
+	for n := range 3 * maxEntries {
 		e := &entry{IDs: []string{"x"}, Part: Part{LocalID: fmt.Sprint(n), Role: RolePeer}}
 		if n < 10 {
 			e.Part.Role = RoleOrigin
 		}
 		lost += len(o.add(e))
 	}
-	if len(o.Entries) != mostEntries || lost != 2*mostEntries || o.find("", "0") < 0 {
+	if len(o.Entries) != maxEntries || lost != 2*maxEntries || o.find("", "0") < 0 {
 		t.Errorf("%d entries are kept and %d lost", len(o.Entries), lost)
 	}
 }

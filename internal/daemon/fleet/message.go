@@ -4,27 +4,30 @@
 package fleet
 
 import (
+	"cmp"
 	"encoding/hex"
 	"encoding/json"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
 	schema = 1
-	// mostMessage is far more than any of ours takes.
-	mostMessage = 128 << 10
-	mostText    = 2000
-	// oldestFault is how long after a fault the other end is still asked, and still obeys.
+	// maxMessage is far above the size of any valid message.
+	maxMessage = 128 << 10
+	maxText    = 2000
+	// oldestFault is how long after a fault requests for it are still sent and obeyed.
 	oldestFault = 5 * time.Minute
-	mostWindow  = 24 * time.Hour
+	maxWindow   = 24 * time.Hour
 )
 
 // request asks the owner of an address for its end. Its times count back from the moment of sending, so
@@ -41,7 +44,7 @@ type request struct {
 
 func (r *request) valid() bool {
 	return r.Schema == schema && store.IsID(r.ID) && hostPattern.MatchString(r.Host) &&
-		r.Age >= 0 && r.Before >= 0 && r.Before <= mostWindow && r.After >= 0 && r.After <= r.Age
+		r.Age >= 0 && r.Before >= 0 && r.Before <= maxWindow && r.After >= 0 && r.After <= r.Age
 }
 
 // Outcome is what became of a request.
@@ -61,28 +64,19 @@ const (
 
 func (o Outcome) final() bool { return o != Unasked && o != Unanswered && o != Busy }
 
-// Explain ends a sentence that starts with the address or its host.
-func (o Outcome) Explain() string {
-	switch o {
-	case Unasked:
-		return "was not asked: NATS could not be reached in time"
-	case Unanswered:
-		return "did not answer: no daemon of this fleet has that address, or it cannot reach NATS"
-	case Busy:
-		return "was still writing earlier snapshots"
-	case Obeyed:
-		return "took a snapshot"
-	case Limited:
-		return "refused: it has reached its obey_limit"
-	case Late:
-		return "refused: the request came too long after the fault"
-	case NoHistory:
-		return "has no policy that keeps that port's recent past"
-	case Invalid:
-		return "did not understand the request"
-	}
-	return "answered " + plaintext.Quote(string(o))
+var explanations = map[Outcome]string{
+	Unasked:    "was not asked: NATS could not be reached in time",
+	Unanswered: "did not answer: no daemon of this fleet has that address, or it cannot reach NATS",
+	Busy:       "was still writing earlier snapshots",
+	Obeyed:     "took a snapshot",
+	Limited:    "refused: it has reached its obey_limit",
+	Late:       "refused: the request came too long after the fault",
+	NoHistory:  "has no policy that keeps that port's recent past",
+	Invalid:    "did not understand the request",
 }
+
+// Explain ends a sentence that starts with the address or its host.
+func (o Outcome) Explain() string { return cmp.Or(explanations[o], "answered "+text.Quote(string(o))) }
 
 // Answer is how the owner of an address took a request.
 type Answer struct {
@@ -150,20 +144,23 @@ func (p *Part) valid() bool {
 
 // Presence is what a daemon says of itself.
 type Presence struct {
-	Schema   int             `json:"schema"`
-	Host     string          `json:"host"`
-	Node     string          `json:"node"`
-	Version  string          `json:"version"`
-	Stopped  bool            `json:"stopped"`
-	Pending  int             `json:"uploads_pending"`
-	Policies []PolicyPresent `json:"policies"`
+	Schema   int      `json:"schema"`
+	Host     string   `json:"host"`
+	Node     string   `json:"node"`
+	Version  string   `json:"version"`
+	Stopped  bool     `json:"stopped"`
+	Pending  int      `json:"uploads_pending"`
+	Policies []Policy `json:"policies"`
 }
 
-// PolicyPresent is a policy, and the addresses for which it answers.
-type PolicyPresent struct {
-	Name  string       `json:"name"`
-	State string       `json:"state"`
-	GIDs  []netip.Addr `json:"gids"`
+// Policy is a running policy.
+type Policy struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+	// GIDs are the addresses of its port, for which it answers. A mirror port has none.
+	GIDs []netip.Addr `json:"gids"`
+	// Before is its recorder's.
+	Before time.Duration `json:"-"`
 }
 
 var (
@@ -172,33 +169,35 @@ var (
 	notInHost   = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
 )
 
-// hostName makes any system's host name one that other hosts accept.
-func hostName(system string) string {
+// acceptedName makes any system's host name one that other hosts accept.
+func acceptedName(system string) string {
 	name := strings.TrimLeft(notInHost.ReplaceAllString(system, "-"), "_.-")
-	if name == "" {
-		return "unnamed"
-	}
-	return name[:min(len(name), 63)]
+	return cmp.Or(name[:min(len(name), 63)], "unnamed")
+}
+
+func hostName(c *config.Fleet) string {
+	system, _ := os.Hostname() // acceptedName takes an empty name.
+	return cmp.Or(c.Host, acceptedName(system))
 }
 
 func shortened(text string) string {
-	if len(text) <= mostText {
+	if len(text) <= maxText {
 		return text
 	}
-	return strings.ToValidUTF8(text[:mostText], "") + "..."
+	return strings.ToValidUTF8(text[:maxText], "") + "..."
 }
 
 type message interface {
-	request | Answer | Part | Presence
+	request | Answer | Part | Presence | complaint
 }
 
 func encode[T message](m *T) []byte {
-	data, _ := json.Marshal(m) // only a time past the year 9999 fails, and the empty message is then passed over
+	data, _ := text.MarshalJSON(m) // only a time past the year 9999 fails, and the empty message is then passed over
 	return data
 }
 
 func decode[T message](data []byte) (m T, ok bool) {
-	ok = len(data) <= mostMessage && json.Unmarshal(data, &m) == nil
+	ok = len(data) <= maxMessage && json.Unmarshal(data, &m) == nil
 	return m, ok
 }
 
@@ -213,6 +212,9 @@ func (n names) ask(gid netip.Addr) string {
 	bytes := gid.As16()
 	return string(n) + ".ask." + hex.EncodeToString(bytes[:])
 }
+
+// complaints lies beside the addresses, so that the same permission covers it.
+func (n names) complaints() string { return string(n) + ".ask.problem" }
 
 func (n names) allParts() string         { return string(n) + ".incident.>" }
 func (n names) partsOf(id string) string { return string(n) + ".incident." + token(id) + ".>" }

@@ -9,26 +9,26 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/rocecap/rocecap/internal/incident"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
 )
 
 const (
-	// mostWaiting is how many requests can wait. Their senders repeat those that do not fit.
-	mostWaiting = 256
-	// mostWriting is how many of a policy's snapshots for others can be unfinished.
-	mostWriting = 2
-	// mostShared is how many incidents one snapshot serves.
-	mostShared = 1024
+	// maxWaiting is how many requests can wait. Their senders repeat those that do not fit.
+	maxWaiting = 256
+	// maxWriting is how many of a policy's snapshots for others can be unfinished.
+	maxWriting = 2
+	// maxShared is how many incidents one snapshot serves.
+	maxShared = 1024
 )
 
-// answer is a snapshot that was taken for others.
-type answer struct {
+// sharedSnapshot is a snapshot that was taken for other hosts.
+type sharedSnapshot struct {
 	policy             string
 	from, fault, until time.Time
 	cutShort           func() bool
 	ids                []string
-	// misplaced is set if the first request turned out to have been held up on its way.
-	misplaced bool
+	// delayed is set if the first request proved to have been delayed, so that its fault is earlier than was thought.
+	delayed bool
 	// entry is nil while it is being written.
 	entry *entry
 }
@@ -41,7 +41,7 @@ func (s *session) obey(ctx context.Context) {
 			return
 		case msg := <-s.requests:
 			reply := s.consider(msg)
-			// Otherwise a message could have this host publish, with its rights, to any subject.
+			// Reply only to an inbox. Otherwise a request could make this host publish to any subject.
 			if strings.HasPrefix(msg.Reply, nats.InboxPrefix) {
 				_ = msg.Respond(encode(&reply)) // it fails only with the connection
 			}
@@ -49,7 +49,10 @@ func (s *session) obey(ctx context.Context) {
 	}
 }
 
+// consider holds mu for the functions down to snapshot.
 func (s *session) consider(msg *nats.Msg) Answer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	reply := Answer{Host: s.name, Node: s.node}
 	switch r, ok := decode[request](msg.Data); {
 	case !ok || !r.valid():
@@ -57,10 +60,8 @@ func (s *session) consider(msg *nats.Msg) Answer {
 	case r.Age > oldestFault:
 		reply.Outcome = Late
 	default:
-		reply.Outcome, reply.Policies = s.serve(&r, s.policiesAt(msg.Subject))
+		reply.Outcome, reply.Policies = s.serve(&r, msg.Subject)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if reply.Outcome == Obeyed {
 		s.status.Obeyed++
 	} else {
@@ -70,23 +71,15 @@ func (s *session) consider(msg *nats.Msg) Answer {
 	return reply
 }
 
-func (s *session) policiesAt(subject string) (policies []Policy) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, p := range s.policies {
-		if slices.ContainsFunc(p.GIDs, func(gid netip.Addr) bool { return s.names.ask(gid) == subject }) {
-			policies = append(policies, p)
-		}
-	}
-	return policies
-}
-
-// serve has each policy answer with a snapshot that covers the window, or else with a new one.
-func (s *session) serve(r *request, policies []Policy) (refusal Outcome, served []string) {
+// serve has each policy at the address answer with a snapshot that covers the window, or else with a new one.
+func (s *session) serve(r *request, subject string) (refusal Outcome, served []string) {
 	now := time.Now()
 	fault := now.Add(-r.Age)
 	refusal, counted := NoHistory, false
-	for _, p := range policies {
+	for _, p := range s.policies {
+		if !slices.ContainsFunc(p.GIDs, func(gid netip.Addr) bool { return s.names.ask(gid) == subject }) {
+			continue
+		}
 		ask := Ask{ID: r.ID, Host: r.Host, Fault: fault, From: fault.Add(-min(r.Before, p.Before))}
 		outcome := s.share(p.Name, ask, fault.Add(r.After))
 		switch {
@@ -114,26 +107,24 @@ func (s *session) serve(r *request, policies []Policy) (refusal Outcome, served 
 	return refusal, nil
 }
 
-// share lets a snapshot serve one more incident, which is how a server answers hundreds of clients that failed
-// together. It must hold the window's end, and the later half of what led up to the fault. The outcome is
-// empty if a new snapshot is needed and can be written.
+// share reuses a snapshot for one more incident, so that a server can answer hundreds of clients that failed together.
+// The snapshot must start no later than halfway from the request's start to its fault, and last until the request's
+// end. The outcome is empty if a new snapshot is needed and can be written.
 func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.answers = slices.DeleteFunc(m.answers, func(a *answer) bool { return a.entry != nil && time.Since(a.until) > oldestFault })
-	var covering *answer
+	m.answers = slices.DeleteFunc(m.answers, func(a *sharedSnapshot) bool { return a.entry != nil && time.Since(a.until) > oldestFault })
+	var covering *sharedSnapshot
 	writing := 0
 	for _, a := range m.answers {
 		switch {
 		case a.policy != policy:
 			continue
 		case slices.Contains(a.ids, ask.ID):
-			if a.ids[0] == ask.ID && a.fault.Sub(ask.Fault) > placing {
-				m.misplace(a)
+			if a.ids[0] == ask.ID && a.fault.Sub(ask.Fault) > timeTolerance {
+				m.markDelayed(a)
 			}
 			return Obeyed
 		case a.cutShort():
-		case !a.from.After(ask.From.Add(ask.Fault.Sub(ask.From)/2)) && !a.until.Before(end) && len(a.ids) < mostShared:
+		case !a.from.After(ask.From.Add(ask.Fault.Sub(ask.From)/2)) && !a.until.Before(end) && len(a.ids) < maxShared:
 			covering = a
 		}
 		if a.entry == nil {
@@ -148,15 +139,15 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 			m.enqueue(e)
 		}
 		return Obeyed
-	case writing >= mostWriting:
+	case writing >= maxWriting:
 		return Busy
 	}
 	return ""
 }
 
-// misplace takes back the host's word on what it was watching. It is called with mu held.
-func (m *Member) misplace(a *answer) {
-	if a.misplaced = true; a.entry != nil && a.entry.Part.Watched > 0 {
+// markDelayed withdraws the claim that the policy was capturing before the fault.
+func (m *Member) markDelayed(a *sharedSnapshot) {
+	if a.delayed = true; a.entry != nil && a.entry.Part.Watched > 0 {
 		a.entry.Part.Watched = 0
 		m.changed(a.entry)
 		m.enqueue(a.entry)
@@ -164,33 +155,25 @@ func (m *Member) misplace(a *answer) {
 }
 
 func (s *session) mayObey(now time.Time) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.obeyed = slices.DeleteFunc(s.obeyed, func(at time.Time) bool { return now.Sub(at) >= s.config.ObeyWindow })
 	return len(s.obeyed) < s.config.ObeyLimit
 }
 
-func (m *Member) countObeying(now time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.obeyed = append(m.obeyed, now)
-}
+func (m *Member) countObeying(now time.Time) { m.obeyed = append(m.obeyed, now) }
 
 func (m *Member) snapshot(policy string, ask Ask) bool {
 	snapshot := m.host.Snapshot(policy, ask)
 	if snapshot == nil {
 		return false
 	}
-	a := &answer{policy: policy, from: ask.From, fault: ask.Fault, until: snapshot.Until, cutShort: snapshot.CutShort, ids: []string{ask.ID}}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	a := &sharedSnapshot{policy: policy, from: ask.From, fault: ask.Fault, until: snapshot.Until, cutShort: snapshot.CutShort, ids: []string{ask.ID}}
 	m.answers = append(m.answers, a)
 	m.writing++
 	go m.finish(a, ask, snapshot)
 	return true
 }
 
-func (m *Member) finish(a *answer, ask Ask, snapshot *Snapshot) {
+func (m *Member) finish(a *sharedSnapshot, ask Ask, snapshot *Snapshot) {
 	written, err := snapshot.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -201,7 +184,7 @@ func (m *Member) finish(a *answer, ask Ask, snapshot *Snapshot) {
 	a.entry.IDs = a.ids
 	if err != nil {
 		a.entry.Part.Problem = shortened(err.Error())
-	} else if !snapshot.Since.IsZero() && !a.misplaced {
+	} else if !snapshot.Since.IsZero() && !a.delayed {
 		a.entry.Part.Watched = max(0, min(ask.Fault.Sub(snapshot.Since), ask.Fault.Sub(ask.From)))
 	}
 	m.enqueue(a.entry)

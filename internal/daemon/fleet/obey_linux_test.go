@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/natslab"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
 )
 
 func (h *simulated) request(t *testing.T, client *Client, id string, age time.Duration) {

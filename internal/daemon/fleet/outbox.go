@@ -12,15 +12,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/incident"
-	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
 	outboxFile = "fleet.json"
 	// These bound the outbox, however long NATS is away.
-	mostEntries, mostIDs = 1000, 10_000
-	// overlap is longer than an incident takes from its JSON file to the outbox. The search after a crash goes
+	maxEntries, maxIDs = 1000, 10_000
+	// overlap is longer than an incident takes to reach the outbox once it is written. The search after a crash goes
 	// that far back from the last save, and finished entries stay that long so as not to be found again.
 	overlap = time.Minute
 )
@@ -69,7 +70,7 @@ func (o *outbox) find(policy, id string) int {
 
 // add returns the unsent entries that had to make room: the oldest, and other hosts' incidents before this one's.
 func (o *outbox) add(e *entry) (lost []*entry) {
-	if i := o.find(e.Part.Policy, e.Part.LocalID); i >= 0 { // it has gained an ID, or the search after a restart was quicker
+	if i := o.find(e.Part.Policy, e.Part.LocalID); i >= 0 { // It has gained an ID, or restore has already found it.
 		o.Entries = slices.Delete(o.Entries, i, i+1)
 	}
 	o.Entries = append(o.Entries, e)
@@ -89,7 +90,7 @@ func (o *outbox) full() bool {
 	for _, e := range o.Entries {
 		ids += len(e.IDs)
 	}
-	return len(o.Entries) > mostEntries || ids > mostIDs
+	return len(o.Entries) > maxEntries || ids > maxIDs
 }
 
 // keepOutbox saves the outbox at each change, and once more when ctx ends.
@@ -100,7 +101,7 @@ func (m *Member) keepOutbox(ctx context.Context) {
 		if !running {
 			return
 		}
-		// A storm of changes costs one write a second.
+		// A burst of changes costs one write a second.
 		running = signal(nil).wait(ctx, time.Second) && (err != nil || m.toSave.wait(ctx, time.Hour))
 	}
 }
@@ -112,7 +113,7 @@ func (m *Member) save() error {
 		return !e.pending() && now.Sub(e.Added) > max(2*overlap, oldestFault)
 	})
 	m.outbox.Schema, m.outbox.First, m.outbox.Saved = schema, cmp.Or(m.outbox.First, now), now
-	data, err := json.Marshal(&m.outbox)
+	data, err := text.MarshalJSON(&m.outbox)
 	m.mu.Unlock()
 	if err == nil {
 		err = m.store.SaveState(outboxFile, data)
@@ -123,8 +124,8 @@ func (m *Member) save() error {
 	return nil
 }
 
-// restore adds what an earlier run left unsent, and the incidents that it did not live to note. With no
-// outbox file the host is new to the fleet, and its earlier incidents stay at home.
+// restore adds what an earlier run left unsent, and the incidents that it wrote after its last save. With no
+// outbox file the host is new to the fleet, and its earlier incidents are not shared.
 func (m *Member) restore(keep time.Duration) {
 	var old outbox
 	data, err := os.ReadFile(m.store.StatePath(outboxFile))
@@ -138,13 +139,7 @@ func (m *Member) restore(keep time.Duration) {
 		m.log.Warn("the list of uploads is damaged, so all recent incidents are sent again", "error", err)
 		old = outbox{}
 	}
-	since := old.Saved.Add(-overlap)
-	if old.First.After(since) {
-		since = old.First
-	}
-	if oldest := time.Now().Add(-keep); oldest.After(since) {
-		since = oldest
-	}
+	since := slices.MaxFunc([]time.Time{old.Saved.Add(-overlap), old.First, time.Now().Add(-keep)}, time.Time.Compare)
 	unnoted, err := m.store.WrittenSince(since)
 	if err != nil {
 		m.log.Warn("cannot look for incidents that were not uploaded", "error", err)
@@ -154,7 +149,7 @@ func (m *Member) restore(keep time.Duration) {
 	defer m.mu.Unlock()
 	m.outbox.First = old.First
 	for _, e := range old.Entries {
-		if e != nil && e.sound() && m.outbox.find(e.Part.Policy, e.Part.LocalID) < 0 {
+		if e != nil && e.valid() && m.outbox.find(e.Part.Policy, e.Part.LocalID) < 0 {
 			m.outbox.Entries = append(m.outbox.Entries, e)
 		}
 	}
@@ -172,7 +167,7 @@ func (m *Member) restore(keep time.Duration) {
 	}
 }
 
-func (e *entry) sound() bool {
+func (e *entry) valid() bool {
 	return e.Told >= 0 && len(e.IDs) > 0 && !slices.ContainsFunc(e.IDs, func(id string) bool {
 		p := e.part(id, "host", "0000000000000000")
 		return !p.valid()

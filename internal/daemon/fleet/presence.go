@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// heartbeat is how often a host says that it is there, and looks for new addresses.
+	// heartbeat is how often a host announces itself, and looks for new addresses.
 	heartbeat = 30 * time.Second
-	// mostShown bounds the addresses of a policy that a message lists. All are answered for.
-	mostShown = 32
+	// maxShown bounds the addresses of a policy that a message lists. All are answered for.
+	maxShown = 32
 )
 
 func (m *Member) survey() []Policy {
@@ -47,10 +47,10 @@ func (s *session) subscribe() {
 	}
 }
 
-func (s *session) present(ctx context.Context) {
+func (s *session) announce(ctx context.Context) {
 	for failures := 0; ; s.subscribe() {
-		err := s.withStores(ctx, patience, func(ctx context.Context, opened *stores) error { return s.putPresence(ctx, opened, false) })
-		s.report(ctx, presenting, err)
+		err := s.withStores(ctx, exchangeTimeout, func(ctx context.Context, opened *stores) error { return s.putPresence(ctx, opened, false) })
+		s.reportStoring(ctx, announcing, err)
 		pause := heartbeat
 		if failures++; err == nil {
 			failures = 0
@@ -67,7 +67,7 @@ func (s *session) putPresence(ctx context.Context, opened *stores, stopped bool)
 	s.mu.Lock()
 	p := Presence{Schema: schema, Host: s.name, Node: s.node, Version: version.String(), Stopped: stopped, Pending: s.outbox.pending()}
 	for _, policy := range s.policies {
-		p.Policies = append(p.Policies, PolicyPresent{policy.Name, policy.State, shown(policy.GIDs)})
+		p.Policies = append(p.Policies, Policy{Name: policy.Name, State: policy.State, GIDs: shown(policy.GIDs)})
 	}
 	s.mu.Unlock()
 	_, err := opened.hosts.Put(ctx, s.node+"."+token(s.name), encode(&p))
@@ -75,14 +75,14 @@ func (s *session) putPresence(ctx context.Context, opened *stores, stopped bool)
 }
 
 func shown(gids []netip.Addr) []netip.Addr {
-	return append([]netip.Addr{}, gids[:min(len(gids), mostShown)]...)
+	return append([]netip.Addr{}, gids[:min(len(gids), maxShown)]...)
 }
 
-// sayGoodbye is called when the workers have ended.
-func (s *session) sayGoodbye() {
-	if s.opened != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), farewell/2)
+// announceStop is called when the workers have ended.
+func (s *session) announceStop() {
+	if opened := s.opened.Load(); opened != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout/2)
 		defer cancel()
-		_ = s.putPresence(ctx, s.opened, true) // otherwise the host is soon listed as silent
+		_ = s.putPresence(ctx, opened, true) // otherwise the host is soon listed as silent
 	}
 }

@@ -2,18 +2,26 @@ package fleet
 
 import (
 	"context"
+	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 )
 
-// tell publishes summaries. It is apart from the uploads, so that a large one delays no news.
-func (s *session) tell(ctx context.Context) {
-	s.work(ctx, telling, s.toTell, func() (bool, error) {
-		e, part, revision := s.nextToTell()
+// publishSummaries publishes summaries. It runs apart from the uploads, so that a large upload delays no summary.
+func (s *session) publishSummaries(ctx context.Context) {
+	s.work(ctx, publishing, s.toPublish, func() (bool, error) {
+		e, part, revision := s.nextToPublish()
 		if e == nil {
 			return false, nil
 		}
-		if err := s.withStores(ctx, patience, func(ctx context.Context, opened *stores) error {
+		if !s.config.UploadPayload {
+			part.redact()
+		}
+		if err := s.withStores(ctx, exchangeTimeout, func(ctx context.Context, opened *stores) error {
 			_, err := opened.js.Publish(ctx, s.names.part(&part), encode(&part))
 			return err
 		}); err != nil {
@@ -29,7 +37,19 @@ func (s *session) tell(ctx context.Context) {
 	})
 }
 
-func (s *session) nextToTell() (e *entry, part Part, revision int) {
+// quotedKey is in the verdicts that earlier releases have left in the outbox.
+var quotedKey = regexp.MustCompile(`R_Key 0x[0-9a-f]+`)
+
+// redact removes R_Keys, and the owner of a failed QP unless the verdict names it as an end of the captured traffic.
+func (p *Part) redact() {
+	inTraffic := func(_ string, lqpn uint32, owner string) bool {
+		return strings.Contains(p.Verdict, fmt.Sprintf("QP %#x (%s)", lqpn, owner))
+	}
+	p.Trigger = excerpt.WithoutOwner(p.Trigger, inTraffic)
+	p.Verdict = quotedKey.ReplaceAllString(excerpt.WithoutOwner(p.Verdict, inTraffic), "its R_Key")
+}
+
+func (s *session) nextToPublish() (e *entry, part Part, revision int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.outbox.Entries, func(e *entry) bool { return e.Told < len(e.IDs) })
@@ -41,10 +61,10 @@ func (s *session) nextToTell() (e *entry, part Part, revision int) {
 }
 
 // work repeats a step while it finds something to do, pausing after a failure, and otherwise waits for the signal.
-func (s *session) work(ctx context.Context, worker string, wake signal, step func() (found bool, err error)) {
+func (s *session) work(ctx context.Context, w worker, wake signal, step func() (found bool, err error)) {
 	for failures := 0; ctx.Err() == nil; {
 		found, err := step()
-		s.report(ctx, worker, err)
+		s.reportStoring(ctx, w, err)
 		switch {
 		case err != nil:
 			failures++

@@ -10,10 +10,10 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/incident"
-	"github.com/rocecap/rocecap/internal/natslab"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/incident"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -136,7 +136,7 @@ func writeCapture(path string, frames []packet.Frame) {
 }
 
 func (h *simulated) write(id string, at time.Time) *incident.Incident {
-	pending := must(h.store.BeginBorrowed("main", id, at))
+	pending := must(h.store.BeginIncident("main", id, at))
 	frames := h.frames
 	if frames == nil {
 		frames = []packet.Frame{frame(at, 1, 0, []byte("somebody's disk"))}

@@ -10,31 +10,46 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Summaries and presences are small, and have limits of their own beside max_storage.
 const summaryBytes, presenceBytes = 128 << 20, 32 << 20
 
-// stores are a fleet's three places in JetStream.
+// stores are a fleet's three places in JetStream. Summaries are published through js.
 type stores struct {
 	js       jetstream.JetStream
-	parts    jetstream.Stream
 	captures jetstream.ObjectStore
 	hosts    jetstream.KeyValue
 }
 
-var errNoFleet = errors.New("no daemon has joined this fleet yet")
+// missingStoresError is the error for a server that lacks some or all of a fleet's stores.
+type missingStoresError struct {
+	names names
+	// some is set if the first store is there. Somebody has then tried to create the others.
+	some bool
+}
+
+func (m missingStoresError) Error() string {
+	if m.some {
+		return fmt.Sprintf("the server has only some of the stores named %q, as when it has no room for the rest: "+
+			"lower max_storage or give the server more room; 'rocecap fleet setup' tries again, and gives the server's reason", m.names+"-*")
+	}
+	return fmt.Sprintf("the server has no stores named %q: check the name, or start a daemon with a fleet section. "+
+		"If one has run, the server may be out of space: 'rocecap fleet setup' gives its reason", m.names+"-*")
+}
 
 func openStores(ctx context.Context, js jetstream.JetStream, n names) (s *stores, err error) {
 	s = &stores{js: js}
-	if s.parts, err = js.Stream(ctx, n.stream()); err == nil {
+	_, err = js.Stream(ctx, n.stream())
+	some := err == nil
+	if some {
 		if s.captures, err = js.ObjectStore(ctx, n.captures()); err == nil {
 			s.hosts, err = js.KeyValue(ctx, n.hosts())
 		}
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrBucketNotFound) {
-		return nil, fmt.Errorf("%w: the server has no stores named %q; check the name, or start a daemon with a fleet section", errNoFleet, n+"-*")
+		return nil, missingStoresError{n, some}
 	}
 	return s, explain(err)
 }
@@ -42,7 +57,7 @@ func openStores(ctx context.Context, js jetstream.JetStream, n names) (s *stores
 // openOrCreate leaves the limits of existing stores alone: one host's file must not delete everybody's captures.
 func openOrCreate(ctx context.Context, js jetstream.JetStream, c *config.Fleet) (*stores, error) {
 	s, err := openStores(ctx, js, names(c.Name))
-	if !errors.Is(err, errNoFleet) {
+	if !errors.As(err, new(missingStoresError)) {
 		return s, err
 	}
 	if err := provision(ctx, js, c, false); err != nil {
@@ -59,7 +74,7 @@ func provision(ctx context.Context, js jetstream.JetStream, c *config.Fleet, upd
 		if err != nil {
 			return explain(cmp.Or(created, err))
 		}
-		if created != nil && !update { // it was there
+		if created != nil && !update { // It already existed.
 			return nil
 		}
 		settings := s.CachedInfo().Config
@@ -71,7 +86,7 @@ func provision(ctx context.Context, js jetstream.JetStream, c *config.Fleet, upd
 	}
 	_, err := js.CreateStream(ctx, jetstream.StreamConfig{
 		Name: n.stream(), Description: "rocecap: summaries of incidents", Subjects: []string{n.allParts()},
-		MaxMsgsPerSubject: 1, MaxMsgSize: mostMessage, MaxBytes: summaryBytes, MaxAge: c.Keep, Replicas: c.Replicas,
+		MaxMsgsPerSubject: 1, MaxMsgSize: maxMessage, MaxBytes: summaryBytes, MaxAge: c.Keep, Replicas: c.Replicas,
 	})
 	if err := limit(n.stream(), summaryBytes, err); err != nil {
 		return err
@@ -83,7 +98,7 @@ func provision(ctx context.Context, js jetstream.JetStream, c *config.Fleet, upd
 		return err
 	}
 	_, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
-		Bucket: n.hosts(), Description: "rocecap: hosts", MaxValueSize: mostMessage, MaxBytes: presenceBytes, TTL: c.Keep, Replicas: c.Replicas,
+		Bucket: n.hosts(), Description: "rocecap: hosts", MaxValueSize: maxMessage, MaxBytes: presenceBytes, TTL: c.Keep, Replicas: c.Replicas,
 	})
 	return limit("KV_"+n.hosts(), presenceBytes, err)
 }
@@ -117,5 +132,5 @@ func explain(err error) error {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, nats.ErrTimeout):
 		remedy = "the server is slow, its cluster is choosing a leader, or this user lacks a permission"
 	}
-	return fmt.Errorf("JetStream: %s; %s", plaintext.Line(err.Error()), remedy)
+	return fmt.Errorf("JetStream: %s; %s", text.Line(err.Error()), remedy)
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/natslab"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
 )
 
 // storm has every host fail at once, and returns the server's count of messages, and the snapshots, for each host.

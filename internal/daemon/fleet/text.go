@@ -2,57 +2,48 @@ package fleet
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
-
-// WriteJSON writes a result for a program.
-func WriteJSON[T []Listed | []Incident | *Part | *Fetched](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}
 
 // WriteHosts writes a table with a row for each policy.
 func WriteHosts(w io.Writer, hosts []Listed, now time.Time) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "HOST\tSTATE\tSEEN\tPENDING\tPOLICY\tGIDS")
+	rows := [][]string{{"HOST", "STATE", "SEEN", "PENDING", "POLICY", "GIDS"}}
 	for _, h := range hosts {
-		start := fmt.Sprintf("%s\t%s\t%v ago\t%d", plaintext.Line(h.Host), h.State, max(0, now.Sub(h.Seen)).Round(time.Second), h.Pending)
+		host := []string{h.Host, h.State, max(0, now.Sub(h.Seen)).Round(time.Second).String() + " ago", strconv.Itoa(h.Pending)}
 		if len(h.Policies) == 0 {
-			fmt.Fprintf(table, "%s\t-\t-\n", start)
+			rows = append(rows, append(host, "-", "-"))
 		}
 		for _, p := range h.Policies {
 			name := p.Name
 			if h.State == HostUp && p.State != "capturing" {
 				name += " (" + p.State + ")"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\n", start, plaintext.Line(name), briefly(p.GIDs))
-			start = "\t\t\t"
+			rows = append(rows, append(host, name, gidList(p.GIDs)))
+			host = make([]string, len(host))
 		}
 	}
-	return table.Flush()
+	var out text.Page
+	out.Table("", rows)
+	return out.Print(w)
 }
 
-// briefly puts link-local addresses last, as they are seldom the ones in use.
-func briefly(gids []netip.Addr) string {
+// gidList puts link-local addresses last, as they are seldom the ones in use.
+func gidList(gids []netip.Addr) string {
 	const most = 3
 	var routed, local []string
 	for _, gid := range gids {
-		if text := plaintext.Line(gid.String()); gid.IsLinkLocalUnicast() {
-			local = append(local, text)
+		if gid.IsLinkLocalUnicast() {
+			local = append(local, gid.String())
 		} else {
-			routed = append(routed, text)
+			routed = append(routed, gid.String())
 		}
 	}
 	all := slices.Concat(routed, local)
@@ -64,7 +55,7 @@ func briefly(gids []netip.Addr) string {
 
 // WriteIncidents gives each incident its ID, its first host's verdict, and its ends.
 func WriteIncidents(w io.Writer, incidents []Incident) error {
-	var out strings.Builder
+	var out text.Page
 	for _, in := range incidents {
 		first := &in.Parts[0]
 		var ends []string
@@ -73,25 +64,25 @@ func WriteIncidents(w io.Writer, incidents []Incident) error {
 				ends = append(ends, p.label())
 			}
 		}
-		fmt.Fprintf(&out, "%s  %s  %s\n  %s\n  captures: %s\n", in.ID, first.Host, plaintext.Line(first.Trigger),
-			plaintext.Line(first.Verdict), cmp.Or(strings.Join(ends, ", "), "none"))
+		out.Linef("%s  %s  %s", in.ID, first.Host, first.Trigger)
+		out.Linef("  %s", first.Verdict)
+		out.Linef("  captures: %s", cmp.Or(strings.Join(ends, ", "), "none"))
 		for _, missing := range in.Missing() {
-			fmt.Fprintf(&out, "  missing: %s\n", missing)
+			out.Linef("  missing: %s", missing)
 		}
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.Print(w)
 }
 
 // Answers returns a sentence for each address that was asked.
 func (p *Part) Answers() (lines []string) {
 	for _, a := range p.Asked {
-		lines = append(lines, plaintext.Line(a.label()+" "+a.Outcome.Explain()))
+		lines = append(lines, text.Line(a.label()+" "+a.Outcome.Explain()))
 	}
 	return lines
 }
 
-// WriteText writes the verdict and its grounds, and then where the files are.
+// WriteText writes the verdict and its evidence, and then where the files are.
 func (f *Fetched) WriteText(w io.Writer) error {
 	if f.Analysis != nil {
 		if err := f.Analysis.WriteText(w, false); err != nil {
@@ -99,12 +90,12 @@ func (f *Fetched) WriteText(w io.Writer) error {
 		}
 		fmt.Fprintln(w)
 	}
-	var out strings.Builder
-	fmt.Fprintf(&out, "Incident %s\n", f.ID)
+	var out text.Page
+	out.Linef("Incident %s", f.ID)
 	labels := map[string]string{}
 	for _, file := range f.Files {
 		labels[file.Path] = file.label()
-		notes := []string{units.Size(file.Capture.Bytes), "headers"}
+		notes := []string{text.Size(file.Capture.Bytes), "headers"}
 		if file.Capture.Payload {
 			notes[1] = "payload"
 		}
@@ -116,17 +107,16 @@ func (f *Fetched) WriteText(w io.Writer) error {
 		} else if len(f.Comparisons) > 0 && f.Comparisons[0].Remote == file.Path {
 			notes = append(notes, `"remote" above`)
 		}
-		fmt.Fprintf(&out, "  %s: %s (%s)\n", file.label(), plaintext.Line(file.Path), strings.Join(notes, ", "))
+		out.Linef("  %s: %s (%s)", file.label(), file.Path, strings.Join(notes, ", "))
 	}
 	for _, c := range f.Comparisons[min(1, len(f.Comparisons)):] {
-		fmt.Fprintf(&out, "  %s and %s: %s\n", labels[c.Local], labels[c.Remote], c.Verdict)
+		out.Linef("  %s and %s: %s", labels[c.Local], labels[c.Remote], c.Verdict)
 	}
 	for _, missing := range f.Missing {
-		fmt.Fprintf(&out, "  missing: %s\n", missing)
+		out.Linef("  missing: %s", missing)
 	}
 	if f.Analysis != nil && len(f.Comparisons) == 0 {
-		out.WriteString("  The verdict is from one end only.\n")
+		out.Linef("  The verdict is from one end only.")
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.Print(w)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"sync"
 	"time"
 )
 
@@ -64,7 +65,7 @@ func (s *session) nextToUpload() (next *entry, part Part) {
 type unreadable struct{ error }
 
 func (s *session) put(ctx context.Context, part *Part) (*Capture, error) {
-	if _, err := s.open(ctx); err != nil { // before the file is read in vain
+	if _, err := s.open(ctx); err != nil { // Fail before the file is read.
 		return nil, err
 	}
 	x, err := planExtract(s.store.IncidentPath(part.Policy, part.LocalID), part.Time, s.config.UploadPayload, s.config.MaxUpload)
@@ -75,17 +76,13 @@ func (s *session) put(ctx context.Context, part *Part) (*Capture, error) {
 		return nil, unreadable{err}
 	}
 	capture := &Capture{Payload: x.payload, Thinned: x.thinning != nil}
-	err = s.withStores(ctx, longestUpload, func(ctx context.Context, _ *stores) error {
+	err = s.withStores(ctx, longestUpload, func(ctx context.Context, _ *stores) (err error) {
 		from, to := io.Pipe()
-		written := make(chan struct{})
-		go func() {
-			defer close(written)
-			to.CloseWithError(x.write(to))
-		}()
-		var err error
+		var writer sync.WaitGroup
+		writer.Go(func() { to.CloseWithError(x.write(to)) })
 		capture.Bytes, err = s.transfer(ctx, part.object(), from)
 		_ = from.Close() // never fails
-		<-written
+		writer.Wait()
 		return err
 	})
 	return capture, err

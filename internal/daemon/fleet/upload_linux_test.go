@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/natslab"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
 )
 
 // leaderless has the store take no chunks until mend is called, as in a cluster during an election.
@@ -53,7 +53,7 @@ func TestAnUploadThatIsNeverAcknowledgedIsTriedAgain(t *testing.T) {
 	h, client, mend := leaderless(t)
 	must(client.conn.SubscribeSync("$O.rocecap-captures.C.>")) // takes them, and says nothing
 	check(client.conn.Flush())
-	h.longestSilence = time.Second
+	h.ackTimeout = time.Second
 	id := h.join(client.config).fail().ID
 	h.until(t, "a failure", func(s *control.FleetStatus) bool { return strings.Contains(s.Error, "stopped acknowledging") })
 	mend()

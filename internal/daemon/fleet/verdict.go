@@ -7,9 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/diagnosis"
-	"github.com/rocecap/rocecap/internal/peer"
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/peer"
 )
 
 // Fetched is a downloaded incident. Its JSON form is that of "fleet fetch --json".
@@ -20,9 +19,9 @@ type Fetched struct {
 	Files   []File `json:"files"`
 	// Missing has a sentence for each end that has no file.
 	Missing []string `json:"missing"`
-	// Comparisons have the most telling first, which is the one that Analysis gives in full.
-	Comparisons []Comparison      `json:"comparisons"`
-	Analysis    *diagnosis.Report `json:"analysis"`
+	// Comparisons have the most informative first, which is the one that Analysis gives in full.
+	Comparisons []Comparison    `json:"comparisons"`
+	Analysis    *analyze.Report `json:"analysis"`
 }
 
 // Comparison is what two hosts' captures show together.
@@ -35,8 +34,8 @@ type Comparison struct {
 	lost, matched int
 }
 
-// mostCompared bounds the pairs among the ends of an operator's snapshot, which has no first host.
-const mostCompared = 64
+// maxCompared bounds the pairs among the ends of an operator's snapshot, which has no first host.
+const maxCompared = 64
 
 // Judge compares the first host's capture with each other host's. It returns what it has beside an error.
 func Judge(in *Incident, files []File) (*Fetched, error) {
@@ -58,7 +57,7 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 	}
 	if f.Analysis == nil {
 		var err error
-		f.Analysis, err = diagnosis.Run(diagnosis.Options{Paths: []string{files[0].Path}})
+		f.Analysis, err = analyze.Run(analyze.Options{Paths: []string{files[0].Path}})
 		failures = append(failures, err)
 	}
 	if f.Analysis != nil {
@@ -82,7 +81,7 @@ func (in *Incident) confirm(files []File) []File {
 func pairs(files []File) (all [][2]*File) {
 	for i := range files {
 		for j := i + 1; j < len(files); j++ {
-			if files[i].Node != files[j].Node && (files[i].Role == RoleOrigin || files[0].Role != RoleOrigin && len(all) < mostCompared) {
+			if files[i].Node != files[j].Node && (files[i].Role == RoleOrigin || files[0].Role != RoleOrigin && len(all) < maxCompared) {
 				all = append(all, [2]*File{&files[i], &files[j]})
 			}
 		}
@@ -90,14 +89,16 @@ func pairs(files []File) (all [][2]*File) {
 	return all
 }
 
-func compare(local, remote *File) (Comparison, *diagnosis.Report, error) {
-	ranOn := local.Role == RoleOrigin && remote.Watched > 0 // it was capturing when the request came
-	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{local.Path}, Peer: []string{remote.Path}, PeerRanOn: ranOn})
+func compare(local, remote *File) (Comparison, *analyze.Report, error) {
+	options := analyze.Options{Paths: []string{local.Path}, Peer: []string{remote.Path}}
+	if local.Role == RoleOrigin {
+		options.PeerRanOn = remote.Watched > 0 // It was capturing when the request came.
+		// A busy peer's trouble with other hosts must not become the verdict on this incident.
+		options.Own = append([]netip.Addr{}, local.GIDs...)
+	}
+	report, err := analyze.Run(options)
 	if err != nil {
 		return Comparison{}, nil, err
-	}
-	if local.Role == RoleOrigin {
-		dropStrangers(report, local)
 	}
 	c := Comparison{Local: local.Path, Remote: remote.Path, matched: report.Peer.Matched}
 	for _, d := range report.Peer.Directions {
@@ -112,23 +113,4 @@ func compare(local, remote *File) (Comparison, *diagnosis.Report, error) {
 	}
 	c.Verdict = report.Peer.Verdict
 	return c, report, nil
-}
-
-// dropStrangers keeps a busy peer's trouble with other hosts from becoming the verdict on this incident.
-func dropStrangers(report *diagnosis.Report, local *File) {
-	known := map[[2]string]bool{}
-	for _, c := range report.Connections {
-		a, b := c.Ends[0].Address, c.Ends[1].Address
-		known[[2]string{a, b}], known[[2]string{b, a}] = true, true
-	}
-	all := len(report.Findings)
-	report.Findings = slices.DeleteFunc(report.Findings, func(f analysis.Finding) bool {
-		return f.Side == string(peer.Remote) && f.Src != "" && f.Dst != "" && !known[[2]string{f.Src, f.Dst}] &&
-			!slices.ContainsFunc(local.GIDs, func(gid netip.Addr) bool { return gid.String() == f.Src || gid.String() == f.Dst })
-	})
-	if n := all - len(report.Findings); n > 0 {
-		report.Peer.Notes = append(report.Peer.Notes,
-			fmt.Sprintf("The remote capture's findings about other hosts (%d) are left out: 'rocecap analyze' on its file shows them.", n))
-		report.AddFindings()
-	}
 }

@@ -6,14 +6,13 @@ import (
 	"errors"
 	"io"
 	"math"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/output"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/recorder"
-	"github.com/rocecap/rocecap/internal/sink"
-	"github.com/rocecap/rocecap/internal/store"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -23,11 +22,9 @@ const (
 	droppedBytes = 12
 	commentBytes = 256 // a gap's, a context frame's or a QP's
 	sampleBytes  = 72
-	// closingBytes is always held back, for the statistics, a few QPs and a short JSON file.
+	// closingBytes is always reserved, for the statistics, a few QPs and a short JSON file.
 	closingBytes = 64 << 10
-	// reserveStep spares the store a call for each frame.
-	reserveStep = 256 << 10
-	// keptWhenShort is how many QPs stay when room is short.
+	// keptWhenShort is how many QPs and triggers stay when room is short.
 	keptWhenShort = 16
 )
 
@@ -35,13 +32,13 @@ const (
 type captureFile struct {
 	pending *store.Pending
 	writer  *capfile.Writer
-	sink    sink.Sink
+	sink    output.Sink
 	// context has the CM messages that are not yet due.
 	context []packet.Frame
 	out     packet.Batch
 	// size is no less than the file's.
-	size, reserved int64
-	// noRoom ends the writing of frames, and lost then has the stretch and the number that are left out.
+	size int64
+	// Once noRoom is set no more frames are written, and lost counts them for each interface.
 	noRoom error
 	lost   []loss
 }
@@ -49,10 +46,11 @@ type captureFile struct {
 type loss struct {
 	from, to int64
 	frames   uint64
+	inGaps   capfile.GapLoss
 }
 
 func create(job *Job) (*captureFile, error) {
-	pending, err := job.Store.BeginBorrowed(job.Policy, job.ID, job.First.Time)
+	pending, err := job.Store.BeginIncident(job.Policy, job.ID, job.First.Time)
 	if err != nil {
 		return nil, err
 	}
@@ -60,35 +58,24 @@ func create(job *Job) (*captureFile, error) {
 	if len(header.Interfaces) == 0 { // the source has never been open
 		header.Interfaces = []packet.Interface{{Name: job.Policy, Source: "none", Link: packet.LinkEthernet}}
 	}
-	header.Comments = append(slices.Clip(header.Comments), "Incident "+pending.ID()+": "+job.First.String())
+	about := capfile.Incident{ID: pending.ID(), Triggers: []capfile.Trigger{job.First.Recorded()}}
+	header.Comments = append(slices.Clip(header.Comments), about.Title())
 	c := &captureFile{pending: pending, context: job.Context, lost: make([]loss, len(header.Interfaces))}
-	if err = c.reserve(int64(2*len(header.Filter) + commentBytes*(len(header.QPs)+4*len(header.Interfaces)))); err == nil {
-		c.writer, err = capfile.Create(pending.Path(), capfile.Pcapng, header)
-	}
-	if err != nil {
-		pending.Discard()
+	c.size = int64(2*len(header.Filter) + commentBytes*(len(header.QPs)+4*len(header.Interfaces)))
+	if c.writer, err = pending.Create(header, c.size+closingBytes); err != nil {
 		return nil, err
 	}
-	c.sink = sink.NewFile(c.writer, sink.Options{})
+	c.sink = output.NewFile(c.writer, output.Options{})
 	return c, nil
 }
 
-// reserve makes room for n more bytes. It asks for a step more than that, but does not insist.
+// reserve makes room for n more bytes.
 func (c *captureFile) reserve(n int64) error {
-	if need := c.size + n + closingBytes; need > c.reserved {
-		var err error
-		for step := int64(reserveStep); ; step /= 8 {
-			if err = c.pending.Reserve(need + step); err == nil {
-				c.reserved = need + step
-				break
-			}
-			if step < 8<<10 {
-				return err
-			}
-		}
+	err := c.pending.ReserveAhead(c.size + n + closingBytes)
+	if err == nil {
+		c.size += n
 	}
-	c.size += n
-	return nil
+	return err
 }
 
 func readAll(snapshot *recorder.Snapshot, take func(*packet.Batch)) error {
@@ -113,6 +100,7 @@ func (c *captureFile) write(batch *packet.Batch) {
 			c.out.Gaps = append(c.out.Gaps, gap)
 		} else {
 			c.lost[gap.Interface].add(gap.From, gap.To, 0)
+			c.lost[gap.Interface].inGaps.Add(gap)
 		}
 	}
 	for _, f := range batch.Frames {
@@ -164,9 +152,8 @@ func (c *captureFile) fits(n int64) bool {
 
 // measure replaces the estimate with the file's size.
 func (c *captureFile) measure() {
-	_ = c.writer.Flush() // as in write
-	if info, err := os.Stat(c.pending.Path()); err == nil {
-		c.size = info.Size()
+	if c.writer.Flush() == nil {
+		c.size = c.writer.Size()
 	}
 }
 
@@ -182,9 +169,9 @@ func (c *captureFile) recordLoss() {
 	c.out.Reset()
 	for i, l := range c.lost {
 		if l.to != 0 {
-			c.out.Gaps = append(c.out.Gaps, packet.Gap{From: l.from, To: l.to, Frames: packet.Exactly(0), Reason: "no room on disk", Interface: uint16(i)})
+			c.out.Gaps = append(c.out.Gaps, packet.Gap{From: l.from, To: l.to, Frames: packet.Exactly(l.inGaps.Missed), Reason: "no room on disk", Interface: uint16(i)})
 		}
-		for left := l.frames; left > 0; left -= min(left, math.MaxUint32) {
+		for left := l.frames + l.inGaps.Dropped; left > 0; left -= min(left, math.MaxUint32) {
 			c.out.Frames = append(c.out.Frames, packet.Frame{Time: l.to, Dropped: uint32(min(left, math.MaxUint32)), Interface: uint16(i)})
 		}
 	}
@@ -195,19 +182,21 @@ func (c *captureFile) recordLoss() {
 func (c *captureFile) close(ending *Ending, doc *document) error {
 	c.measure()
 	c.recordLoss()
-	qps, counters := ending.QPs, ending.Counters
-	need := int64(commentBytes * (len(qps) + len(counters)))
+	qps, counters, recorded := ending.QPs, ending.Counters, doc.recorded
+	need := int64(commentBytes * (len(qps) + len(counters) + 2*len(recorded.Triggers)))
 	for _, counter := range counters {
 		need += int64(sampleBytes * len(counter.Samples))
 	}
 	if need > closingBytes/4 && c.reserve(need) != nil {
-		qps, counters = fewQPs(qps), nil
+		qps, counters, recorded.Triggers = fewQPs(qps), nil, recorded.Triggers[:min(len(recorded.Triggers), keptWhenShort)]
 		doc.warn("for want of room, the capture has no counters and %d of %d QPs", len(qps), len(ending.QPs))
 	}
+	c.writer.AddIncident(&recorded)
+	c.writer.AddLinksDown(ending.LinksDown)
 	c.writer.AddQPs(qps)
 	c.writer.AddCounters(counters)
-	totals, err := c.sink.Close(nil)
-	doc.Frames, doc.Dropped = totals.Written, totals.Dropped
+	totals, err := c.sink.CloseStretch(ending.KnowsMissed)
+	doc.Frames, doc.Dropped, doc.Missed = totals.Written, totals.Dropped, totals.Missed
 	for _, l := range c.lost {
 		if from := time.Unix(0, l.from).UTC(); l.to != 0 && from.Before(doc.Span.To) {
 			doc.setSpan(min(doc.Span.From.UnixNano(), l.from), l.from)
@@ -218,13 +207,7 @@ func (c *captureFile) close(ending *Ending, doc *document) error {
 
 // fewQPs keeps those in the error state before the others.
 func fewQPs(qps []packet.QP) []packet.QP {
-	var failed, others []packet.QP
-	for _, qp := range qps {
-		if qp.State == "ERR" {
-			failed = append(failed, qp)
-		} else {
-			others = append(others, qp)
-		}
-	}
+	failed := slices.DeleteFunc(slices.Clone(qps), func(qp packet.QP) bool { return qp.State != "ERR" })
+	others := slices.DeleteFunc(slices.Clone(qps), func(qp packet.QP) bool { return qp.State == "ERR" })
 	return append(failed, others...)[:min(len(qps), keptWhenShort)]
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
@@ -23,17 +23,35 @@ const (
 // serviceVariables would let a hook speak to systemd as the daemon.
 var serviceVariables = []string{"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"}
 
-// RunHook runs argv, without a shell, with the incident in ROCECAP_* variables. At the time limit, or when ctx
-// ends, it kills the program's process group.
-func RunHook(ctx context.Context, argv []string, timeout time.Duration, in *Incident) error {
-	if len(argv) == 0 {
-		return nil
-	}
-	limited, cancel := context.WithTimeout(ctx, timeout)
+// Hook is one run of a program for an incident. It is small, since many may wait their turn.
+type Hook struct {
+	// ID is the incident's.
+	ID              string
+	argv, variables []string
+	timeout         time.Duration
+}
+
+// NewHook returns a hook that runs argv, without a shell, with the incident in ROCECAP_* variables.
+func NewHook(argv []string, timeout time.Duration, in *Incident) Hook {
+	return Hook{ID: in.ID, argv: argv, timeout: timeout, variables: []string{
+		"ROCECAP_ID=" + in.ID,
+		"ROCECAP_POLICY=" + in.Policy,
+		"ROCECAP_TIME=" + in.Time.UTC().Format(time.RFC3339Nano),
+		"ROCECAP_PCAPNG=" + in.Path,
+		"ROCECAP_JSON=" + in.JSONPath,
+		"ROCECAP_TRIGGER=" + in.Trigger,
+		"ROCECAP_SEVERITY=" + in.Severity,
+		"ROCECAP_VERDICT=" + in.Verdict,
+	}}
+}
+
+// Run starts the time limit. At that limit, or when ctx ends, it kills the program's process group.
+func (h Hook) Run(ctx context.Context) error {
+	limited, cancel := context.WithTimeout(ctx, h.timeout)
 	defer cancel()
-	cmd := exec.CommandContext(limited, argv[0], argv[1:]...)
+	cmd := exec.CommandContext(limited, h.argv[0], h.argv[1:]...)
 	var output tail
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = environment(in), &output, &output, outputWait
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = h.environment(), &output, &output, outputWait
 	killAsGroup(cmd)
 	err := cmd.Run()
 	switch {
@@ -42,29 +60,20 @@ func RunHook(ctx context.Context, argv []string, timeout time.Duration, in *Inci
 	case ctx.Err() != nil:
 		err = fmt.Errorf("stopped: %w", ctx.Err())
 	case limited.Err() != nil:
-		err = fmt.Errorf("killed at its time limit of %s", timeout)
+		err = fmt.Errorf("killed at its time limit of %s", h.timeout)
 	}
-	if text := strings.TrimSpace(string(output)); text != "" {
-		err = fmt.Errorf("%w; its output ends: %s", err, plaintext.Line(text))
+	if s := strings.TrimSpace(string(output)); s != "" {
+		err = fmt.Errorf("%w; its output ends: %s", err, text.Line(s))
 	}
-	return fmt.Errorf("on_incident %s: %w", plaintext.Quote(argv[0]), err)
+	return fmt.Errorf("on_incident %s: %w", text.Quote(h.argv[0]), err)
 }
 
-func environment(in *Incident) []string {
+func (h Hook) environment() []string {
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return slices.Contains(serviceVariables, name)
 	})
-	return append(inherited,
-		"ROCECAP_ID="+in.ID,
-		"ROCECAP_POLICY="+in.Policy,
-		"ROCECAP_TIME="+in.Time.UTC().Format(time.RFC3339Nano),
-		"ROCECAP_PCAPNG="+in.Path,
-		"ROCECAP_JSON="+in.JSONPath,
-		"ROCECAP_TRIGGER="+in.Trigger,
-		"ROCECAP_SEVERITY="+in.Severity,
-		"ROCECAP_VERDICT="+in.Verdict,
-	)
+	return append(inherited, h.variables...)
 }
 
 // tail keeps the last keptOutput bytes written to it.

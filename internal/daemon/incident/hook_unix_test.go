@@ -15,11 +15,11 @@ import (
 func TestHookGetsTextAndReportsTheEndOfItsOutput(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", "unused")
 	script := `seq 100000; echo "[$ROCECAP_VERDICT|$ROCECAP_JSON|$NOTIFY_SOCKET|$0|$#]"; exit 3`
-	err := RunHook(t.Context(), []string{"sh", "-c", script, "$HOME *"}, time.Minute, &Incident{Verdict: "$(echo x)", JSONPath: "a.json"})
+	err := NewHook([]string{"sh", "-c", script, "$HOME *"}, time.Minute, &Incident{Verdict: "$(echo x)", JSONPath: "a.json"}).Run(t.Context())
 	if err == nil || !strings.HasSuffix(err.Error(), "[$(echo x)|a.json||$HOME *|0]") || len(err.Error()) > 2*keptOutput {
 		t.Errorf("got %v", err)
 	}
-	if err := RunHook(t.Context(), []string{"true"}, time.Minute, &Incident{}); err != nil {
+	if err := NewHook([]string{"true"}, time.Minute, &Incident{}).Run(t.Context()); err != nil {
 		t.Error(err)
 	}
 }
@@ -34,7 +34,7 @@ func TestTimeLimitKillsTheHooksChildren(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = reader.Close() }()
-	err = RunHook(t.Context(), []string{"sh", "-c", `(sleep 5; echo survived) >"$0" & wait`, fifo}, 300*time.Millisecond, &Incident{})
+	err = NewHook([]string{"sh", "-c", `(sleep 5; echo survived) >"$0" & wait`, fifo}, 300*time.Millisecond, &Incident{}).Run(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "time limit") {
 		t.Errorf("got %v", err)
 	}

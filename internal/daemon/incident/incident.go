@@ -3,18 +3,21 @@
 package incident
 
 import (
-	"cmp"
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
-	"github.com/rocecap/rocecap/internal/store"
-	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -39,8 +42,20 @@ type Ending struct {
 	Triggers []trigger.Firing
 	Counters []capfile.Counter
 	QPs      []packet.QP
+	// Gaps are those in the incident's time that the source told of only after the snapshot had ended.
+	Gaps []packet.Gap
+	// LinksDown are the port's outages in the incident's time.
+	LinksDown []capfile.LinkDown
+	// FlowsLost counts the flows whose frames went while the incident was deferred.
+	FlowsLost uint64
+	// QPsForgotten is set if QPs lacks some that the host had no room to remember.
+	QPsForgotten bool
+	// Forgotten is all that the recorder has had no room to follow, if some of that fell within the incident. Otherwise it is "".
+	Forgotten string
 	// Suppressed counts the firings since the last incident that are in none.
 	Suppressed uint64
+	// KnowsMissed is set if the source counted the frames that it missed, throughout the incident's time.
+	KnowsMissed bool
 	// Blind is why the policy is not capturing, or "".
 	Blind string
 }
@@ -76,44 +91,59 @@ func Write(job Job) (*Incident, error) {
 	doc.setSpan(job.Snapshot.Span())
 	job.Snapshot.Close()
 	ending := job.End()
+	file.write(&packet.Batch{Gaps: ending.Gaps})
+	doc.setEnding(&ending)
 	if err := file.close(&ending, doc); err != nil {
 		doc.warn("the capture is incomplete: %v", err)
 	}
-	doc.setEnding(&ending)
 
-	path, jsonPath, err := publish(file, doc)
+	_ = file.pending.Restore() // for the analysis: publishing tries again, and tells of a failure
+	encoded, addresses, err := judge(file.pending.Path(), doc)
+	in := &Incident{
+		ID: doc.ID, Policy: job.Policy, Addresses: addresses,
+		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
+	}
+	if err == nil {
+		in.Path, in.JSONPath, err = file.pending.PublishIncident(encoded)
+	} else {
+		file.pending.Discard()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("publish incident %s (%s): %w", doc.ID, doc.Verdict, err)
 	}
 	for _, warning := range doc.Warnings {
-		cmp.Or(job.Log, slog.Default()).Warn(warning, "incident", doc.ID)
+		job.Log.Warn(warning, "incident", doc.ID)
 	}
-	return &Incident{
-		ID: doc.ID, Policy: job.Policy, Path: path, JSONPath: jsonPath,
-		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
-		Addresses: doc.involved,
-	}, nil
+	return in, nil
 }
 
-func publish(file *captureFile, doc *document) (path, jsonPath string, err error) {
-	text, err := analyze(file, doc)
-	if err != nil {
-		file.pending.Discard()
-		return "", "", err
-	}
-	return file.pending.PublishIncident(text)
-}
-
-// analyze returns the JSON text.
-func analyze(file *captureFile, doc *document) ([]byte, error) {
+// judge gives the document its verdict. It returns the JSON text, and the addresses of the hosts involved.
+func judge(capture string, doc *document) ([]byte, []netip.Addr, error) {
 	analyzing.Lock()
 	defer analyzing.Unlock()
-	report, err := diagnosis.Run(diagnosis.Options{Paths: []string{file.pending.Path()}})
+	report, err := analyze.Run(analyze.Options{Paths: []string{capture}, Incident: &doc.recorded})
 	if err != nil {
 		doc.warn("the analysis failed: %v", err)
 	}
 	doc.setAnalysis(report)
-	doc.involved = doc.addresses()
-	defer func() { doc.Analysis = nil }() // its memory goes with the lock
-	return doc.encode()
+	defer func() { doc.Analysis = nil }() // frees the report before the next analysis starts
+	var encoded bytes.Buffer
+	err = text.WriteJSON(&encoded, doc)
+	return encoded.Bytes(), doc.addresses(), err
+}
+
+// AnalyzeUnfinished is for store.Options. It returns the analysis of a capture that a crash
+// left behind, or nil if that cannot be read, and the summary of its first error.
+func AnalyzeUnfinished(capture string) (analysis json.RawMessage, fault string) {
+	report, _ := analyze.Run(analyze.Options{Paths: []string{capture}}) // what it could read is worth having
+	if report == nil {
+		return nil, ""
+	}
+	analysis, _ = json.Marshal(report) // the incident is worth listing without it
+	for _, f := range report.Findings {
+		if f.Severity == conn.Error {
+			return analysis, f.Summary
+		}
+	}
+	return analysis, ""
 }

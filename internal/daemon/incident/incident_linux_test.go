@@ -13,11 +13,10 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
+	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
-	"github.com/rocecap/rocecap/internal/store"
-	"github.com/rocecap/rocecap/internal/testenv"
-	"github.com/rocecap/rocecap/internal/trigger"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -31,7 +30,7 @@ func must[T any](value T, err error) T {
 
 // load returns a capture's RoCE frames, and its CM messages apart.
 func load(t *testing.T, name string) (frames, cm []packet.Frame) {
-	reader := must(capread.Open([]string{filepath.Join(testenv.RepoDir(t), "testdata/softroce", name)}))
+	reader := must(capfile.Open([]string{filepath.Join(testenv.RepoDir(t), "testdata/softroce", name)}))
 	defer func() { _ = reader.Close() }()
 	for record, err := reader.Next(); err == nil; record, err = reader.Next() {
 		f := record.Frame
@@ -55,12 +54,15 @@ func job(t *testing.T, budget int64, frames []packet.Frame, ending Ending) Job {
 	var p roce.Packet
 	for i := range frames {
 		p.Parse(frames[i].Data)
-		r.Add(&frames[i], &p)
+		r.Add(&frames[i], packet.LinkEthernet, &p)
 	}
 	r.EndBatch()
 	snapshot := r.Snapshot(1)
 	snapshot.End()
-	ended := 0
+	ended, fired := 0, time.Now()
+	if len(frames) > 0 {
+		fired = time.Unix(0, frames[len(frames)-1].Time).Add(time.Second)
+	}
 	t.Cleanup(func() {
 		if ended != 1 {
 			t.Errorf("End was called %d times", ended)
@@ -69,7 +71,7 @@ func job(t *testing.T, budget int64, frames []packet.Frame, ending Ending) Job {
 	return Job{
 		Policy: "p", Store: s, Snapshot: snapshot, Log: log,
 		Header: capfile.Header{Interfaces: []packet.Interface{{Name: "eth0", Source: "tc", Link: packet.LinkEthernet}}},
-		First:  trigger.Firing{Kind: "counter", Name: "retry_exceeded_err", Time: time.Now(), Before: new(uint64(0)), After: new(uint64(1))},
+		First:  trigger.Firing{Kind: "counter", Name: "retry_exceeded_err", Time: fired, Before: new(uint64(0)), After: new(uint64(1))},
 		End:    func() Ending { ended++; return ending },
 	}
 }
@@ -157,5 +159,24 @@ func TestSnapshotOfNothing(t *testing.T) {
 	j.Header, j.First = capfile.Header{}, trigger.Snapshot(time.Now())
 	if got := must(Write(j)).Verdict; got != "info: a snapshot was asked for. The capture holds no RoCE frames." {
 		t.Error(got)
+	}
+}
+
+func TestAnIncidentThatACrashLeftIsAnalyzed(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("../store/testdata/v1")); err != nil {
+		t.Fatal(err)
+	}
+	must(store.Open(store.Options{Directory: dir, Analyze: AnalyzeUnfinished})).Close()
+	last := must(store.Incidents(dir))[1]
+	if doc := read(t, &Incident{JSONPath: last.JSONPath}); !last.Unfinished || last.Severity != "error" || len(doc.Analysis.Findings) == 0 {
+		t.Errorf("listed as %+v, with %+v", last, doc)
+	}
+}
+
+func TestForgottenQPsAreWarnedOf(t *testing.T) {
+	doc := read(t, must(Write(job(t, 0, nil, Ending{QPsForgotten: true}))))
+	if len(doc.Warnings) != 1 || !strings.Contains(doc.Warnings[0], "owners may be missing") {
+		t.Errorf("warnings: %q", doc.Warnings)
 	}
 }

@@ -5,8 +5,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // collector turns one status into one scrape. It keeps nothing, so a policy's
@@ -27,6 +27,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.counter("reloads_total", "Reloads that took effect.", s.Reloads)
 	all.counter("reload_failures_total", "Reloads that were refused.", s.ReloadFailures)
 	all.gauge("last_reload_successful", "0 if the latest reload was refused, else 1.", oneIf(s.LastReloadError == ""))
+	all.gauge("log_blocked", "1 while stderr takes no line of the log, else 0.", oneIf(s.Log.Error != ""))
+	all.counter("log_lines_lost_total", "Lines of the log that stderr did not take.", s.Log.Lost)
 	if s.Fleet != nil {
 		collectFleet(all, s.Fleet)
 	}
@@ -52,6 +54,7 @@ func collectPolicy(s series, p *control.PolicyStatus) {
 		s.with("state", state).gauge("policy_state", "1 for the state that the policy is in, 0 for the others.", oneIf(p.State == state))
 	}
 	s.gauge("policy_healthy", "0 while the policy is waiting or cannot write, else 1.", oneIf(p.Problem() == ""))
+	s.gauge("link_down", "1 while the policy's port has no link, else 0.", oneIf(p.LinkDown))
 
 	s.counter("frames_seen_total", "Frames that the source looked at.", p.Seen)
 	s.counter("frames_roce_total", "Frames seen that were RoCE.", p.RoCE)
@@ -68,11 +71,16 @@ func collectPolicy(s series, p *control.PolicyStatus) {
 	s.gauge("history_seconds", "The past that the recorder holds without holes.", p.HistorySeconds)
 	s.gauge("flows", "Flows whose last frames the recorder holds.", float64(p.Flows))
 	s.counter("flows_evicted_total", "Flows forgotten to make room for others.", p.FlowsEvicted)
+	for what, n := range map[string]uint64{"connections": p.Forgotten.Connections, "retries": p.Forgotten.Retries, "handshakes": p.Forgotten.Handshakes} {
+		s.with("what", what).counter("forgotten_total", "What the recorder had no room to follow, so that a fault may have been missed.", n)
+	}
 
 	s.counter("incidents_total", "Incidents published.", p.Incidents)
 	s.counter("incident_failures_total", "Incidents that could not be written.", p.IncidentsFailed)
+	s.gauge("triggers_deferred", "Firings that wait for a deferred incident.", float64(p.Deferred))
 	s.counter("triggers_suppressed_total", "Firings that made no incident.", p.Suppressed)
-	s.counter("hook_failures_total", "Runs of on_incident that failed or timed out.", p.HooksFailed)
+	s.counter("hook_failures_total", "Runs of on_incident that failed, timed out or found the queue full.", p.HooksFailed)
+	s.gauge("hooks_queued", "Runs of on_incident that wait for earlier ones to end.", float64(p.HooksQueued))
 	if p.LastIncident != nil {
 		s.gauge("last_incident_timestamp_seconds", "Unix time of the latest incident; absent before the first.", float64(p.LastIncident.Time.UnixMilli())/1e3)
 	}
@@ -85,7 +93,7 @@ type series struct {
 }
 
 func (s series) with(name, value string) series {
-	labels := prometheus.Labels{name: plaintext.Line(value)} // invalid UTF-8 would fail the scrape
+	labels := prometheus.Labels{name: text.Line(value)} // invalid UTF-8 would fail the scrape
 	maps.Copy(labels, s.labels)
 	return series{s.out, labels}
 }

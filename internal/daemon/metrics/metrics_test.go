@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/control"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -21,6 +21,7 @@ var busy = control.PolicyStatus{
 	Name: "a", Target: "eth\"\xff", Source: "tc", State: control.Capturing,
 	Seen: 1, RoCE: 2, Matched: 3, Written: 4, Dropped: 5, Queued: 6, Missed: packet.Exactly(7), Gaps: 8, HistorySeconds: 9.5,
 	Flows: 10, FlowsEvicted: 11, Files: 12, Incidents: 13, IncidentsFailed: 14, Suppressed: 15, HooksFailed: 16,
+	Forgotten:    control.Forgotten{Connections: 18, Retries: 19, Handshakes: 20},
 	LastIncident: &control.Incident{Time: time.Unix(17, 0)},
 }
 
@@ -33,7 +34,7 @@ func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, stri
 		t.Fatal(err)
 	}
 	defer s.Close()
-	response, err := http.Get("http://" + s.Addr().String() + path)
+	response, err := http.Get("http://" + s.Addr + path)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,6 +62,7 @@ func TestValues(t *testing.T) {
 		`state{policy="b",state="waiting"} 1`: true, `state{policy="b",state="capturing"} 0`: true, `healthy{policy="b"} 0`: true,
 		"fleet_connected 0\n": true, "pending 2\n": true, "uploads_total 3\n": true, "upload_failures_total 4\n": true,
 		"abandoned_total 5\n": true, "sent_total 6\n": true, "obeyed_total 7\n": true, "refused_total 8\n": true,
+		`what="connections"} 18`: true, `what="retries"} 19`: true, `what="handshakes"} 20`: true,
 		`target="eth\"\\xff"`: true, `missed_total{policy="b"}`: false, `timestamp_seconds{policy="b"}`: false,
 	} {
 		if strings.Contains(page, text) != want {

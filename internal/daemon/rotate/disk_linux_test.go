@@ -1,4 +1,4 @@
-package recording
+package rotate
 
 import (
 	"os"
@@ -6,19 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestADiskThatFillsAndEmpties(t *testing.T) {
-	testenv.Root(t)
-	disk := t.TempDir()
-	if err := unix.Mount("tmpfs", disk, "tmpfs", 0, "size=8m"); err != nil {
-		t.Fatal(err)
+	disk, inside := testenv.SmallDisk(t, "8m")
+	if !inside {
+		return
 	}
-	t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
-	r := newRig(t, filepath.Join(disk, "store"), 1<<30, Options{Header: header, Context: handshake(0)})
+	r := newRig(t, filepath.Join(disk, "store"), 1<<30, Options{Header: header, Context: cmFrames(0)})
 	r.send(100)
 	r.drain()
 	// A second name keeps the file for the audit, as the store may delete it for room.

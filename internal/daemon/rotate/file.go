@@ -1,11 +1,12 @@
-package recording
+package rotate
 
 import (
+	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/cmcontext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -14,21 +15,23 @@ const (
 	frameAllowance = 4 << 10
 	// headerAllowance covers a header without its filter and QPs.
 	headerAllowance = 4 << 10
-	// reserveStep spares most frames a call to the store.
-	reserveStep = 256 << 10
 )
 
 // file is the capture file being written.
 type file struct {
 	pending *store.Pending
 	out     *capfile.Writer
-	context *cmcontext.File
+	context *handshake.File
 	counts  []capfile.Counts
 	// limit and due are when to rotate; zero is never.
-	limit                int64
-	due                  time.Time
-	headerSize, reserved int64
-	last                 int64 // the newest frame's time
+	limit      int64
+	due        time.Time
+	headerSize int64
+	start      time.Time
+	last       int64 // the newest frame's time
+	// gaps are those that it tells of, merged. latestGap is the one that ends last.
+	gaps      metadata
+	latestGap packet.Gap
 }
 
 // openFile starts a file at a frame's time, with room for need bytes after its header.
@@ -39,56 +42,53 @@ func (w *writer) openFile(at, need int64) error {
 	if err != nil {
 		return err
 	}
-	if w.options.QPs != nil {
-		h.QPs = w.options.QPs()
-	}
-	f := &file{pending: pending, limit: record.RotateSize, counts: make([]capfile.Counts, len(h.Interfaces))}
-	f.reserved = need + int64(len(h.Interfaces)*(headerAllowance+3*len(h.Filter))+len(h.QPs)*qpBytes)
-	if err = pending.Reserve(f.reserved); err == nil {
-		f.out, err = capfile.Create(pending.Path(), capfile.Pcapng, h)
-	}
-	if err != nil {
-		pending.Discard()
+	h.QPs = w.options.QPs()
+	f := &file{pending: pending, start: h.Start, limit: record.RotateSize, counts: make([]capfile.Counts, len(h.Interfaces))}
+	need += int64(len(h.Interfaces)*(headerAllowance+3*len(h.Filter)) + len(h.QPs)*qpBytes)
+	if f.out, err = pending.Create(h, need); err != nil {
 		return err
 	}
 	if record.RotateEvery > 0 {
 		f.due = time.Now().Add(record.RotateEvery)
 	}
 	f.headerSize, f.context = f.out.Size(), w.memory.NewFile()
+	if gap := w.latestGap; gap.To > at && int(gap.Interface) < len(f.counts) {
+		gap.Frames = packet.Count{} // The file before has counted them.
+		f.addGap(gap)
+	}
 	w.file = f
 	return nil
 }
 
-// fits is true until the file has twice its header's size, lest a large QP table leave one frame to a file.
+// fits reports whether the file can take need more bytes. A file may always grow to twice
+// its header's size, as a large QP table would otherwise leave room for only one frame.
 func (f *file) fits(need int64) bool {
 	size := f.out.Size()
 	return f.limit == 0 || size+need <= f.limit || size < 2*f.headerSize
 }
 
-func (f *file) reserve(need int64) error {
-	total := f.out.Size() + need
-	if total <= f.reserved {
-		return nil
-	}
-	total += min(reserveStep, total/8)
-	err := f.pending.Reserve(total)
-	if err == nil {
-		f.reserved = total
-	}
-	return err
-}
+func (f *file) reserve(need int64) error { return f.pending.ReserveAhead(f.out.Size() + need) }
 
-func (f *file) tell(n *news) {
-	for i, l := range n.losses {
+func (f *file) addMetadata(m *metadata) {
+	for i, l := range m.losses {
 		f.out.AddDropped(uint16(i), l.dropped)
-		f.counts[i].Matched += l.dropped
+		f.counts[i].Matched += l.dropped + l.inGaps.Dropped
+		f.counts[i].Missed.N += l.inGaps.Missed
 		f.counts[i].ContextDropped += l.contextDropped
 		for _, gap := range l.gaps {
-			f.out.AddGap(gap)
+			f.addGap(gap)
 		}
 	}
-	f.out.AddQPs(n.qps)
-	f.out.OmitQPs(n.qpsOmitted)
+	f.out.AddQPs(m.qps)
+	f.out.OmitQPs(m.qpsOmitted)
+}
+
+func (f *file) addGap(gap packet.Gap) {
+	f.out.AddGap(gap)
+	f.gaps.addGap(gap.Interface, gap)
+	if gap.To > f.latestGap.To {
+		f.latestGap = gap
+	}
 }
 
 func (f *file) write(frame *packet.Frame) {
@@ -111,52 +111,51 @@ func (w *writer) closeFile() {
 	if f == nil {
 		return
 	}
-	w.file = nil
+	w.file, w.latestGap = nil, f.latestGap
 	f.context.Close()
-	missedBefore, missed := w.missed, w.missedSinceLast()
-	for i := range f.counts {
-		f.counts[i].Missed, f.counts[i].ContextEvicted = missed, w.memory.Evicted()-w.evicted
-		missed.N = 0 // the first interface tells of them all
+	counts, knowsMissed := slices.Clone(f.counts), w.options.KnowsMissed(f.start)
+	for i := range counts {
+		counts[i].Missed.Known, counts[i].ContextEvicted = knowsMissed, w.memory.Evicted()-w.evicted
 	}
-	if err := f.out.Close(time.Unix(0, max(f.last, time.Now().UnixNano())), f.counts); err != nil {
+	err := f.out.Close(time.Unix(0, max(f.last, time.Now().UnixNano())), counts)
+	if err != nil {
 		w.fail(err)
 	}
 	written, _ := f.out.Written()
-	if written > 0 && f.out.Complete() {
-		w.evicted = w.memory.Evicted()
-	} else {
-		w.missed = missedBefore
-		w.takeBackLoss(f)
-	}
-	if written == 0 {
+	closed := closedFile{pending: f.pending, compress: w.settings.record.Compress, frames: written, losses: f.allLoss()}
+	if written == 0 && err != nil {
+		w.unwritten.addLosses(closed.losses, len(counts))
 		f.pending.Discard()
 		return
 	}
+	if f.out.Complete() {
+		w.evicted = w.memory.Evicted()
+	} else {
+		w.carryOverLoss(f, closed.losses)
+	}
 	w.filed += written
-	w.publisher.add(f.pending, w.settings.record.Compress)
+	w.updateAccounts() // before the publisher can take the frames off them
+	w.publishing.Add(1)
+	w.closed <- closed
 }
 
-// takeBackLoss leaves to the next file what this one has no statistics to tell.
-func (w *writer) takeBackLoss(f *file) {
+// allLoss returns what is lost if the whole file is.
+func (f *file) allLoss() []loss {
 	losses := make([]loss, len(f.counts))
 	for i, c := range f.counts {
-		losses[i] = loss{c.Matched - f.out.WrittenOn(uint16(i)), c.ContextDropped, f.out.WaitingGaps(uint16(i))}
+		losses[i] = loss{c.Matched, c.ContextDropped, capfile.GapLoss{Missed: c.Missed.N}, f.gaps.on(uint16(i)).gaps}
 	}
-	w.owed.addLosses(losses, len(losses))
-	w.owes = true
+	return losses
 }
 
-func (w *writer) missedSinceLast() packet.Count {
-	if w.options.Missed == nil {
-		return packet.Count{}
+// carryOverLoss passes the loss of a file that ended without statistics on to the next file. It leaves in all only
+// the file's own frames.
+func (w *writer) carryOverLoss(f *file, all []loss) {
+	carried := slices.Clone(all)
+	for i := range all {
+		all[i] = loss{dropped: f.out.WrittenOn(uint16(i))}
+		carried[i].dropped -= all[i].dropped
+		carried[i].gaps = f.out.WaitingGaps(uint16(i))
 	}
-	total := w.options.Missed()
-	if !total.Known {
-		return total
-	}
-	before := w.missed
-	if w.missed = total.N; total.N < before {
-		return packet.Count{} // a new source counts from 0, and the old one's last count is lost
-	}
-	return packet.Exactly(total.N - before)
+	w.unwritten.addLosses(carried, len(carried))
 }

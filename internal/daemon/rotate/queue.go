@@ -1,21 +1,18 @@
-package recording
+package rotate
 
 import (
 	"encoding/binary"
 	"sync"
 	"sync/atomic"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
 	chunkSize = 128 << 10
-	// A queue may grow to queueLimit, but to no more than all queues together
-	// leave free of sharedLimit. So stalled queues never take all the room, and
-	// busy ones end up with equal shares. Any queue may have queueFloor.
-	queueLimit  = 16 << 20
-	sharedLimit = 32 << 20
-	queueFloor  = 2 * chunkSize
+	// queueFloor is what every queue may hold, whatever the others do.
+	queueFloor = 2 * chunkSize
 	// urgentRoom is what CM messages may take beyond a queue's share.
 	urgentRoom = 2 << 20
 
@@ -30,11 +27,11 @@ const (
 	final // always fits
 )
 
-// kindNews marks a record of news, in the place where a frame's has its Filters, 0 or 1.
-const kindNews = 2
+// kindMetadata marks a record of metadata. A frame's record has its Filters, 0 or 1, in that byte.
+const kindMetadata = 2
 
 var (
-	// allQueues counts the bytes that the process's queues hold.
+	// allQueues counts the bytes that the process's queues without a limit of their own hold.
 	allQueues atomic.Int64
 	buffers   = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 	le        = binary.LittleEndian
@@ -44,29 +41,32 @@ var (
 // reads the part that is committed.
 type chunk struct {
 	buf []byte
+	// shared says that it counts toward the queues' common limit.
+	shared bool
 	// Guarded by the queue's mutex:
 	committed int
-	news      []news // one for each record of kindNews
+	metadata  []metadata // one for each record of kindMetadata
 	next      *chunk
 }
 
-// queue carries frames and news, in order, from one producer to one consumer.
+// queue carries frames and metadata, in order, from one producer to one consumer.
 type queue struct {
 	shared *atomic.Int64
 	held   atomic.Int64
 	wake   chan struct{}
 
-	// The producer's. overdrawn is set while the tail is beyond the queue's share.
+	// Only the producer uses these. overLimit is set while urgent records have taken the queue past its limit.
 	tail      *chunk
 	used      int
-	overdrawn bool
+	overLimit bool
+	limit     int64 // in bytes, or 0 for a share of the default
 
 	mu     sync.Mutex
 	closed bool
 
-	// The consumer's.
-	head           *chunk
-	read, newsRead int
+	// Only the consumer uses these.
+	head               *chunk
+	read, metadataRead int
 }
 
 func newQueue(shared *atomic.Int64) *queue {
@@ -75,23 +75,27 @@ func newQueue(shared *atomic.Int64) *queue {
 }
 
 func (q *queue) mayGrow(size int64, p priority) bool {
-	held, free := q.held.Load(), sharedLimit-q.shared.Load()
+	held, limit := q.held.Load(), q.limit
+	if limit == 0 {
+		// With no more than what is still free, stalled queues cannot take it all, and busy ones get equal shares.
+		limit = min(config.DefaultQueue, config.DefaultQueues-q.shared.Load())
+	}
 	switch {
 	case held < queueFloor, held == int64(len(q.tail.buf)), p == final: // the tail is never given back
 		return true
 	case p == urgent:
-		return held+size <= min(queueLimit, free)+urgentRoom
+		return held+size <= limit+urgentRoom
 	}
-	return held+size <= min(queueLimit, free)
+	return held+size <= limit
 }
 
 // claim returns the next size bytes, or nil if the queue is full.
 func (q *queue) claim(size int, p priority) []byte {
-	if q.overdrawn && p == ordinary {
+	if q.overLimit && p == ordinary {
 		if !q.mayGrow(0, ordinary) {
 			return nil
 		}
-		q.overdrawn = false
+		q.overLimit = false
 	}
 	if q.used+size > len(q.tail.buf) && !q.grow(max(size, chunkSize), p) {
 		return nil
@@ -104,28 +108,25 @@ func (q *queue) grow(size int, p priority) bool {
 	if !q.mayGrow(int64(size), p) {
 		return false
 	}
-	q.overdrawn = !q.mayGrow(int64(size), ordinary)
-	q.charge(size)
+	q.overLimit = !q.mayGrow(int64(size), ordinary)
+	next := &chunk{shared: q.limit == 0}
+	q.charge(next, size)
 	if size == chunkSize {
 		buf, _ := buffers.Get().(*[chunkSize]byte)
-		q.link(&chunk{buf: buf[:]})
+		next.buf = buf[:]
 	} else {
-		q.link(&chunk{buf: make([]byte, size)})
+		next.buf = make([]byte, size)
 	}
+	q.handOver(next, false)
+	q.tail, q.used = next, 0
 	return true
 }
 
-func (q *queue) link(next *chunk) {
-	q.mu.Lock()
-	q.tail.committed, q.tail.next = q.used, next
-	q.mu.Unlock()
-	q.tail, q.used = next, 0
-	q.signal()
-}
-
-func (q *queue) charge(size int) {
+func (q *queue) charge(c *chunk, size int) {
 	q.held.Add(int64(size))
-	q.shared.Add(int64(size))
+	if c.shared {
+		q.shared.Add(int64(size))
+	}
 }
 
 func (q *queue) putFrame(f *packet.Frame, p priority) bool {
@@ -144,39 +145,38 @@ func (q *queue) putFrame(f *packet.Frame, p priority) bool {
 	return true
 }
 
-// putNews takes over n. Its record is blank but of n's size, so that the limits cover it.
-func (q *queue) putNews(n *news, p priority) bool {
-	b := q.claim(n.size(), p)
+// putMetadata takes over m. Its record is empty but has the size of m, so that it counts toward the limits.
+func (q *queue) putMetadata(m *metadata, p priority) bool {
+	b := q.claim(m.size(), p)
 	if b == nil {
 		return false
 	}
 	le.PutUint32(b, uint32(len(b)))
-	b[4] = kindNews
+	b[4] = kindMetadata
 	q.mu.Lock()
-	q.tail.news = append(q.tail.news, *n)
+	q.tail.metadata = append(q.tail.metadata, *m)
 	q.mu.Unlock()
 	return true
 }
 
 // commit shows the consumer all that was put.
 func (q *queue) commit() {
-	if q.tail.committed == q.used {
-		return
+	if q.tail.committed != q.used {
+		q.handOver(nil, false)
 	}
-	q.mu.Lock()
-	q.tail.committed = q.used
-	q.mu.Unlock()
-	q.signal()
 }
 
-func (q *queue) close() {
+func (q *queue) close() { q.handOver(nil, true) }
+
+// handOver commits the tail, says what follows it, and wakes the consumer.
+func (q *queue) handOver(next *chunk, closed bool) {
 	q.mu.Lock()
-	q.tail.committed, q.closed = q.used, true
+	q.tail.committed, q.tail.next, q.closed = q.used, next, closed
 	q.mu.Unlock()
-	q.signal()
+	q.wakeConsumer()
 }
 
-func (q *queue) signal() {
+func (q *queue) wakeConsumer() {
 	select {
 	case q.wake <- struct{}{}:
 	default:
@@ -192,19 +192,19 @@ const (
 )
 
 // consume passes on the committed records of one chunk. A frame is valid only during its call.
-func (q *queue) consume(onFrame func(*packet.Frame), onNews func(*news)) queueState {
+func (q *queue) consume(onFrame func(*packet.Frame), onMetadata func(*metadata)) queueState {
 	c := q.head
 	q.mu.Lock()
-	records, allNews, next, closed := c.buf[q.read:c.committed], c.news, c.next, q.closed
+	records, allMetadata, next, closed := c.buf[q.read:c.committed], c.metadata, c.next, q.closed
 	q.mu.Unlock()
 	q.read += len(records)
 	var f packet.Frame
 	for len(records) > 0 {
 		b := records[:le.Uint32(records)]
 		records = records[len(b):]
-		if b[4] == kindNews {
-			onNews(&allNews[q.newsRead])
-			q.newsRead++
+		if b[4] == kindMetadata {
+			onMetadata(&allMetadata[q.metadataRead])
+			q.metadataRead++
 			continue
 		}
 		f = packet.Frame{
@@ -216,13 +216,13 @@ func (q *queue) consume(onFrame func(*packet.Frame), onNews func(*news)) queueSt
 	if next == nil && !closed {
 		return drained
 	}
-	q.charge(-len(c.buf))
+	q.charge(c, -len(c.buf))
 	if len(c.buf) == chunkSize {
 		buffers.Put((*[chunkSize]byte)(c.buf))
 	}
 	if next == nil {
 		return ended
 	}
-	q.head, q.read, q.newsRead = next, 0, 0
+	q.head, q.read, q.metadataRead = next, 0, 0
 	return flowing
 }

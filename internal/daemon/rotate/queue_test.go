@@ -1,4 +1,4 @@
-package recording
+package rotate
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -21,16 +22,16 @@ func TestTheQueueKeepsOrderAtEverySize(t *testing.T) {
 			t.Fatalf("record %d is garbled", len(got))
 		}
 	}
-	onNews := func(n *news) { got = append(got, -int(n.qpsOmitted)) }
+	onMetadata := func(m *metadata) { got = append(got, -int(m.qpsOmitted)) }
 	for i := range 2000 {
 		size := sizes[random.IntN(len(sizes))]
 		switch random.IntN(6) {
 		case 0:
 			q.commit()
 		case 1:
-			q.consume(onFrame, onNews)
+			q.consume(onFrame, onMetadata)
 		case 2:
-			if q.putNews(&news{qpsOmitted: uint64(i)}, ordinary) {
+			if q.putMetadata(&metadata{qpsOmitted: uint64(i)}, ordinary) {
 				put = append(put, -i)
 			}
 		default:
@@ -41,7 +42,7 @@ func TestTheQueueKeepsOrderAtEverySize(t *testing.T) {
 	}
 	q.close()
 	for state := flowing; state != ended; {
-		state = q.consume(onFrame, onNews)
+		state = q.consume(onFrame, onMetadata)
 	}
 	if !slices.Equal(put, got) || shared.Load() != 0 {
 		t.Errorf("put %d records and got %d; %d bytes are still held", len(put), len(got), shared.Load())
@@ -66,7 +67,7 @@ func TestQueuesShareTheirRoom(t *testing.T) {
 				}
 			}
 		}
-		if shared.Load() > 40<<20 || queues[31].held.Load() < queueFloor || turn == 1 && shared.Load() > sharedLimit {
+		if shared.Load() > 40<<20 || queues[31].held.Load() < queueFloor || turn == 1 && shared.Load() > config.DefaultQueues {
 			t.Errorf("turns of %d: %d bytes in all, %d in the last", turn, shared.Load(), queues[31].held.Load())
 		}
 	}

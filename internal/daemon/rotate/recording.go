@@ -1,12 +1,13 @@
-// Package recording writes a policy's frames to rotating files. Frames pass
+// Package rotate writes a policy's frames to rotating files. Frames pass
 // through a bounded queue, so a slow or full disk costs counted frames and
 // never holds up the capture.
-package recording
+package rotate
 
 import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,8 +15,8 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/cmcontext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -29,21 +30,22 @@ type Options struct {
 	// Header may lack Interfaces until SetHeader. Each file has its own Start and QPs.
 	Header capfile.Header
 	Store  *store.Store
-	// Context is what a cmcontext.Archive knows of earlier connections.
+	// Context is what a handshake.Archive knows of earlier connections.
 	Context []packet.Frame
-	// QPs returns the current QP table, for each new file. It may be nil. The
+	// QPs returns the current QP table, for each new file. The
 	// recording's own goroutine calls it, also while Close waits.
 	QPs func() []packet.QP
-	// Missed returns how many frames the source has missed so far, and is called
-	// like QPs. If it is nil, the files give that count as unknown.
-	Missed func() packet.Count
+	// KnowsMissed reports whether the source has counted the frames that it missed since then. It is called like QPs.
+	KnowsMissed func(since time.Time) bool
+	// Buffer is as for SetBuffer.
+	Buffer int64
 	Log    *slog.Logger
 }
 
 // Stats are a recording's accounts. Each matched frame given to Add is in one
 // of Written, Dropped and Queued. The source's own loss is in none.
 type Stats struct {
-	// Written falls when a full disk cuts a file back.
+	// Written falls when a full disk cuts a file back, or a file is lost.
 	Written, Dropped, Queued uint64
 	// Files counts those published.
 	Files uint64
@@ -57,28 +59,34 @@ type Recording struct {
 	queue    *queue
 	accounts accounts
 	settings settings
-	// news waits for room in the queue. No frame may overtake it.
-	news    news
-	hasNews bool
-	closed  bool
-	packet  roce.Packet
-	done    chan struct{}
-	writer  *writer
+	// metadata waits for room in the queue. No frame may overtake it.
+	metadata metadata
+	closed   bool
+	packet   roce.Packet
+	done     chan struct{}
+	writer   *writer
 }
 
 // accounts are shared by all of a recording's goroutines.
 type accounts struct {
-	taken, refused, files atomic.Uint64
+	taken, refused atomic.Uint64
 
 	mu                       sync.Mutex
-	written, lost            uint64
+	written, lost, files     uint64
 	writeError, publishError error
+	// unsaved counts the written frames whose files were lost. untold has those files' loss, until the writer takes it.
+	unsaved uint64
+	untold  metadata
 }
 
-// Start begins a recording. It makes no file before the first frame.
+// Start begins a recording. It makes no file before the first frame or loss.
 func Start(o Options) *Recording {
 	r := &Recording{queue: newQueue(&allQueues), settings: newSettings(o.Header, o.Record), done: make(chan struct{})}
-	r.writer = newWriter(o, r.settings, r.queue, &r.accounts)
+	r.SetBuffer(o.Buffer)
+	r.writer = &writer{
+		options: o, log: o.Log.With("policy", o.Policy), settings: r.settings, queue: r.queue, accounts: &r.accounts,
+		closed: make(chan closedFile, maxUnpublished), memory: handshake.NewMemory(handshake.DefaultCapacity, nil),
+	}
 	go func() {
 		defer close(r.done)
 		r.writer.run()
@@ -92,7 +100,7 @@ func (r *Recording) Add(f *packet.Frame) {
 	if matched {
 		r.accounts.taken.Add(1)
 	}
-	if !r.closed && (!r.hasNews || r.sendNews(ordinary)) && r.queue.putFrame(f, ordinary) {
+	if !r.closed && (r.metadata.empty() || r.sendMetadata(ordinary)) && r.queue.putFrame(f, ordinary) {
 		return
 	}
 	lost := uint64(f.Dropped)
@@ -102,41 +110,38 @@ func (r *Recording) Add(f *packet.Frame) {
 	}
 	if !r.closed && r.isCM(f) {
 		// Later files need the handshake even if this one misses it.
-		lesson := *f
-		lesson.Filters, lesson.Dropped = 0, 0
-		inOrder := r.news.settings == nil || r.sendNews(urgent)
-		if !inOrder || !r.queue.putFrame(&lesson, urgent) {
-			r.news.on(f.Interface).contextDropped++
+		message := *f
+		message.Filters, message.Dropped = 0, 0
+		inOrder := r.metadata.settings == nil || r.sendMetadata(urgent)
+		if !inOrder || !r.queue.putFrame(&message, urgent) {
+			r.metadata.on(f.Interface).contextDropped++
 		}
 	}
-	r.news.on(f.Interface).dropped += lost
-	r.hasNews = true
+	r.metadata.on(f.Interface).dropped += lost
 }
 
 func (r *Recording) isCM(f *packet.Frame) bool {
 	interfaces := r.settings.header.Interfaces
-	return cmcontext.MayBeCM(f) && int(f.Interface) < len(interfaces) &&
+	return handshake.MayBeCM(f) && int(f.Interface) < len(interfaces) &&
 		r.packet.ParseWrapped(interfaces[f.Interface].Link, f.Data) && r.packet.IsCM()
 }
 
 // AddGap records a stretch of possible loss.
 func (r *Recording) AddGap(gap packet.Gap) {
-	r.news.addGap(gap.Interface, gap)
-	r.hasNews = true
+	r.metadata.addGap(gap.Interface, gap)
+	r.metadata.on(gap.Interface).inGaps.Add(gap)
 }
 
+// SetBuffer sets how many bytes may wait for the disk. With 0 the recording shares config.DefaultQueues with the others that have 0.
+func (r *Recording) SetBuffer(bytes int64) { r.queue.limit = bytes }
+
 // AddQPs records QPs that have appeared or changed.
-func (r *Recording) AddQPs(qps []packet.QP) {
-	if len(qps) > 0 {
-		r.news.addQPs(qps)
-		r.hasNews = true
-	}
-}
+func (r *Recording) AddQPs(qps []packet.QP) { r.metadata.addQPs(qps) }
 
 // SetHeader applies to the frames that follow, which start a new file if anything differs.
 func (r *Recording) SetHeader(h capfile.Header, record config.Record) {
-	if s := newSettings(h, record); !s.equal(&r.settings) {
-		r.settings, r.news.settings, r.hasNews = s, &s, true
+	if s := newSettings(h, record); !reflect.DeepEqual(s, r.settings) {
+		r.settings, r.metadata.settings = s, &s
 	}
 }
 
@@ -145,17 +150,17 @@ func (r *Recording) EndBatch() {
 	if r.closed {
 		return
 	}
-	if r.hasNews {
-		r.sendNews(ordinary)
+	if !r.metadata.empty() {
+		r.sendMetadata(ordinary)
 	}
 	r.queue.commit()
 }
 
-func (r *Recording) sendNews(p priority) bool {
-	if !r.queue.putNews(&r.news, p) {
+func (r *Recording) sendMetadata(p priority) bool {
+	if !r.queue.putMetadata(&r.metadata, p) {
 		return false
 	}
-	r.news, r.hasNews = news{}, false
+	r.metadata = metadata{}
 	return true
 }
 
@@ -164,7 +169,7 @@ func (r *Recording) Stats() Stats {
 	a := &r.accounts
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s := Stats{Written: a.written, Dropped: a.lost + a.refused.Load(), Files: a.files.Load()}
+	s := Stats{Written: a.written - a.unsaved, Dropped: a.lost + a.unsaved + a.refused.Load(), Files: a.files}
 	s.Queued = a.taken.Load() - s.Written - s.Dropped // read last, as a frame is taken before all else
 	if err := cmp.Or(a.writeError, a.publishError); err != nil {
 		s.Error = err.Error()
@@ -178,7 +183,7 @@ func (r *Recording) Stats() Stats {
 func (r *Recording) Close() error {
 	if !r.closed {
 		r.closed = true
-		r.sendNews(final)
+		r.sendMetadata(final)
 		r.queue.close()
 	}
 	select {
@@ -203,13 +208,4 @@ func newSettings(h capfile.Header, record config.Record) settings {
 	h.Interfaces, h.Comments, h.QPs = slices.Clone(h.Interfaces), slices.Clone(h.Comments), slices.Clone(h.QPs)
 	record.Keep = 0 // the store's business, and no reason to rotate
 	return settings{h, record}
-}
-
-func (s *settings) equal(other *settings) bool {
-	a, b := &s.header, &other.header
-	return s.record == other.record && a.Filter == b.Filter && a.Snap == b.Snap && a.Application == b.Application &&
-		slices.Equal(a.Comments, b.Comments) &&
-		slices.EqualFunc(a.Interfaces, b.Interfaces, func(x, y packet.Interface) bool {
-			return x.Name == y.Name && x.Source == y.Source && x.Link == y.Link && slices.Equal(x.Notes, y.Notes)
-		})
 }

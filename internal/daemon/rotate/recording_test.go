@@ -1,4 +1,4 @@
-package recording
+package rotate
 
 import (
 	"os"
@@ -12,7 +12,7 @@ import (
 func TestRotatedFilesStandAlone(t *testing.T) {
 	const limit = 256 << 10
 	r := newRig(t, t.TempDir(), 1<<30, Options{
-		Header: header, Record: config.Record{RotateSize: limit}, Context: handshake(0), QPs: func() []packet.QP { return table },
+		Header: header, Record: config.Record{RotateSize: limit}, Context: cmFrames(0), QPs: func() []packet.QP { return table },
 	})
 	r.send(3000)
 	files := r.audit()
@@ -40,7 +40,7 @@ func TestTheTimerRotatesAndLeavesNoEmptyFile(t *testing.T) {
 }
 
 func TestOnlyANewHeaderRotates(t *testing.T) {
-	r := newRig(t, t.TempDir(), 1<<30, Options{Context: handshake(0)})
+	r := newRig(t, t.TempDir(), 1<<30, Options{Context: cmFrames(0)})
 	r.send(2) // with no interface to put them on
 	r.SetHeader(header, config.Record{})
 	r.send(1)
@@ -67,11 +67,11 @@ func TestAStalledWriterCostsCountedFramesButNoHandshake(t *testing.T) {
 	for range 500 { // fills what the longer frames left
 		r.add(packet.Frame{Data: r.data[:60], Filters: 1})
 	}
-	for _, f := range handshake(1) {
+	for _, f := range cmFrames(1) {
 		r.add(f)
 	}
 	r.send(10)
-	if held, s := allQueues.Load(), r.Stats(); held > queueLimit+chunkSize || s.Dropped < 4000 || s.Queued < 15000 {
+	if held, s := allQueues.Load(), r.Stats(); held > config.DefaultQueue+chunkSize || s.Dropped < 4000 || s.Queued < 15000 {
 		t.Errorf("%d bytes held, %+v", held, s)
 	}
 	if n := testing.AllocsPerRun(100, func() { r.send(1) }); n != 0 {
@@ -90,5 +90,33 @@ func TestABudgetBelowTheRotationSizeLosesNothing(t *testing.T) {
 	r.send(5000)
 	if err := r.Close(); err != nil || r.Stats().Written != 5000 || r.Stats().Files < 5 {
 		t.Errorf("%+v, %v", r.Stats(), err)
+	}
+}
+
+func TestTheBufferIsTheQueuesOnlyLimit(t *testing.T) {
+	for _, buffer := range []int64{1 << 20, 40 << 20} {
+		stall := make(chan struct{})
+		r := newRig(t, t.TempDir(), 1<<30, Options{Header: header, Buffer: buffer, QPs: func() []packet.QP { <-stall; return nil }})
+		r.send(45000)
+		if queued := int64(r.Stats().Queued) * int64(recordHeader+len(r.data)); queued > buffer || queued < buffer/10*9 {
+			t.Errorf("a buffer of %d bytes holds %d", buffer, queued)
+		}
+		close(stall)
+		r.audit()
+	}
+}
+
+func TestLossThatNoFrameFollowsGetsAFile(t *testing.T) {
+	r := newRig(t, t.TempDir(), 1<<30, Options{Header: header, Record: config.Record{RotateEvery: 20 * time.Millisecond}})
+	r.AddGap(packet.Gap{From: r.first, To: r.first + 1, Frames: packet.Exactly(5), Dropped: true})
+	r.AddGap(packet.Gap{From: r.first, To: r.first + 1, Frames: packet.Exactly(2)})
+	r.EndBatch()
+	r.until("a file without frames", func(s Stats) bool { return s.Files > 0 })
+	r.AddGap(packet.Gap{From: r.first + 2, To: r.first + 3, Reason: "the device was away"})
+	if err := r.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if files := r.read(); len(files) != 2 || files[0].Dropped != packet.Exactly(7) || len(files[1].Gaps) != 1 {
+		t.Errorf("want a file with the 7 frames lost, and one with the last gap: %+v", files)
 	}
 }

@@ -1,4 +1,4 @@
-package recording
+package rotate
 
 import (
 	"bytes"
@@ -14,8 +14,7 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capread"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -27,7 +26,7 @@ var (
 	table  = []packet.QP{{Device: "mlx5_0", Port: 1, LQPN: 10, Type: "RC", State: "RTS"}}
 )
 
-func handshake(filters uint32) []packet.Frame {
+func cmFrames(filters uint32) []packet.Frame {
 	req, rep := roce.Builder{Src: client, Dst: server}, roce.Builder{Src: server, Dst: client}
 	req.SetCM(roce.CM{Kind: roce.CMReq, LocalID: 1, QPN: 10})
 	rep.SetCM(roce.CM{Kind: roce.CMRep, LocalID: 2, RemoteID: 1, QPN: 20})
@@ -56,7 +55,10 @@ func newRig(t *testing.T, directory string, budget int64, o Options) *rig {
 	b := roce.Builder{Src: client, Dst: server, Opcode: roce.OpSendOnly, QPN: 20}
 	r := &rig{t: t, directory: directory, first: time.Now().UnixNano(), data: append(b.Append(nil), make([]byte, 1000)...)}
 	o.Policy, o.Store, o.Log = "p", s, slog.New(slog.NewTextHandler(&r.log, nil))
-	o.Missed = func() packet.Count { return packet.Exactly(0) }
+	o.KnowsMissed = func(time.Time) bool { return true }
+	if o.QPs == nil {
+		o.QPs = func() []packet.QP { return nil }
+	}
 	r.Recording = Start(o)
 	t.Cleanup(func() {
 		_ = r.Close()
@@ -95,7 +97,7 @@ func (r *rig) until(what string, done func(Stats) bool) {
 func (r *rig) drain() { r.until("an empty queue", func(s Stats) bool { return s.Queued == 0 }) }
 
 type contents struct {
-	capread.Info
+	capfile.Info
 	path                    string
 	frames, context, placed uint64
 }
@@ -107,7 +109,7 @@ func (r *rig) read() (files []contents) {
 		if err != nil || !strings.Contains(path, ".pcapng") {
 			return err
 		}
-		in, err := capread.Open([]string{path})
+		in, err := capfile.Open([]string{path})
 		if err != nil {
 			return err
 		}
@@ -144,7 +146,7 @@ func (r *rig) audit() []contents {
 	}
 	files, got := r.read(), Stats{}
 	for _, c := range files {
-		if c.frames == 0 || len(c.Warnings) > 0 {
+		if c.frames+c.Dropped.N == 0 || len(c.Warnings) > 0 {
 			r.t.Errorf("%s: %d frames, %q", c.path, c.frames, c.Warnings)
 		}
 		got.Files, got.Written, got.Dropped = got.Files+1, got.Written+c.frames, got.Dropped+c.Dropped.N

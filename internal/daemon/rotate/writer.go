@@ -1,14 +1,15 @@
-package recording
+package rotate
 
 import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/cmcontext"
-	"github.com/rocecap/rocecap/internal/store"
+	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -17,6 +18,8 @@ const (
 	gatherTime = 5 * time.Millisecond
 	// retryInterval is how long frames are dropped before a failed disk is tried again.
 	retryInterval = 250 * time.Millisecond
+	// checkInterval is how often to look whether the open file is still in its place.
+	checkInterval = 500 * time.Millisecond
 	// reportInterval spaces the log's lines about a disk that is only slow.
 	reportInterval = 10 * time.Second
 )
@@ -28,22 +31,28 @@ type writer struct {
 	settings  settings
 	queue     *queue
 	accounts  *accounts
-	publisher *publisher
-	memory    *cmcontext.Memory
+	memory    *handshake.Memory
 	abandoned atomic.Bool
+	// closed takes files to the goroutine that publishes them, and publishing counts those not yet done.
+	closed     chan closedFile
+	publishing sync.WaitGroup
 
 	file *file // nil between files
-	// owed is the news that waits for the next frame to be written, in whichever file.
-	owed news
-	owes bool
-	// handled counts the matched frames taken off the queue, and filed those in closed files.
+	// unwritten is the metadata that waits for the next frame to be written, in whichever file.
+	unwritten metadata
+	// handled counts the matched frames taken off the queue, and filed those that are in closed files.
 	handled, filed uint64
-	// missed and evicted are the totals that earlier files have told of.
-	missed, evicted uint64
+	// evicted is the total that earlier files have recorded.
+	evicted uint64
+	// latestGap is the last file's. The next one tells of it too if it starts within it.
+	latestGap packet.Gap
+	checkedAt time.Time
+	// reached is the time of the last frame or gap. A file without frames starts then, so that names stay in order.
+	reached int64
 
-	failure error
-	retryAt time.Time
-	resting bool // set until retryAt
+	failure    error
+	retryAt    time.Time
+	backingOff bool // set until retryAt
 	// lostBefore is the count of frames lost when the failure began.
 	lostBefore uint64
 	// refused is the queue's count when last looked at, and refusedAt when it last rose, or zero.
@@ -51,20 +60,15 @@ type writer struct {
 	refusedAt time.Time
 }
 
-func newWriter(o Options, s settings, q *queue, a *accounts) *writer {
-	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler)).With("policy", o.Policy)
-	return &writer{
-		options: o, log: log, settings: s, queue: q, accounts: a,
-		publisher: startPublisher(a, log), memory: cmcontext.NewMemory(cmcontext.DefaultCapacity, nil),
-	}
-}
-
 func (w *writer) run() {
-	w.missedSinceLast()
+	go w.publish()
 	w.apply(w.settings)
 	for {
-		w.resting = w.failure != nil && time.Now().Before(w.retryAt)
-		state := w.queue.consume(w.takeFrame, w.takeNews)
+		w.backingOff = w.failure != nil && time.Now().Before(w.retryAt)
+		state := w.queue.consume(w.takeFrame, w.takeMetadata)
+		if state == drained {
+			w.recordLoss(false)
+		}
 		w.flush()
 		switch state {
 		case ended:
@@ -74,40 +78,73 @@ func (w *writer) run() {
 			w.wait()
 		case flowing:
 		}
-		if w.file != nil && !w.file.due.IsZero() && !time.Now().Before(w.file.due) {
+		if w.file != nil && (!w.file.due.IsZero() && !time.Now().Before(w.file.due) || w.isDisplaced()) {
 			w.closeFile()
-			w.settle()
+			w.updateAccounts()
 		}
 	}
 }
 
+func (w *writer) isDisplaced() bool {
+	if time.Since(w.checkedAt) < checkInterval {
+		return false
+	}
+	w.checkedAt = time.Now()
+	return w.file.pending.Displaced()
+}
+
 func (w *writer) wait() {
 	time.Sleep(gatherTime)
-	var due <-chan time.Time
-	if w.file != nil && !w.file.due.IsZero() {
-		due = time.After(time.Until(w.file.due))
+	if dropped, missed, _ := w.unwritten.lost(); w.file == nil && dropped+missed == 0 {
+		<-w.queue.wake
+		return
+	}
+	pause := checkInterval
+	if w.file != nil {
+		pause -= time.Since(w.checkedAt)
+		if !w.file.due.IsZero() {
+			pause = min(pause, time.Until(w.file.due))
+		}
 	}
 	select {
 	case <-w.queue.wake:
-	case <-due:
+	case <-time.After(pause):
+	}
+}
+
+// recordLoss puts the loss that no frame has followed into a file, which it starts if need be. Unless this is
+// the last chance, gaps without a count start none.
+func (w *writer) recordLoss(last bool) {
+	w.accounts.mu.Lock()
+	untold := w.accounts.untold
+	w.accounts.untold = metadata{}
+	w.accounts.mu.Unlock()
+	interfaces := len(w.settings.header.Interfaces)
+	w.unwritten.addLosses(untold.losses, interfaces)
+
+	dropped, missed, gaps := w.unwritten.lost()
+	wanted := dropped+missed > 0 || gaps > 0 && (last || w.file != nil)
+	if wanted && interfaces > 0 && !w.backingOff && w.makeRoom(cmp.Or(w.reached, time.Now().UnixNano()), 0) {
+		w.writeMetadata()
 	}
 }
 
 func (w *writer) finish() {
-	if w.file != nil {
-		w.payNews()
-		w.closeFile()
+	// The second round is for the loss of a file that the first could not save.
+	for range 2 {
+		w.backingOff = false
+		if w.recordLoss(true); w.file != nil {
+			w.writeMetadata()
+			w.flush()
+			w.closeFile()
+		}
+		w.publishing.Wait()
 	}
-	w.settle()
-	var dropped uint64
-	var gaps int
-	for _, l := range w.owed.losses {
-		dropped, gaps = dropped+l.dropped, gaps+len(l.gaps)
+	w.updateAccounts()
+	if dropped, missed, gaps := w.unwritten.lost(); dropped+missed > 0 || gaps > 0 {
+		w.log.Warn("the recording ended with loss that no file tells of", "dropped", dropped, "missed", missed, "gaps", gaps)
 	}
-	if dropped > 0 || gaps > 0 {
-		w.log.Warn("the recording ended with loss that no file tells of", "dropped", dropped, "gaps", gaps)
-	}
-	w.publisher.close()
+	close(w.closed)
 }
 
 func (w *writer) apply(s settings) {
@@ -118,24 +155,28 @@ func (w *writer) apply(s settings) {
 		return
 	}
 	if len(old) > 0 && old[0].Link != interfaces[0].Link {
-		w.memory, w.evicted = cmcontext.NewMemory(cmcontext.DefaultCapacity, nil), 0
+		w.memory, w.evicted = handshake.NewMemory(handshake.DefaultCapacity, nil), 0
 	}
 	w.memory.SetInterfaces(interfaces)
-	w.memory.Recall(w.options.Context)
+	w.memory.Preload(w.options.Context)
 	w.options.Context = nil
-	losses := w.owed.losses
-	w.owed.losses = nil
-	w.owed.addLosses(losses, len(interfaces))
+	losses := w.unwritten.losses
+	w.unwritten.losses = nil
+	w.unwritten.addLosses(losses, len(interfaces))
 }
 
-func (w *writer) takeNews(n *news) {
-	if n.settings != nil {
-		w.apply(*n.settings)
+func (w *writer) takeMetadata(m *metadata) {
+	if m.settings != nil {
+		w.apply(*m.settings)
 	}
-	w.owed.addLosses(n.losses, len(w.settings.header.Interfaces))
-	w.owed.addQPs(n.qps)
-	w.owed.qpsOmitted += n.qpsOmitted
-	w.owes = true
+	w.unwritten.addLosses(m.losses, len(w.settings.header.Interfaces))
+	for _, l := range m.losses {
+		for _, gap := range l.gaps {
+			w.reached = max(w.reached, gap.From)
+		}
+	}
+	w.unwritten.addQPs(m.qps)
+	w.unwritten.qpsOmitted += m.qpsOmitted
 }
 
 func (w *writer) takeFrame(f *packet.Frame) {
@@ -144,11 +185,12 @@ func (w *writer) takeFrame(f *packet.Frame) {
 	if described {
 		w.memory.Observe(f)
 	}
+	w.reached = f.Time
 	lost := uint64(f.Dropped)
 	if f.Filters != 0 {
 		w.handled++
-		if described && !w.resting && w.makeRoom(f) {
-			w.payNews()
+		if described && !w.backingOff && w.makeRoom(f.Time, len(f.Data)) {
+			w.writeMetadata()
 			w.file.write(f)
 			if w.file.out.Err() != nil {
 				w.closeFile()
@@ -158,31 +200,31 @@ func (w *writer) takeFrame(f *packet.Frame) {
 		lost++
 	}
 	if lost > 0 {
-		w.owed.on(min(f.Interface, uint16(max(interfaces-1, 0)))).dropped += lost
-		w.owes = true
+		w.unwritten.on(min(f.Interface, uint16(max(interfaces-1, 0)))).dropped += lost
 	}
 }
 
-// makeRoom reports whether there is now a file that can take f.
-func (w *writer) makeRoom(f *packet.Frame) bool {
+// makeRoom reports whether there is now a file that can take a frame of that time and size.
+func (w *writer) makeRoom(at int64, size int) bool {
 	if w.abandoned.Load() {
 		return false
 	}
-	need := int64(len(f.Data)) + frameAllowance
-	if w.owes {
-		need += int64(w.owed.size())
+	need := int64(size) + frameAllowance
+	if !w.unwritten.empty() {
+		need += int64(w.unwritten.size())
 	}
 	if w.file != nil {
 		if w.file.fits(need) && w.file.reserve(need) == nil {
 			return true
 		}
-		if w.closeFile(); w.resting {
+		if w.closeFile(); w.backingOff {
 			return false
 		}
 	}
-	err := w.openFile(f.Time, need)
-	if errors.Is(err, store.ErrNoRoom) && w.publisher.wait() {
-		err = w.openFile(f.Time, need) // the store can delete only files that are published
+	err := w.openFile(at, need)
+	if errors.Is(err, store.ErrNoRoom) {
+		w.publishing.Wait() // the store can delete only files that are published
+		err = w.openFile(at, need)
 	}
 	if err != nil {
 		w.fail(err)
@@ -190,17 +232,17 @@ func (w *writer) makeRoom(f *packet.Frame) bool {
 	return err == nil
 }
 
-func (w *writer) payNews() {
-	if !w.owes {
+func (w *writer) writeMetadata() {
+	if w.unwritten.empty() {
 		return
 	}
-	if w.owed.qpsOmitted > 0 && w.options.QPs != nil && w.file.out.Size() > w.file.headerSize {
-		w.file.out.AddQPs(w.owed.qps)
-		w.owed.qps = w.options.QPs()             // makes up for the omitted ones that still exist
-		_ = w.file.reserve(int64(w.owed.size())) // if that fails, so does the next frame's, which ends the file
+	if w.unwritten.qpsOmitted > 0 && w.file.out.Size() > w.file.headerSize {
+		w.file.out.AddQPs(w.unwritten.qps)
+		w.unwritten.qps = w.options.QPs()             // makes up for the omitted ones that still exist
+		_ = w.file.reserve(int64(w.unwritten.size())) // if that fails, so does the next frame's, which ends the file
 	}
-	w.file.tell(&w.owed)
-	w.owed, w.owes = news{}, false
+	w.file.addMetadata(&w.unwritten)
+	w.unwritten = metadata{}
 }
 
 // flush puts the frames so far on disk, and brings the accounts up to date.
@@ -212,7 +254,7 @@ func (w *writer) flush() {
 		w.failure = nil
 		w.log.Info("recording resumed", "dropped", w.handled-w.written()-w.lostBefore)
 	}
-	w.settle()
+	w.updateAccounts()
 	w.reportSlowness()
 }
 
@@ -224,8 +266,8 @@ func (w *writer) written() uint64 {
 	return w.filed + frames
 }
 
-// settle must be called with nothing buffered.
-func (w *writer) settle() {
+// updateAccounts must be called with nothing buffered.
+func (w *writer) updateAccounts() {
 	a := w.accounts
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -238,7 +280,7 @@ func (w *writer) fail(err error) {
 		w.log.Error("recording stopped: frames are dropped and counted until the disk takes them again", "error", err)
 		w.lostBefore = w.accounts.lost // only this goroutine changes it
 	}
-	w.failure, w.resting, w.retryAt = err, true, time.Now().Add(retryInterval)
+	w.failure, w.backingOff, w.retryAt = err, true, time.Now().Add(retryInterval)
 }
 
 // reportSlowness logs once when the queue begins to overflow, and once when it has long stopped.
@@ -246,7 +288,7 @@ func (w *writer) reportSlowness() {
 	switch refused := w.accounts.refused.Load(); {
 	case refused != w.refused:
 		if w.refusedAt.IsZero() {
-			w.log.Warn("the disk is too slow for the recording, and frames are dropped and counted: narrow the filter or the snap, or use a faster disk")
+			w.log.Warn("the disk is too slow for the recording, and frames are dropped and counted: raise the policy's buffer, narrow the filter or the snap, or use a faster disk")
 		}
 		w.refused, w.refusedAt = refused, time.Now()
 	case !w.refusedAt.IsZero() && time.Since(w.refusedAt) > reportInterval:

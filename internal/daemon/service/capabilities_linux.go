@@ -22,7 +22,7 @@ const nameVariable = "ROCECAP_NARROWED_AS"
 // pid. Call it before doing anything that should not happen twice.
 func DropCapabilities() error {
 	if name, again := os.LookupEnv(nameVariable); again {
-		// The kernel has named us "exe". The name is a nicety, and /proc may be read-only.
+		// The exec renamed the process to "exe". Restoring the name is optional, as /proc may be read-only.
 		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
 		return os.Unsetenv(nameVariable)
 	}
@@ -57,7 +57,7 @@ func needed(major, minor int) capabilities {
 	return keep
 }
 
-// kernelVersion gives 0.0, for which the most is kept, if it cannot tell.
+// kernelVersion gives 0.0 if it cannot tell, so that all that an old kernel needs is kept.
 func kernelVersion() (major, minor int) {
 	var name unix.Utsname
 	if unix.Uname(&name) == nil {
@@ -95,7 +95,7 @@ func narrowAndExec(keep capabilities) error {
 			return err
 		}
 	}
-	// Inheritable and ambient capabilities would pass the bounding set by.
+	// Inheritable and ambient capabilities would bypass the bounding set.
 	// Lowering the first lowers the second.
 	sets[0].Inheritable &= uint32(keep)
 	sets[1].Inheritable &= uint32(keep >> 32)

@@ -1,5 +1,5 @@
-// Package service makes the daemon a good citizen of its host: it reports to
-// systemd, and gives up the capabilities that it does not need.
+// Package service reports the daemon's state to systemd, and gives up the
+// capabilities that the daemon does not need.
 package service
 
 import (
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/rocecap/rocecap/internal/writequeue"
 )
 
 // Ready tells systemd that a start or a reload is over, even a reload that failed.
@@ -21,7 +23,7 @@ func Reloading() {
 // Stopping tells systemd that the daemon is shutting down.
 func Stopping() { notify(daemon.SdNotifyStopping) }
 
-// Watchdog reassures systemd for as long as alive is true, and returns when
+// Watchdog notifies systemd for as long as alive is true, and returns when
 // ctx ends, or at once if the unit has no WatchdogSec.
 func Watchdog(ctx context.Context, alive func() bool) {
 	limit, err := daemon.SdWatchdogEnabled(false)
@@ -43,6 +45,16 @@ func Watchdog(ctx context.Context, alive func() bool) {
 	}
 }
 
+// notifications go through a queue, because a send blocks while systemd's socket is full.
+var notifications = writequeue.New(notifySocket{}, writequeue.Options{MaxWait: time.Second})
+
 // notify does nothing outside systemd. A message that is lost needs no
 // report from us: systemd acts on its absence.
-func notify(state string) { _, _ = daemon.SdNotify(false, state) }
+func notify(state string) { _, _ = notifications.Write([]byte(state)) }
+
+type notifySocket struct{}
+
+func (notifySocket) Write(state []byte) (int, error) {
+	_, err := daemon.SdNotify(false, string(state))
+	return len(state), err
+}

@@ -12,24 +12,24 @@ type item struct {
 	modified time.Time
 }
 
-// shelf holds items, oldest first.
-type shelf struct {
+// itemList holds items, oldest first.
+type itemList struct {
 	items []item
 	bytes int64
 }
 
-func (s *shelf) find(k key) (int, bool) {
+func (s *itemList) find(k key) (int, bool) {
 	return slices.BinarySearchFunc(s.items, k, func(it item, k key) int { return it.compare(k) })
 }
 
-func (s *shelf) put(it item) {
+func (s *itemList) put(it item) {
 	s.take(it.key)
 	at, _ := s.find(it.key)
 	s.items = slices.Insert(s.items, at, it)
 	s.bytes += it.size
 }
 
-func (s *shelf) take(k key) item {
+func (s *itemList) take(k key) item {
 	at, found := s.find(k)
 	if !found {
 		return item{}
@@ -52,7 +52,7 @@ const (
 	deleting
 )
 
-// claim is a key that some goroutine is working on. Its files are on no shelf,
+// claim is a key that some goroutine is working on. Its files are in no list,
 // and scans leave them out.
 type claim struct {
 	key
@@ -62,39 +62,39 @@ type claim struct {
 	growing     string
 }
 
-// stock is what is in the directory, apart from claims.
-type stock struct {
-	routine, incidents shelf
+// contents is what is in the directory, apart from claims.
+type contents struct {
+	routine, incidents itemList
 	// other is the bytes that the store may not delete.
 	other int64
 }
 
-func (s *stock) shelf(k key) *shelf {
+func (s *contents) listOf(k key) *itemList {
 	if k.incident {
 		return &s.incidents
 	}
 	return &s.routine
 }
 
-// ledger accounts for every byte under the directory.
-type ledger struct {
-	stock
+// accounts cover every byte under the directory.
+type accounts struct {
+	contents
 	claims map[key]*claim
-	// taken is a running sum of bytes granted less bytes deleted. Its change
-	// brings an earlier measure of free space up to date.
+	// taken is the bytes granted so far less the bytes deleted. What it has changed by
+	// since the free space was measured corrects that measurement.
 	taken int64
 	// touched is nil except during a scan, when it gathers the keys that were claimed.
 	touched map[key]bool
-	// entries and scanned tell of the last scan.
+	// entries is how many files and folders the last scan saw, and scanned when it ended.
 	entries int
 	scanned time.Time
 }
 
-func (l *ledger) used() int64 {
+func (l *accounts) used() int64 {
 	return l.routine.bytes + l.incidents.bytes + l.other + l.claimed(func(*claim) bool { return true })
 }
 
-func (l *ledger) claimed(counts func(*claim) bool) (bytes int64) {
+func (l *accounts) claimed(counts func(*claim) bool) (bytes int64) {
 	for _, c := range l.claims {
 		if counts(c) {
 			bytes += c.bytes
@@ -103,12 +103,9 @@ func (l *ledger) claimed(counts func(*claim) bool) (bytes int64) {
 	return bytes
 }
 
-// hold claims a key, and takes it off its shelf. It returns nil if the key is claimed already.
-func (l *ledger) hold(k key, p purpose) *claim {
-	if l.claims[k] != nil {
-		return nil
-	}
-	it := l.shelf(k).take(k)
+// hold claims a key, and takes it off its list. The key must not be claimed already.
+func (l *accounts) hold(k key, p purpose) *claim {
+	it := l.listOf(k).take(k)
 	c := &claim{key: k, purpose: p, bytes: it.size, base: it.size}
 	l.claims[k] = c
 	if l.touched != nil {
@@ -129,7 +126,7 @@ func (s *Store) release(c *claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if found {
-		s.shelf(c.key).put(it)
+		s.listOf(c.key).put(it)
 	}
 	s.other += stray
 	s.drop(c)

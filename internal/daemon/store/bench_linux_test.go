@@ -15,7 +15,7 @@ func BenchmarkReserve(b *testing.B) {
 	check(b, s.makeFolders(k))
 	for i := range files {
 		k.id = s.identity.id(k, epoch.Add(time.Duration(i)).Format(timeLayout))
-		check(b, os.WriteFile(s.published(k, extCapture), nil, fileMode))
+		check(b, os.WriteFile(s.published(k, extCapture), nil, 0o600))
 		check(b, os.Truncate(s.published(k, extCapture), kib))
 	}
 	s.Close()
@@ -24,6 +24,6 @@ func BenchmarkReserve(b *testing.B) {
 	total := int64(0)
 	for b.Loop() {
 		total = min(total+kib, files*kib/2)
-		check(b, p.Reserve(total))
+		check(b, p.reserve(total))
 	}
 }

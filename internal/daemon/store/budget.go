@@ -4,24 +4,25 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 
-	"github.com/rocecap/rocecap/internal/units"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // ErrNoRoom means that disk_budget or min_free forbids a write for now.
 var ErrNoRoom = errors.New("no room")
 
-// reading is a measure of the file system.
-type reading struct {
+// freeSpace is a measurement of the file system.
+type freeSpace struct {
 	// spare is the free bytes above min_free, less those promised and not yet written.
 	spare int64
-	// taken is the ledger's at the time.
+	// taken is accounts.taken at the time of the measurement.
 	taken int64
 }
 
-func (s *Store) measure() reading {
+func (s *Store) measure() freeSpace {
 	s.mu.Lock()
-	r, minFree := reading{taken: s.taken}, s.minFree
+	r, minFree := freeSpace{taken: s.taken}, s.minFree
 	var open []claim
 	for _, c := range s.claims {
 		if c.growing != "" {
@@ -33,26 +34,26 @@ func (s *Store) measure() reading {
 		r.spare -= max(0, c.bytes-c.base-sizeOf(c.growing))
 	}
 	free, total, err := space(s.directory)
-	if err != nil || total == 0 { // it cannot tell, so a failed write will have to
+	if err != nil || total == 0 { // the free space is unknown, so only a failed write will show a full disk
 		r.spare = math.MaxInt64 / 2
 		return r
 	}
 	r.spare += free - max(minFree.Bytes, int64(float64(total)*minFree.Percent/100))
 	s.mu.Lock()
-	s.counts.Free = free
+	s.free = free
 	s.mu.Unlock()
 	return r
 }
 
-// shortfall returns by how much more bytes would pass the budget and min_free. mu is held.
-func (s *Store) shortfall(r reading, more int64) (overBudget, underFree int64) {
+// shortfall returns how far a further "more" bytes would exceed the budget, and min_free. mu is held.
+func (s *Store) shortfall(r freeSpace, more int64) (overBudget, underFree int64) {
 	if s.budget > 0 {
 		overBudget = s.used() + more - s.budget
 	}
 	return overBudget, more - (r.spare - (s.taken - r.taken))
 }
 
-func isLeaving(c *claim) bool     { return c.purpose == deleting }
+func isDeleting(c *claim) bool    { return c.purpose == deleting }
 func isCompressing(c *claim) bool { return c.purpose == compressing }
 func isRecording(c *claim) bool   { return c.purpose == writing && !c.incident }
 
@@ -66,7 +67,7 @@ func (s *Store) grow(c *claim, total int64) error {
 		return nil
 	}
 	r := s.measure()
-	var glanced, scanned bool
+	var quickScanned, scanned bool
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
@@ -79,16 +80,16 @@ func (s *Store) grow(c *claim, total int64) error {
 			c.bytes = total
 			s.taken += more
 			return nil
-		case !glanced: // someone else may have made room
-			glanced = true
-			s.unlocked(s.glance)
+		case !quickScanned: // someone else may have made room
+			quickScanned = true
+			s.unlocked(s.quickScan)
 		case c.incident && !scanned && (err != nil || s.routine.bytes < need):
-			scanned = true // no incident is lost to stale accounts
+			scanned = true // stale accounts must not cost an incident
 			s.unlocked(s.rescan)
 		case err != nil:
-			s.starved = true
+			s.refused = true
 			return err
-		case s.claimed(isLeaving) >= need:
+		case s.claimed(isDeleting) >= need:
 			s.released.Wait()
 		case len(s.routine.items) > 0:
 			oldest := s.routine.items[0].key
@@ -97,7 +98,7 @@ func (s *Store) grow(c *claim, total int64) error {
 			}
 			s.evict(oldest)
 		case c.purpose != compressing && s.claimed(isCompressing) > 0:
-			s.yield.Store(true)
+			s.interrupt.Store(true)
 			s.released.Wait()
 		case c.incident && len(s.incidents.items) > 0:
 			s.evict(s.incidents.items[0].key)
@@ -107,9 +108,9 @@ func (s *Store) grow(c *claim, total int64) error {
 	}
 }
 
-// refusal says why no deleting that is allowed would make room. mu is held.
+// refusal returns an error if deleting all that may be deleted would still not make room. mu is held.
 func (s *Store) refusal(c *claim, more, overBudget, underFree int64) error {
-	deletable := s.routine.bytes + s.claimed(isLeaving)
+	deletable := s.routine.bytes + s.claimed(isDeleting)
 	if c.purpose != compressing {
 		deletable += s.claimed(isCompressing)
 	}
@@ -124,7 +125,7 @@ func (s *Store) refusal(c *claim, more, overBudget, underFree int64) error {
 	crowding := s.budget > 0 && isRecording(c) && s.claimed(isRecording)+more > available-available/4
 	if overBudget > deletable || crowding {
 		return fmt.Errorf("%w within disk_budget (%s), of which incidents take %s and other files %s; raise it, or move some out of %q",
-			ErrNoRoom, units.Size(s.budget), units.Size(s.incidents.bytes), units.Size(s.other), s.directory)
+			ErrNoRoom, text.Size(s.budget), text.Size(s.incidents.bytes), text.Size(s.other), s.directory)
 	}
 	return nil
 }
@@ -137,11 +138,11 @@ func (s *Store) enforce() {
 	defer s.mu.Unlock()
 	for {
 		overBudget, underFree := s.shortfall(r, 0)
-		leaving := s.claimed(isLeaving)
-		// What routine files in use take is not held against incidents.
-		excess := overBudget - s.claimed(func(c *claim) bool { return !c.incident || isLeaving(c) })
+		beingDeleted := s.claimed(isDeleting)
+		// Routine files that are still open must not cause an incident to be deleted.
+		excess := overBudget - s.claimed(func(c *claim) bool { return !c.incident || isDeleting(c) })
 		switch {
-		case max(overBudget, underFree) <= leaving:
+		case max(overBudget, underFree) <= beingDeleted:
 			return
 		case len(s.routine.items) > 0:
 			s.evict(s.routine.items[0].key)
@@ -156,7 +157,7 @@ func (s *Store) enforce() {
 	}
 }
 
-// evict deletes a shelved item. mu is held, and let go meanwhile.
+// evict deletes a listed item. mu is held, and let go meanwhile.
 func (s *Store) evict(k key) {
 	c := s.hold(k, deleting)
 	var freed int64
@@ -169,14 +170,8 @@ func (s *Store) evict(k key) {
 		}
 	})
 	s.taken -= freed
-	switch {
-	case err != nil:
+	if err != nil {
 		s.other += max(0, c.bytes-freed)
-	case freed == 0: // someone else was first
-	case k.incident:
-		s.counts.DeletedIncidents++
-	default:
-		s.counts.Deleted++
 	}
 	s.drop(c)
 }
@@ -194,7 +189,9 @@ func (s *Store) unlink(k key) (freed int64, err error) {
 			freed += info.Size()
 		}
 	}
-	s.unmark(k)
+	if k.incident {
+		_ = os.Remove(s.markPath(k)) // most have none
+	}
 	return freed, nil
 }
 

@@ -5,35 +5,16 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
-// onTmpfs runs the test again in a private mount namespace, where it returns a 1 MiB file system.
-func onTmpfs(t *testing.T) (dir string, inside bool) {
-	testenv.Root(t)
-	const variable = "STORE_TEST_TMPFS"
-	if dir = os.Getenv(variable); dir != "" {
-		check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=1m"))
-		return dir, true
-	}
-	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), variable+"="+t.TempDir())
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return "", false
-}
-
 func TestADiskThatFillsAndEmpties(t *testing.T) {
-	disk, inside := onTmpfs(t)
+	disk, inside := testenv.SmallDisk(t, "1m")
 	if !inside {
 		return
 	}
@@ -47,15 +28,15 @@ func TestADiskThatFillsAndEmpties(t *testing.T) {
 			t.Fatal(free)
 		}
 	}
-	if os.WriteFile(disk+"/filler", make([]byte, 1024*kib), fileMode) == nil {
+	if os.WriteFile(disk+"/filler", make([]byte, 1024*kib), 0o600) == nil {
 		t.Fatal("the disk is not full")
 	}
-	eventually(t, "deleting for min_free", func() bool { return s.Usage().Deleted >= 24 })
+	eventually(t, "deleting for min_free", func() bool { return len(s.survey().routine.items) <= 6 })
 	s.Close()
-	_ = os.WriteFile(disk+"/filler", make([]byte, 1024*kib), fileMode) // until it is full
+	_ = os.WriteFile(disk+"/filler", make([]byte, 1024*kib), 0o600) // until it is full
 	s = must(Open(options))
 	defer s.Close()
-	_ = os.WriteFile(disk+"/filler", make([]byte, 1024*kib), fileMode)
+	_ = os.WriteFile(disk+"/filler", make([]byte, 1024*kib), 0o600)
 	check(t, s.Configure(0, options.MinFree, nil))
 	if _, err := routine(s, "a", 40, 8*kib, false); !errors.Is(err, ErrNoRoom) {
 		t.Fatal(err)
@@ -69,8 +50,9 @@ func TestADiskThatFillsAndEmpties(t *testing.T) {
 func TestTheBudgetHoldsUnderAnyMix(t *testing.T) {
 	const budget = 200 * kib
 	dir := t.TempDir()
-	check(t, os.WriteFile(dir+"/notes", make([]byte, 10*kib), fileMode))
-	var all Usage
+	check(t, os.WriteFile(dir+"/notes", make([]byte, 10*kib), 0o600))
+	var published sync.Map
+	fates := map[string]bool{}
 	for round := range uint64(8) {
 		s := open(t, dir, budget)
 		var writers sync.WaitGroup
@@ -79,15 +61,17 @@ func TestTheBudgetHoldsUnderAnyMix(t *testing.T) {
 				random := rand.New(rand.NewPCG(round, w))
 				for range 12 {
 					policy, at, size := fmt.Sprint("p", random.IntN(3)), random.IntN(20), 8*random.IntN(4*kib)
+					var path string
 					var err error
 					switch choice := random.IntN(12); choice {
 					case 0, 1:
-						_, err = incident(s, policy, at, size)
+						path, err = incident(s, policy, at, size)
 					case 2:
 						s.rescan()
 					default:
-						_, err = routine(s, policy, at, size, choice%2 == 0)
+						path, err = routine(s, policy, at, size, choice%2 == 0)
 					}
+					published.Store(path, true)
 					if used := s.Usage().Bytes; used > budget || err != nil && !errors.Is(err, ErrNoRoom) {
 						t.Error(used, err)
 					}
@@ -107,12 +91,20 @@ func TestTheBudgetHoldsUnderAnyMix(t *testing.T) {
 				present(t, true, stem+extCapture)
 			}
 		}
-		all.Deleted += usage.Deleted
-		all.DeletedIncidents += usage.DeletedIncidents
-		all.Compressed += usage.Compressed
+		for stored := range published.Range {
+			switch path, _ := stored.(string); {
+			case path == "" || exists(path):
+			case exists(path + ".zst"):
+				fates["compressed"] = true
+			case strings.Contains(path, "/"+incidentFolder+"/"):
+				fates["deleted incident"] = true
+			default:
+				fates["deleted"] = true
+			}
+		}
 	}
 	present(t, true, dir+"/notes")
-	if all.Deleted == 0 || all.DeletedIncidents == 0 || all.Compressed == 0 {
-		t.Fatalf("the mix missed a case: %+v", all)
+	if len(fates) != 3 {
+		t.Fatalf("the mix missed a case: %v", fates)
 	}
 }

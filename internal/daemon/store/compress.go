@@ -6,9 +6,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/rocecap/rocecap/internal/capfile/durable"
 )
 
 const (
@@ -18,39 +21,37 @@ const (
 	zstdWindow       = 1 << 20
 )
 
-var errGaveWay = errors.New("compression gave way")
+var errInterrupted = errors.New("compression was interrupted")
 
 func (s *Store) queueCompression(k key) {
 	select {
 	case s.toCompress <- k:
 	default:
-		s.mu.Lock()
-		s.counts.CompressionSkipped++
-		s.mu.Unlock()
 		s.warn("a file stays uncompressed", errors.New("compression is not keeping up"))
 	}
 }
 
+// NewCompressor returns a zstd encoder that needs little memory, and does all its work on the caller's thread.
+func NewCompressor(out io.Writer) *zstd.Encoder {
+	encoder, _ := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+		zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true)) // only bad options fail
+	return encoder
+}
+
 func (s *Store) compressor() {
-	defer close(s.compressDone)
-	var encoder *zstd.Encoder
+	encoder := sync.OnceValue(func() *zstd.Encoder {
+		lowerPriority()
+		return NewCompressor(nil)
+	})
 	for {
-		var k key
 		select {
-		case k = <-s.toCompress:
+		case k := <-s.toCompress:
+			s.compress(k, encoder())
 		case <-s.stop:
 			if len(s.toCompress) == 0 || s.abandon.Load() {
 				return
 			}
-			continue
 		}
-		if encoder == nil {
-			lowerPriority()
-			// With a concurrency of 1 all the work is done on this thread.
-			encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-				zstd.WithWindowSize(zstdWindow), zstd.WithLowerEncoderMem(true)) // only bad options fail
-		}
-		s.compress(k, encoder)
 	}
 }
 
@@ -62,23 +63,16 @@ func (s *Store) compress(k key, encoder *zstd.Encoder) {
 	}
 	c := s.hold(k, compressing)
 	c.growing = s.hidden(k, extZstd)
-	s.yield.Store(false)
+	s.interrupt.Store(false)
 	s.mu.Unlock()
 
 	err := s.encode(c, encoder)
 	if err == nil {
 		err = s.swap(k)
 	}
-	undoErr := s.settleCompression(k)
-	s.mu.Lock()
-	if err == nil {
-		s.counts.Compressed++
-	} else {
-		s.counts.CompressionSkipped++
-	}
-	s.mu.Unlock()
+	err = cmp.Or(s.finishOrUndoCompression(k), err)
 	s.release(c)
-	if err = cmp.Or(undoErr, err); err != nil && !errors.Is(err, errGaveWay) && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && !errors.Is(err, errInterrupted) && !errors.Is(err, fs.ErrNotExist) {
 		s.warn("a file stays uncompressed", err)
 	}
 }
@@ -93,23 +87,18 @@ func (s *Store) encode(c *claim, encoder *zstd.Encoder) error {
 		return err
 	}
 	defer func() { _ = in.Close() }() // only read from
-	out, err := create(c.growing)
-	if err != nil {
-		return err
-	}
-	encoder.Reset(&reservingWriter{store: s, claim: c, file: out, total: c.base})
-	_, err = io.Copy(encoder, in)
-	if err = cmp.Or(err, encoder.Close()); err == nil {
-		err = cmp.Or(os.Chtimes(c.growing, time.Time{}, info.ModTime()), out.Sync()) // retention goes by that time
-	}
-	return cmp.Or(err, out.Close())
+	return durable.Write(c.growing, func(file io.Writer) error {
+		encoder.Reset(&reservingWriter{store: s, claim: c, file: file, total: c.base})
+		_, err := io.Copy(encoder, in)
+		return cmp.Or(err, encoder.Close(), os.Chtimes(c.growing, time.Time{}, info.ModTime())) // retention goes by that time
+	})
 }
 
-// swap publishes the compressed file beside the original. The mark tells that
-// state from a copy that someone made with the zstd command.
+// swap publishes the compressed file beside the original. It first leaves a mark, so that
+// recovery can tell this state from a copy that someone made with the zstd command.
 func (s *Store) swap(k key) error {
 	if exists(s.published(k, extZstd)) {
-		return errGaveWay
+		return errInterrupted
 	}
 	if err := writeSynced(s.hidden(k, extSwap), nil); err != nil {
 		return err
@@ -117,10 +106,10 @@ func (s *Store) swap(k key) error {
 	return os.Rename(s.hidden(k, extZstd), s.published(k, extZstd))
 }
 
-// settleCompression finishes a compression that got as far as swap, and undoes any other.
-func (s *Store) settleCompression(k key) error {
+// finishOrUndoCompression finishes a compression if it got as far as swap.
+func (s *Store) finishOrUndoCompression(k key) error {
 	if exists(s.hidden(k, extSwap)) && regular(s.published(k, extZstd)) != nil {
-		if err := syncPath(s.folder(k)); err != nil {
+		if err := durable.Sync(s.folder(k)); err != nil {
 			return err
 		}
 		if err := remove(s.published(k, extCapture)); err != nil {
@@ -134,13 +123,13 @@ func (s *Store) settleCompression(k key) error {
 type reservingWriter struct {
 	store *Store
 	claim *claim
-	file  *os.File
+	file  io.Writer
 	total int64
 }
 
 func (w *reservingWriter) Write(b []byte) (int, error) {
-	if w.store.yield.Load() || w.store.abandon.Load() {
-		return 0, errGaveWay
+	if w.store.interrupt.Load() || w.store.abandon.Load() {
+		return 0, errInterrupted
 	}
 	w.total += int64(len(b))
 	if err := w.store.grow(w.claim, w.total); err != nil {

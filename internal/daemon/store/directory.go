@@ -9,28 +9,28 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-// home is the lock on the directory. It is on the directory itself, since a
+// dirLock is the lock on the directory. It is on the directory itself, since a
 // lock file could be deleted from under its holder.
-type home struct {
+type dirLock struct {
 	mu     sync.Mutex
 	locked *os.File
-	left   bool
+	closed bool
 }
 
 var errTaken = errors.New("the directory is locked")
 
 // take locks the directory, anew if it was removed or replaced.
-func (h *home) take(directory string) (anew bool, err error) {
-	info, err := os.Stat(directory)
+func (h *dirLock) take(directory string) (anew bool, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.left {
+	if h.closed {
 		return false, fs.ErrClosed
 	}
-	if err == nil && h.locked != nil {
+	// With an earlier look, a caller could miss another's new lock, and take it for another process's.
+	if info, err := os.Stat(directory); err == nil && h.locked != nil {
 		if held, err := h.locked.Stat(); err == nil && os.SameFile(info, held) {
 			return false, nil
 		}
@@ -51,19 +51,19 @@ func (h *home) take(directory string) (anew bool, err error) {
 	return true, nil
 }
 
-func (h *home) leave() {
+func (h *dirLock) unlock() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_ = h.locked.Close() // only read from, or nil
-	h.left = true
+	h.closed = true
 }
 
 // holdDirectory makes sure that the directory exists, and is this process's.
 func (s *Store) holdDirectory() error {
-	anew, err := s.home.take(s.directory)
+	anew, err := s.dirLock.take(s.directory)
 	if errors.Is(err, errTaken) {
 		other := "another rocecap"
-		text, _ := plaintext.ReadFile(s.StatePath(pidFile), 64) // it has none on a full disk
+		text, _ := text.ReadFile(s.StatePath(pidFile), 64) // it has none on a full disk
 		if pid, err := strconv.Atoi(strings.TrimSpace(text)); err == nil {
 			other += fmt.Sprintf(" (pid %d)", pid)
 		}
@@ -81,16 +81,16 @@ func (s *Store) holdDirectory() error {
 	return nil
 }
 
-// moveIn succeeds on a full disk too, since only the store can empty it.
-func (s *Store) moveIn() error {
+// openDirectory locks the directory and loads its identity. It succeeds on a full disk too, since only the store can empty that.
+func (s *Store) openDirectory() error {
 	err := s.holdDirectory()
 	if err == nil {
 		err = probe(s.directory)
 	}
-	if err != nil && (s.home.locked == nil || !errors.Is(err, ErrNoRoom)) {
+	if err != nil && (s.dirLock.locked == nil || !errors.Is(err, ErrNoRoom)) {
 		return err
 	}
-	text, err := plaintext.ReadFile(s.StatePath(identityFile), 1024)
+	text, err := text.ReadFile(s.StatePath(identityFile), 1024)
 	if err != nil && exists(s.StatePath(identityFile)) {
 		return fmt.Errorf("%w; restore it, or remove it and delete the old captures by hand", err)
 	}
@@ -106,23 +106,18 @@ func (s *Store) moveIn() error {
 
 // saveIdentity must succeed before a file is named, or no later run would know that file.
 func (s *Store) saveIdentity() error {
-	path := s.StatePath(identityFile)
-	if exists(path) {
+	if exists(s.StatePath(identityFile)) {
 		return nil
 	}
-	s.home.mu.Lock()
-	defer s.home.mu.Unlock()
-	err := writeSynced(path+".new", []byte(s.identity+"\n"))
-	if err == nil {
-		err = renameSynced(path+".new", path)
-	}
-	return cannotUse(s.directory, err)
+	s.dirLock.mu.Lock()
+	defer s.dirLock.mu.Unlock()
+	return cannotUse(s.directory, s.SaveState(identityFile, []byte(s.identity+"\n")))
 }
 
 // makeFolders puts back whatever of a key's folders someone has removed.
 func (s *Store) makeFolders(k key) error {
 	if k.policy == "" || k.policy[0] == '.' || strings.ContainsAny(k.policy, `/\`) {
-		return fmt.Errorf("%s cannot name a folder: give the policy a name without a slash or a leading dot", plaintext.Quote(k.policy))
+		return fmt.Errorf("%s cannot name a folder: give the policy a name without a slash or a leading dot", text.Quote(k.policy))
 	}
 	err := s.holdDirectory()
 	if err == nil {

@@ -8,13 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/rocecap/rocecap/internal/capfile/durable"
 )
 
-// The modes are private because payload is somebody's data.
-const (
-	folderMode = 0o700
-	fileMode   = 0o600
-)
+// folderMode is private because payload is somebody's data.
+const folderMode = 0o700
 
 func cannotUse(folder string, err error) error {
 	switch {
@@ -32,7 +31,7 @@ func makeFolder(parent, name string) error {
 	err := os.Mkdir(path, folderMode)
 	switch {
 	case err == nil:
-		return cannotUse(parent, syncPath(parent))
+		return cannotUse(parent, durable.Sync(parent))
 	case isFolder(path):
 		return nil
 	case errors.Is(err, fs.ErrExist):
@@ -41,54 +40,17 @@ func makeFolder(parent, name string) error {
 	return cannotUse(parent, err)
 }
 
-// probe shows now what rotation would otherwise find out hours later.
+// probe checks that files can be created and deleted, so that a wrong permission shows at the start and not hours later.
 func probe(folder string) error {
 	path := filepath.Join(folder, ".rocecap-probe")
-	file, err := create(path)
+	file, err := durable.Create(path)
 	if err == nil {
 		err = cmp.Or(file.Close(), os.Remove(path))
 	}
 	return cannotUse(folder, err)
 }
 
-// create replaces a link at path, rather than write through it.
-func create(path string) (*os.File, error) {
-	if err := remove(path); err != nil {
-		return nil, err
-	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
-}
-
-// writeSynced leaves no file on an error.
-func writeSynced(path string, data []byte) error {
-	file, err := create(path)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(path) // the write's error is the one to tell
-	}
-	return err
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	if err = file.Sync(); errors.Is(err, syscall.EINVAL) { // some file systems cannot sync a folder
-		err = nil
-	}
-	return cmp.Or(err, file.Close())
-}
-
-func renameSynced(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(to))
-}
+func writeSynced(path string, data []byte) error { return durable.Write(path, durable.Bytes(data)) }
 
 func remove(path string) error {
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

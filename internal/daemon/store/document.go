@@ -1,24 +1,26 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"os"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/diagnosis"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // summary is the part of an incident's JSON file that the store reads.
 type summary struct {
-	Schema  int       `json:"schema"`
-	ID      string    `json:"id"`
-	Policy  string    `json:"policy"`
-	Host    string    `json:"host"`
-	Time    time.Time `json:"time"`
-	Trigger cause     `json:"trigger"`
-	finding
-	Unfinished bool `json:"unfinished,omitempty"`
+	Schema     int       `json:"schema"`
+	ID         string    `json:"id"`
+	Policy     string    `json:"policy"`
+	Host       string    `json:"host"`
+	Time       time.Time `json:"time"`
+	Trigger    cause     `json:"trigger"`
+	Verdict    string    `json:"verdict"`
+	Severity   string    `json:"severity"`
+	Unfinished bool      `json:"unfinished,omitempty"`
 }
 
 type cause struct {
@@ -26,48 +28,36 @@ type cause struct {
 	Name string `json:"name"`
 }
 
-type finding struct {
-	Verdict  string `json:"verdict"`
-	Severity string `json:"severity"`
-}
-
-// note is the JSON file that the store writes where it has no full one.
+// note is the short JSON file that stands in for an incident's full one.
 type note struct {
 	summary
-	Counters [0]struct{}       `json:"counters"`
-	QPs      [0]struct{}       `json:"qps"`
-	Span     *struct{}         `json:"span"`
-	Analysis *diagnosis.Report `json:"analysis"`
-	Abridged bool              `json:"abridged,omitempty"`
+	Counters [0]struct{}     `json:"counters"`
+	QPs      [0]struct{}     `json:"qps"`
+	Span     *struct{}       `json:"span"`
+	Analysis json.RawMessage `json:"analysis"`
+	Abridged bool            `json:"abridged,omitempty"`
 }
 
 func newNote(k key) note {
-	at, _ := timeOf(k.id)
 	host, _ := os.Hostname() // left empty if unknown
-	return note{summary: summary{Schema: 1, ID: k.id, Policy: k.policy, Host: host, Time: at}}
+	return note{summary: summary{Schema: 1, ID: k.id, Policy: k.policy, Host: host, Time: TimeOfID(k.id)}}
 }
 
 func (n *note) encode() []byte {
-	text, err := json.MarshalIndent(n, "", "  ")
-	if err != nil && n.Analysis != nil {
-		n.Analysis = nil
-		return n.encode()
-	}
-	return append(text, '\n')
+	var encoded bytes.Buffer
+	_ = text.WriteJSON(&encoded, n) // every field has a JSON form
+	return encoded.Bytes()
 }
 
-// unfinished describes an incident that the daemon did not live to describe.
-func unfinished(k key, capture string) []byte {
+// describeUnfinished makes the JSON file of an incident that was being written when the daemon stopped.
+func (s *Store) describeUnfinished(k key) []byte {
 	n := newNote(k)
 	n.Unfinished, n.Trigger = true, cause{Kind: "unknown", Name: "unknown"}
-	n.finding = finding{"Unfinished: rocecap stopped while writing this incident, so its last frames may be missing.", "warning"}
-	n.Analysis, _ = diagnosis.Run(diagnosis.Options{Paths: []string{capture}}) // what it could read is worth having
-	if n.Analysis != nil {
-		for _, f := range n.Analysis.Findings {
-			if string(f.Severity) == "error" {
-				n.finding = finding{n.Verdict + " " + f.Summary, "error"}
-				break
-			}
+	n.Verdict, n.Severity = "Unfinished: rocecap stopped while writing this incident, so its last frames may be missing.", "warning"
+	if s.analyze != nil {
+		var fault string
+		if n.Analysis, fault = s.analyze(s.published(k, extCapture)); fault != "" {
+			n.Verdict, n.Severity = n.Verdict+" "+fault, "error"
 		}
 	}
 	return n.encode()

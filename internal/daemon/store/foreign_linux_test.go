@@ -11,14 +11,14 @@ import (
 
 func borrow(t *testing.T, s *Store, id string) string {
 	t.Helper()
-	p := must(s.BeginBorrowed("p", id, epoch))
+	p := must(s.BeginIncident("p", id, epoch))
 	check(t, fill(p, 100*kib))
 	path, _, err := p.PublishIncident([]byte("{}"))
 	check(t, err)
 	return path
 }
 
-func TestABorrowedNameIsTheStoresOwnAcrossRestarts(t *testing.T) {
+func TestAForeignNameIsTheStoresOwnAcrossRestarts(t *testing.T) {
 	dir, id := t.TempDir(), NewID(epoch)
 	s := open(t, dir, 0)
 	path := borrow(t, s, id)
@@ -27,14 +27,14 @@ func TestABorrowedNameIsTheStoresOwnAcrossRestarts(t *testing.T) {
 	}
 	// The same kind of name, but copied here by somebody.
 	copied := filepath.Join(filepath.Dir(path), NewID(epoch.Add(-time.Minute))+extCapture)
-	check(t, os.WriteFile(copied, []byte("kept"), fileMode))
+	check(t, os.WriteFile(copied, []byte("kept"), 0o600))
 	gone := borrow(t, s, NewID(epoch))
 	check(t, errors.Join(os.Remove(gone), os.Remove(strings.TrimSuffix(gone, extCapture)+extJSON)))
 	s.Close()
 
 	s = open(t, dir, 150*kib)
-	check(t, fill(must(s.BeginIncident("p", epoch.Add(time.Hour))), 100*kib))
-	if marks := must(os.ReadDir(s.StatePath(borrowedFolder))); exists(path) || !exists(copied) || len(marks) != 0 {
+	check(t, fill(must(s.BeginIncident("p", "", epoch.Add(time.Hour))), 100*kib))
+	if marks := must(os.ReadDir(s.StatePath(foreignFolder))); exists(path) || !exists(copied) || len(marks) != 0 {
 		t.Errorf("borrowed: %v, copied: %v, marks: %v", exists(path), exists(copied), marks)
 	}
 }

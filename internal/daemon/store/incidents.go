@@ -67,10 +67,7 @@ func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool)
 		}
 		for _, entry := range entries {
 			id, isJSON := strings.CutSuffix(entry.Name(), extJSON)
-			if _, dated := timeOf(id); !isJSON || !dated || !entry.Type().IsRegular() {
-				continue
-			}
-			if !wanted(key{policy: policy.Name(), incident: true}, entry) {
+			if !isJSON || TimeOfID(id).IsZero() || !entry.Type().IsRegular() || !wanted(key{policy: policy.Name(), incident: true}, entry) {
 				continue
 			}
 			listed, err := describe(folder, policy.Name(), id)
@@ -88,8 +85,7 @@ func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool)
 }
 
 func describe(folder, policy, id string) (Listed, error) {
-	listed := Listed{ID: id, Policy: policy, JSONPath: filepath.Join(folder, id+extJSON)}
-	listed.Time, _ = timeOf(id)
+	listed := Listed{ID: id, Policy: policy, Time: TimeOfID(id), JSONPath: filepath.Join(folder, id+extJSON)}
 	if path := filepath.Join(folder, id+extCapture); exists(path) {
 		listed.Path = path
 	}

@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -10,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // OfPolicy keeps one policy's incidents. A policy without a folder is an error,
@@ -25,28 +24,18 @@ func OfPolicy(listed []Listed, directory, policy string) ([]Listed, error) {
 	}
 	if !slices.Contains(names, policy) {
 		return nil, fmt.Errorf("%q has no policy %s; it has: %s",
-			directory, plaintext.Quote(policy), plaintext.Line(cmp.Or(strings.Join(names, ", "), "none")))
+			directory, text.Quote(policy), text.Line(cmp.Or(strings.Join(names, ", "), "none")))
 	}
 	return slices.DeleteFunc(listed, func(l Listed) bool { return l.Policy != policy }), nil
 }
 
-// WriteJSON writes a listing as an array, even if it is empty.
-func WriteJSON(w io.Writer, listed []Listed) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(append([]Listed{}, listed...))
-}
-
 // WriteText gives each incident three lines, since a verdict and a path each fill one.
 func WriteText(w io.Writer, listed []Listed) error {
-	text := func(s string) string { return plaintext.Line(cmp.Or(s, "-")) }
+	var out text.Page
 	for _, l := range listed {
-		_, err := fmt.Fprintf(w, "%s  %s  %s  %s\n  %s\n  %s\n", l.Time.Format(time.RFC3339), text(l.Policy), text(l.Severity),
-			text(l.Trigger), text(l.Verdict), text(cmp.Or(l.Path, l.JSONPath+" (the capture is gone)")))
-		if err != nil {
-			return err
-		}
+		out.Linef("%s  %s  %s  %s", l.Time.Format(time.RFC3339), l.Policy, cmp.Or(l.Severity, "-"), cmp.Or(l.Trigger, "-"))
+		out.Linef("  %s", cmp.Or(l.Verdict, "-"))
+		out.Linef("  %s", cmp.Or(l.Path, l.JSONPath+" (the capture is gone)"))
 	}
-	return nil
+	return out.Print(w)
 }

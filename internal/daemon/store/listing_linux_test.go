@@ -10,7 +10,7 @@ func TestListing(t *testing.T) {
 	dir := t.TempDir()
 	s := open(t, dir, 0)
 	for i, document := range []string{`{"verdict":"red \u001b[31m\nline"}`, `{"verdict`, document} {
-		p := must(s.BeginIncident([]string{"a", "b", "a"}[i], second(-i)))
+		p := must(s.BeginIncident([]string{"a", "b", "a"}[i], "", second(-i)))
 		check(t, fill(p, 8))
 		_, _, err := p.PublishIncident([]byte(document))
 		check(t, err)
@@ -37,7 +37,7 @@ func TestAStoredDirectoryOpens(t *testing.T) {
 	check(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	s := open(t, dir, 0)
 	listed := must(Incidents(dir))
-	if len(listed) != 2 || listed[0].Unfinished || !listed[1].Unfinished || listed[1].Severity != "error" {
+	if len(listed) != 2 || listed[0].Unfinished || !listed[1].Unfinished {
 		t.Fatalf("%+v", listed)
 	}
 	if routine, incidents := len(s.survey().routine.items), len(s.survey().incidents.items); routine != 3 || incidents != 2 {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
 )
 
 // The layout is a stored format.
@@ -18,7 +20,7 @@ const (
 	identityFile   = "identity"
 	pidFile        = "pid"
 
-	timeLayout = "20060102T150405.000000000Z"
+	timeLayout = capfile.IDTimeLayout
 	tagBytes   = 4
 	idLength   = len(timeLayout) + 1 + 2*tagBytes
 
@@ -58,8 +60,8 @@ func (s *Store) published(k key, ext string) string { return filepath.Join(s.fol
 func (s *Store) hidden(k key, ext string) string    { return filepath.Join(s.folder(k), "."+k.id+ext) }
 
 // identity is a directory's random name. An ID ends in a hash of it, the folder
-// and the time, which tells the store's own files from look-alikes without an
-// index that a crash could leave behind the truth.
+// and the time. That tells the store's own files from others with similar
+// names, and needs no index that a crash could leave out of date.
 type identity string
 
 func newIdentity() identity { return identity(rand.Text()) }
@@ -82,18 +84,18 @@ func (i identity) id(k key, stamp string) string {
 // owns returns the key of a file in the given folder, if the store named it.
 func (s *Store) owns(folder key, name string) (k key, hidden, ok bool) {
 	name, hidden = strings.CutPrefix(name, ".")
-	if len(name) <= idLength {
+	if folder.policy == "" || len(name) <= idLength {
 		return key{}, false, false
 	}
 	k = folder
 	k.id = name[:idLength]
 	ext := name[idLength:]
 	known := slices.Contains(k.extensions(), ext) || hidden && !k.incident && ext == extSwap
-	return k, hidden, known && (k.id == s.identity.id(k, name[:len(timeLayout)]) || s.isBorrowed(k))
+	return k, hidden, known && (k.id == s.identity.id(k, name[:len(timeLayout)]) || s.isForeign(k))
 }
 
-// timeOf returns the time that a name starts with.
-func timeOf(name string) (time.Time, bool) {
-	t, err := time.Parse(timeLayout, name[:min(len(name), len(timeLayout))])
-	return t, err == nil
+// TimeOfID returns the time that an ID starts with, or the zero time.
+func TimeOfID(id string) time.Time {
+	t, _ := time.Parse(timeLayout, id[:min(len(id), len(timeLayout))])
+	return t
 }

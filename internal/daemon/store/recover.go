@@ -1,17 +1,16 @@
 package store
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/binary"
 	"encoding/json"
-	"errors"
-	"io"
 	"os"
 	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/durable"
 )
 
-// recoverAll can itself be killed at any point, and run again.
+// recoverAll finishes or removes what a crash left behind. It is safe to interrupt it and run it again.
 func (s *Store) recoverAll() {
 	v := s.survey()
 	for _, it := range v.incidents.items {
@@ -20,21 +19,16 @@ func (s *Store) recoverAll() {
 		}
 	}
 	for k := range v.unfinished {
-		recoverOne := s.recoverRoutine
+		var err error
 		if k.incident {
-			recoverOne = s.recoverIncident
+			err = s.recoverIncident(k)
+		} else if err = s.finishOrUndoCompression(k); err == nil {
+			err = s.recoverCapture(k, false)
 		}
-		if err := recoverOne(k); err != nil {
+		if err != nil {
 			s.log.Warn("cannot recover an unfinished file; the next start tries again", "policy", k.policy, "id", k.id, "error", err)
 		}
 	}
-}
-
-func (s *Store) recoverRoutine(k key) error {
-	if err := s.settleCompression(k); err != nil {
-		return err
-	}
-	return s.recoverCapture(k, false)
 }
 
 // recoverCapture publishes the whole blocks of an unfinished capture, if there is one.
@@ -44,7 +38,12 @@ func (s *Store) recoverCapture(k key, evenEmpty bool) error {
 	if info == nil || exists(s.published(k, extCapture)) {
 		return nil
 	}
-	end, frames, err := wholeBlocks(path)
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // only read from
+	end, frames, err := capfile.WholeBlocks(file)
 	if err != nil {
 		return err
 	}
@@ -80,45 +79,9 @@ func (s *Store) recoverIncident(k key) error {
 		return remove(path)
 	}
 	if !described {
-		if err := writeSynced(path, unfinished(k, s.published(k, extCapture))); err != nil {
+		if err := writeSynced(path, s.describeUnfinished(k)); err != nil {
 			return err
 		}
 	}
-	return renameSynced(path, s.published(k, extJSON))
-}
-
-// wholeBlocks returns where the last sound block of one of rocecap's pcapng files
-// ends. Both of a block's lengths must agree: after a power cut, a file can end in zeros.
-func wholeBlocks(path string) (end int64, frames int, err error) {
-	const section, packet, smallest = 0x0a0d0d0a, 6, 12
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer func() { _ = file.Close() }() // only read from
-	in := bufio.NewReaderSize(file, 1<<20)
-	var word [8]byte
-	for {
-		if _, err = io.ReadFull(in, word[:]); err != nil {
-			break
-		}
-		kind, length := binary.LittleEndian.Uint32(word[:]), binary.LittleEndian.Uint32(word[4:])
-		if length < smallest || length%4 != 0 || length > 1<<30 || end == 0 && kind != section {
-			break
-		}
-		if _, err = in.Discard(int(length - smallest)); err != nil {
-			break
-		}
-		if _, err = io.ReadFull(in, word[:4]); err != nil || binary.LittleEndian.Uint32(word[:]) != length {
-			break
-		}
-		end += int64(length)
-		if kind == packet {
-			frames++
-		}
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil
-	}
-	return end, frames, err
+	return durable.Rename(path, s.published(k, extJSON))
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -38,7 +38,7 @@ func TestAFileCutAnywhereKeepsItsWholeFrames(t *testing.T) {
 		if n%2 == 1 && !slices.ContainsFunc(ends, func(end int) bool { return n < end && n > end-4 }) {
 			zeros = 200
 		}
-		check(t, os.WriteFile(p.Path(), append(slices.Clone(capture[:n]), make([]byte, zeros)...), fileMode))
+		check(t, os.WriteFile(p.Path(), append(slices.Clone(capture[:n]), make([]byte, zeros)...), 0o600))
 		cut = append(cut, p)
 	}
 	s.Close()
@@ -80,7 +80,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 			if hidden {
 				path = s.hidden
 			}
-			check(t, os.WriteFile(path(k, strings.TrimSuffix(name, "-torn")), contents[name], fileMode))
+			check(t, os.WriteFile(path(k, strings.TrimSuffix(name, "-torn")), contents[name], 0o600))
 		}
 		open(t, dir, 0)
 		left, _ := files(s.folder(k))
@@ -97,8 +97,7 @@ func TestZstdReadsACompressedFile(t *testing.T) {
 	zstd := testenv.Program(t, "zstd")
 	s := open(t, t.TempDir(), 0)
 	path := must(routine(s, "a", 0, 3000*kib, true))
-	eventually(t, "compression", func() bool { return s.Usage().Compressed == 1 })
-	present(t, false, path)
+	eventually(t, "compression", func() bool { return !exists(path) })
 	if got := must(exec.Command(zstd, "-dc", path+".zst").Output()); !bytes.Equal(got, bytes.Repeat([]byte("rocecap "), 3000*kib/8)) {
 		t.Fatal("the contents changed")
 	}

@@ -2,29 +2,28 @@ package store
 
 import "time"
 
-// keeper holds the limits while nothing is being written.
-func (s *Store) keeper() {
-	defer close(s.keeperDone)
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	swept := time.Now()
+// maintain deletes old files and enforces the limits, even while nothing is being written.
+func (s *Store) maintain() {
+	tick := time.Tick(time.Second)
+	scanned := time.Now()
 	for {
 		select {
 		case <-s.stop:
 			return
-		case <-tick.C:
+		case <-tick:
 		}
+		s.restoreFolders()
 		s.mu.Lock()
 		perEntry := idlePerEntry
-		if s.starved {
+		if s.refused {
 			perEntry = busyPerEntry
 		}
-		due := time.Since(swept) >= time.Duration(s.entries)*perEntry
+		due := time.Since(scanned) >= time.Duration(s.entries)*perEntry
 		s.mu.Unlock()
 		if due {
 			s.rescan()
 			s.expire(time.Now())
-			swept = time.Now()
+			scanned = time.Now()
 		}
 		s.enforce()
 	}

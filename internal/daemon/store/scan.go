@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +11,7 @@ import (
 )
 
 const (
-	// fewEntries is the most that a writer scans in passing: a few milliseconds' work.
+	// fewEntries is the largest directory that quickScan reads. That takes a few milliseconds.
 	fewEntries = 1000
 	// Scans are spaced by the number of entries, which bounds their share of a core.
 	idlePerEntry = 2 * time.Millisecond
@@ -21,42 +20,33 @@ const (
 
 // survey is the result of a scan.
 type survey struct {
-	stock
+	contents
 	// unfinished gives the bytes under the store's own dot names.
 	unfinished map[key]int64
 	entries    int
 }
 
-// place is how far below the directory a folder is.
-type place uint8
-
-const (
-	top place = iota
-	policyLevel
-	incidentLevel
-	elsewhere
-)
-
 func (s *Store) survey() *survey {
 	v := &survey{unfinished: map[key]int64{}}
-	s.walk(v, s.directory, top, key{})
-	for _, shelf := range []*shelf{&v.routine, &v.incidents} {
-		slices.SortFunc(shelf.items, func(a, b item) int { return a.compare(b.key) })
-		joined := shelf.items[:0]
-		for _, it := range shelf.items {
-			shelf.bytes += it.size
+	s.walk(v, s.directory, key{})
+	for _, list := range []*itemList{&v.routine, &v.incidents} {
+		slices.SortFunc(list.items, func(a, b item) int { return a.compare(b.key) })
+		joined := list.items[:0]
+		for _, it := range list.items {
+			list.bytes += it.size
 			if last := len(joined) - 1; last >= 0 && joined[last].key == it.key {
 				joined[last].size += it.size
 			} else {
 				joined = append(joined, it)
 			}
 		}
-		shelf.items = joined
+		list.items = joined
 	}
 	return v
 }
 
-func (s *Store) walk(v *survey, path string, at place, folder key) {
+// walk adds a folder to the survey. The key is zero unless that is a policy's folder or its incidents'.
+func (s *Store) walk(v *survey, path string, folder key) {
 	dir, err := os.Open(path)
 	for err == nil {
 		var infos []fs.FileInfo
@@ -67,20 +57,20 @@ func (s *Store) walk(v *survey, path string, at place, folder key) {
 			case info.Mode().IsRegular():
 				k, hidden, ours := s.owns(folder, name)
 				switch {
-				case !ours || at == top || at == elsewhere:
+				case !ours:
 					v.other += info.Size()
 				case hidden:
 					v.unfinished[k] += info.Size()
 				default:
-					v.shelf(k).items = append(v.shelf(k).items, item{k, info.Size(), info.ModTime()})
+					v.listOf(k).items = append(v.listOf(k).items, item{k, info.Size(), info.ModTime()})
 				}
 			case !info.IsDir(): // links are neither followed nor counted
-			case at == top:
-				s.walk(v, filepath.Join(path, name), policyLevel, key{policy: name})
-			case at == policyLevel && name == incidentFolder:
-				s.walk(v, filepath.Join(path, name), incidentLevel, key{policy: folder.policy, incident: true})
+			case path == s.directory:
+				s.walk(v, filepath.Join(path, name), key{policy: name})
+			case !folder.incident && name == incidentFolder:
+				s.walk(v, filepath.Join(path, name), key{policy: folder.policy, incident: true})
 			default:
-				s.walk(v, filepath.Join(path, name), elsewhere, key{})
+				s.walk(v, filepath.Join(path, name), key{})
 			}
 		}
 	}
@@ -90,8 +80,8 @@ func (s *Store) walk(v *survey, path string, at place, folder key) {
 	}
 }
 
-// rescan learns of files that others have added or removed. Work goes on
-// meanwhile: for a key that was claimed at any time in it, the ledger knows best.
+// rescan finds files that others have added or removed. The store stays in use
+// meanwhile, so for a key that was claimed during the scan the accounts win.
 func (s *Store) rescan() {
 	s.scanning.Lock()
 	defer s.scanning.Unlock()
@@ -101,7 +91,7 @@ func (s *Store) rescan() {
 func (s *Store) scan() {
 	s.mu.Lock()
 	s.touched = map[key]bool{}
-	for k := range maps.Keys(s.claims) {
+	for k := range s.claims {
 		s.touched[k] = true
 	}
 	s.mu.Unlock()
@@ -112,19 +102,19 @@ func (s *Store) scan() {
 	defer s.mu.Unlock()
 	for k := range s.touched {
 		delete(v.unfinished, k)
-		v.shelf(k).take(k)
-		if at, found := s.shelf(k).find(k); found {
-			v.shelf(k).put(s.shelf(k).items[at])
+		v.listOf(k).take(k)
+		if at, found := s.listOf(k).find(k); found {
+			v.listOf(k).put(s.listOf(k).items[at])
 		}
 	}
 	for _, size := range v.unfinished {
 		v.other += size
 	}
-	s.stock, s.touched, s.entries, s.scanned, s.starved = v.stock, nil, v.entries, time.Now(), false
+	s.contents, s.touched, s.entries, s.scanned, s.refused = v.contents, nil, v.entries, time.Now(), false
 }
 
-// glance scans if that is cheap, was not just done and is not being done.
-func (s *Store) glance() {
+// quickScan scans if that is cheap, was not just done and is not being done.
+func (s *Store) quickScan() {
 	s.mu.Lock()
 	due := s.entries <= fewEntries && time.Since(s.scanned) > time.Duration(s.entries)*busyPerEntry
 	s.mu.Unlock()

@@ -4,6 +4,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/capfile/durable"
 )
 
 // Options say where the store is, and how large it may grow.
@@ -24,31 +26,31 @@ type Options struct {
 	Budget  int64
 	MinFree config.Free
 	Log     *slog.Logger
+	// Analyze is for incidents that a crash left without a JSON file. It returns a capture's
+	// analysis, and the summary of its first error or "". It may be nil.
+	Analyze func(capture string) (analysis json.RawMessage, fault string)
 }
 
 // Usage is how full the store is.
 type Usage struct {
 	// Bytes includes the room reserved for unfinished files. Free is the file system's.
 	Bytes, Budget, Free int64
-	// Deleted counts routine files, whether they went for their age or for room.
-	Deleted, DeletedIncidents      uint64
-	Compressed, CompressionSkipped uint64
 }
 
 // Store is an open directory. Its methods may be called from any goroutine.
 type Store struct {
 	directory string
 	log       *slog.Logger
+	analyze   func(capture string) (json.RawMessage, string)
 	identity  identity
-	home      home
+	dirLock   dirLock
 
 	toCompress chan key
-	// yield asks the compression under way to give its room back.
-	yield                    atomic.Bool
-	stop                     chan struct{}
-	closing                  sync.Once
-	keeperDone, compressDone chan struct{}
-	abandon                  atomic.Bool
+	// interrupt ends the compression under way, which frees its space, and abandon all of them.
+	interrupt, abandon atomic.Bool
+	stop               chan struct{}
+	closing            sync.Once
+	workers            sync.WaitGroup
 	// scanning admits one scan at a time.
 	scanning sync.Mutex
 
@@ -56,14 +58,16 @@ type Store struct {
 	mu sync.Mutex
 	// released is signalled when a claim ends.
 	released *sync.Cond
-	ledger
+	accounts
 	budget  int64
 	minFree config.Free
 	keep    map[string]time.Duration
-	counts  Usage
-	// starved is set by a refusal, until the next scan.
-	starved  bool
-	warnedAt map[string]time.Time
+	free    int64
+	// refused is set when a write finds no room, and brings the next scan forward.
+	refused      bool
+	warnedAt     map[string]time.Time
+	folderErrors map[string]error
+	loss         error
 }
 
 // Open takes the directory for this process, and recovers what a crash left in it.
@@ -73,23 +77,22 @@ func Open(options Options) (*Store, error) {
 		return nil, fmt.Errorf("cannot use %q as the directory: give an absolute path", options.Directory)
 	}
 	s := &Store{
-		directory: directory, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		directory: directory, analyze: options.Analyze, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		budget: options.Budget, minFree: options.MinFree, warnedAt: map[string]time.Time{},
 		toCompress: make(chan key, compressionQueue), stop: make(chan struct{}),
-		keeperDone: make(chan struct{}), compressDone: make(chan struct{}),
 	}
 	s.released = sync.NewCond(&s.mu)
 	s.claims = map[key]*claim{}
-	if err := s.moveIn(); err != nil {
-		s.home.leave()
+	if err := s.openDirectory(); err != nil {
+		s.dirLock.unlock()
 		return nil, err
 	}
 	s.recoverAll()
 	s.dropStaleMarks()
 	s.rescan()
 	s.enforce()
-	go s.keeper()
-	go s.compressor()
+	s.workers.Go(s.maintain)
+	s.workers.Go(s.compressor)
 	return s, nil
 }
 
@@ -126,10 +129,7 @@ func (s *Store) StatePath(name string) string {
 // SaveState replaces the file at StatePath(name), so that a crash leaves either the old or the new.
 func (s *Store) SaveState(name string, data []byte) error {
 	path := s.StatePath(name)
-	if err := writeSynced(path+".new", data); err != nil {
-		return err
-	}
-	return renameSynced(path+".new", path)
+	return durable.Replace(path, path+".new", durable.Bytes(data))
 }
 
 // IncidentPath returns where an incident's capture is, if it has not been deleted.
@@ -141,9 +141,7 @@ func (s *Store) IncidentPath(policy, id string) string {
 func (s *Store) Usage() Usage {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	usage := s.counts
-	usage.Bytes, usage.Budget = s.used(), s.budget
-	return usage
+	return Usage{Bytes: s.used(), Budget: s.budget, Free: s.free}
 }
 
 // Close gives compression a moment to finish, and lets go of the directory.
@@ -153,10 +151,9 @@ func (s *Store) Close() {
 		close(s.stop)
 		limit := time.AfterFunc(compressionGrace, func() { s.abandon.Store(true) })
 		defer limit.Stop()
-		<-s.keeperDone
-		<-s.compressDone
+		s.workers.Wait()
 		_ = os.Remove(s.StatePath(pidFile)) // the lock is what counts
-		s.home.leave()
+		s.dirLock.unlock()
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -42,9 +43,9 @@ func open(t testing.TB, dir string, budget int64) *Store {
 }
 
 func fill(p *Pending, size int) error {
-	err := p.Reserve(int64(size))
+	err := p.reserve(int64(size))
 	if err == nil {
-		err = os.WriteFile(p.Path(), bytes.Repeat([]byte("rocecap "), size/8), fileMode)
+		err = os.WriteFile(p.Path(), bytes.Repeat([]byte("rocecap "), size/8), 0o600)
 	}
 	if err != nil {
 		p.Discard()
@@ -68,7 +69,7 @@ func routine(s *Store, policy string, n, size int, compress bool) (string, error
 const document = `{"trigger":{"kind":"event","name":"stall"},"verdict":"It stalled.","severity":"error"}`
 
 func incident(s *Store, policy string, n, size int) (string, error) {
-	p, err := s.BeginIncident(policy, second(n))
+	p, err := s.BeginIncident(policy, "", second(n))
 	if err == nil {
 		err = fill(p, size)
 	}
@@ -138,6 +139,24 @@ func TestOneDaemonPerDirectory(t *testing.T) {
 	open(t, dir, 0)
 }
 
+func TestTheStoreDoesNotTakeItsOwnNewLockForAnothers(t *testing.T) {
+	var lock dirLock
+	defer lock.unlock()
+	dir := filepath.Join(t.TempDir(), "data")
+	for range 2000 {
+		var takers sync.WaitGroup
+		for range 4 {
+			takers.Go(func() {
+				if _, err := lock.take(dir); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		takers.Wait()
+		check(t, os.Remove(dir))
+	}
+}
+
 func TestIncidentsOutliveRoutineFiles(t *testing.T) {
 	s := open(t, t.TempDir(), 100*kib)
 	first := must(incident(s, "gone", 0, 40*kib))
@@ -154,15 +173,15 @@ func TestIncidentsOutliveRoutineFiles(t *testing.T) {
 	must(incident(s, "a", 6, 20*kib))
 	present(t, false, first, strings.TrimSuffix(first, extCapture)+extJSON)
 	present(t, true, next)
-	if u := s.Usage(); u.Deleted != 3 || u.DeletedIncidents != 1 {
-		t.Fatalf("%+v", u)
+	if v := s.survey(); len(v.routine.items) != 0 || len(v.incidents.items) != 2 {
+		t.Fatalf("%+v", v)
 	}
 }
 
 func TestAnOpenFileLeavesRoomForAnIncident(t *testing.T) {
 	s := open(t, t.TempDir(), 100*kib)
 	p := must(s.Begin("a", epoch))
-	for size := int64(0); p.Reserve(size) == nil; {
+	for size := int64(0); p.reserve(size) == nil; {
 		size += kib
 	}
 	must(incident(s, "a", 1, 20*kib))
@@ -178,7 +197,7 @@ func TestOnlyItsOwnFilesAreDeleted(t *testing.T) {
 		dir + "/a/" + filepath.Base(elsewhere), dir + "/a/" + filepath.Base(moved),
 	}
 	for _, path := range foreign {
-		check(t, os.WriteFile(path, make([]byte, kib), fileMode))
+		check(t, os.WriteFile(path, make([]byte, kib), 0o600))
 	}
 	check(t, errors.Join(os.Rename(dir+"/b", outside+"/b"), os.Symlink(outside+"/b", dir+"/b")))
 	if _, err := s.Begin("b", epoch); err == nil {
@@ -200,7 +219,7 @@ func TestOthersChangeTheDirectory(t *testing.T) {
 	check(t, os.Remove(must(incident(s, "a", 1, 60*kib))))
 	must(incident(s, "a", 2, 30*kib))
 	old := must(routine(s, "a", 3, 20*kib, false))
-	check(t, os.WriteFile(dir+"/core", make([]byte, 30*kib), fileMode))
+	check(t, os.WriteFile(dir+"/core", make([]byte, 30*kib), 0o600))
 	eventually(t, "a routine file making way", func() bool { return !exists(old) })
 	present(t, true, kept)
 
@@ -232,12 +251,25 @@ func TestRetention(t *testing.T) {
 
 func TestADocumentWithoutRoomKeepsItsVerdict(t *testing.T) {
 	dir := t.TempDir()
-	p := must(open(t, dir, 20*kib).BeginIncident("a", epoch))
+	p := must(open(t, dir, 20*kib).BeginIncident("a", "", epoch))
 	check(t, fill(p, 18*kib))
 	_, _, err := p.PublishIncident([]byte(`{"more":"` + strings.Repeat("x", 9*kib) + `",` + document[1:]))
 	check(t, err)
 	listed := must(Incidents(dir))
 	if _, total := files(dir); total > 20*kib || len(listed) != 1 || listed[0].Verdict != "It stalled." {
 		t.Fatal(total, listed)
+	}
+}
+
+func TestReservingAheadSettlesForLess(t *testing.T) {
+	s := open(t, t.TempDir(), 1000*kib)
+	p := must(s.BeginIncident("a", "", epoch))
+	check(t, p.ReserveAhead(400*kib))
+	if used := s.Usage().Bytes; used < 450*kib {
+		t.Errorf("only %d bytes are reserved", used)
+	}
+	check(t, p.ReserveAhead(990*kib))
+	if err := p.ReserveAhead(1000 * kib); !errors.Is(err, ErrNoRoom) {
+		t.Error(err)
 	}
 }

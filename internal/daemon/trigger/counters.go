@@ -1,6 +1,7 @@
 package trigger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,12 +12,12 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/plaintext"
-	"github.com/rocecap/rocecap/internal/suggest"
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
-	// evidenceInterval is how often a counter is read that only qp-error needs: QPs are listed no more often.
+	// evidenceInterval is how often to read a counter that only qp-error needs. QPs are not listed more often either.
 	evidenceInterval = time.Second
 	// historySlack covers the time for which an incident is open and being written.
 	historySlack = 5 * time.Minute
@@ -30,36 +31,32 @@ var ErrNeverFires = errors.New("can never fire")
 // Counters watches the counters of one policy's triggers.
 type Counters struct {
 	watched []*watched
-	keep    time.Duration
 	// fatal is when a counter of the fatal class was last seen to rise, in Unix nanoseconds.
-	fatal atomic.Int64
-	// mutex guards the histories, and is never held while reading.
-	mutex sync.Mutex
+	fatal    atomic.Int64
+	coverage *counters.Coverage
 }
 
 type watched struct {
-	counter
+	counters.Series
+	// windows is empty for a counter that is only evidence for qp-error.
 	windows []window
 	fatal   bool
-	value   uint64
-	at      time.Time // zero until there is a baseline
-	history history
 }
 
 // NewCounters finds the triggers' counters and takes their baselines. history is how far back an incident reaches.
-func NewCounters(triggers []config.Trigger, s *Sampler, history time.Duration) (*Counters, error) {
-	c := &Counters{keep: history + historySlack}
+func NewCounters(triggers []config.Trigger, s *counters.Sampler, history time.Duration) (*Counters, error) {
+	c := &Counters{}
 	now := time.Now()
-	port := s.portCounters()
-	ethtool := sync.OnceValue(func() []counter { return s.ethtoolCounters(now) })
+	port := s.PortCounters()
+	c.coverage = s.Coverage()
+	ethtool := sync.OnceValue(func() []counters.Counter { return s.EthtoolCounters(now) })
 	byName := map[[2]string]*watched{}
-	watch := func(k counter) *watched {
-		key := [2]string{k.port, k.name}
+	watch := func(k counters.Counter) *watched {
+		key := [2]string{k.Port, k.Name}
 		if byName[key] == nil {
-			w := &watched{counter: k, fatal: k.port == s.port && selects(fatalClass, k.name)}
-			if value, err := k.read(now); err == nil {
-				w.value, w.at = value, now
-			}
+			w := &watched{Series: counters.Series{Counter: k, Keep: history + historySlack}}
+			w.fatal = len(port) > 0 && k.Port == port[0].Port && counters.Selects(counters.Fatal, k.Name)
+			_, _ = w.Poll(now) // If it cannot be read now, a later poll takes the baseline.
 			byName[key], c.watched = w, append(c.watched, w)
 		}
 		return byName[key]
@@ -67,8 +64,8 @@ func NewCounters(triggers []config.Trigger, s *Sampler, history time.Duration) (
 	var errs []error
 	for i := range triggers {
 		t := &triggers[i]
-		if t.Event == eventQPError {
-			for _, k := range selected(fatalClass, port, ethtool) {
+		if t.Event == config.EventQPError {
+			for _, k := range selected(counters.Fatal, port, ethtool) {
 				watch(k)
 			}
 		}
@@ -79,7 +76,7 @@ func NewCounters(triggers []config.Trigger, s *Sampler, history time.Duration) (
 		for _, k := range selected(t.Counter, port, ethtool) {
 			w := watch(k)
 			w.windows = append(w.windows, window{rule: ruleOf(t)})
-			readable = readable || !w.at.IsZero()
+			readable = readable || !w.ReadAt.IsZero()
 		}
 		if !readable {
 			errs = append(errs, neverFires(t.Counter, port, ethtool(), now))
@@ -91,26 +88,27 @@ func NewCounters(triggers []config.Trigger, s *Sampler, history time.Duration) (
 	return c, nil
 }
 
-// selected leaves the costly ethtool counters alone for a class, and for a name that the port has.
-func selected(pattern string, port []counter, ethtool func() []counter) []counter {
+// selected returns the counters that a pattern stands for. It lists the costly ethtool counters only if the pattern
+// is neither a class nor the name of one of the port's.
+func selected(pattern string, port []counters.Counter, ethtool func() []counters.Counter) []counters.Counter {
 	candidates := slices.Clone(port)
-	if classes[pattern] == nil && !slices.ContainsFunc(port, func(k counter) bool { return k.name == pattern }) {
+	if !counters.IsClass(pattern) && !slices.ContainsFunc(port, func(k counters.Counter) bool { return k.Name == pattern }) {
 		candidates = append(candidates, ethtool()...)
 	}
-	return slices.DeleteFunc(candidates, func(k counter) bool { return !selects(pattern, k.name) })
+	return slices.DeleteFunc(candidates, func(k counters.Counter) bool { return !counters.Selects(pattern, k.Name) })
 }
 
-func neverFires(pattern string, port, ethtool []counter, now time.Time) error {
+func neverFires(pattern string, port, ethtool []counters.Counter, now time.Time) error {
 	var known, lists []string
-	for i, counters := range [][]counter{port, ethtool} {
+	for i, group := range [][]counters.Counter{port, ethtool} {
 		var names []string
-		for _, k := range counters {
-			if selects(pattern, k.name) {
-				if _, err := k.read(now); err != nil {
-					return fmt.Errorf("counter %s %w: %w", plaintext.Quote(pattern), ErrNeverFires, err)
+		for _, k := range group {
+			if counters.Selects(pattern, k.Name) {
+				if _, err := k.Read(now); err != nil {
+					return fmt.Errorf("counter %s %w: %w", text.Quote(pattern), ErrNeverFires, err)
 				}
 			}
-			names = append(names, k.name)
+			names = append(names, k.Name)
 		}
 		if names = slices.Compact(names); len(names) == 0 {
 			continue
@@ -119,15 +117,15 @@ func neverFires(pattern string, port, ethtool []counter, now time.Time) error {
 		if i == 1 && len(names) > shownEthtool {
 			names = append(names[:shownEthtool], fmt.Sprintf("and %d more (see ethtool -S)", len(names)-shownEthtool))
 		}
-		lists = append(lists, counters[0].port+" has "+strings.Join(names, ", "))
+		lists = append(lists, group[0].Port+" has "+strings.Join(names, ", "))
 	}
 	if len(port) == 0 {
 		lists = slices.Insert(lists, 0, "there are no RDMA counters here (no RDMA device, or a container that hides hw_counters)")
 	}
-	if near, ok := suggest.Nearest(pattern, append(known, fatalClass, "loss", "congestion")); ok && near != pattern {
+	if near, ok := text.Nearest(pattern, append(known, counters.Fatal, counters.Loss, counters.Congestion)); ok && near != pattern {
 		lists = slices.Insert(lists, 0, "the nearest name is "+near)
 	}
-	return fmt.Errorf("counter %s %w: %s", plaintext.Quote(pattern), ErrNeverFires, plaintext.Line(strings.Join(lists, "; ")))
+	return fmt.Errorf("counter %s %w: %s", text.Quote(pattern), ErrNeverFires, text.Line(strings.Join(lists, "; ")))
 }
 
 // Poll reads the counters, on the sampler's goroutine. It skips one that cannot be read, and fails only if
@@ -138,21 +136,19 @@ func (c *Counters) Poll(now time.Time) ([]Firing, error) {
 	alive := false
 	for _, w := range c.watched {
 		triggering := len(w.windows) > 0
-		if !triggering && now.Sub(w.at) < evidenceInterval {
+		if !triggering && now.Sub(w.ReadAt) < evidenceInterval {
 			continue
 		}
-		value, err := w.read(now)
-		if err != nil {
-			if triggering {
-				failure = err
-			}
-			continue
+		move, err := w.Poll(now)
+		if triggering {
+			failure, alive = cmp.Or(err, failure), alive || err == nil
 		}
-		alive = alive || triggering
-		if value != w.value && !w.at.IsZero() {
-			firings = c.moved(firings, w, value, now)
+		if w.fatal && move.Rise() > 0 {
+			c.fatal.Store(now.UnixNano())
 		}
-		w.value, w.at = value, now
+		if move != (counters.Move{}) {
+			firings = w.fire(firings, move, now)
+		}
 	}
 	if alive {
 		return firings, nil
@@ -160,32 +156,29 @@ func (c *Counters) Poll(now time.Time) ([]Firing, error) {
 	return nil, failure
 }
 
-func (c *Counters) moved(firings []Firing, w *watched, value uint64, now time.Time) []Firing {
-	c.mutex.Lock()
-	w.history.add(capfile.Sample{Time: w.at.UnixNano(), Value: w.value}, capfile.Sample{Time: now.UnixNano(), Value: value}, c.keep)
-	c.mutex.Unlock()
-	if w.fatal && value > w.value {
-		c.fatal.Store(now.UnixNano())
-	}
+func (w *watched) fire(firings []Firing, move counters.Move, now time.Time) []Firing {
 	for i := range w.windows {
-		if before, ok := w.windows[i].move(w.value, value, now); ok {
-			f := w.windows[i].rule.firing(now, "")
-			f.Name, f.Port, f.Before, f.After = w.name, w.port, new(before), new(value)
+		if before, ok := w.windows[i].move(move, now); ok {
+			f := w.windows[i].rule.firing(now, w.Meaning)
+			f.Name, f.Port, f.Before, f.After = w.Name, w.Port, new(before), new(move.After.Value)
+			// Each rise of a fatal counter is one more failed QP, and nothing says which.
+			f.fault, f.failure, f.anonymous = fault{name: w.Port + " " + w.Name}, w.fatal, w.fatal
 			firings = append(firings, f)
 		}
 	}
 	return firings
 }
 
+// Coverage says which failures the port's counters can show. It is nil for a netdev with no RDMA device.
+func (c *Counters) Coverage() *counters.Coverage { return c.coverage }
+
 // History returns the watched counters that have moved since from, each starting with its value before that.
 // It may be called from any goroutine.
 func (c *Counters) History(from time.Time) []capfile.Counter {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
 	var moved []capfile.Counter
 	for _, w := range c.watched {
-		if samples := w.history.since(from.UnixNano()); samples != nil {
-			moved = append(moved, capfile.Counter{Port: w.port, Name: w.name, Samples: samples})
+		if samples := w.History(from); samples != nil {
+			moved = append(moved, capfile.Counter{Port: w.Port, Name: w.Name, Samples: samples})
 		}
 	}
 	return moved
@@ -200,10 +193,10 @@ func (c *Counters) FatalSince(t time.Time) bool {
 
 // Applicable leaves out the triggers on a class of which this port's driver has no counter, and names those
 // classes, so that one file suits every make of NIC. It leaves out none if the policy could then never fire.
-func Applicable(p *config.Policy, s *Sampler) (triggers []config.Trigger, absent []string) {
-	port := s.portCounters()
+func Applicable(p *config.Policy, s *counters.Sampler) (triggers []config.Trigger, absent []string) {
+	port := s.PortCounters()
 	for _, t := range p.Triggers {
-		if classes[t.Counter] != nil && len(port) > 0 && len(selected(t.Counter, port, nil)) == 0 {
+		if counters.IsClass(t.Counter) && len(port) > 0 && len(selected(t.Counter, port, nil)) == 0 {
 			absent = append(absent, t.Counter)
 		} else {
 			triggers = append(triggers, t)

@@ -3,7 +3,6 @@ package trigger
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,23 +10,24 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/netlab"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/rdma"
 )
 
 // port is a folder laid out as a port's in sysfs, with a clock.
 type port struct {
-	*Sampler
+	*counters.Sampler
+	dir string
 	t   testing.TB
 	now time.Time
 }
 
 func newPort(t testing.TB, names ...string) *port {
-	p := &port{NewSampler(rdma.Target{Port: rdma.Port{Device: "mlx5_0", Number: 1}}), t, time.Now().Add(time.Minute)}
-	p.dir = t.TempDir()
+	root := t.TempDir()
+	sampler := counters.NewSamplerIn(root, rdma.Target{Port: rdma.Port{Device: "mlx5_0", Number: 1}})
+	p := &port{sampler, filepath.Join(root, "mlx5_0/ports/1"), t, time.Now().Add(time.Minute)}
 	t.Cleanup(p.Close)
-	if err := os.Mkdir(filepath.Join(p.dir, "hw_counters"), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Join(p.dir, "hw_counters"), 0o700); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range names {
@@ -122,7 +122,8 @@ func TestHistoryAndEvidence(t *testing.T) {
 	if c.FatalSince(time.Time{}) {
 		t.Error("evidence before any rise")
 	}
-	for i := range 2 * maxSamples {
+	const rises = 1024 // more than a history holds
+	for i := range rises {
 		p.set("retry_exceeded_err", fmt.Sprint(i+1))
 		if got := p.poll(c, 100*time.Millisecond); got != "" {
 			t.Fatalf("evidence alone fired %s", got)
@@ -130,78 +131,48 @@ func TestHistoryAndEvidence(t *testing.T) {
 	}
 	p.poll(c, time.Second)
 	moved := c.History(from)
-	if len(moved) != 1 || moved[0].Samples[0].Value != 0 || moved[0].Samples[len(moved[0].Samples)-1].Value != 2*maxSamples {
+	if len(moved) != 1 || moved[0].Samples[0].Value != 0 || moved[0].Samples[len(moved[0].Samples)-1].Value != rises {
 		t.Errorf("history %+v", moved)
 	}
 	if later := p.now.Add(time.Second); !c.FatalSince(p.now) || c.FatalSince(later) || c.History(later) != nil {
 		t.Error("the rise is not dated at its poll")
 	}
-	if len(p.files) != 3 || p.files["sent_pkts"].file != nil {
-		t.Error("a counter that nobody needs was opened")
+	if len(c.watched) != 2 {
+		t.Errorf("%d counters are read, want the 2 of the class", len(c.watched))
 	}
 }
 
-func TestPortRateIsTheBusierDirection(t *testing.T) {
-	p := newPort(t, "port_rcv_data", "port_xmit_data")
-	if _, known := p.BitsPerSecond(p.now); known {
-		t.Error("a rate from one reading")
-	}
-	p.set("port_rcv_data", "1000")
-	p.set("port_xmit_data", "10")
-	if bits, known := p.BitsPerSecond(p.now.Add(2 * time.Second)); bits != 16000 || !known {
-		t.Errorf("%v bits a second", bits)
-	}
-	p.set("port_rcv_data", "0")
-	if _, known := p.BitsPerSecond(p.now.Add(3 * time.Second)); known {
-		t.Error("a rate from a reset")
-	}
-}
-
-func TestNetdevInItsOwnNamespace(t *testing.T) {
-	testenv.Root(t)
-	lab, err := netlab.New(netlab.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = lab.Close() }()
-	sender, err := lab.Sender(netlab.Far)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = sender.Close() }()
-	err = lab.Do(func() error {
-		s := NewSampler(rdma.Target{Netdev: netlab.Near})
-		defer s.Close()
-		c, err := NewCounters([]config.Trigger{{Counter: "peer_if*"}}, s, 0)
-		if err != nil {
-			return err
+func TestErrorCompletionsThatAreNoFlush(t *testing.T) {
+	p := newPort(t, "req_cqe_error", "req_cqe_flush_error", "req_remote_access_errors")
+	c, evidence := p.watch(config.Trigger{Counter: counters.Fatal}), p.watch(config.Trigger{Event: config.EventQPError})
+	for i, step := range []struct{ all, flushed string }{
+		{"0", "0"}, {"100", "0"}, {"100", "100"}, // A teardown is seen in one file first,
+		{"100", "300"}, {"300", "300"}, {"300", "300"}, // and then in the other.
+		{"364", "363"},
+	} {
+		p.set("req_cqe_error", step.all)
+		p.set("req_cqe_flush_error", step.flushed)
+		if got := p.poll(c, time.Second) + p.poll(evidence, 0); got != "" || evidence.FatalSince(time.Time{}) {
+			t.Fatalf("step %d fired %q, or gave evidence", i, got)
 		}
-		info, err := net.InterfaceByName(netlab.Far)
-		if err != nil {
-			return err
-		}
-		if got := c.watched[0].value; got != uint64(info.Index) {
-			t.Errorf("peer_ifindex reads %d, want %d", got, info.Index)
-		}
-		now := time.Now()
-		s.BitsPerSecond(now)
-		if err := sender.Send(make([]byte, 1000), make([]byte, 1000)); err != nil {
-			return err
-		}
-		if bits, _ := s.BitsPerSecond(now.Add(time.Second)); bits != 16000 {
-			t.Errorf("%v bits a second", bits)
-		}
-		_, err = c.Poll(now.Add(2 * time.Second))
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
+	}
+	firings, err := c.Poll(p.now.Add(time.Second))
+	if err != nil || len(firings) != 1 {
+		t.Fatal(firings, err)
+	}
+	const want = "counter req_cqe_error_other of mlx5_0:1 rose from 0 to 1: a request failed with one of: retry exceeded, RNR"
+	if f := firings[0]; !f.failure || !f.anonymous || !strings.HasPrefix(f.String(), want) || strings.Contains(f.Detail, "access") {
+		t.Errorf("%s: %#v", f, f)
+	}
+	if p.poll(evidence, time.Second); !evidence.FatalSince(p.now) {
+		t.Error("qp-error has no evidence")
 	}
 }
 
 func BenchmarkIdlePoll(b *testing.B) {
-	p := newPort(b, classes[fatalClass][:6]...)
-	c := p.watch(config.Trigger{Counter: fatalClass})
+	p := newPort(b, "req_transport_retries_exceeded", "req_rnr_retries_exceeded", "req_remote_access_errors",
+		"resp_remote_access_errors", "req_remote_invalid_request", "resp_local_length_error")
+	c := p.watch(config.Trigger{Counter: counters.Fatal})
 	b.ReportAllocs()
 	for b.Loop() {
 		p.poll(c, 100*time.Millisecond)

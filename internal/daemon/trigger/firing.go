@@ -4,11 +4,13 @@ package trigger
 
 import (
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/plaintext"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // The kinds of firing.
@@ -18,12 +20,6 @@ const (
 	KindEvent    = "event"
 	KindSnapshot = "snapshot"
 	KindFleet    = "fleet" // another host's incident; Name is that host
-)
-
-const (
-	eventStall    = "stall"
-	eventQPError  = "qp-error"
-	eventCMReject = "cm-reject"
 )
 
 // Firing is a trigger going off. Its JSON form is that of an incident's trigger.
@@ -39,11 +35,44 @@ type Firing struct {
 	After  *uint64 `json:"after,omitempty"`
 	// Count is how many firings this one stands for; 0 is taken as 1.
 	Count uint64 `json:"count,omitzero"`
-	// Src and Dst are the addresses of the frame that fired, if one did.
-	Src netip.Addr `json:"-"`
-	Dst netip.Addr `json:"-"`
+	// Flow is the one that fired, if any did.
+	Flow flow.Key `json:"-"`
 
 	rule rule
+	sign
+	// failure is set if work failed or may have. Otherwise the firing only shows something that the user asked to see.
+	failure bool
+	// anonymous is set if nothing tells this fault from others, so that it must be taken for a new one.
+	anonymous bool
+	// qp keeps a firing that names a QP apart from others of the same fault in an incident's list.
+	qp string
+}
+
+// sign says which failure a firing tells of.
+type sign struct {
+	fault fault
+	// instance tells apart the failures of one fault, as a flow can stall again and a QPN is used again. With 0, this is
+	// another sign of the latest.
+	instance uint64
+}
+
+// fault is what one trigger's firings have in common if they tell of the same trouble.
+type fault struct {
+	flow flow.Key
+	// code is fatalCode or a reject's reason, and name is a counter or a port.
+	code uint32
+	name string
+	// service is what a CM request asked for.
+	service roce.ServiceID
+}
+
+// Recorded returns the firing as a capture file has it.
+func (f Firing) Recorded() capfile.Trigger {
+	return capfile.Trigger{Time: f.Time.UTC(), Text: f.String(), Asked: f.Asked(), Flow: f.Flow}
+}
+
+func instanceAt(psn uint32, syndrome roce.Syndrome) uint64 {
+	return 1<<32 | uint64(syndrome)<<24 | uint64(psn)
 }
 
 // rule identifies a configured trigger by its contents, which a reload leaves equal.
@@ -78,22 +107,22 @@ func (f Firing) Asked() bool { return f.Kind == KindSnapshot || f.Kind == KindFl
 
 // String says what fired, in one line that is safe for a terminal.
 func (f Firing) String() string {
-	text := f.Kind + " " + f.Name
+	s := f.Kind + " " + f.Name
 	switch {
 	case f.Kind == KindSnapshot:
-		text = "a snapshot was asked for"
+		s = "a snapshot was asked for"
 	case f.Kind == KindFleet:
-		text = f.Name + " asked for this end"
+		s = f.Name + " asked for this end"
 	case f.Kind == KindFrame:
-		text = "a frame matched " + plaintext.Quote(f.Name)
+		s = "a frame matched " + text.Quote(f.Name)
 	case f.Before != nil && f.After != nil:
 		if f.Port != "" {
-			text += " of " + f.Port
+			s += " of " + f.Port
 		}
-		text += fmt.Sprintf(" rose from %d to %d", *f.Before, *f.After)
+		s += fmt.Sprintf(" rose from %d to %d", *f.Before, *f.After)
 	}
 	if f.Detail != "" {
-		text += ": " + f.Detail
+		s += ": " + f.Detail
 	}
-	return plaintext.Line(text)
+	return text.Line(s)
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -28,44 +28,40 @@ type suspect struct {
 }
 
 // qpErrors tells failed QPs from those that pass through the error state on an orderly disconnect.
+// A fatal NAK always puts a QP there, so that fires without a listing.
 type qpErrors struct {
-	rules    []rule
+	fatalNAKs
 	suspects []suspect
 	// known has the PID of each QP that is a suspect or has been one, until it leaves the error state.
 	known   map[qpName]int
 	checked time.Time
 }
 
-func (e *qpErrors) check(changed []packet.QP, evidence func(*packet.QP) string, now time.Time) []Firing {
-	if len(e.rules) == 0 {
-		return nil
-	}
-	before := len(e.suspects)
-	for i := range changed {
-		e.note(&changed[i], now)
+func newQPErrors(r rule) detector { return &qpErrors{fatalNAKs: fatalNAKs{throttle{rule: r}}} }
+
+func (e *qpErrors) endBatch(b *Batch) []Firing {
+	firings := e.throttle.endBatch(b)
+	before, now := len(e.suspects), b.Now
+	for i := range b.Changed {
+		e.note(&b.Changed[i], now)
 	}
 	if len(e.suspects) == 0 || len(e.suspects) == before && now.Sub(e.checked) < evidenceRetry {
-		return nil
+		return firings
 	}
 	e.checked = now
-	var firings []Firing
-	failed := 0
 	e.suspects = slices.DeleteFunc(e.suspects, func(s suspect) bool {
 		if now.Sub(s.since) > evidenceWait {
 			return true
 		}
-		why := evidence(&s.qp)
-		if why == "" {
+		why := b.Evidence(&s.qp)
+		if why.What == "" {
 			return false
 		}
-		failed++
-		for i, r := range e.rules {
-			if failed > maxDetails {
-				firings[len(firings)-len(e.rules)+i].Count++
-			} else {
-				firings = append(firings, r.firing(now, describeFailure(&s.qp, why)))
-			}
-		}
+		f := e.rule.firing(now, describeFailure(&s.qp, why.What))
+		f.qp, f.Flow, f.failure = fmt.Sprint(s.qp.Device, " ", s.qp.LQPN), why.Flow, true
+		// A QP fails only once, so this is new unless its NAK has fired already.
+		f.fault, f.anonymous = fault{flow: why.Flow, code: fatalCode}, !why.NAK
+		firings = append(firings, f)
 		return true
 	})
 	return firings
@@ -88,9 +84,9 @@ func (e *qpErrors) note(qp *packet.QP, now time.Time) {
 }
 
 func describeFailure(qp *packet.QP, why string) string {
-	text := fmt.Sprintf("QP %#x of %s", qp.LQPN, qp.Device)
+	what := fmt.Sprintf("QP %#x of %s", qp.LQPN, qp.Device)
 	if qp.Owner != (packet.Owner{}) {
-		text += " (" + analysis.OwnerText(qp.Owner) + ")"
+		what += " (" + text.Owner(qp.Owner) + ")"
 	}
-	return text + " is in the error state after " + why
+	return what + " is in the error state after " + why
 }

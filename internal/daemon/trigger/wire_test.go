@@ -2,13 +2,15 @@ package trigger
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/recorder"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -33,15 +35,15 @@ func softRoCE(t *testing.T, name string) (packets []*roce.Packet) {
 }
 
 func TestFramesAndRejects(t *testing.T) {
-	for name, want := range map[string]string{"14-rping-cm.pcap": "", "09-remote-access.pcap": "nak", "10-cm-reject.pcap": "cm-reject"} {
-		w := NewWire([]config.Trigger{frameTrigger(t, "nak"), {Event: "cm-reject"}, {Event: "stall"}})
+	for name, want := range map[string]string{"14-rping-cm.pcap": "", "09-remote-access.pcap": "nak fatal-nak qp-error ", "10-cm-reject.pcap": "cm-reject "} {
+		w := NewWire([]config.Trigger{frameTrigger(t, "nak"), {Event: "cm-reject"}, {Event: "stall"}, {Event: "fatal-nak"}, {Event: "qp-error"}})
 		got := ""
 		for _, p := range softRoCE(t, name) {
-			if w.Frame(&packet.Frame{Time: start.UnixNano()}, p, recorder.Quiet) != nil {
+			if w.Frame(&packet.Frame{Time: start.UnixNano()}, p, 0) != nil {
 				t.Errorf("%s: an unmatched frame fired", name)
 			}
-			for _, f := range w.Frame(&packet.Frame{Time: start.UnixNano(), Filters: 1}, p, recorder.Quiet) {
-				got += f.Name
+			for _, f := range w.Frame(&packet.Frame{Time: start.UnixNano(), Filters: 1}, p, 0) {
+				got += f.Name + " "
 				t.Log(f)
 			}
 		}
@@ -52,15 +54,28 @@ func TestFramesAndRejects(t *testing.T) {
 }
 
 func TestStormOfFramesIsCountedWithoutAllocation(t *testing.T) {
-	w := NewWire([]config.Trigger{{Event: "stall"}})
+	w := NewWire([]config.Trigger{frameTrigger(t, "v2")})
 	f, p := &packet.Frame{Time: start.UnixNano(), Filters: 1}, softRoCE(t, "01-rc-send.pcap")[0]
-	if len(w.Frame(f, p, recorder.Stall)) != 1 {
-		t.Fatal("a stall did not fire")
+	if len(w.Frame(f, p, 0)) != 1 {
+		t.Fatal("the frame did not fire")
 	}
-	if n := testing.AllocsPerRun(999, func() { w.Frame(f, p, recorder.Stall) }); n != 0 {
+	if n := testing.AllocsPerRun(999, func() { w.Frame(f, p, 0) }); n != 0 {
 		t.Errorf("%v allocations a frame", n)
 	}
-	if rest := w.QPs(nil, nil, nil, second(1)); len(rest) != 1 || rest[0].Count != 1000 {
+	if rest := w.EndBatch(&Batch{Now: second(1)}); len(rest) != 1 || rest[0].Count != 1000 {
+		t.Errorf("the rest came as %+v", rest)
+	}
+}
+
+func TestStallsNameTheirEndsAndAreCounted(t *testing.T) {
+	w := NewWire([]config.Trigger{{Event: "stall"}})
+	key := flow.Key{Route: flow.Route{Src: flow.LIDAddr(5), Dst: flow.LIDAddr(6)}, QPN: 0x12}
+	stall := recorder.Stall{Key: key, Time: start.UnixNano(), PSN: 7, Opcode: roce.OpSendOnly}
+	first := w.EndBatch(&Batch{Now: start, Stalls: slices.Repeat([]recorder.Stall{stall}, 100)})
+	if len(first) != 1 || !strings.HasPrefix(first[0].Detail, "LID 5 -> LID 6 QP 0x12 ") || first[0].Flow != key {
+		t.Errorf("the first came as %+v", first)
+	}
+	if rest := w.EndBatch(&Batch{Now: second(1)}); len(rest) != 1 || rest[0].Count != 99 {
 		t.Errorf("the rest came as %+v", rest)
 	}
 }
@@ -72,7 +87,7 @@ func TestQPErrorNeedsEvidenceAndFiresOnce(t *testing.T) {
 	known := map[uint32]string{}
 	check := func(at int, want int, changed ...packet.QP) []Firing {
 		t.Helper()
-		firings := w.QPs(changed, nil, func(qp *packet.QP) string { return known[qp.LQPN] }, second(float64(at)))
+		firings := w.EndBatch(&Batch{Now: second(float64(at)), Changed: changed, Evidence: func(qp *packet.QP) recorder.Trouble { return recorder.Trouble{What: known[qp.LQPN]} }})
 		if len(firings) != want {
 			t.Fatalf("at %d s: %v", at, firings)
 		}
@@ -90,4 +105,18 @@ func TestQPErrorNeedsEvidenceAndFiresOnce(t *testing.T) {
 	again.State = "RTS"
 	check(11, 0, again)
 	check(12, 1, failed)
+}
+
+func TestEachFaultOfABurstFires(t *testing.T) {
+	w := NewWire([]config.Trigger{{Event: "stall"}})
+	stalls := make([]recorder.Stall, maxListed+5)
+	for i := range stalls {
+		stalls[i] = recorder.Stall{Key: flow.Key{QPN: uint32(i + 2)}, Time: start.UnixNano()}
+	}
+	if first := w.EndBatch(&Batch{Now: start, Stalls: stalls}); len(first) != maxListed {
+		t.Errorf("%d fired at once", len(first))
+	}
+	if rest := w.EndBatch(&Batch{Now: second(1)}); len(rest) != 1 || rest[0].Count != 5 || !rest[0].anonymous || !rest[0].failure {
+		t.Errorf("the rest came as %+v", rest)
+	}
 }

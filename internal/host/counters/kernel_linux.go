@@ -1,4 +1,4 @@
-package trigger
+package counters
 
 import (
 	"encoding/binary"

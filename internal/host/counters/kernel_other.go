@@ -1,6 +1,6 @@
 //go:build !linux
 
-package trigger
+package counters
 
 import (
 	"errors"

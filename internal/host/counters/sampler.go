@@ -1,4 +1,5 @@
-package trigger
+// Package counters reads the counters of RDMA ports and their netdevs, and tells how they move.
+package counters
 
 import (
 	"bytes"
@@ -20,28 +21,40 @@ const (
 	retryInterval = 5 * time.Second
 )
 
-// Sampler reads the counters of a port and its netdevs, each at most once a tick. It belongs to one goroutine.
+// Sampler reads the counters of a port and its netdevs. Those who ask at the same time share one reading.
+// It belongs to one goroutine.
 type Sampler struct {
 	// port is "" for a netdev with no RDMA device.
 	port, dir string
 	files     map[string]*counterFile
 	netdevs   []*netdevCounters
 	links     linkStatistics
-	rate      rate
+	// traffic is the last reading of BitsPerSecond, and rate its result.
+	traffic Traffic
+	rate    Rate
+	// series are those of Rises, by name.
+	series map[string]*Series
+	others remainder
 }
 
-// counter is one counter of a port or a netdev.
-type counter struct {
-	port, name string
-	read       func(now time.Time) (uint64, error)
+// Counter is one counter of a port or a netdev.
+type Counter struct {
+	// Port is an RDMA port or a netdev.
+	Port, Name string
+	// Meaning explains a counter that is made from others.
+	Meaning string
+	Read    func(now time.Time) (uint64, error)
 }
 
 // NewSampler opens nothing until it is asked for a counter.
-func NewSampler(target rdma.Target) *Sampler {
-	s := &Sampler{files: map[string]*counterFile{}}
+func NewSampler(target rdma.Target) *Sampler { return NewSamplerIn("/sys/class/infiniband", target) }
+
+// NewSamplerIn is NewSampler for RDMA devices whose folders are in root.
+func NewSamplerIn(root string, target rdma.Target) *Sampler {
+	s := &Sampler{files: map[string]*counterFile{}, series: map[string]*Series{}}
 	if target.Port.Device != "" {
 		s.port = target.Port.String()
-		s.dir = filepath.Join("/sys/class/infiniband", target.Port.Device, "ports", strconv.Itoa(target.Port.Number))
+		s.dir = filepath.Join(root, target.Port.Device, "ports", strconv.Itoa(target.Port.Number))
 	}
 	names := target.Netdevs
 	if len(names) == 0 && target.Netdev != "" {
@@ -64,39 +77,80 @@ func (s *Sampler) Close() {
 	s.links.close()
 }
 
-// portCounters lists the RDMA port's counters, and reads none.
-func (s *Sampler) portCounters() []counter {
+// PortCounters lists the RDMA port's counters, and reads none.
+func (s *Sampler) PortCounters() []Counter {
 	if s.port == "" {
 		return nil
 	}
-	var counters []counter
+	var counters []Counter
 	for _, dir := range []string{"hw_counters", "counters"} {
 		entries, _ := os.ReadDir(filepath.Join(s.dir, dir)) // a driver may have either, or neither
 		for _, entry := range entries {
 			name := entry.Name()
-			if name == "lifespan" || slices.ContainsFunc(counters, func(c counter) bool { return c.name == name }) {
+			if name == "lifespan" || slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == name }) {
 				continue
 			}
 			if s.files[name] == nil {
 				s.files[name] = &counterFile{path: filepath.Join(s.dir, dir, name)}
 			}
-			counters = append(counters, counter{s.port, name, s.files[name].read})
+			counters = append(counters, Counter{Port: s.port, Name: name, Read: s.files[name].read})
 		}
+		if dir == "hw_counters" {
+			s.shareRefresh(counters)
+		}
+	}
+	if others, ok := s.otherErrorsOf(counters); ok {
+		counters = append(counters, others)
 	}
 	return counters
 }
 
-// ethtoolCounters lists the netdevs' counters.
-func (s *Sampler) ethtoolCounters(now time.Time) []counter {
-	var counters []counter
+// shareRefresh makes one query of the firmware serve a whole round. The kernel caches the driver's counters only
+// when the driver returns them all, which mlx5 does only when asked for its first.
+func (s *Sampler) shareRefresh(driver []Counter) {
+	i := slices.IndexFunc(driver, func(c Counter) bool { return plainName(c.Name) == "rx_write_requests" })
+	for j, c := range driver {
+		if i >= 0 && j != i {
+			s.files[c.Name].refresher = s.files[driver[i].Name]
+		}
+	}
+}
+
+// EthtoolCounters lists the netdevs' counters.
+func (s *Sampler) EthtoolCounters(now time.Time) []Counter {
+	var counters []Counter
 	for _, n := range s.netdevs {
 		n.refresh(now)
 		for name := range n.driver.index {
-			counters = append(counters, counter{n.name, name, func(now time.Time) (uint64, error) { return n.read(name, now) }})
+			counters = append(counters, Counter{Port: n.name, Name: name, Read: func(now time.Time) (uint64, error) { return n.read(name, now) }})
 		}
 	}
-	slices.SortStableFunc(counters, func(a, b counter) int { return strings.Compare(a.name, b.name) })
+	slices.SortStableFunc(counters, func(a, b Counter) int { return strings.Compare(a.Name, b.Name) })
 	return counters
+}
+
+// Rises reads all the port's counters. It returns those that have gone up since the last call, by name, and whether
+// any could be read.
+func (s *Sampler) Rises(now time.Time) (rises []Move, readable bool) {
+	for _, c := range s.PortCounters() {
+		if s.series[c.Name] == nil {
+			s.series[c.Name] = &Series{Counter: c}
+		}
+		at := now
+		if isDerived(c.Name) {
+			at = s.others.settle(now) // The caller may never ask again.
+		}
+		move, err := s.series[c.Name].Poll(at)
+		readable = readable || err == nil
+		if move.Rise() > 0 {
+			rises = append(rises, move)
+		}
+	}
+	for _, f := range s.files {
+		f.close() // All the counters of all ports would take too many descriptors.
+	}
+	slices.SortFunc(rises, func(a, b Move) int { return strings.Compare(a.Name, b.Name) })
+	return rises, readable
 }
 
 // counterFile stays open, since finding a file in sysfs costs more than reading it.
@@ -107,11 +161,16 @@ type counterFile struct {
 	value uint64
 	err   error
 	next  time.Time
+	// refresher, unless nil, is read first.
+	refresher *counterFile
 }
 
 func (c *counterFile) read(now time.Time) (uint64, error) {
 	if now.Before(c.next) {
 		return c.value, c.err
+	}
+	if c.refresher != nil {
+		_, _ = c.refresher.read(now) // Without it, this read only costs more.
 	}
 	c.next = now.Add(sameTick)
 	if c.value, c.err = c.fetch(); c.err != nil {
@@ -152,7 +211,7 @@ type netdevCounters struct {
 	next   time.Time
 }
 
-// ethtoolRest is how many times the length of a reading the next one waits, up to a second: a reading holds the
+// After a reading, the next waits ethtoolRest times as long as it took, but at most a second. A reading holds the
 // kernel's lock on network configuration, and on hardware it waits for firmware.
 const ethtoolRest = 500
 

@@ -1,42 +1,58 @@
-package trigger
+package counters
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 )
 
-// windowSteps bounds a window's memory. Rises that are closer together leave it with the earliest of them.
-const windowSteps = 128
-
-// window holds one counter against one trigger's threshold.
-type window struct {
-	rule  rule
-	rises []rise
+// Move is a counter's change from one reading to the next. The zero Move is no change.
+type Move struct {
+	Port, Name    string
+	Before, After capfile.Sample
 }
 
-// rise is when a counter was seen to have left a value.
-type rise struct {
-	at   time.Time
-	from uint64
+// Rise is how far the counter went up. One that went down was reset or has wrapped, and only has a new baseline.
+func (m Move) Rise() uint64 { return m.After.Value - min(m.Before.Value, m.After.Value) }
+
+// Series follows one counter from reading to reading.
+type Series struct {
+	Counter
+	// Keep is how long moves stay in the history. With 0 there is no history.
+	Keep time.Duration
+	// ReadAt is the time of the last reading. It is zero until there is a baseline.
+	ReadAt time.Time
+	value  uint64
+
+	mu      sync.Mutex // guards the history, and is never held while reading
+	history history
 }
 
-// move reports whether the counter has now risen enough, and from what. A rise counts toward one firing only.
-func (w *window) move(from, to uint64, now time.Time) (before uint64, fired bool) {
-	if to < from { // reset or wrapped
-		w.rises = w.rises[:0]
-		return 0, false
+// Poll reads the counter. The first reading is a baseline, and no move.
+func (s *Series) Poll(now time.Time) (move Move, err error) {
+	value, err := s.Read(now)
+	if err != nil {
+		return move, err
 	}
-	w.rises = slices.DeleteFunc(w.rises, func(r rise) bool { return now.Sub(r.at) >= w.rule.within })
-	if n := len(w.rises); n == 0 || now.Sub(w.rises[n-1].at) >= w.rule.within/windowSteps {
-		w.rises = append(w.rises, rise{now, from})
+	if value != s.value && !s.ReadAt.IsZero() {
+		move = Move{s.Port, s.Name, capfile.Sample{Time: s.ReadAt.UnixNano(), Value: s.value}, capfile.Sample{Time: now.UnixNano(), Value: value}}
+		if s.Keep > 0 {
+			s.mu.Lock()
+			s.history.add(move.Before, move.After, s.Keep)
+			s.mu.Unlock()
+		}
 	}
-	before = w.rises[0].from
-	if fired = to-before >= w.rule.increase; fired {
-		w.rises = w.rises[:0]
-	}
-	return before, fired
+	s.value, s.ReadAt = value, now
+	return move, nil
+}
+
+// History returns the readings around each move since from, or nil if there was none. Any goroutine may call it.
+func (s *Series) History(from time.Time) []capfile.Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.history.since(from.UnixNano())
 }
 
 // maxSamples bounds a history. Past it, the older half is thinned.

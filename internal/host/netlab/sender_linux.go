@@ -71,7 +71,7 @@ func (s *Sender) Send(frames ...[]byte) error {
 		switch {
 		case sent == len(batch), errors.Is(err, unix.EINTR):
 		case err == nil, errors.Is(err, unix.ENOBUFS) && refusals < maxRefusals:
-			// sendmmsg keeps quiet about why it stopped short. If the cause
+			// sendmmsg does not say why it stopped short. If the cause
 			// was not a full queue, the next call names it.
 			refusals++
 			s.resent++

@@ -128,8 +128,8 @@ func (s *source) address() (*unix.SockaddrLinklayer, error) {
 	return nil, fmt.Errorf("getsockname: %w", cmp.Or(err, error(unix.EAFNOSUPPORT)))
 }
 
-// shutOut returns once no further frame can enter the ring.
-func (s *source) shutOut() error {
+// stopIntake returns once no further frame can enter the ring.
+func (s *source) stopIntake() error {
 	if err := s.setFilter([]unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K}}); err != nil {
 		return err
 	}

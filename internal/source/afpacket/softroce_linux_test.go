@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
 	"github.com/rocecap/rocecap/packet"
 )
 

@@ -61,7 +61,7 @@ func (s *source) Read(batch *packet.Batch) error {
 	case len(batch.Frames) > 0 || len(batch.Gaps) > 0:
 		s.idleDrains = 0
 	case s.end == nil:
-		// An interface that is down goes without a word, so ask.
+		// The socket gets no error when an interface that is down is removed, so check its address.
 		if address, err := s.address(); err == nil && address.Ifindex != s.index {
 			s.end = fmt.Errorf("capture on %s: the interface was removed (%w); start again when it is back", s.name, unix.ENODEV)
 		}
@@ -135,7 +135,7 @@ func (s *source) Stop() error {
 	if s.end != nil || s.closed {
 		return nil
 	}
-	if err := s.shutOut(); err != nil {
+	if err := s.stopIntake(); err != nil {
 		return fmt.Errorf("stop the capture on %s: %w", s.name, err)
 	}
 	s.end = io.EOF

@@ -24,13 +24,15 @@ type Port struct {
 	lastAt time.Time
 	missed packet.Count
 	gaps   []packet.Gap
-	blind  blindness
-	closed bool
+	// explained is what Sample's argument returned the last two times, the older first.
+	explained [2]uint64
+	unseen    unseenCheck
+	closed    bool
 }
 
 // reading is the NIC's own counts of the frames that came, of those for
-// which it had no room, and of those above its MTU.
-type reading struct{ arrived, dropped, oversize uint64 }
+// which it had no room, and of those above its MTU. discarded is rx_dropped, which the kernel raises too.
+type reading struct{ arrived, dropped, oversize, discarded uint64 }
 
 // Hold makes the netdev promiscuous through a socket, so that the kernel undoes
 // it however the process ends. The socket receives nothing.
@@ -65,6 +67,7 @@ func (p *Port) readPhysical() (reading, error) {
 		arrived - min(arrived, stats["rx_mac_control_phy"]),
 		stats["rx_out_of_buffer"] + stats["rx_discards_phy"],
 		stats["rx_oversize_pkts_phy"] + stats["rx_oversize_pkts_buffer"],
+		0,
 	}, nil
 }
 
@@ -78,30 +81,45 @@ func (p *Port) readGeneric() (reading, error) {
 		return reading{}, fmt.Errorf("%s has no statistics", p.name)
 	}
 	// Drivers often give one count under two of these names.
-	return reading{s.RxPackets, max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors), s.RxLengthErrors}, nil
+	return reading{s.RxPackets, max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors), s.RxLengthErrors, s.RxDropped}, nil
 }
 
 // Sample reads the counters, and returns the frames that the NIC has dropped since Hold.
-func (p *Port) Sample() packet.Count {
+//
+// Some drivers count those only in rx_dropped, along with frames that the capture has seen. explained returns how many
+// of the latter there may have been so far. If rx_dropped rises by more, the count is unknown from then on.
+func (p *Port) Sample(explained func() uint64) packet.Count {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	began := time.Now() // The next reading's drops may come at any time after this.
 	now, err := p.read()
 	if err != nil || p.closed {
 		return p.missed
 	}
 	p.noteLoss(p.last.dropped, now.dropped, "the NIC had no room")
 	p.noteLoss(p.last.oversize, now.oversize, "frames were above the port's MTU: raise it")
-	p.blind.arrived += now.arrived - min(now.arrived, p.last.arrived)
-	p.last, p.lastAt = now, time.Now()
+	// A frame may be seen before one reading and discarded after it, so the stretch before counts too.
+	seen := explained()
+	if rise(p.last.discarded, now.discarded) > rise(p.explained[0], seen)+rise(p.last.dropped, now.dropped)+rise(p.last.oversize, now.oversize) {
+		if p.missed.Known {
+			p.gaps = append(p.gaps, packet.Gap{From: p.lastAt.UnixNano(), To: time.Now().UnixNano(), Reason: "the driver counted drops, and not why"})
+		}
+		p.missed = packet.Count{}
+	}
+	p.explained = [2]uint64{p.explained[1], seen}
+	p.unseen.arrived += rise(p.last.arrived, now.arrived)
+	p.last, p.lastAt = now, began
 	return p.missed
 }
 
-// noteLoss takes a decrease for a reset, and only a new baseline.
+func rise(before, after uint64) uint64 { return after - min(before, after) }
+
+// noteLoss records a rise as a gap. A decrease is a reset, and no loss.
 func (p *Port) noteLoss(before, after uint64, reason string) {
 	if after > before {
-		rise := packet.Exactly(after - before)
-		p.missed = p.missed.Plus(rise)
-		p.gaps = append(p.gaps, packet.Gap{From: p.lastAt.UnixNano(), To: time.Now().UnixNano(), Frames: rise, Reason: reason})
+		lost := packet.Exactly(after - before)
+		p.missed = p.missed.Plus(lost)
+		p.gaps = append(p.gaps, packet.Gap{From: p.lastAt.UnixNano(), To: time.Now().UnixNano(), Frames: lost, Reason: reason})
 	}
 }
 
@@ -115,44 +133,44 @@ func (p *Port) Gaps() []packet.Gap {
 }
 
 // Warning is called about once a second, after Sample, with the frames that
-// the capture has seen. It returns one warning at most in all, and else "".
+// the capture has seen. It returns a warning at most once, and otherwise "".
 func (p *Port) Warning(seen uint64) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.blind.check(seen + p.missed.N) {
+	if !p.unseen.check(seen + p.missed.N) {
 		return ""
 	}
 	return p.name + ": the port receives frames that the capture never sees. On mlx5 the RDMA engine may be taking them: if the port has no RDMA of its own, run" +
 		" 'devlink dev param set pci/ADDRESS name enable_roce value false cmode driverinit' and 'devlink dev reload pci/ADDRESS'"
 }
 
-// Close takes the last sample, and ends promiscuous mode.
+// Close ends promiscuous mode. Later samples change nothing.
 func (p *Port) Close() error {
-	p.Sample()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
 	return unix.Close(p.socket)
 }
 
-// blindness compares what arrives with what is seen. A little, such as LLDP, gets through even then.
-type blindness struct {
+// unseenCheck notices a port whose frames do not reach the capture. It compares shares, since a few frames,
+// such as LLDP, get through even then.
+type unseenCheck struct {
 	arrived, seen uint64
 	checks        int
-	told          bool
+	warned        bool
 }
 
-func (b *blindness) check(seen uint64) bool {
+func (u *unseenCheck) check(seen uint64) bool {
 	const fewFrames = 10
-	arrived, noticed := b.arrived, seen-b.seen
-	b.arrived, b.seen = 0, seen
-	// The counters and the capture are not read at one instant, so once proves nothing.
-	if b.checks++; noticed*2 >= arrived || arrived < fewFrames {
-		b.checks = 0
+	arrived, noticed := u.arrived, seen-u.seen
+	u.arrived, u.seen = 0, seen
+	// The counters and the capture are not read at one instant, so it takes three checks in a row.
+	if u.checks++; noticed*2 >= arrived || arrived < fewFrames {
+		u.checks = 0
 	}
-	if b.checks < 3 || b.told {
+	if u.checks < 3 || u.warned {
 		return false
 	}
-	b.told = true
+	u.warned = true
 	return true
 }

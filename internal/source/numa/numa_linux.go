@@ -13,7 +13,7 @@ import (
 // Node is the CPUs next to a NIC. A nil Node is the whole machine.
 type Node struct{ cpus unix.CPUSet }
 
-// Of returns nil unless only some of the CPUs that the process may use are near the netdev.
+// Of returns the netdev's node. It returns nil if all, or none, of the CPUs that the process may use are near it.
 func Of(netdev string) *Node {
 	list, err := os.ReadFile(filepath.Join("/sys/class/net", netdev, "device/local_cpulist"))
 	var allowed unix.CPUSet
@@ -55,7 +55,7 @@ func (n *Node) Enter() (leave func()) {
 		return func() {}
 	}
 	runtime.LockOSThread()
-	_ = unix.SchedSetaffinity(0, &n.cpus) // Far memory is slower, and no less right.
+	_ = unix.SchedSetaffinity(0, &n.cpus) // A failure costs only speed.
 	return func() {
 		if unix.SchedSetaffinity(0, &before) == nil {
 			runtime.UnlockOSThread()

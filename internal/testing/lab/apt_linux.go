@@ -44,7 +44,7 @@ func packagesFor(kernel Kernel, offered []string) (release string, packages []st
 	return release, packages, nil
 }
 
-// seriesRank numbers the series so that neighbours are about one apart: Linux has some twenty to a major version.
+// seriesRank numbers the series so that neighbours are about one apart: Linux has about twenty for each major version.
 func seriesRank(release string) int {
 	parts := append(numbers(release), 0, 0)
 	return parts[0]*21 + parts[1]

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	qemu = "qemu-system-x86_64"
+	qemu     = "qemu-system-x86_64"
+	guestMiB = 2048
 
 	// Exchange is the folder in which a guest leaves files for the host.
 	Exchange = "/run/lab/exchange"
@@ -60,14 +61,15 @@ func (i Image) Boot(ctx context.Context, job Job) (status int, err error) {
 
 	console := filepath.Join(control, "console")
 	cmd := exec.CommandContext(ctx, qemu, append(accelerators(),
-		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-m", "2048",
+		"-nodefaults", "-no-reboot", "-display", "none", "-nic", "none", "-m", strconv.Itoa(guestMiB),
 		// With a later model the guest copies memory by instructions that are slow to emulate.
 		"-cpu", "Nehalem",
 		// One CPU: on a busy host, an emulated CPU spins for whole time slices waiting for its sibling.
 		"-smp", "1",
 		"-kernel", filepath.Join(i.dir, "vmlinuz"), "-initrd", filepath.Join(i.dir, "initrd"),
 		// no_timer_check: on a busy host the kernel would take late timer interrupts for broken hardware.
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests init_on_alloc=0",
+		// norandmaps: QEMU translates a library again for each address that it is loaded at.
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests init_on_alloc=0 norandmaps",
 		"-serial", "file:"+console, "-serial", "stdio",
 		"-virtfs", share("host", "/")+",readonly=on",
 		"-virtfs", share("lab", control),

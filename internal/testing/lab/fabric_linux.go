@@ -12,19 +12,19 @@ import (
 
 // End is one of the two hosts on the fabric.
 type End struct {
-	Device    string // the RDMA device
-	Interface string // the netdev under it
-	Address   string
-	mac       string
-	port      string // where it plugs into the switch
+	Device     string // the RDMA device
+	Interface  string // the netdev under it
+	Address    string
+	mac        string
+	SwitchPort string // the switch's netdev that it plugs into
 }
 
 // The fabric is two Soft-RoCE devices and a switch that can lose frames:
 //
 //	rxe0 on ra ── sa [switch] sb ── rb under rxe1
 var (
-	A = End{Device: "rxe0", Interface: "ra", Address: "192.0.2.1", mac: "02:00:00:00:00:01", port: "sa"}
-	B = End{Device: "rxe1", Interface: "rb", Address: "192.0.2.2", mac: "02:00:00:00:00:02", port: "sb"}
+	A = End{Device: "rxe0", Interface: "ra", Address: "192.0.2.1", mac: "02:00:00:00:00:01", SwitchPort: "sa"}
+	B = End{Device: "rxe1", Interface: "rb", Address: "192.0.2.2", mac: "02:00:00:00:00:02", SwitchPort: "sb"}
 )
 
 // fabricMTU has room for RoCE's largest path MTU.
@@ -67,7 +67,7 @@ link set switch up
 
 func (e End) wiring(peer End, table int) string {
 	return strings.NewReplacer(
-		"NETDEV", e.Interface, "PORT", e.port, "OWN_MAC", e.mac, "OWN_IP", e.Address,
+		"NETDEV", e.Interface, "PORT", e.SwitchPort, "OWN_MAC", e.mac, "OWN_IP", e.Address,
 		"PEER_MAC", peer.mac, "PEER_IP", peer.Address, "MTU", strconv.Itoa(fabricMTU), "TABLE", strconv.Itoa(table),
 	).Replace(`link add NETDEV address OWN_MAC mtu MTU type veth peer name PORT mtu MTU
 link set PORT addrgenmode none

@@ -35,7 +35,7 @@ func drop(from End, match string, frames []int) error {
 	return feed(fmt.Sprintf(`add table netdev lab
 add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
 add rule netdev lab %[1]s %[2]s drop
-`, from.port, rule), "nft", "--file", "-")
+`, from.SwitchPort, rule), "nft", "--file", "-")
 }
 
 // Heal ends every drop.
@@ -47,6 +47,6 @@ func (Fabric) Heal() error {
 // It lasts until restore is called.
 func (Fabric) Reorder(to End, delay time.Duration, every int) (restore func() error, err error) {
 	tc := func(command string) error { return feed(command+"\n", "tc", "-batch", "-") }
-	return func() error { return tc("qdisc del dev " + to.port + " root") },
-		tc(fmt.Sprintf("qdisc add dev %s root netem delay %dus reorder 100%% gap %d", to.port, delay.Microseconds(), every))
+	return func() error { return tc("qdisc del dev " + to.SwitchPort + " root") },
+		tc(fmt.Sprintf("qdisc add dev %s root netem delay %dus reorder 100%% gap %d", to.SwitchPort, delay.Microseconds(), every))
 }

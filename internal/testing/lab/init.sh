@@ -15,6 +15,7 @@ cd /host
 mount -t proc proc proc
 mount -t sysfs sysfs sys
 mount -t bpf bpf sys/fs/bpf
+mount -t cgroup2 cgroup2 sys/fs/cgroup
 mount -t devtmpfs devtmpfs dev
 mount -t tmpfs -o mode=755 tmpfs run
 mkdir -m 1777 dev/shm run/tmp

@@ -71,7 +71,7 @@ func (k Kernel) Fetch() (Image, error) {
 	if err := os.MkdirAll(cache, 0o755); err != nil {
 		return Image{}, err
 	}
-	// The name follows the recipe, so that a change to it is never served from an old entry.
+	// The name has a hash of the modules and the init script, so that changing them makes a new entry.
 	recipe := sha256.Sum256(fmt.Append(nil, bootModules, guestModules, initScript))
 	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", k, recipe[:4]))
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 func TestGuest(t *testing.T) {
@@ -51,11 +51,11 @@ func testFabric(t *testing.T) {
 	}
 	// lostToB is how many more frames entered the switch from A than left it for B while rping ran.
 	lostToB := func() int {
-		before := frameCount(t, A.port, "rx") - frameCount(t, B.port, "tx")
+		before := frameCount(t, A.SwitchPort, "rx") - frameCount(t, B.SwitchPort, "tx")
 		if err := fabric.Rping(t.Context(), 3); err != nil {
 			t.Fatal(err)
 		}
-		return frameCount(t, A.port, "rx") - frameCount(t, B.port, "tx") - before
+		return frameCount(t, A.SwitchPort, "rx") - frameCount(t, B.SwitchPort, "tx") - before
 	}
 	// Frames 0 and 1 are the connection manager's, which is slow to retry; frame 2 is the first send.
 	if err := fabric.Drop(A, 2); err != nil {

@@ -18,7 +18,7 @@ var guestModules = []string{
 	"sch_ingress", "sch_netem", "cls_bpf", "cls_u32", "cls_matchall", "act_gact", "act_mirred", "xsk_diag",
 	"nf_tables", "nft_numgen", "crc32_generic", "crc32c_generic",
 	"rdma_rxe", "rdma_ucm", "ib_uverbs", "ib_umad",
-	"nvme_rdma", "nvmet_rdma", "loop", "brd", "crct10dif_generic", "crc64_rocksoft_generic",
+	"nvme_rdma", "nvmet_rdma", "loop", "brd", "overlay", "crct10dif_generic", "crc64_rocksoft_generic",
 }
 
 // keepModules copies the wanted modules, and those that they depend on, into a tree for modprobe -d.

@@ -1,16 +1,19 @@
 package lab
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"flag"
+	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
 
 const binaryVariable = "ROCECAP_BINARY"
@@ -23,6 +26,8 @@ type Test struct {
 	NeedsBinary bool
 	// NeedsTraffic has the host compile the program behind Fabric.Connect.
 	NeedsTraffic bool
+	// Env has more NAME=value entries for the guest, which inherits none.
+	Env []string
 	// Timeout bounds each guest's life. The default is five minutes.
 	Timeout time.Duration
 	// Guest runs as root. A boot takes seconds, so give it many subtests.
@@ -46,7 +51,7 @@ func Run(t *testing.T, test Test) {
 	if err := Check(); err != nil {
 		testenv.Unavailable(t, err.Error())
 	}
-	env := []string{"CI=" + os.Getenv("CI")}
+	env := append([]string{"CI=" + os.Getenv("CI")}, test.Env...)
 	if test.NeedsBinary {
 		env = append(env, binaryVariable+"="+testenv.Binary(t))
 	}
@@ -107,15 +112,16 @@ func (test Test) runGuest(t *testing.T, kernel Kernel, env []string) (exchange s
 	ctx, cancel := context.WithTimeout(t.Context(), timeout+time.Minute)
 	defer cancel()
 
-	var transcript strings.Builder
+	t.Log(image)
+	transcript := &transcript{log: t.Output()}
 	exchange = t.TempDir()
 	status, err := image.Boot(ctx, Job{
 		Command: []string{self, "-test.v", "-test.timeout=" + timeout.String(), "-test.run=" + selecting(t.Name())},
-		Dir:     dir, Env: env, Output: &transcript, Exchange: exchange,
+		Dir:     dir, Env: env, Output: transcript, Exchange: exchange,
 	})
-	// The bar keeps go test from reading the guest's verdicts as its own.
-	t.Log(image.String() + strings.ReplaceAll("\n"+strings.TrimSpace(transcript.String()), "\n", "\n| "))
-	verdict := func(word string) bool { return strings.Contains(transcript.String(), "--- "+word+": "+t.Name()+" (") }
+	verdict := func(word string) bool {
+		return strings.Contains(transcript.text.String(), "--- "+word+": "+t.Name()+" (")
+	}
 	switch {
 	case err != nil:
 		t.Fatal(err)
@@ -127,6 +133,22 @@ func (test Test) runGuest(t *testing.T, kernel Kernel, env []string) (exchange s
 		t.Fatal("the guest never reached this test")
 	}
 	return exchange
+}
+
+// transcript keeps a guest's output, and logs it as it comes.
+type transcript struct {
+	log  io.Writer
+	text strings.Builder
+}
+
+func (t *transcript) Write(output []byte) (int, error) {
+	for line := range bytes.Lines(output) {
+		if t.text.Len() == 0 || strings.HasSuffix(t.text.String(), "\n") {
+			fmt.Fprint(t.log, "| ") // or go test would read the guest's verdicts as its own
+		}
+		fmt.Fprintf(io.MultiWriter(t.log, &t.text), "%s", line)
+	}
+	return len(output), nil
 }
 
 // selecting returns a -run pattern for the named test alone, and for those of its subtests that the user chose.

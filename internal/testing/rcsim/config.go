@@ -8,13 +8,14 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // Side is one half of the network. Arrays of two are indexed by it.
 type Side int
 
-// A opens the connections. Its first host is 192.0.2.1, and B's is 192.0.2.2.
+// A opens the connections. Its first host is 192.0.2.1 or LID 1, and B's is 192.0.2.2 or LID 2.
 const (
 	A Side = iota
 	B
@@ -37,8 +38,12 @@ const (
 // Config describes a run. The zero value is one healthy connection.
 type Config struct {
 	Seed uint64
-	// Connections (default 1) are spread over Hosts (default 1, at most 127) on each side.
+	// Connections (default 1) are spread over Hosts (default 1, at most 24,000) on each side.
 	Connections, Hosts int
+	// Crowd adds so many healthy connections, on the same hosts, which the network's faults spare. They take turns: in
+	// each of Rounds (default 3), which last for Round (default 200 ms), each sends one small message.
+	Crowd, Rounds int
+	Round         time.Duration
 	// Messages is how many each requester posts (default 50), with at most Depth outstanding (default 4).
 	Messages, Depth int
 	// Ops are drawn from at random. The default is all four.
@@ -50,12 +55,16 @@ type Config struct {
 	AckEvery int
 	// Think is the longest pause between a completion and the next message.
 	Think time.Duration
+	// pause is added to that.
+	pause time.Duration
 	// Stagger is the time between the starts of two connections (default 5 µs).
 	Stagger time.Duration
 	// Timeout (default 14, which is 67 ms) and Retries (default 7) govern sending again.
 	Timeout roce.Timeout
 	Retries int
 
+	// InfiniBand makes native frames in ERF records, with an LRH and no GRH, so that hosts are known only by LID.
+	InfiniBand bool
 	// CM opens each connection with a handshake, which the network never loses.
 	CM bool
 	// BothWays makes B a requester too.
@@ -64,6 +73,8 @@ type Config struct {
 	EqualQPNs bool
 	// Wrap starts the PSNs just below 2^24.
 	Wrap bool
+	// SamePSNs starts every connection at PSN 0, as NCCL does.
+	SamePSNs bool
 	// Talkative responders do as Soft-RoCE does: they acknowledge every duplicate, and follow an RNR NAK with a
 	// sequence NAK if more frames come.
 	Talkative bool
@@ -105,8 +116,24 @@ func (c Config) withDefaults() Config {
 	c.AckEvery, c.CaptureBurst = cmp.Or(c.AckEvery, 1), cmp.Or(c.CaptureBurst, 1)
 	c.Timeout, c.Retries = cmp.Or(c.Timeout, 14), cmp.Or(c.Retries, 7)
 	c.Stagger = cmp.Or(c.Stagger, 5*time.Microsecond)
+	c.Rounds, c.Round = cmp.Or(c.Rounds, 3), cmp.Or(c.Round, 200*time.Millisecond)
 	if len(c.Ops) == 0 {
 		c.Ops = []Op{Send, Write, Read, Atomic}
 	}
 	return c
+}
+
+// ofCrowd returns the configuration of the connections in the crowd.
+func (c Config) ofCrowd() *Config {
+	c.Messages, c.Depth, c.Ops, c.MinSize, c.MaxSize = c.Rounds, 1, []Op{Send}, 64, 64
+	c.Think, c.pause, c.BothWays, c.Wrap = 0, c.Round, false, false
+	c.Loss, c.NotReady, c.BlackHole = [2]float64{}, 0, BlackHole{}
+	return &c
+}
+
+func (c Config) link() packet.LinkType {
+	if c.InfiniBand {
+		return packet.LinkERF
+	}
+	return packet.LinkEthernet
 }

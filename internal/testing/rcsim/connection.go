@@ -4,12 +4,16 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
 
 // connection is a pair of QPs. Each has a requester, and a responder for the other's requests.
 type connection struct {
 	*network
+	// Config hides the network's, from which it differs for the crowd.
+	*Config
+	hosts      [2]host
 	index      int
 	flows      [2]Flow
 	requesters [2]*requester
@@ -18,21 +22,42 @@ type connection struct {
 	failed [2]bool
 }
 
-func (n *network) newConnection(index int) *connection {
-	c := &connection{network: n, index: index}
-	a := netip.AddrFrom4([4]byte{192, 0, 2, byte(1 + 2*(index%n.Hosts))})
-	b := netip.AddrFrom4([4]byte{192, 0, 2, byte(2 + 2*(index/n.Hosts%n.Hosts))})
+// host is a host's number. Those of A are odd, and those of B even.
+type host uint16
+
+func (h host) ip() netip.Addr {
+	if h < 255 {
+		return netip.AddrFrom4([4]byte{192, 0, 2, byte(h)})
+	}
+	return netip.AddrFrom4([4]byte{198, 18, byte(h >> 8), byte(h)})
+}
+
+func (h host) mac() [6]byte { return [6]byte{0: 2, 4: byte(h >> 8), 5: byte(h)} }
+
+func (n *network) address(h host) flow.Addr {
+	if n.InfiniBand {
+		return flow.LIDAddr(uint16(h))
+	}
+	return flow.GIDAddr(roce.GIDFrom(h.ip()))
+}
+
+func (n *network) newConnection(index int, config *Config) *connection {
+	c := &connection{network: n, Config: config, index: index}
+	c.hosts = [2]host{host(1 + 2*(index%n.Hosts)), host(2 + 2*(index/n.Hosts%n.Hosts))}
+	there := flow.Route{Src: n.address(c.hosts[A]), Dst: n.address(c.hosts[B])}
 	// Numbers one apart, so that one connection's QPN at B is the next one's at A.
 	qpnA, qpnB := uint32(0x11+index), uint32(0x12+index)
 	if n.EqualQPNs {
 		qpnB = qpnA
 	}
-	c.flows = [2]Flow{{Src: a, Dst: b, QPN: qpnB}, {Src: b, Dst: a, QPN: qpnA}}
+	c.flows = [2]Flow{{Route: there, QPN: qpnB}, {Route: there.Reverse(), QPN: qpnA}}
 	n.truth.Connections = append(n.truth.Connections, c.flows)
 	for side := A; side <= B; side++ {
-		first := n.random.IntN(psnMask + 1)
-		if n.Wrap {
-			first = psnMask - first%n.Messages
+		first := n.random.IntN(flow.PSNMask + 1)
+		if c.SamePSNs {
+			first = 0
+		} else if c.Wrap {
+			first = flow.PSNMask - first%c.Messages
 		}
 		r := &requester{connection: c, side: side, oldest: first, next: first, unsent: first, end: first}
 		r.peer = &responder{connection: c, side: side.Other(), expected: first, peer: r}
@@ -42,7 +67,7 @@ func (n *network) newConnection(index int) *connection {
 }
 
 func (c *connection) place(from Side, psn int) Place {
-	return Place{Flow: c.flows[from], PSN: uint32(psn & psnMask)}
+	return Place{Flow: c.flows[from], PSN: flow.Wire(int64(psn))}
 }
 
 func (c *connection) open() {
@@ -67,7 +92,7 @@ func (c *connection) start() {
 
 func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
 	id := func(side Side) uint32 { return uint32(1+side)<<28 | uint32(c.index) }
-	out, in := c.flows[from], c.flows[from.Other()]
+	src, dst, in := c.hosts[from].ip(), c.hosts[from.Other()].ip(), c.flows[from.Other()]
 	cm := &roce.CM{
 		Kind: kind, TransactionID: uint64(id(A)), LocalID: id(from), RemoteID: id(from.Other()),
 		QPN: in.QPN, PSN: uint32(c.requesters[from.Other()].oldest), PKey: 0xffff,
@@ -77,8 +102,8 @@ func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
 		cm.RemoteID = 0
 		cm.MTU, cm.Retries, cm.AckTimeout = c.MTU, uint8(c.Retries), c.Timeout
 		cm.CMRetries, cm.LocalCMTimeout, cm.RemoteCMTimeout = 15, 20, 20
-		cm.LocalGID, cm.RemoteGID, cm.HopLimit = roce.GIDFrom(out.Src), roce.GIDFrom(out.Dst), 64
-		cm.SetAddresses(netip.AddrPortFrom(out.Src, uint16(32768+c.index%28000)), netip.AddrPortFrom(out.Dst, 7471))
+		cm.LocalGID, cm.RemoteGID, cm.HopLimit = roce.GIDFrom(src), roce.GIDFrom(dst), 64
+		cm.SetAddresses(netip.AddrPortFrom(src, uint16(32768+c.index%28000)), netip.AddrPortFrom(dst, 7471))
 	}
 	return cm
 }

@@ -14,7 +14,6 @@ const (
 	wireDelay = 4 * time.Microsecond
 	// frameTime is the least time between two requests of a QP, or two answers.
 	frameTime = 400 * time.Nanosecond
-	psnMask   = 1<<24 - 1
 )
 
 // Start is when every run begins, on A's clock.
@@ -30,18 +29,23 @@ func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame))
 	n := &network{Config: config.withDefaults(), truth: &Truth{}, random: rand.New(rand.NewPCG(config.Seed, 0))}
 	n.payload = make([]byte, n.MTU.Bytes())
 	for side := A; side <= B; side++ {
-		// With dice of their own, the captures have no effect on the traffic.
+		// With random numbers of their own, the captures have no effect on the traffic.
 		n.taps[side] = tap{side: side, random: rand.New(rand.NewPCG(config.Seed, 1+uint64(side)))}
 		if wanted[side] {
 			n.taps[side].captured = captured
 		}
 	}
+	// The other connections begin when half of the crowd has.
+	begin, crowd := time.Duration(min(n.Crowd, 1))*n.Round/2, n.ofCrowd()
 	for i := range n.Connections {
-		n.after(time.Duration(i)*n.Stagger, n.newConnection(i).open)
+		n.after(begin+time.Duration(i)*n.Stagger, n.newConnection(i, &n.Config).open)
 	}
-	for len(n.agenda) > 0 {
-		next := n.agenda[0]
-		heap.Pop(&n.agenda)
+	for i := range n.Crowd {
+		n.after(time.Duration(i)*n.Round/time.Duration(n.Crowd), n.newConnection(n.Connections+i, crowd).open)
+	}
+	for len(n.events) > 0 {
+		next := n.events[0]
+		heap.Pop(&n.events)
 		n.now = next.at
 		next.happen()
 	}
@@ -53,7 +57,7 @@ type network struct {
 	truth   *Truth
 	random  *rand.Rand
 	now     time.Duration
-	agenda  agenda
+	events  events
 	planned uint64
 	taps    [2]tap
 	payload []byte
@@ -61,7 +65,7 @@ type network struct {
 
 func (n *network) after(delay time.Duration, happen func()) {
 	n.planned++
-	heap.Push(&n.agenda, &event{at: n.now + delay, order: n.planned, happen: happen})
+	heap.Push(&n.events, &event{at: n.now + delay, order: n.planned, happen: happen})
 }
 
 func (n *network) chance(p float64) bool { return p > 0 && n.random.Float64() < p }
@@ -87,7 +91,8 @@ func (c *connection) transmit(from Side, f frame, arrive func(frame)) {
 	number := c.taps[from].see(c, from, f)
 	swallowed := c.holeOpen && from == c.BlackHole.From && f.payload >= c.BlackHole.MinPayload
 	if f.cm == nil && (swallowed || c.chance(c.Loss[from])) {
-		c.truth.Lost = append(c.truth.Lost, Lost{Place: c.place(from, f.psn), From: from, Opcode: f.opcode, Frame: number})
+		c.truth.Lost = append(c.truth.Lost, Lost{Place: c.place(from, f.psn), From: from, Opcode: f.opcode, Frame: number,
+			Retries: len(c.truth.Retries)})
 		return
 	}
 	c.after(wireDelay, func() {
@@ -104,21 +109,21 @@ type event struct {
 	happen func()
 }
 
-// agenda is a heap of what is yet to happen.
-type agenda []*event
+// events is a heap of what is yet to happen.
+type events []*event
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a agenda) Less(i, j int) bool {
+func (a events) Len() int      { return len(a) }
+func (a events) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
+func (a events) Less(i, j int) bool {
 	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].order < a[j].order
 }
-func (a *agenda) Push(e any) {
+func (a *events) Push(e any) {
 	if e, ok := e.(*event); ok {
 		*a = append(*a, e)
 	}
 }
 
-func (a *agenda) Pop() any {
+func (a *events) Pop() any {
 	last := (*a)[len(*a)-1]
 	*a = (*a)[:len(*a)-1]
 	return last

@@ -6,8 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 func TestEveryMessageCompletesAndEveryFrameIsAccountedFor(t *testing.T) {
@@ -59,13 +61,34 @@ func TestSeedDecidesTheRun(t *testing.T) {
 }
 
 func TestTsharkReadsAView(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "view.pcapng")
-	truth, err := WriteView(path, Config{CM: true, MinSize: 64, Loss: [2]float64{0.05}}, B)
-	if err != nil {
-		t.Fatal(err)
+	for _, native := range []bool{false, true} {
+		path := filepath.Join(t.TempDir(), "view.pcapng")
+		truth, err := WriteView(path, Config{InfiniBand: native, CM: true, MinSize: 64, Loss: [2]float64{0.05}}, B)
+		if err != nil {
+			t.Fatal(err)
+		}
+		opcodes := strings.Fields(testenv.Tshark(t, "-r", path, "-T", "fields", "-e", "infiniband.bth.opcode"))
+		if uint64(len(opcodes)) != truth.Captured[B] {
+			t.Fatalf("InfiniBand %t: tshark finds %d frames of %d", native, len(opcodes), truth.Captured[B])
+		}
 	}
-	opcodes := strings.Fields(testenv.Tshark(t, "-r", path, "-T", "fields", "-e", "infiniband.bth.opcode"))
-	if uint64(len(opcodes)) != truth.Captured[B] {
-		t.Fatalf("tshark finds %d RoCE frames of %d", len(opcodes), truth.Captured[B])
+}
+
+func TestCrowdTakesTurnsAndIsSpared(t *testing.T) {
+	const crowd = 100_000
+	config := Config{Crowd: crowd, Rounds: 2, Hosts: 300, InfiniBand: true, SamePSNs: true, Headers: true, Loss: [2]float64{1, 1}}
+	var p roce.Packet
+	sent, routes := 0, map[flow.Route]bool{}
+	truth := simulate(config, [2]bool{B: true}, func(_ Side, f *packet.Frame) {
+		if f.Direction == packet.DirectionOut {
+			return
+		}
+		if !p.ParseLink(packet.LinkERF, f.Data) || int(p.PSN) != sent/crowd {
+			t.Fatalf("request %d has PSN %d", sent, p.PSN)
+		}
+		sent, routes[flow.RouteOf(&p)] = sent+1, true
+	})
+	if sent != 2*crowd || len(routes) != 300*300 || len(truth.Stalls) != 1 {
+		t.Fatalf("%d requests on %d routes, and the stalls %v", sent, len(routes), truth.Stalls)
 	}
 }

@@ -184,5 +184,5 @@ func (r *requester) advance() {
 	r.queue = r.queue[1:]
 	r.truth.Completed++
 	r.truth.Bytes += uint64(m.size)
-	r.after(time.Duration(r.random.Int64N(int64(r.Think)+1)), r.post)
+	r.after(r.pause+time.Duration(r.random.Int64N(int64(r.Think)+1)), r.post)
 }

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/testing/ibframe"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -17,6 +18,7 @@ type tap struct {
 	blind  int
 	missed uint32
 	frame  packet.Frame
+	parsed roce.Packet
 }
 
 // see returns the frame's number in the view, or 0 if the capture misses it.
@@ -52,7 +54,7 @@ func (t *tap) record(c *connection, from Side, f frame) {
 	if c.Marked {
 		t.frame.Dropped = t.missed
 	}
-	if p := new(roce.Packet); c.Headers && f.cm == nil && p.Parse(data) {
+	if p := &t.parsed; c.Headers && f.cm == nil && p.ParseLink(c.link(), data) {
 		t.frame.Data = data[:p.HeaderEnd()]
 	}
 	t.captured(t.side, &t.frame)
@@ -60,18 +62,21 @@ func (t *tap) record(c *connection, from Side, f frame) {
 
 func (c *connection) encode(dst []byte, from Side, f frame) []byte {
 	const address, key = 0x7f00_0000_0000, 0x1234
-	flow := c.flows[from]
+	sender, receiver := c.hosts[from], c.hosts[from.Other()]
 	b := roce.Builder{
-		SrcMAC: [6]byte{0: 2, 5: flow.Src.As4()[3]}, DstMAC: [6]byte{0: 2, 5: flow.Dst.As4()[3]},
-		Src: roce.GIDFrom(flow.Src), Dst: roce.GIDFrom(flow.Dst), SourcePort: 0xc000 | uint16(c.flows[from.Other()].QPN),
+		SrcMAC: sender.mac(), DstMAC: receiver.mac(),
+		Src: roce.GIDFrom(sender.ip()), Dst: roce.GIDFrom(receiver.ip()), SourcePort: 0xc000 | uint16(c.flows[from.Other()].QPN),
 		Opcode: f.opcode, Flags: roce.Flags{Migrated: true, AckRequest: f.ackRequest},
-		PKey: 0xffff, QPN: flow.QPN, PSN: uint32(f.psn), AETH: f.aeth,
+		PKey: 0xffff, QPN: c.flows[from].QPN, PSN: uint32(f.psn), AETH: f.aeth,
 		RETH:      roce.RETH{Address: address, RKey: key, Length: uint32(f.length)},
 		AtomicETH: roce.AtomicETH{Address: address, RKey: key, SwapOrAdd: 1},
 		Payload:   c.payload[:f.payload],
 	}
 	if f.cm != nil {
 		b.SetCM(*f.cm)
+	}
+	if c.InfiniBand {
+		return ibframe.ERF(ibframe.Packet(roce.LRH{SLID: uint16(sender), DLID: uint16(receiver)}, b))
 	}
 	return b.Append(dst)
 }

@@ -20,6 +20,7 @@ type View struct {
 	// Dropped is how many frames the capture knows that it missed. It is unknown unless Config.Marked is set.
 	Dropped packet.Count
 	Snap    packet.Snap
+	Link    packet.LinkType
 }
 
 // Run simulates a run and keeps both views.
@@ -31,14 +32,14 @@ func Run(config Config) *Result {
 		frames[side] = append(frames[side], kept)
 	})}
 	for side := range result.Views {
-		result.Views[side] = View{Frames: frames[side], Dropped: config.admitted(result.Missed[side]), Snap: config.snap()}
+		result.Views[side] = View{Frames: frames[side], Dropped: config.admitted(result.Missed[side]), Snap: config.snap(), Link: config.link()}
 	}
 	return result
 }
 
 // Write saves the view as pcapng, or as pcap if the name ends in .pcap.
 func (v View) Write(path string) error {
-	file, err := create(path, v.Snap)
+	file, err := create(path, v.Snap, v.Link)
 	if err != nil {
 		return err
 	}
@@ -50,7 +51,7 @@ func (v View) Write(path string) error {
 
 // WriteView simulates a run of any length straight into a file, as [View.Write] would save it.
 func WriteView(path string, config Config, side Side) (*Truth, error) {
-	file, err := create(path, config.snap())
+	file, err := create(path, config.snap(), config.link())
 	if err != nil {
 		return nil, err
 	}
@@ -78,9 +79,9 @@ type viewFile struct {
 	last   int64
 }
 
-func create(path string, snap packet.Snap) (*viewFile, error) {
+func create(path string, snap packet.Snap, link packet.LinkType) (*viewFile, error) {
 	writer, err := capfile.Create(path, capfile.FormatOf(path), capfile.Header{
-		Interfaces:  []packet.Interface{{Name: "sim0", Source: "simulation", Link: packet.LinkEthernet}},
+		Interfaces:  []packet.Interface{{Name: "sim0", Source: "simulation", Link: link}},
 		Application: "rocecap's simulator", Snap: snap, Start: Start,
 	})
 	return &viewFile{writer: writer, last: Start.UnixNano()}, err

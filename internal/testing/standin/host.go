@@ -92,8 +92,8 @@ type Feed struct {
 	Interval time.Duration
 	// Latency passes between a frame's hardware timestamp and its completion.
 	Latency time.Duration
-	// Patient waits for a buffer. Otherwise a frame that finds none is lost.
-	Patient bool
+	// Lossless waits for a buffer. Otherwise a frame that finds none is lost.
+	Lossless bool
 	// Flood fills every posted buffer whenever the program finds the CQ empty,
 	// on the program's own thread. It is for benchmarks, and ignores Interval,
 	// Latency and Events.
@@ -101,13 +101,13 @@ type Feed struct {
 	Events []Event
 }
 
-// Event is a mishap that follows the first After frames of a feed.
+// Event is a fault that follows the first After frames of a feed.
 type Event struct {
 	After int
 	Kind  EventKind
 }
 
-// EventKind is a kind of mishap.
+// EventKind is a kind of fault.
 type EventKind int
 
 const (
@@ -120,6 +120,9 @@ const (
 	// DeviceReset kills every open context, and hides the device from
 	// libibverbs for 200 ms.
 	DeviceReset
+	// Preemption waits until the program finds the CQ empty, and keeps that
+	// poll from returning for 200 ms. The feed goes on meanwhile.
+	Preemption
 )
 
 // ConnectX5 returns mlx5_N with a hardware clock and one Ethernet port: the

@@ -78,7 +78,7 @@ func (h Host) libraryFiles() map[string][]byte {
 			f := p.Feed
 			total := cmp.Or(f.Total, len(f.Frames)) * bit(len(f.Frames) > 0)
 			config = fmt.Appendln(config, "port", bit(p.InfiniBand), bit(!p.Down), p.LID, p.MTU, int(h.flowErrno(d, p)),
-				len(f.Frames), total, f.Interval.Nanoseconds(), f.Latency.Nanoseconds(), bit(f.Patient), bit(f.Flood))
+				len(f.Frames), total, f.Interval.Nanoseconds(), f.Latency.Nanoseconds(), bit(f.Lossless), bit(f.Flood))
 			for _, e := range f.Events {
 				config = fmt.Appendln(config, "event", e.After, int(e.Kind))
 			}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// enter moves the calling thread into new namespaces, and furnishes them.
+// enter moves the calling thread into new namespaces, and sets them up.
 func (m *Machine) enter() error {
 	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET); err != nil {
 		return fmt.Errorf("making namespaces: %w", err)

@@ -54,14 +54,19 @@ func (m *Machine) Progress(device string, port int) (Progress, error) {
 }
 
 // Release starts every feed that has Hold set.
-func (m *Machine) Release() error {
+func (m *Machine) Release() error { return m.setReleased(true) }
+
+// Hold stops every feed until the next Release.
+func (m *Machine) Hold() error { return m.setReleased(false) }
+
+func (m *Machine) setReleased(released bool) error {
 	for _, d := range m.host.Devices {
 		for i := range d.Ports {
 			f, err := os.OpenFile(filepath.Join(m.dir, progressName(d.Name, i+1)), os.O_WRONLY, 0)
 			if err != nil {
 				return err
 			}
-			_, err = f.Write(binary.NativeEndian.AppendUint64(nil, 1))
+			_, err = f.Write(binary.NativeEndian.AppendUint64(nil, uint64(bit(released))))
 			if err := errors.Join(err, f.Close()); err != nil {
 				return err
 			}

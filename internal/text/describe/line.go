@@ -83,7 +83,7 @@ func (l line) verdict(p *roce.Packet) line {
 	aeth, ok := p.AETH()
 	if !ok {
 		if p.Opcode.HasAETH() {
-			// Or a NAK that was cut short would read as an ACK.
+			// Without this, a NAK that was cut short would read as an ACK.
 			return l.word("[syndrome not captured]")
 		}
 		return l

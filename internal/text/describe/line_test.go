@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rocecap/rocecap/internal/describe"
-	"github.com/rocecap/rocecap/internal/testenv"
+	"github.com/rocecap/rocecap/internal/testing/testenv"
+	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/roce"
 )
 

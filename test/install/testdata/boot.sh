@@ -1,8 +1,9 @@
 #!/bin/sh
 # Usage: boot.sh SCRATCH SHARED CHECKOUT
-# Runs as process 1 of new namespaces on a stand-in host. It becomes systemd, on a copy of this
-# machine's files whose changes go to memory. The copy has SHARED at /mnt, and lacks CHECKOUT and Go.
+# Runs in a guest of the lab, as process 1 of new namespaces on a stand-in host. It becomes systemd, on a copy
+# of the files whose changes go to memory. The copy has SHARED at /mnt, and lacks CHECKOUT and Go.
 set -eu
+: "${ROCECAP_LAB_KERNEL:?this script starts systemd as root, so it runs only in a guest of the lab}"
 scratch=$1 shared=$2 checkout=$3
 root=$scratch/root
 
@@ -28,7 +29,7 @@ mkdir dev/pts
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
 
-# The kernel's settings are shared with the machine, so systemd may only read them.
+# The kernel's settings are shared with the guest's other tests, so systemd may only read them.
 mount -t proc proc proc
 mount --bind -o ro proc/sys proc/sys
 mount --rbind /sys sys
@@ -43,9 +44,16 @@ umount --lazy /.old
 # None of the machine's services, mounts, policies or own rocecap come along.
 rm -rf /etc/systemd/system /etc/fstab /etc/rc?.d/* /lib/systemd/system/*.wants /lib/systemd/system-generators \
 	/usr/sbin/policy-rc.d /etc/dpkg/dpkg.cfg.d /usr/bin/go /usr/local/bin/go
-dpkg --purge rocecap 2>/dev/null
+[ ! -e /var/lib/dpkg/info/rocecap.list ] || dpkg --purge rocecap 2>/dev/null
 rm -rf /etc/rocecap /var/lib/rocecap /usr/local/bin/rocecap /usr/local/lib/systemd/system/rocecap.service
-rm -f /var/lib/man-db/auto-update # or each dpkg would spend seconds on the index of pages
+
+# Under emulation it is slow to read the file lists and documents of every package, so dpkg knows only of libc.
+libc=$(sed -n '/^Package: libc6$/,/^$/p' /var/lib/dpkg/status)
+mount -t tmpfs tmpfs /usr/share/doc
+mount -t tmpfs tmpfs /var/lib/dpkg
+mkdir /var/lib/dpkg/info /var/lib/dpkg/updates
+echo "$libc" >/var/lib/dpkg/status
+
 mkdir -p /etc/systemd/system
 printf '[Unit]\nDescription=Nothing\n' >/etc/systemd/system/idle.target
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/inventory"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
@@ -38,7 +38,7 @@ type Options struct {
 type Monitor struct {
 	options Options
 	ports   []*port
-	qps     *qpLister
+	qps     *qp.Watcher
 	// sampledAt is when the interval began.
 	sampledAt time.Time
 	first     *Sample
@@ -61,15 +61,15 @@ func Start(options Options) (*Monitor, error) {
 	if err := m.findPorts(); err != nil {
 		return nil, err
 	}
-	m.qps = newQPLister(m.ports)
-	m.qps.refresh()
+	m.qps = newWatcher(m.ports)
+	m.refreshQPs()
 	for _, p := range m.ports {
 		p.open()
 	}
 	m.first = m.samplePorts()
 	var capturing []string
 	for i, p := range m.ports {
-		if live := p.tap.source(); live != nil {
+		if live := p.tap.supervisor.Live(); live != nil {
 			m.first.Ports[i].Capture = describe(live)
 			capturing = append(capturing, p.name+" ("+describe(live).Source+")")
 		} else {
@@ -96,7 +96,7 @@ func (m *Monitor) findPorts() error {
 		}
 	}
 	if len(names) == 0 {
-		return fmt.Errorf("%s; or name a netdev with -i", inventory.NoDevices)
+		return fmt.Errorf("%s; or name a netdev with -i", source.NoDevices)
 	}
 	for _, name := range names {
 		target, err := rdma.Resolve(name)
@@ -117,7 +117,7 @@ func (m *Monitor) First() *Sample { return m.first }
 
 // Run hands over a sample for each interval. When the context ends it detaches, and hands over a last, shorter one.
 func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
-	// From its own goroutine, so that the hooks come off even while emit blocks.
+	// Stop on another goroutine, so that the sources detach even while emit blocks.
 	defer context.AfterFunc(ctx, m.stop)()
 	intervals := time.NewTicker(m.options.Interval)
 	defer intervals.Stop()
@@ -129,7 +129,7 @@ func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 	for {
 		select {
 		case <-listings:
-			m.qps.refresh()
+			m.refreshQPs()
 			continue
 		case <-ctx.Done():
 		case <-intervals.C:
@@ -144,7 +144,7 @@ func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 func (m *Monitor) stop() {
 	var all sync.WaitGroup
 	for _, p := range m.ports {
-		all.Go(p.tap.stop)
+		all.Go(p.tap.supervisor.Stop)
 	}
 	all.Wait()
 }
@@ -152,9 +152,9 @@ func (m *Monitor) stop() {
 func (m *Monitor) sample(last bool) *Sample {
 	if last {
 		m.stop()
-		m.qps.list() // no later sample would correct an old listing
+		m.listQPs() // no later sample would correct an old listing
 	} else {
-		m.qps.refresh()
+		m.refreshQPs()
 	}
 	s := m.samplePorts()
 	for i, p := range m.ports {
@@ -171,7 +171,7 @@ func (m *Monitor) samplePorts() *Sample {
 	}
 	m.sampledAt = now
 	var devices []rdma.Device
-	if len(m.qps.devices) > 0 {
+	if len(m.qps.Devices) > 0 {
 		devices, _ = rdma.Devices() // A port that is not among them is shown as gone.
 	}
 	for _, p := range m.ports {
@@ -185,13 +185,15 @@ func (m *Monitor) Close() error {
 	m.stop()
 	var failures []error
 	for _, p := range m.ports {
-		failures = append(failures, p.tap.detach())
+		_, err := p.tap.supervisor.Close("") // The last sample has reported any failure.
+		failures = append(failures, err)
 	}
 	m.saving.Lock()
 	defer m.saving.Unlock()
 	m.closed = true
 	for _, p := range m.ports {
 		p.tap.release()
+		p.sampler.Close()
 	}
 	return errors.Join(failures...)
 }

@@ -8,22 +8,27 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
 
-func TestAResetCounterIsNoRise(t *testing.T) {
-	var counters troubleCounters
-	var got []Counter
-	for _, value := range []uint64{100, 103, 0, 2} {
-		got = counters.update(map[string]uint64{"symbol_error": value, "rx_write_requests": value}, false)
+func TestCountersOfTroubleAddUp(t *testing.T) {
+	rise := func(name string, by uint64) counters.Move {
+		return counters.Move{Name: name, After: capfile.Sample{Value: by}}
 	}
-	if want := []Counter{{"symbol_error", "link", 2, 5}}; !slices.Equal(got, want) {
+	first := addRises(nil, []counters.Move{rise("rx_write_requests", 9), rise("symbol_error", 3)}, false)
+	second := addRises(first, []counters.Move{rise("out_of_buffer", 4), rise("symbol_error", 2)}, true)
+	third := addRises(second, nil, true)
+	got := slices.Concat(first, second, third)
+	want := []Counter{
+		{"symbol_error", "link", 3, 3},
+		{"out_of_buffer", Sniffer, 4, 4}, {"symbol_error", "link", 2, 5},
+		{"out_of_buffer", Sniffer, 0, 4}, {"symbol_error", "link", 0, 5},
+	}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
-	}
-	now := time.Now()
-	if in, out := (byteReading{[2]uint64{5, 900}, "port", now}).ratesSince(byteReading{[2]uint64{800, 800}, "port", now.Add(-time.Second)}); in != nil || out != nil {
-		t.Error("there are rates across a reset")
 	}
 }
 
@@ -63,8 +68,14 @@ func TestOnlyTheLastSampleCutsARestShort(t *testing.T) {
 	m.options.Filter = &filter.Filter{}
 	p := newPort(rdma.Target{Device: &rdma.Device{Name: "unplugged"}}, &m.options)
 	m.ports = []*port{p}
-	m.qps = newQPLister(m.ports)
-	p.qps, p.qpsKnown, m.qps.restUntil = []packet.QP{{LQPN: 0x11}}, true, time.Now().Add(time.Hour)
+	m.qps = newWatcher(m.ports)
+	m.qps.RestFactor, m.qps.MaxRest = 1e6, time.Hour
+	m.qps.List = func(string) ([]packet.QP, error) {
+		time.Sleep(time.Millisecond)
+		return []packet.QP{{LQPN: 0x11}}, nil
+	}
+	m.listQPs()
+	m.qps.List = rdma.QPs
 	if got := m.sample(false).Connections; len(got) != 1 {
 		t.Errorf("during a rest there are %+v, want the QP of the listing before", got)
 	}

@@ -9,13 +9,14 @@ import (
 
 const mostNotes = 8
 
-// Parts of the warnings that stop being true.
+// These identify the warnings that are withdrawn once they no longer hold.
 const (
 	netdevIsDown = " is down: "
 	qpsUnknown   = ": its QPs and their owners are unknown: "
 )
 
-// noWarning matches what is told but not kept: the source has a column of its own, and no frame's time is shown.
+// noWarning matches the lines that are printed but not kept as notes. The source has a column of its own, and
+// timestamps do not matter to top.
 var noWarning = regexp.MustCompile(`^\S+: (?:chose source |(?:hardware|software) timestamps)`)
 
 // notes are a port's latest warnings.
@@ -26,7 +27,7 @@ type notes struct {
 	lines []string
 }
 
-// add tells a line, unless it is the latest already. An older copy goes, so that the order is that of the events.
+// add prints and keeps a line, unless it is the latest already. It drops an older copy, to keep the order of events.
 func (n *notes) add(line string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -5,20 +5,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
-	"github.com/rocecap/rocecap/internal/incident"
+	"github.com/rocecap/rocecap/internal/flow"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
 
-const (
-	gone = "GONE"
-	// reopenInterval is the time between tries to get a lost source back.
-	reopenInterval = 5 * time.Second
-)
+const gone = "GONE"
 
-// port is one row of the table of ports. Only its notes and its tap may be used from another goroutine than the Monitor's.
+// port is one row of the table of ports. It belongs to the Monitor's goroutine, apart from its notes and its tap.
 type port struct {
 	name    string
 	target  rdma.Target
@@ -26,14 +25,14 @@ type port struct {
 	request source.Request
 	tap     tap
 
-	// noCapture is why no source is open, and reopenAt when to try again, if one has been open.
+	// noCapture is why no source is open.
 	noCapture string
-	reopenAt  time.Time
 
-	counters troubleCounters
-	bytes    byteReading
-	qps      []packet.QP
-	qpsKnown bool
+	sampler             *counters.Sampler
+	risen               []Counter
+	traffic             counters.Traffic
+	qps                 []packet.QP
+	qpsKnown, qpsFailed bool
 
 	notes notes
 }
@@ -46,11 +45,11 @@ func nameOf(t rdma.Target) string {
 }
 
 func newPort(target rdma.Target, options *Options) *port {
-	p := &port{name: nameOf(target), target: target, options: options, request: options.Request}
-	p.notes.notify = options.Notify
+	p := &port{name: nameOf(target), target: target, options: options, request: options.Request, sampler: newSampler(target)}
+	p.notes.notify, p.tap.supervisor = options.Notify, source.NewSupervisor(&p.tap)
 	p.request.Targets, p.request.Notify = nil, p.notes.add
 	if options.Record {
-		p.tap.owners = incident.NewOwners()
+		p.tap.owners = new(qp.Host)
 	}
 	return p
 }
@@ -60,18 +59,12 @@ func (p *port) open() {
 		p.noCapture = "--no-capture was given"
 		return
 	}
-	if err := p.tap.attach(p.request); err != nil {
+	if err := p.tap.supervisor.Open(p.request); err != nil {
 		p.cannotCapture(err.Error())
 		return
 	}
-	p.noCapture, p.reopenAt = "", time.Time{}
-	live := p.tap.source()
-	for _, i := range live.Interfaces() {
-		for _, note := range i.Notes {
-			p.notes.add(i.Name + ": " + note)
-		}
-	}
-	if describe(live).Sniffer {
+	p.noCapture = ""
+	if describe(p.tap.supervisor.Live()).Sniffer {
 		p.options.Notify(p.name + ": a sniffer is open, which copies every frame over PCIe and can slow RDMA; --no-capture shows counters only")
 	}
 }
@@ -94,24 +87,24 @@ func netdevState(name string) string {
 	return "DOWN"
 }
 
-// reopen tries to get a lost source back, if that is due.
-func (p *port) reopen() {
-	if p.reopenAt.IsZero() || time.Now().Before(p.reopenAt) || p.tap.isStopped() {
-		return
-	}
-	p.reopenAt = time.Now().Add(reopenInterval)
-	if p.open(); p.noCapture == "" {
-		p.options.Notify(p.name + ": capturing again")
+// reopen tries to get a lost source back, if that is due. A port that never had one is left alone.
+func (p *port) reopen(state string) {
+	switch s := p.tap.supervisor; {
+	case state == gone:
+		s.ResetBackOff()
+	case s.Outage().Reason != "" && s.Due(time.Now()):
+		if p.open(); p.noCapture == "" {
+			p.options.Notify(p.name + ": capturing again")
+		}
 	}
 }
 
-// giveUp closes a source that has failed.
-func (p *port) giveUp(failure error) {
-	if err := p.tap.detach(); err != nil {
+func (p *port) closeFailedSource() {
+	failure, err := p.tap.supervisor.Close("the source was lost")
+	if err != nil {
 		p.notes.add(p.name + ": " + err.Error())
 	}
 	p.cannotCapture("the source was lost, and will be tried again: " + failure.Error())
-	p.reopenAt = time.Now()
 }
 
 // state also brings the port's GIDs up to date.
@@ -132,22 +125,10 @@ func (p *port) state(devices []rdma.Device) string {
 
 func (p *port) sample(devices []rdma.Device) Port {
 	s := Port{Name: p.name, Netdev: unlessZero(p.target.Netdev), State: p.state(devices)}
-	if s.State != gone {
-		p.reopen()
-	}
+	p.reopen(s.State)
 	s.NoCapture = unlessZero(p.noCapture)
-	var values map[string]uint64
-	if p.target.Device != nil {
-		values, _ = p.target.Port.Counters() // Without them, what they would tell is shown as unknown.
-	}
-	before := p.bytes
-	p.bytes = p.readBytes(values)
-	s.In, s.Out = p.bytes.ratesSince(before)
-	s.RatesFrom = unlessZero(p.bytes.from)
-	live := p.tap.source()
-	if risen := p.counters.update(values, live != nil && describe(live).Sniffer); len(values) > 0 || len(risen) > 0 {
-		s.Counters = risen
-	}
+	live := p.tap.supervisor.Live()
+	p.sampleCounters(&s, live != nil && describe(live).Sniffer)
 	if p.qpsKnown {
 		s.QPs = new(len(p.qps))
 	}
@@ -160,14 +141,14 @@ func (p *port) sample(devices []rdma.Device) Port {
 
 // appendConnections closes a failed source only once its last interval is taken: that may show why it failed.
 func (p *port) appendConnections(connections []Connection, s *Port, last bool) []Connection {
-	failure := p.tap.failure()
+	failure := p.tap.supervisor.Failure()
 	capture, tallies, elapsed := p.tap.take(last)
 	if failure != nil {
 		lost := p.name + ": the source was lost: " + failure.Error()
 		if s.Notes = append(s.Notes, lost); last {
 			p.options.Notify(lost)
 		} else {
-			p.giveUp(failure)
+			p.closeFailedSource()
 		}
 	}
 	if s.Capture = capture; capture == nil && len(tallies) == 0 {
@@ -180,11 +161,11 @@ func (p *port) appendConnections(connections []Connection, s *Port, last bool) [
 	return connections
 }
 
-func (p *port) connection(t *analysis.Tally, elapsed time.Duration) Connection {
+func (p *port) connection(t *conn.Tally, elapsed time.Duration) Connection {
 	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended}
 	for i := range c.Ends {
 		end := &t.Ends[i]
-		c.Ends[i] = End{Address: &end.Address, QPN: end.QPN, Local: p.isLocal(t, i), Owner: end.Owner,
+		c.Ends[i] = End{Address: new(end.Address.String()), QPN: end.QPN, Local: p.isLocal(t, i), Owner: end.Owner,
 			BitsPerSecond: bitsPerSecond(t.Lately[i].WireBytes, elapsed), Interval: &t.Lately[i], Total: &t.Total[i]}
 	}
 	local := func(e End) bool { return e.Local != nil && *e.Local }
@@ -195,9 +176,9 @@ func (p *port) connection(t *analysis.Tally, elapsed time.Duration) Connection {
 }
 
 // isLocal tells whether an end is on this port: by the port's GIDs, or else by the way that its frames went.
-func (p *port) isLocal(t *analysis.Tally, end int) *bool {
+func (p *port) isLocal(t *conn.Tally, end int) *bool {
 	ours := func(end int) bool {
-		return slices.ContainsFunc(p.target.Port.GIDs, func(g rdma.GID) bool { return g.GID == t.Ends[end].GID })
+		return slices.ContainsFunc(p.target.Port.GIDs, func(g rdma.GID) bool { return flow.GIDAddr(g.GID) == t.Ends[end].Address })
 	}
 	switch {
 	case ours(0) || ours(1):

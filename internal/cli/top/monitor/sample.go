@@ -3,7 +3,7 @@ package monitor
 import (
 	"time"
 
-	"github.com/rocecap/rocecap/internal/analysis"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -56,9 +56,9 @@ type Capture struct {
 	// Sniffer is set while the NIC copies every frame for us, which can slow RDMA.
 	Sniffer bool `json:"sniffer"`
 	// Seconds is the time that Interval covers. Frames come in batches, so it differs a little from the sample's.
-	Seconds  float64         `json:"seconds"`
-	Interval analysis.Counts `json:"interval"`
-	Total    analysis.Counts `json:"total"`
+	Seconds  float64     `json:"seconds"`
+	Interval conn.Counts `json:"interval"`
+	Total    conn.Counts `json:"total"`
 	// Lossy is set if Dropped, Missed or Gaps rose in this interval, or the source was lost. They and the rest count from the start.
 	Lossy   bool         `json:"lossy"`
 	Dropped packet.Count `json:"dropped"`
@@ -71,11 +71,11 @@ type Capture struct {
 // Connection is a connection as one port sees it or, on a port with no source, one of the port's QPs.
 type Connection struct {
 	Port string `json:"port"`
-	// ID stays from one sample to the next, and is unique within the port. A mere QP has none.
+	// ID stays from one sample to the next, and is unique within the port. A QP listed in place of a connection has none.
 	ID        *int    `json:"id"`
 	Transport string  `json:"transport"`
 	Paired    *string `json:"paired"`
-	// State is that of a mere QP.
+	// State is only for a QP listed in place of a connection.
 	State *string `json:"state"`
 	// Ends has this host's end first, where that is known.
 	Ends        [2]End   `json:"ends"`
@@ -85,20 +85,20 @@ type Connection struct {
 
 // End is one queue pair, and what it sent.
 type End struct {
-	Address       *string          `json:"address"`
-	QPN           *uint32          `json:"qpn"`
-	Local         *bool            `json:"local"`
-	Owner         *packet.Owner    `json:"owner"`
-	BitsPerSecond *float64         `json:"bits_per_second"`
-	Interval      *analysis.Counts `json:"interval"`
-	Total         *analysis.Counts `json:"total"`
+	Address       *string       `json:"address"`
+	QPN           *uint32       `json:"qpn"`
+	Local         *bool         `json:"local"`
+	Owner         *packet.Owner `json:"owner"`
+	BitsPerSecond *float64      `json:"bits_per_second"`
+	Interval      *conn.Counts  `json:"interval"`
+	Total         *conn.Counts  `json:"total"`
 }
 
 // Measured reports whether the connection's frames are being counted.
 func (c *Connection) Measured() bool { return c.Ends[0].Total != nil }
 
 // Sums returns the counts of both directions together, which are zero unless it is measured.
-func (c *Connection) Sums() (interval, total analysis.Counts) {
+func (c *Connection) Sums() (interval, total conn.Counts) {
 	if !c.Measured() {
 		return interval, total
 	}

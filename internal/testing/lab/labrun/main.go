@@ -2,8 +2,8 @@
 
 // Labrun runs a command as root in one of the lab's guests:
 //
-//	go run ./internal/lab/labrun 6.1 uname -r
-//	go run ./internal/lab/labrun -fabric -out /tmp/out 6.12 sh -c 'rdma link >/run/lab/exchange/links'
+//	go run ./internal/testing/lab/labrun 6.1 uname -r
+//	go run ./internal/testing/lab/labrun -fabric -out /tmp/out 6.12 sh -c 'rdma link >/run/lab/exchange/links'
 package main
 
 import (
@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
 )
 
 var (

@@ -2,7 +2,7 @@
 
 // Record provokes faults on Soft-RoCE in one of the lab's guests, and captures them with tcpdump:
 //
-//	go run ./internal/lab/record FOLDER [NAME...]
+//	go run ./internal/testing/lab/record FOLDER [NAME...]
 //
 // It makes the captures of testdata/softroce from number 15 on, or only those named.
 package main
@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
 )
 
 func main() {

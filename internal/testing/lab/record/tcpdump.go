@@ -14,7 +14,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/lab"
+	"github.com/rocecap/rocecap/internal/testing/lab"
 )
 
 var tcpdumpCounts = regexp.MustCompile(`(\d+) packets captured\n(\d+) packets received by filter\n0 packets dropped`)

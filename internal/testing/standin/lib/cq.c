@@ -148,8 +148,8 @@ static int poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wc)
 		return -refusal;
 	if (cq->polling)
 		return -violation(EINVAL, "ibv_poll_cq: ibv_end_poll is missing");
-	if (cq->head == cq->tail)
-		flood(cq->receiver);
+	if (cq->head == cq->tail && on_empty_poll(cq->receiver))
+		return 0;
 	for (; n < room && cq->head < cq->tail; n++) {
 		const struct completion *c = &cq->entries[cq->head++ & cq->mask];
 		wc[n] = (struct ibv_wc){.wr_id = c->wr_id, .status = c->status, .opcode = IBV_WC_RECV, .byte_len = c->length, .qp_num = c->qpn};
@@ -177,8 +177,8 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 		return refusal;
 	if (cq->polling || attr->comp_mask)
 		return violation(EINVAL, "ibv_start_poll: ibv_end_poll is missing, or comp_mask is set");
-	if (cq->head == cq->tail)
-		flood(cq->receiver);
+	if (cq->head == cq->tail && on_empty_poll(cq->receiver))
+		return ENOENT;
 	cq->cursor = cq->head;
 	cq->visible = cq->tail;
 	cq->polling = !advance(cq);

@@ -42,16 +42,27 @@ static void step(struct port *p)
 }
 
 // A flood has no thread: it fills every posted buffer when the CQ is found empty.
-void flood(struct qp *qp)
+static void flood(struct port *p, struct qp *qp)
 {
-	struct port *p = qp && qp->flow ? qp->flow->port : NULL;
-	if (!p || !p->flood || !p->progress->released)
-		return;
 	uint64_t cycles = cycles_now(p->device), before = qp->head;
 	for (; qp->head < qp->tail && p->position < p->total; step(p))
 		deliver(p, qp, cycles);
 	p->progress->delivered += qp->head - before;
 	p->progress->finished = p->position == p->total;
+}
+
+// on_empty_poll lets the feed act when a poll finds the CQ empty. It reports whether it held the poll up, which must
+// then return nothing, whatever has completed meanwhile.
+bool on_empty_poll(struct qp *qp)
+{
+	struct port *p = qp && qp->flow ? qp->flow->port : NULL;
+	if (p && p->flood && p->progress->released)
+		flood(p, qp);
+	if (!p || !p->preempting)
+		return false;
+	p->preempting = false;
+	rest(OUTAGE);
+	return true;
 }
 
 static void set_link(struct port *p, bool up)
@@ -97,6 +108,10 @@ static void inject(struct port *p, enum injected kind)
 		raise_event(context_of(qp->ibv.context), (struct ibv_async_event){{.qp = &qp->ibv}, IBV_EVENT_QP_FATAL});
 		break_qp(qp);
 		break;
+	case PREEMPTION:
+		for (p->preempting = true; p->preempting;)
+			rest(GLANCE);
+		break;
 	case DEVICE_RESET:
 		reset_device(p->device);
 	}
@@ -104,13 +119,13 @@ static void inject(struct port *p, enum injected kind)
 
 static void feed_one(struct port *p)
 {
-	struct qp *qp = await_sniffer(p, p->patient);
+	struct qp *qp = await_sniffer(p, p->lossless);
 	uint64_t cycles = cycles_now(p->device);
 	if (p->position < MAX_TIMES)
 		p->progress->times[p->position] = now_ns(CLOCK_REALTIME);
 	if (p->latency) {
 		rest(p->latency);
-		qp = await_sniffer(p, p->patient);
+		qp = await_sniffer(p, p->lossless);
 	}
 	if (qp->head == qp->tail) {
 		p->progress->lost++;

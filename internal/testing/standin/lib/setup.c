@@ -132,7 +132,7 @@ static bool read_port(const char *line)
 {
 	struct port p = {0};
 	if (sscanf(line, "port %d %d %d %d %d %zu %lld %lld %lld %d %d", &p.infiniband, &p.up, &p.lid, &p.mtu,
-		   &p.flow_errno, &p.frame_count, &p.total, &p.interval, &p.latency, &p.patient, &p.flood) != 11)
+		   &p.flow_errno, &p.frame_count, &p.total, &p.interval, &p.latency, &p.lossless, &p.flood) != 11)
 		return false;
 	p.device = &devices[device_count - 1];
 	if (p.device->port_count == MAX_PORTS)

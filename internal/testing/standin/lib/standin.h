@@ -19,10 +19,10 @@
 #undef ibv_reg_mr_iova
 #undef ibv_get_device_list
 
-enum { MAX_DEVICES = 16, MAX_PORTS = 2, MAX_EVENTS = 64, MAX_TIMES = 65536 };
+enum { MAX_DEVICES = 16, MAX_PORTS = 2, MAX_EVENTS = 256, MAX_TIMES = 65536 };
 
 // The numbers of EventKind in host.go.
-enum injected { OVERSIZE = 1, LINK_FLAP, COMPLETION_ERROR, DEVICE_RESET };
+enum injected { OVERSIZE = 1, LINK_FLAP, COMPLETION_ERROR, DEVICE_RESET, PREEMPTION };
 
 // A file that the test reads and writes while the program runs: see progress_linux.go.
 struct progress {
@@ -38,7 +38,7 @@ struct frame {
 struct port {
 	struct device *device;
 	int number, infiniband, up, lid, mtu, flow_errno;
-	int patient, flood, started;
+	int lossless, flood, started, preempting;
 	long long total, interval, latency, position;
 	struct frame *frames;
 	size_t frame_count, next_frame;
@@ -167,4 +167,4 @@ void break_qp(struct qp *qp);
 
 // feed.c
 void start_feed(struct port *port);
-void flood(struct qp *qp);
+bool on_empty_poll(struct qp *qp);

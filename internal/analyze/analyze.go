@@ -1,0 +1,150 @@
+// Package analyze runs capture files through conn, the rules of finding and the protocols' decoders, and gathers the results.
+package analyze
+
+import (
+	"errors"
+	"io"
+	"net/netip"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/analyze/mpi"
+	"github.com/rocecap/rocecap/internal/analyze/nvmeof"
+	"github.com/rocecap/rocecap/internal/analyze/peer"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// schema is the version of the JSON form of a Report.
+const schema = 1
+
+// Options say what to analyze.
+type Options struct {
+	// Paths are the files of one capture, and Peer those of the other end's.
+	Paths, Peer []string
+	// PeerRanOn says that the other end's capture is known to have outlasted this one.
+	PeerRanOn bool
+	// Own, unless it is nil, leaves out the other end's findings about third hosts. It has this end's addresses.
+	Own []netip.Addr
+	// MPI asks for Open MPI's messages, which nothing on the wire announces.
+	MPI bool
+	// Incident, unless it is nil, takes the place of the one that the files tell of.
+	Incident *capfile.Incident
+}
+
+// Report is all that is known of a capture. Its JSON form is that of analyze --json.
+type Report struct {
+	Schema int `json:"schema"`
+	finding.List
+	*conn.Result
+	Files []capfile.FileInfo `json:"-"`
+	// Comments are the files' free text, as they have it.
+	Comments []string `json:"-"`
+	// Warnings are about the files, such as one that is cut short.
+	Warnings []string         `json:"warnings,omitempty"`
+	NVMe     *nvmeof.Summary  `json:"nvme,omitempty"`
+	MPI      *mpi.Summary     `json:"mpi,omitempty"`
+	Peer     *peer.Comparison `json:"peer,omitempty"`
+	// Lost is absent without a peer's capture, and empty if nothing was lost.
+	Lost []peer.Lost `json:"lost,omitzero"`
+
+	// sections are the protocols' parts of the text.
+	sections []section
+}
+
+// Run reads the files. If one turns out corrupt, it returns the error along
+// with a report of the frames before the damage.
+func Run(options Options) (*Report, error) {
+	var ends *twoEnds
+	var keep func(*finding.Finding) bool
+	if len(options.Peer) > 0 {
+		ends = &twoEnds{retried: map[flow.Route]bool{}}
+		keep = ends.note
+		// This comes first, so that captures past its limits are refused before any other work.
+		if ends.comparison, ends.err = peer.Compare(options.Paths, options.Peer); errors.Is(ends.err, peer.ErrTooLarge) {
+			return nil, ends.err
+		}
+	}
+	report, err := read(options, keep)
+	if report == nil {
+		return nil, err
+	}
+	if err == nil && ends != nil {
+		if err := ends.compare(report, options); err != nil {
+			return nil, err
+		}
+	}
+	report.Word(report.Result)
+	return report, err
+}
+
+// read analyzes one capture, but makes no sentences. keep is that of finding.Collector.
+func read(options Options, keep func(*finding.Finding) bool) (*Report, error) {
+	reader, err := capfile.Open(options.Paths)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = reader.Close() }() // It is only read from.
+	a, err := start(options, conn.FileLimits, reader.Info())
+	if err != nil {
+		return nil, err
+	}
+	a.collector.Keep = keep
+	err = a.feed(reader)
+	report := a.finish()
+	if err != nil && report.Frames == 0 {
+		return nil, err
+	} else if err != nil {
+		report.Warnings = append(report.Warnings, "only the frames before the damage were analysed: "+err.Error())
+	}
+	return report, err
+}
+
+// analysis is the work on one capture.
+type analysis struct {
+	*conn.Analyzer
+	collector *finding.Collector
+	protocols []protocol
+}
+
+func start(options Options, limits flow.Limits, info *capfile.Info) (a *analysis, err error) {
+	a = &analysis{collector: finding.NewCollector(info)}
+	a.collector.Incident = options.Incident
+	measure := conn.Options{Limits: limits, Observe: a.collector.Observe}
+	for _, open := range protocols {
+		if p, wanted := open(options); wanted {
+			a.protocols, measure.Decoders = append(a.protocols, p), append(measure.Decoders, p.Decoder)
+		}
+	}
+	a.Analyzer, err = conn.New(measure)
+	a.collector.Analyzer = a.Analyzer
+	return a, err
+}
+
+func (a *analysis) feed(reader *capfile.Reader) error {
+	var p roce.Packet
+	for {
+		record, err := reader.Next()
+		switch {
+		case err == nil && p.ParseWrapped(record.Link, record.Data):
+			a.Add(record, &p)
+		case err == nil:
+			a.Add(record, nil)
+		case errors.Is(err, io.EOF):
+			return nil
+		default:
+			return err
+		}
+	}
+}
+
+func (a *analysis) finish() *Report {
+	info := a.collector.Info
+	r := &Report{Schema: schema, Result: a.Finish(info), Files: info.Files, Comments: info.Comments, Warnings: info.Warnings}
+	for _, p := range a.protocols {
+		p.finish(r, a.collector)
+	}
+	r.List = a.collector.Finish(r.Result)
+	return r
+}

@@ -1,0 +1,74 @@
+// Package conn measures the connections that a flow.Tracker follows: in a file,
+// or live. It names their owners and shows them to observers, but judges nothing.
+package conn
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Result is all that was measured. Owners, QPs and counters are as the file has them, and not safe to print.
+type Result struct {
+	Frames         uint64       `json:"frames"`
+	RoCEFrames     uint64       `json:"roce_frames"`
+	CaptureDropped packet.Count `json:"capture_dropped"`
+	// Start and End are the earliest and the latest time of a frame that is not context.
+	Start time.Time `json:"start,omitzero"`
+	End   time.Time `json:"end,omitzero"`
+	// Connections are in order of ID.
+	Connections []*Connection `json:"connections"`
+	// OmittedConnections counts those that were followed but are not listed.
+	OmittedConnections uint64    `json:"omitted_connections,omitzero"`
+	Forgotten          Forgotten `json:"forgotten,omitzero"`
+	// Copies counts the frames that the capture holds more than once.
+	Copies   uint64            `json:"copies,omitzero"`
+	QPs      []packet.QP       `json:"qps,omitempty"`
+	Counters []capfile.Counter `json:"-"`
+
+	// Total, Payload, Throughput and the latencies are over all connections, listed or not.
+	Total       Counts       `json:"-"`
+	Payload     uint64       `json:"-"`
+	Throughput  Throughput   `json:"-"`
+	AckLatency  flow.Latency `json:"ack_latency,omitzero"`
+	ReadLatency flow.Latency `json:"read_latency,omitzero"`
+
+	// OneWay counts the reliable connections of which one direction was seen, and Untimed those whose latency was not measured.
+	OneWay, Untimed uint64 `json:"-"`
+	// Jumps counts the times that the clock jumped back.
+	Jumps uint64 `json:"-"`
+	Cuts  Cuts   `json:"-"`
+}
+
+// Forgotten counts what there was no room to follow. A fault may hide in any of it.
+type Forgotten struct {
+	// Connections were closed early, and count again if they went on.
+	Connections uint64 `json:"connections,omitzero"`
+	// Retries counts the flows whose retries and NAKs were counted but not judged.
+	Retries    uint64 `json:"retries,omitzero"`
+	Handshakes uint64 `json:"handshakes,omitzero"`
+	QPs        uint64 `json:"qps,omitzero"`
+	// Undecoded counts the queues, commands and messages that a protocol's decoder left out.
+	Undecoded uint64 `json:"undecoded,omitzero"`
+}
+
+// ConnectionCount returns how many connections there were, listed or not.
+func (r *Result) ConnectionCount() uint64 { return uint64(len(r.Connections)) + r.OmittedConnections }
+
+// List adds connections that the limit left out, and numbers all in the order in which they began.
+func (r *Result) List(connections ...*Connection) {
+	for _, c := range connections {
+		if !c.listed && !c.unborn {
+			c.listed, r.Connections = true, append(r.Connections, c)
+			r.OmittedConnections--
+		}
+	}
+	slices.SortStableFunc(r.Connections, func(x, y *Connection) int { return cmp.Compare(x.FirstFrame, y.FirstFrame) })
+	for i, c := range r.Connections {
+		c.ID = i + 1
+	}
+}

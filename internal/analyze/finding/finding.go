@@ -1,0 +1,122 @@
+// Package finding judges what conn has measured. A rule turns evidence into a Finding, which is data
+// until wording.go puts it into sentences. docs/findings.md gives the evidence that each kind needs.
+//
+// A new kind is one file, with its rule and the type of its evidence, and a line in rules.
+package finding
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// rules each judge the observations of one event, and return nil if they find nothing. The Collector adds whom a finding is about.
+var rules = []struct {
+	on    conn.Event
+	judge func(*conn.Observation) *Finding
+}{
+	{conn.EpisodeEnded, stallRule},
+	{conn.EpisodeEnded, notReadyRule},
+	{conn.EpisodeEnded, lossRule},
+	{conn.FatalNAK, refusalRule},
+	{conn.HandshakeEnded, handshakeRule},
+	{conn.CorruptCM, corruptCMRule},
+	{conn.FlowClosed, missingRule},
+	{conn.FlowClosed, corruptionRule},
+	{conn.FlowClosed, congestionRule},
+	{conn.FlowClosed, loneCNPRule},
+	{conn.FlowClosed, classRule},
+	{conn.LinkWentDown, linkRule},
+	{conn.CaptureEnded, captureLossRule},
+	{conn.CaptureEnded, limitRule},
+	{conn.CaptureEnded, cutRule},
+}
+
+// Kind says what happened.
+type Kind string
+
+// Finding is one thing that went wrong.
+type Finding struct {
+	Kind     Kind          `json:"kind"`
+	Severity conn.Severity `json:"severity"`
+	// Summary and Advice are whole sentences, safe for a terminal. They are made last, from the rest.
+	Summary string `json:"summary"`
+	Advice  string `json:"advice"`
+	// Frames are the numbers of the frames that show it, in order. A long list is cut.
+	Frames []uint64 `json:"frames"`
+	// Side is "remote" if the finding comes from the peer's capture, as Frames and Time then do.
+	Side string `json:"side,omitzero"`
+	// Src, Dst, QPN and PSN are the flow and the first PSN of the frame that failed.
+	Src   flow.Addr     `json:"src,omitzero"`
+	Dst   flow.Addr     `json:"dst,omitzero"`
+	QPN   *uint32       `json:"qpn,omitempty"`
+	PSN   *uint32       `json:"psn,omitempty"`
+	Count uint64        `json:"count,omitzero"`
+	Owner *packet.Owner `json:"owner,omitempty"`
+	// Connection is the ID of the connection, or 0.
+	Connection int       `json:"connection,omitzero"`
+	Time       time.Time `json:"time,omitzero"`
+	// Earlier marks a fault in an incident that was over before anything fired.
+	Earlier bool `json:"earlier,omitzero"`
+	// RKey is that of a refused request. It grants access to memory, so it is in no sentence: those are shared.
+	RKey uint32 `json:"r_key,omitzero"`
+
+	Evidence Evidence `json:"-"`
+	// About is the end that sent the frame that failed. It is zero for a finding about no connection.
+	About conn.Sender `json:"-"`
+	// BothEnds is what the other end's capture adds.
+	BothEnds BothEnds `json:"-"`
+
+	// at is when it began, and lasted for how many nanoseconds. They give Time and end.
+	at       flow.Moment
+	lasted   int64
+	end      time.Time
+	relation relation
+	// opposite is set if it is about the other end than the one that its rule was shown.
+	opposite bool
+	// doubt is why the capture could not have shown the answer whose absence the finding rests on.
+	doubt doubt
+}
+
+// Evidence is the facts behind a finding.
+type Evidence interface {
+	// Describe says what happened, without the connection and the frames, and what to do about it.
+	Describe(f *Finding) (what, advice string)
+}
+
+// reviewed is evidence that has to be weighed against what the capture says of itself, which only its end tells.
+type reviewed interface {
+	// review may change the finding, and reports whether anything is left of it.
+	review(f *Finding, c *capture) bool
+}
+
+// Key returns the flow that the finding is about. Its QPN is 0 if that is unknown.
+func (f *Finding) Key() flow.Key {
+	k := flow.Key{Route: flow.Route{Src: f.Src, Dst: f.Dst}}
+	if f.QPN != nil {
+		k.QPN = *f.QPN
+	}
+	return k
+}
+
+// firstFrame orders the findings of one severity. Those without a frame come last.
+func (f *Finding) firstFrame() uint64 {
+	if len(f.Frames) == 0 {
+		return 1<<64 - 1
+	}
+	return f.Frames[0]
+}
+
+// identify fills in the fields that name the flow, as far as they are known by now.
+func (f *Finding) identify() {
+	c, from := f.About.Connection()
+	if c == nil {
+		return
+	}
+	src, dst := &c.Ends[from], &c.Ends[1-from]
+	if f.Src, f.Dst, f.QPN, f.Owner, f.Connection = src.Address, dst.Address, dst.QPN, src.Owner, c.ID; f.Owner == nil {
+		f.Owner = dst.Owner
+	}
+}

@@ -1,0 +1,122 @@
+package finding
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+// Stall is a PSN that was sent again and again in vain. MTU takes its place where the frame's size explains that.
+const (
+	Stall Kind = "stall"
+	MTU   Kind = "mtu"
+)
+
+// ethernetPayload is the largest path MTU that fits Ethernet's usual 1500 bytes.
+const ethernetPayload = 1024
+
+type stall struct {
+	flow.Episode
+	awaited
+	// answered is set if the answers passed the point of capture, and cm if CM set the connection up.
+	answered, cm bool
+	// size is the payload that a frame must carry, and passed the largest that is known to have arrived, or -1.
+	size, passed int
+}
+
+// ofEpisode returns a finding that names an episode's PSN and frames.
+func ofEpisode(e *flow.Episode, kind Kind, severity conn.Severity, evidence Evidence) *Finding {
+	return &Finding{Kind: kind, Severity: severity, PSN: new(e.PSN()), Count: e.Tries, Frames: slices.Clone(e.Frames), Evidence: evidence,
+		at: e.Start, lasted: max(e.LastTry.Time+2*e.Interval, e.Refused.Time) - e.Start.Time}
+}
+
+func stallRule(o *conn.Observation) *Finding {
+	f, e, outcome := o.Flow, o.Episode, o.Outcome
+	if !outcome.Stalled() {
+		return nil
+	}
+	s := &stall{Episode: *e, awaited: awaitedBy(f, e), answered: outcome == flow.AnswersLost, cm: f.Paired() == flow.ByCM}
+	there, back := f.Delivered()
+	if s.size, s.passed = int(e.Request.Size), there; e.Request.IsRead() {
+		s.size, s.passed = int(min(e.Request.Size, uint32(f.MTU()))), back
+		if f.MTU() == 0 && e.Request.Size != flow.UnknownLength {
+			s.size = int(min(e.Request.Size, ethernetPayload))
+		}
+	}
+	if s.cm || e.LaterPassed || f.Heard() {
+		s.passed = max(s.passed, 0)
+	}
+	if tried := f.WallTime(e.LastTry.Time); !f.Conclusive(e) {
+		s.due = &conn.Span{From: tried, To: tried + e.Interval}
+	}
+	cut := f.CutAnswer()
+	s.cut = cut.Frame != 0 && cut.Time >= e.LastTry.Time-e.Interval
+	if !s.answered && (s.tooLarge() || s.onlyTailArrives()) {
+		return ofEpisode(e, MTU, conn.Error, s)
+	}
+	return ofEpisode(e, Stall, conn.Error, s)
+}
+
+// largest reports whether the frame is large, and larger than any that got through.
+func (s *stall) largest() bool {
+	return s.size >= ethernetPayload && s.passed >= 0 && s.passed < s.size
+}
+
+func (s *stall) tooLarge() bool { return s.largest() && (s.size > ethernetPayload || s.LaterPassed) }
+
+func (s *stall) onlyTailArrives() bool {
+	return s.Request.Frame == 0 && s.Tail && s.passed < ethernetPayload
+}
+
+func (s *stall) review(f *Finding, c *capture) bool {
+	if !s.answered && s.doubted(f, c) {
+		f.Kind = Loss
+	}
+	return true
+}
+
+func (s *stall) Describe(f *Finding) (what, advice string) {
+	const mtuAdvice = "The path MTU is more than the network carries: raise the MTU of every switch port and router on the way, or lower the QP's."
+	what = fmt.Sprintf("PSN %d sent %s", s.PSN(), timesIn(s.Tries, s.LastTry.Time-s.Start.Time))
+	switch {
+	case f.doubt.reason != noDoubt:
+		return what, ""
+	case s.answered:
+		return what + ", though it was answered each time",
+			fmt.Sprintf("The answers do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src)
+	case s.NAKs+s.RNRs > 0:
+		what += ", never acknowledged"
+	default:
+		what += ", never answered"
+	}
+	switch {
+	case s.tooLarge():
+		return what + "; " + s.sizes(), mtuAdvice
+	case s.onlyTailArrives():
+		return what + "; of its message only the short last frame arrives", mtuAdvice
+	case s.largest() || s.heard || s.cm:
+		return what, fmt.Sprintf("The path or the peer went silent: capture at %s to learn which.", f.Dst) + s.hint()
+	case s.First:
+		return what, fmt.Sprintf("Nothing was ever answered, and this frame has %d payload bytes: check the GID index, RoCE version "+
+			"and MTU at both ends, and capture at %s to see whether it arrives.", s.size, f.Dst)
+	default:
+		return what, fmt.Sprintf("The capture has no answers at all to this flow, so they may have been refusals: capture both directions, at %s too.", f.Dst)
+	}
+}
+
+func (s *stall) sizes() string {
+	if s.passed == 0 {
+		return fmt.Sprintf("it needs frames of %d payload bytes, and only smaller ones got through", s.size)
+	}
+	return fmt.Sprintf("it needs frames of %d payload bytes, and none above %d got through", s.size, s.passed)
+}
+
+// hint is the advice that holds whichever direction lost the frames.
+func (s *stall) hint() string {
+	if s.answered || !s.largest() {
+		return ""
+	}
+	return " Check the network's MTU too: " + s.sizes() + "."
+}

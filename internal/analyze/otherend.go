@@ -1,0 +1,147 @@
+package analyze
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/analyze/peer"
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+// nearPSNs is how far apart the two ends may place one event: a time-out goes back to the start of a message.
+const nearPSNs = 64
+
+// twoEnds joins the findings of two captures with their comparison.
+type twoEnds struct {
+	comparison *peer.Comparison
+	// err is why there is no comparison.
+	err error
+	// retried has both routes of every loss and stall, listed or not.
+	retried    map[flow.Route]bool
+	directions map[flow.Route]peer.Direction
+}
+
+func isRetry(f *finding.Finding) bool {
+	return f.Kind == finding.Loss || f.Kind == finding.Stall || f.Kind == finding.MTU
+}
+
+func (t *twoEnds) note(f *finding.Finding) bool {
+	if route := f.Key().Route; isRetry(f) {
+		t.retried[route], t.retried[route.Reverse()] = true, true
+	}
+	return true
+}
+
+// compare makes a report's findings those of both captures and their comparison.
+func (t *twoEnds) compare(r *Report, options Options) error {
+	if r.Peer = t.comparison; t.err != nil {
+		return t.err
+	}
+	if options.PeerRanOn {
+		r.Peer.RemoteRanOn()
+	}
+	r.Lost = append([]peer.Lost{}, r.Peer.Lost...)
+	t.directions = map[flow.Route]peer.Direction{}
+	for _, d := range r.Peer.Directions {
+		t.directions[flow.Route{Src: d.Src, Dst: d.Dst}] = d
+	}
+
+	strangers := 0
+	other, err := read(Options{Paths: options.Peer, Incident: r.Incident}, func(f *finding.Finding) bool {
+		if f.Severity != conn.Info && options.Own != nil && t.isStranger(f.Key().Route, options) {
+			strangers++
+			return false
+		}
+		return f.Severity != conn.Info && t.note(f)
+	})
+	if err != nil {
+		return err
+	}
+	if strangers > 0 {
+		r.Peer.Notes = append(r.Peer.Notes,
+			fmt.Sprintf("The remote capture's findings about other hosts (%d) are left out: 'rocecap analyze' on its file shows them.", strangers))
+	}
+	for _, warning := range other.Warnings {
+		if !slices.Contains(r.Warnings, warning) {
+			r.Warnings = append(r.Warnings, warning)
+		}
+	}
+	r.addRemote(other.Findings)
+	r.CountOmitted(&other.List)
+	for i := range r.Findings {
+		if f := &r.Findings[i]; isRetry(f) && f.Kind != finding.MTU && f.PSN != nil {
+			f.BothEnds = t.bothEnds(r.Peer, f)
+		}
+	}
+	for _, d := range r.Peer.Directions {
+		if route := (flow.Route{Src: d.Src, Dst: d.Dst}); d.Lost > 0 && !t.retried[route] {
+			r.Findings = append(r.Findings, finding.Unnoticed(route, uint64(d.Lost)))
+		}
+	}
+	return nil
+}
+
+// isStranger reports whether a route is between the other end and a third host.
+func (t *twoEnds) isStranger(route flow.Route, options Options) bool {
+	_, there := t.directions[route]
+	_, back := t.directions[route.Reverse()]
+	return route != flow.Route{} && !there && !back && !slices.Contains(options.Own, route.Src.IP()) && !slices.Contains(options.Own, route.Dst.IP())
+}
+
+func (t *twoEnds) bothEnds(c *peer.Comparison, f *finding.Finding) finding.BothEnds {
+	key := f.Key()
+	there, compared := t.directions[key.Route]
+	back := t.directions[key.Reverse()]
+	switch lost, found := c.Culprit(key, *f.PSN); {
+	case found && lost.Answer:
+		return finding.BothEnds{Shows: finding.AnswerLost, AfterEnd: lost.AfterEnd}
+	case found:
+		return finding.BothEnds{Shows: finding.RequestLost, AfterEnd: lost.AfterEnd}
+	case compared && there.Lost+there.Uncertain+there.NotCompared+back.Lost+back.Uncertain+back.NotCompared == 0:
+		return finding.BothEnds{Shows: finding.NothingLost}
+	default:
+		return finding.BothEnds{Shows: finding.Inconclusive}
+	}
+}
+
+// addRemote takes the other end's findings, unless this end tells of the same event as gravely.
+func (r *Report) addRemote(findings []finding.Finding) {
+	own := map[flow.Key][]int{}
+	for i := range r.Findings {
+		if f := &r.Findings[i]; f.Severity != conn.Info {
+			own[f.Key()] = append(own[f.Key()], i)
+		}
+	}
+	connections := map[flow.Key]*conn.Connection{}
+	for _, c := range r.Connections {
+		connections[c.Key(0)], connections[c.Key(1)] = c, c
+	}
+	for _, f := range findings {
+		key := f.Key()
+		twin := slices.IndexFunc(own[key], func(i int) bool { return sameEvent(&r.Findings[i], &f) })
+		if twin >= 0 && !f.Severity.Worse(r.Findings[own[key][twin]].Severity) {
+			continue
+		}
+		f.Side, f.Connection = string(peer.Remote), 0
+		if c := connections[key]; c != nil {
+			if f.Connection = c.ID; f.Severity.Worse(c.Severity) {
+				c.Severity = f.Severity
+			}
+		}
+		if twin >= 0 {
+			r.Findings[own[key][twin]] = f
+		} else {
+			r.Findings = append(r.Findings, f)
+		}
+	}
+}
+
+func sameEvent(x, y *finding.Finding) bool {
+	if x.PSN == nil || y.PSN == nil {
+		return x.Kind == y.Kind && x.PSN == y.PSN
+	}
+	apart := flow.Distance(*x.PSN, *y.PSN)
+	return apart == 0 || x.Kind == y.Kind && max(apart, -apart) <= nearPSNs
+}

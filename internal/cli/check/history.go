@@ -1,0 +1,62 @@
+// Package check works out what a configuration would do on this host.
+package check
+
+import (
+	"net/netip"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/recorder"
+	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/roce"
+)
+
+const (
+	// The path MTUs are the powers of two between these.
+	leastPathMTU, mostPathMTU = 256, 4096
+	// headerRoom is what the kernel takes off a netdev's MTU to find the path MTU.
+	headerRoom = 96
+	// frameSpacing is Ethernet's FCS, preamble and gap.
+	frameSpacing = 24
+)
+
+type link struct {
+	bitsPerSecond float64
+	mtu           int
+}
+
+// Histories says what each recorder holds. A port that is not here is no mistake: the file may be for another host.
+func Histories(c *config.Config) (histories []config.History) {
+	links := map[string]link{} // Finding one reads whole GID tables.
+	for _, p := range c.Policies {
+		if p.Recorder == nil {
+			continue
+		}
+		l, asked := links[p.Target()]
+		if !asked {
+			if target, err := source.Find(p.Target()); err == nil {
+				l.bitsPerSecond, l.mtu = target.Speed()
+			}
+			links[p.Target()] = l
+		}
+		histories = append(histories, l.history(&p))
+	}
+	return histories
+}
+
+// history goes by the frames in the middle of a long message, which are as large as the link allows.
+func (l link) history(p *config.Policy) config.History {
+	payload := mostPathMTU
+	for l.mtu > 0 && payload > leastPathMTU && payload+headerRoom > l.mtu {
+		payload /= 2
+	}
+	address := roce.GIDFrom(netip.IPv4Unspecified())
+	builder := roce.Builder{Src: address, Dst: address, Opcode: roce.OpWriteMiddle, Payload: make([]byte, payload)}
+	frame := builder.Append(nil)
+	var parsed roce.Packet
+	parsed.Parse(frame)
+	frames := recorder.Capacity(p.Recorder.Memory, min(len(frame), source.Keep(p.Snap, &parsed)))
+	return config.History{
+		Policy: p.Name, Frames: frames, Payload: payload,
+		Bits: 8 * float64(frames) * float64(len(frame)+frameSpacing), BitsPerSecond: l.bitsPerSecond,
+	}
+}

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package daemon
-
-func netdevIndex(string) int { return 0 }

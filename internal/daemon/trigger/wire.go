@@ -1,0 +1,105 @@
+package trigger
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/recorder"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// events makes the detector of each event that a configuration can name.
+var events = map[string]func(rule) detector{
+	config.EventStall:    newStalls,
+	config.EventCMReject: newRejects,
+	config.EventQPError:  newQPErrors,
+	config.EventFatalNAK: newFatalNAKs,
+	config.EventLink:     newLinks,
+}
+
+// detector watches for one trigger.
+type detector interface {
+	endBatch(*Batch) []Firing
+}
+
+// refusalDetector is a detector that also looks at fatal NAKs and CM rejects.
+type refusalDetector interface {
+	refusal(at int64, p *roce.Packet, service roce.ServiceID) (Firing, bool)
+}
+
+// Batch is what is known at the end of a batch of frames.
+type Batch struct {
+	Now    time.Time
+	Stalls []recorder.Stall
+	// Changed has the QPs that have appeared or changed, and QPs returns all of them.
+	Changed []packet.QP
+	QPs     func() []packet.QP
+	// Evidence says why a QP in the error state failed, if anything says that it did.
+	Evidence func(*packet.QP) recorder.Trouble
+	// LinksDown are the outages that have begun.
+	LinksDown []capfile.LinkDown
+}
+
+// Wire watches one policy's frames and QPs. It belongs to one goroutine.
+type Wire struct {
+	detectors []detector
+	// filters see every frame, so they are spared the cost of a call through an interface.
+	filters  []*matches
+	refusals []refusalDetector
+}
+
+// NewWire takes the frame and event triggers, and ignores the others.
+func NewWire(triggers []config.Trigger) *Wire {
+	w := new(Wire)
+	for i := range triggers {
+		var d detector
+		switch t := &triggers[i]; {
+		case t.Frame != nil:
+			m := &matches{throttle: throttle{rule: ruleOf(t)}, filter: t.Frame}
+			d, w.filters = m, append(w.filters, m)
+		case t.Event != "":
+			d = events[t.Event](ruleOf(t))
+		default:
+			continue
+		}
+		w.detectors = append(w.detectors, d)
+		if r, ok := d.(refusalDetector); ok {
+			w.refusals = append(w.refusals, r)
+		}
+	}
+	return w
+}
+
+// Frame takes a parsed frame. One that the policy did not match fires nothing. service is what a CM reject refuses, if known.
+func (w *Wire) Frame(f *packet.Frame, p *roce.Packet, service roce.ServiceID) (firings []Firing) {
+	if f.Filters == 0 {
+		return nil
+	}
+	for _, d := range w.filters {
+		if !d.filter.Match(p) {
+			continue
+		}
+		if firing, ok := d.fireFor(f.Time, p, service); ok {
+			firings = append(firings, firing)
+		}
+	}
+	if !isRefusal(p) {
+		return firings
+	}
+	for _, d := range w.refusals {
+		if firing, ok := d.refusal(f.Time, p, service); ok {
+			firings = append(firings, firing)
+		}
+	}
+	return firings
+}
+
+// EndBatch is called after every batch, even an empty one.
+func (w *Wire) EndBatch(b *Batch) (firings []Firing) {
+	for _, d := range w.detectors {
+		firings = append(firings, d.endBatch(b)...)
+	}
+	return firings
+}

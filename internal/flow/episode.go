@@ -1,0 +1,203 @@
+package flow
+
+import "github.com/rocecap/rocecap/roce"
+
+// Episode is the trouble that one PSN has: every NAK for it, and every go-back
+// to it. It stays open after an answer, since that answer may yet be lost.
+type Episode struct {
+	psn int32
+	// elsewhere is where the last retry began, if that was above psn.
+	elsewhere int32
+	// awaits is the PSN whose answer would end the last retry.
+	awaits uint32
+	// Request is a transmission of the PSN: the first, if that is still known.
+	Request Sent
+	Frames  Frames
+	// Tries counts the transmissions, and Silent those since the last answer or RNR NAK.
+	Tries, Silent uint64
+	// Resent counts all the frames sent again, and seen the retries that held the PSN itself.
+	Resent, seen uint64
+	NAKs, RNRs   uint64
+	// answers counts the tries that were answered.
+	answers uint64
+	// Interval is the time between the last two tries.
+	Interval       int64
+	Start, LastTry Moment
+	// Refused is the last NAK of any kind, and lastFresh the flow's last new request.
+	Refused, AnsweredAt, lastFresh Moment
+	// Syndrome is that of the last RNR NAK.
+	Syndrome roce.Syndrome
+	// Answered is set if the last try was.
+	Answered bool
+	// Replay is set if the PSN had been answered before it was sent again, and Overtaken if it came late and drew a NAK.
+	Replay, Overtaken bool
+	// LaterPassed is set if a later frame arrived while this one did not, and Tail if that was the end of a message.
+	LaterPassed, Tail bool
+	// First is set if the PSN is the flow's very first.
+	First bool
+	// Stalled is set once the flow has stalled on this PSN, whatever came of it.
+	Stalled bool
+	// retriedClosed is set if CM had closed the connection by the first retry, and sentClosed if by the first transmission.
+	retriedClosed, sentClosed bool
+}
+
+// PSN returns the PSN that the episode is about.
+func (e *Episode) PSN() uint32 { return Wire(e.psn) }
+
+// Episode returns a flow's latest episode, or nil.
+func (t *Tracker) Episode(f *Flow) *Episode {
+	if d := t.detailOf(f); d != nil {
+		return d.episode
+	}
+	return nil
+}
+
+// beginEpisode ends the one before, which the flow must have got over to come this far.
+func (t *Tracker) beginEpisode(f *Flow, d *detail, psn int32) *Episode {
+	e := d.episode
+	if e == nil {
+		e = new(Episode)
+	} else {
+		e.Answered = true
+		t.endEpisode(f, false)
+	}
+	*e = Episode{psn: psn, Tries: 1, Silent: 1, Frames: e.Frames[:0], First: f.is(started) && psn == f.firstPSN,
+		retriedClosed: f.is(disconnected), sentClosed: f.is(disconnected) && (!d.closedInFlight || psn >= d.closedAt)}
+	if s, ok := t.original(f, psn); ok {
+		e.Request, e.Start, e.LastTry = s, s.Moment, s.Moment
+		e.Frames.Add(s.Frame)
+	}
+	d.episode = e
+	return e
+}
+
+// endEpisode passes judgement. With final, nothing more of the flow will be seen.
+func (t *Tracker) endEpisode(f *Flow, final bool) {
+	d := t.detailOf(f)
+	if d == nil || d.episode == nil {
+		return
+	}
+	outcome := t.outcome(f, d.episode, final)
+	if outcome.Stalled() && !d.episode.Stalled {
+		t.markStalled(f, d.episode)
+	}
+	if t.hooks.Ended != nil {
+		t.hooks.Ended(f, d.episode, outcome)
+	}
+	d.episode = nil
+}
+
+// retry notes that the sender went back to the request from.
+func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
+	interval := int64(-1)
+	if !f.is(failed) {
+		e := t.episodeOf(f, d, from)
+		if from.psn <= e.psn {
+			e.elsewhere = 0
+		}
+		if from.psn == e.psn {
+			e.sawPSN(*from)
+		}
+		if e.LastTry.Frame != 0 {
+			e.Interval = from.Time - e.LastTry.Time
+			interval = e.Interval
+		}
+		if e.Start.Frame == 0 {
+			e.Start = from.Moment
+		}
+		e.Tries++
+		e.Silent++
+		e.LastTry, e.Answered = from.Moment, false
+		if f.uncertain() {
+			t.awaitShared(f, e)
+		}
+	}
+	if t.hooks.Retried != nil {
+		t.hooks.Retried(f, from, interval)
+	}
+}
+
+// episodeOf returns the episode that a go-back belongs to.
+func (t *Tracker) episodeOf(f *Flow, d *detail, from *Sent) *Episode {
+	e := d.episode
+	switch {
+	case e == nil || from.psn > e.psn && t.movedOn(f, e, from.psn):
+		e = t.beginEpisode(f, d, from.psn)
+		if e.Replay = f.is(heard) && from.psn < f.acked; e.Replay {
+			e.answers = 1
+		}
+		if e.Replay && !from.IsRead() {
+			t.watchReplay(f, e)
+		}
+		return e
+	case from.psn > e.psn:
+		e.elsewhere = from.psn
+		e.Tail = from.Opcode.Operation() == roce.OpSendLast || from.Opcode.Operation() == roce.OpWriteLast
+		e.Frames.Add(from.Frame)
+	case from.psn < e.psn && !e.Answered && e.Refused.Frame == 0 && (from.psn >= f.acked || !f.is(heard) && from.psn >= f.floor):
+		// The capture missed the start of the earlier retries.
+		e.psn, e.Request, e.First = from.psn, *from, from.psn == f.firstPSN
+	}
+	t.takeShared(f, e)
+	// The sender would not try again had the last try been answered in time.
+	t.checkStall(f, e, from.Time-e.LastTry.Time)
+	return e
+}
+
+// movedOn reports whether a go-back to a PSN above the episode's shows that the episode is over.
+// The alternative is that the first frames of the retry did not reach the capture.
+func (t *Tracker) movedOn(f *Flow, e *Episode, psn int32) bool {
+	// Its answers may have gone to another flow with the same PSNs, so the sender's own progress counts too.
+	if t.guessed(f) && (e.lastFresh.Frame > max(e.LastTry.Frame, e.Refused.Frame) || e.elsewhere != 0 && psn > e.elsewhere) {
+		return true
+	}
+	return e.Answered || !f.is(heard) || e.Request.IsRead() && f.acked > psn ||
+		e.seen > 0 && e.elsewhere == psn || f.acked > e.psn && f.acked >= psn && e.Tries > 1 && !e.Replay
+}
+
+func (e *Episode) sawPSN(s Sent) {
+	if e.Request.Frame == 0 {
+		e.Request = s
+	}
+	e.Frames.Add(s.Frame)
+	e.seen++
+}
+
+// repeat counts a frame that is sent again, and reports whether it has the episode's PSN.
+func (e *Episode) repeat(fr *Frame, psn, span int32) bool {
+	e.Resent++
+	holds := psn <= e.psn && e.psn < psn+span
+	if holds && fr.Frame != e.LastTry.Frame {
+		e.sawPSN(fr.asSent(psn))
+	}
+	return holds
+}
+
+func (e *Episode) refuse(nak *Frame) {
+	if e.Start.Frame == 0 {
+		e.Start = nak.Moment
+	}
+	e.Frames.Add(nak.Frame)
+	e.Refused, e.Answered = nak.Moment, false
+	if nak.Syndrome.IsRNR() {
+		e.RNRs++
+		e.Silent, e.Syndrome = 0, nak.Syndrome
+	} else {
+		e.NAKs++
+		e.LaterPassed = true
+	}
+}
+
+// hear notes a positive answer. One that was held back since before the last try does not answer that.
+func (e *Episode) hear(psn int32, ans *Frame) {
+	if e.Answered || psn < e.psn || ans.Frame < e.LastTry.Frame {
+		return
+	}
+	if e.Request.IsRead() && psn != e.psn && e.Refused.Frame == 0 {
+		// The later responses of a READ do not make up for this one.
+		e.LaterPassed = true
+		return
+	}
+	e.Answered, e.AnsweredAt, e.Silent = true, ans.Moment, 0
+	e.answers++
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package offheap
+
+// UseHugePages does nothing on this system.
+func UseHugePages([]byte) {}

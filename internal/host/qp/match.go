@@ -1,0 +1,87 @@
+package qp
+
+import (
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+// End describes one end of a connection, as its frames show it.
+type End struct {
+	Addr, Peer flow.Addr
+	// QPN and PeerQPN are nil if unknown.
+	QPN, PeerQPN *uint32
+	// Local and Remote tell whether the frames' direction puts this end on the capturing host or off it.
+	// That is all there is to go by if Addr is a LID, or if none of a QP's addresses is known.
+	Local, Remote bool
+	// At is the position of the connection's last frame.
+	At int64
+}
+
+// Receiver returns the end that a flow goes to.
+func Receiver(k *flow.Key) End { return End{Addr: k.Dst, Peer: k.Src, QPN: &k.QPN} }
+
+// Sender returns the end that a flow comes from.
+func Sender(k *flow.Key) End { return End{Addr: k.Src, Peer: k.Dst, PeerQPN: &k.QPN} }
+
+// Matches reports whether the QP can be that end. It does not look at the lifetime.
+func (e *Entry) Matches(end End) bool {
+	// A QP that is not connected can only be recognised by its own number.
+	if end.QPN != nil && e.LQPN != *end.QPN || end.QPN == nil && (end.PeerQPN == nil || e.RQPN == 0) ||
+		end.PeerQPN != nil && e.RQPN != 0 && e.RQPN != *end.PeerQPN {
+		return false
+	}
+	addrs := e.port().addrs
+	if _, isLID := end.Addr.LID(); isLID || len(addrs) == 0 {
+		return end.Local || !end.Remote && end.QPN != nil && end.PeerQPN != nil && e.RQPN != 0 && e.RQPN != e.LQPN
+	}
+	peer, known := WireAddr(e.peer.Value())
+	return (!known || peer == end.Peer) && slices.Contains(addrs, end.Addr.IP())
+}
+
+// Find returns the QP that is an end, or nil if there is none or it could be several.
+//
+// Of the QPs that have had one number, it is the last that was seen by end.At.
+// A listing lags behind the frames, so failing that it is the first seen afterwards.
+func (t *Table) Find(end End) *Entry {
+	index, qpn := byLQPN, end.QPN
+	if qpn == nil {
+		index, qpn = byRQPN, end.PeerQPN
+	}
+	if qpn == nil || len(t.entries) == 0 {
+		return nil
+	}
+	var before, after *Entry
+	tied := false
+	for _, ports := range t.ports.having(end.Addr) {
+		for _, p := range ports {
+			for e := range t.chain(index, p, *qpn) {
+				switch {
+				case !e.Matches(end):
+					continue
+				case e.First > end.At:
+					if after == nil || e.First < after.First {
+						after, tied = e, false
+					} else if e.First == after.First {
+						tied = tied || e.LQPN != after.LQPN
+						if e.place < after.place {
+							after = e
+						}
+					}
+					continue
+				case before != nil && e.LQPN != before.LQPN:
+					return nil
+				case before == nil || e.place > before.place:
+					before = e
+				}
+				if index == byLQPN {
+					break // The rest of the chain is older.
+				}
+			}
+		}
+	}
+	if after != nil && !tied && (before == nil || before.RQPN == 0) {
+		return after
+	}
+	return before
+}

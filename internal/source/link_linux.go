@@ -1,0 +1,66 @@
+package source
+
+import (
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// WatchLinks reports the changes of all netdevs until done is closed. The channel is nil if the kernel refuses, and is
+// closed if events were lost.
+func WatchLinks(done <-chan struct{}) <-chan LinkEvent {
+	updates, events, ended := make(chan netlink.LinkUpdate), make(chan LinkEvent, 256), make(chan struct{})
+	if netlink.LinkSubscribe(updates, ended) != nil {
+		close(ended)
+		return nil
+	}
+	go func() {
+		forwardLinks(updates, events, done)
+		close(ended)
+		close(events)
+		for range updates { //nolint:revive // The subscription ends only once its last update is taken.
+		}
+	}()
+	return events
+}
+
+func forwardLinks(updates <-chan netlink.LinkUpdate, events chan<- LinkEvent, done <-chan struct{}) {
+	for {
+		select {
+		case <-done:
+			return
+		case u, open := <-updates:
+			if !open {
+				return
+			}
+			if u.Family != unix.AF_UNSPEC {
+				continue // A bridge tells of its ports in the same way.
+			}
+			e := LinkEvent{time.Now(), u.Attrs().Name, u.Attrs().Index, linkStateOf(u.Attrs())}
+			if u.Header.Type == unix.RTM_DELLINK {
+				e.State = LinkRemoved
+			}
+			select {
+			case events <- e:
+			default:
+				return
+			}
+		}
+	}
+}
+
+func netdevLink(index int) LinkState {
+	link, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return LinkUnknown
+	}
+	return linkStateOf(link.Attrs())
+}
+
+func linkStateOf(attrs *netlink.LinkAttrs) LinkState {
+	if attrs.RawFlags&unix.IFF_LOWER_UP != 0 {
+		return LinkUp
+	}
+	return LinkDown
+}
