@@ -1,10 +1,15 @@
 GO ?= go
 
 GOLANGCI_LINT_VERSION := v2.12.2
-TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rocecap/tools
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rocecap
+TOOLS := $(CACHE)/tools
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(TOOLS)/nfpm-$(NFPM_VERSION)/nfpm
+
+# The linter's cache holds absolute paths but is keyed by content, so a shared
+# one reports the findings of another checkout, without their exemptions.
+export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
 
 # The committed BPF objects are compared byte for byte, so the compiler is pinned.
 export BPF2GO_CC ?= clang-19
