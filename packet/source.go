@@ -1,6 +1,9 @@
 package packet
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // MaxWait is the longest that a Source's Read waits for frames.
 const MaxWait = 50 * time.Millisecond
@@ -20,6 +23,13 @@ type Source interface {
 	Stats() ([]Stats, error)
 	// Close stops the source and releases all that it holds.
 	Close() error
+}
+
+// Awaiter is a Source whose reader can sleep through a silence, which a loop of empty Reads cannot.
+type Awaiter interface {
+	// Await is called between two Reads, on their goroutine. It returns when the source may
+	// have a frame or a gap, when it has stopped, or when ctx ends.
+	Await(ctx context.Context)
 }
 
 // LinkType is a LINKTYPE number of the pcap and pcapng formats.

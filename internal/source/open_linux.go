@@ -159,25 +159,6 @@ func (o *opening) addAs(kind Kind, t rdma.Target) error {
 	return o.addNetdevs(kind, t, t.Netdev)
 }
 
-func (o *opening) openVerbs(t rdma.Target) error {
-	if t.Device == nil {
-		return fmt.Errorf("%s has no RDMA device for source verbs: use --source auto, or see 'rocecap devices'", t.Netdev)
-	}
-	if slices.Contains(o.capturedBy[label(t)], label(t)) {
-		return nil
-	}
-	sniffer, err := offload.OpenSniffer(offload.SnifferOptions{Device: t.Device, Port: t.Port, BufferSize: o.BufferSize, Slots: o.Slots, Notify: o.Notify})
-	if err != nil {
-		return err
-	}
-	for _, warning := range offload.SnifferWarnings(t.Device, t.Port) {
-		o.Notify(warning)
-	}
-	o.feeds = append(o.feeds, o.rawFeed(sniffer))
-	o.capturedBy[label(t)] = append(o.capturedBy[label(t)], label(t))
-	return nil
-}
-
 // rawFeed is for a source that delivers every frame.
 func (o *opening) rawFeed(source packet.Source) *feed {
 	f := &feed{source: source, interfaces: source.Interfaces()}

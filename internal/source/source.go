@@ -73,6 +73,10 @@ type Request struct {
 	Decap bool
 	// Force allows what may disturb a port's connections.
 	Force bool
+	// Budgeted has a verbs sniffer stand by while its copy costs more than the host can afford.
+	Budgeted bool
+	// FallBack has Auto settle for no frames on a port where nothing can capture.
+	FallBack bool
 	// QPs, unless nil, is kept up to date with the targets' QPs, and batches carry the changes.
 	QPs *qp.Host
 	// Notify receives lines for the user, such as which source was chosen and
