@@ -24,6 +24,10 @@ const (
 	nodeFolder = "/dev/infiniband/"
 )
 
+// ErrNoSniffer matches the failures that another try cannot mend: the device, its driver or this host's software has no
+// sniffer to give. Any other failure may pass, as a reset does, or is a matter of this process's rights and limits.
+var ErrNoSniffer = errors.New("the port has no sniffer")
+
 // hostState is what a diagnosis depends on besides the device. Reading it opens no device.
 type hostState struct {
 	netRaw, ipcLock bool
@@ -70,41 +74,66 @@ func SnifferWarnings(device *rdma.Device, port rdma.Port) (lines []string) {
 	warn(!p.port.Up, p.portDown())
 	warn(hardware && p.VF, virtualFunction)
 	warn(hardware && !p.VF && p.host.virtual, virtualMachine)
-	warn(p.infiniBandOnMlx5(), infiniBandMlx5)
 	return lines
 }
 
 // explainVerbs turns a failure of the verbs source into a cause and a remedy.
 func explainVerbs(device *rdma.Device, port rdma.Port, err error) error {
 	p := portState{device, port, readHostState(device)}
-	reason, detail := err.Error(), ""
+	reason, detail, causes := err.Error(), "", []error{err}
 	if call, ok := errors.AsType[*verbs.Error](err); ok {
 		reason, detail = p.explainCall(call), fmt.Sprintf(" (%s: %s)", call.Call, strerror(call.Errno))
+		if p.refusesForGood(call) {
+			causes = append(causes, ErrNoSniffer)
+		}
 	} else if errors.Is(err, verbs.ErrNoDevice) {
 		reason = p.noProvider()
 	}
 	// Prefer CheckSniffer's message, so that each case has one wording.
 	if known := p.obstacle(leastLocked); known != nil {
-		return text.Error(known.Error()+detail, err)
+		return text.Error(known.Error()+detail, err, known)
 	}
-	return text.Error(p.line(reason)+detail, err)
+	return text.Error(p.line(reason)+detail, causes...)
+}
+
+// refusesForGood goes by the errno, not by the explanation: a VF is blamed for any refusal, even a busy firmware's.
+func (p portState) refusesForGood(call *verbs.Error) bool {
+	if !strings.Contains(call.Call, "create_flow") && !strings.Contains(call.Call, "create_qp") {
+		return false
+	}
+	switch call.Errno {
+	case syscall.EOPNOTSUPP, syscall.EPROTONOSUPPORT, syscall.ENOSYS:
+		return true
+	case syscall.EINVAL:
+		return p.port.Up
+	case syscall.ENXIO:
+		return p.mlx4()
+	case syscall.EPERM, syscall.EACCES:
+		return p.VF
+	default:
+		return false
+	}
 }
 
 // obstacle checks the device's own limits first, so that nobody installs a library or becomes root only to find that
 // the device cannot capture.
 func (p portState) obstacle(pinned uint64) error {
-	found := func(reason string, cause error) error { return text.Error(p.line(reason), cause) }
+	found := func(reason string, causes ...error) error { return text.Error(p.line(reason), causes...) }
 	switch {
 	case p.Software:
-		return found(p.software(), errors.ErrUnsupported)
+		return found(p.software(), errors.ErrUnsupported, ErrNoSniffer)
+	case p.irdma():
+		return found(noFlowsInIrdma, errors.ErrUnsupported, ErrNoSniffer)
+	case p.infiniBandOnMlx5():
+		return found(infiniBandMlx5, errors.ErrUnsupported, ErrNoSniffer)
 	case p.steeringOff():
-		return found(noSteering, errors.ErrUnsupported)
+		return found(noSteering, errors.ErrUnsupported, ErrNoSniffer)
 	}
 	switch err := verbs.Load(); {
 	case errors.Is(err, verbs.ErrNotBuilt):
-		return found(notBuilt, err)
+		return found(notBuilt, err, ErrNoSniffer)
 	case err != nil:
-		return found(noLibrary(err), err)
+		return found(noLibrary(err), err, ErrNoSniffer)
 	case p.host.nodeErr != nil:
 		return found(p.noNode(), p.host.nodeErr)
 	case !p.host.netRaw:
@@ -164,14 +193,13 @@ func (p portState) explainRefusal(errno syscall.Errno, flow bool) string {
 	switch {
 	case p.mlx4() && flow && !p.VF && (unsupported || errno == syscall.ENXIO):
 		return noSteering
-	case flow && errno == syscall.EEXIST:
+	// bnxt_re allows one sniffer, and says that it is busy. From mlx5 that is the firmware's word, and passes.
+	case flow && (errno == syscall.EEXIST || errno == syscall.EBUSY && p.bnxt()):
 		return p.flowExists()
 	case flow && errno == syscall.ENOSYS:
 		return notImplemented
-	case p.infiniBandOnMlx5():
-		return infiniBandMlx5
 	case p.VF:
-		return virtualFunction
+		return virtualFunction + orNoFrames
 	case denied:
 		return netRawElsewhere
 	case !p.mlx4() && !p.mlx5() && (unsupported || errno == syscall.EINVAL || errno == syscall.ENOSYS):
@@ -181,7 +209,7 @@ func (p portState) explainRefusal(errno syscall.Errno, flow bool) string {
 	case !flow && errno == syscall.EINVAL:
 		return queueRefused
 	case p.host.virtual && (unsupported || errno == syscall.EINVAL):
-		return virtualMachine
+		return virtualMachine + orNoFrames
 	case unsupported, errno == syscall.EINVAL:
 		return p.firmwareRefuses()
 	}
@@ -190,7 +218,15 @@ func (p portState) explainRefusal(errno syscall.Errno, flow bool) string {
 
 func (p portState) mlx4() bool { return strings.HasPrefix(p.Driver, "mlx4") }
 func (p portState) mlx5() bool { return strings.HasPrefix(p.Driver, "mlx5") }
+func (p portState) bnxt() bool { return strings.HasPrefix(p.Driver, "bnxt") }
 
+// irdma goes by the drivers of the cards that it serves.
+func (p portState) irdma() bool {
+	return slices.Contains([]string{"irdma", "ice", "i40e", "iavf", "idpf"}, p.Driver)
+}
+
+// infiniBandOnMlx5 must not even be tried. The driver checks neither the link nor the QP's type, and would steer the
+// copies to a queue number that a UD QP never sets, which may be somebody else's.
 func (p portState) infiniBandOnMlx5() bool { return p.port.InfiniBand && p.mlx5() }
 
 // steeringOff is never certain on a VF, which takes the mode from its PF's host.

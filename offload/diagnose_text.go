@@ -13,6 +13,9 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 )
 
+// orNoFrames ends the remedy for a port that may never have a sniffer.
+const orNoFrames = "; without frames, 'source: none' still makes incidents from counters and QPs"
+
 // Each text is a cause, a colon and a remedy, and has its entry in docs/troubleshooting.md.
 const (
 	notBuilt        = "this build of rocecap lacks verbs: run 'make' with cgo enabled, on a host with a C compiler and the header infiniband/verbs.h (libibverbs-dev or rdma-core-devel)"
@@ -21,7 +24,8 @@ const (
 	netRawElsewhere = "the kernel refuses a sniffer although this process has CAP_NET_RAW: that counts only in the user namespace that owns the device, so run as the host's root, and check the SELinux or AppArmor log"
 	virtualFunction = "this is a virtual function (VF), which may be refused a sniffer and at best sees only its own traffic: capture on the physical function, in the hypervisor if this is a guest"
 	virtualMachine  = "this is a virtual machine, whose NIC is often a VF that is refused a sniffer or sees only its own traffic: have the whole physical function passed through, or capture in the hypervisor"
-	infiniBandMlx5  = "mlx5 is not known to take sniffer flows on an InfiniBand port: use NVIDIA's ibdump, which sends a firmware command instead"
+	infiniBandMlx5  = "mlx5 has no sniffer flows on an InfiniBand port: use --source ibdump (in a policy, 'source: ibdump'), which runs NVIDIA's ibdump" + orNoFrames
+	noFlowsInIrdma  = "irdma has no sniffer flows: mirror the switch port to another host and capture there with --mirror" + orNoFrames
 	noSteering      = "flow steering is off, and ConnectX-3 needs it for a sniffer: put 'options mlx4_core log_num_mgm_entry_size=-1' in /etc/modprobe.d/mlx4.conf and restart the driver, which interrupts its traffic"
 	notImplemented  = "libibverbs or the kernel driver does not implement flow creation: install rdma-core and a driver that belong together, both the distribution's or both OFED's"
 	queueRefused    = "the device refuses the sniffer's receive queue: try a smaller buffer with -B, and check that the port is not in multi-port RoCE mode, which has no raw queues"
@@ -46,7 +50,7 @@ func (p portState) software() string {
 }
 
 func (p portState) noSnifferFlows() string {
-	return "the provider for " + p.driver() + " has no sniffer flows: try a newer rdma-core and kernel, or mirror the switch port to another host and capture there"
+	return "the provider for " + p.driver() + " has no sniffer flows: try a newer rdma-core and kernel, or mirror the switch port to another host and capture there" + orNoFrames
 }
 
 func (p portState) noProvider() string {
@@ -103,6 +107,9 @@ func (p portState) flowExists() string {
 	suspects := "ibdump or tcpdump"
 	if len(owners) > 0 {
 		suspects = strings.Join(owners[:min(len(owners), 3)], "; ")
+	}
+	if p.bnxt() {
+		return fmt.Sprintf("bnxt_re allows one sniffer, and another is open: stop that program (perhaps %s)", suspects)
 	}
 	return fmt.Sprintf("another sniffer's rule is in the way: stop that program (perhaps %s), or run 'ethtool --set-priv-flags %s sniffer off'",
 		suspects, cmp.Or(p.port.Netdev, "NETDEV"))

@@ -19,7 +19,7 @@ func (o *opening) addMirror(t rdma.Target) error {
 	if kind == Auto {
 		kind = XDP
 	}
-	if kind == Verbs || kind == SnifferFlag {
+	if kind.IsSniffer() {
 		return errors.New("a mirror port is captured through its netdev: use source auto, xdp or afxdp")
 	}
 	if soft := softRoCEOn(t); soft != "" && (kind == XDP || kind == AFXDP) {

@@ -109,19 +109,30 @@ func (o *opening) open(targets []rdma.Target) error {
 	return o.openNetdevs()
 }
 
-func (o *opening) add(t rdma.Target) (err error) {
-	if o.Mirror {
+func (o *opening) add(t rdma.Target) error {
+	switch {
+	case o.Kind == None:
+		o.addNone(t, nil)
+		return nil
+	case o.Mirror:
 		return o.addMirror(t)
-	}
-	if o.Kind == AFXDP {
+	case o.Kind == AFXDP:
 		return ErrNeedsMirror
-	}
-	if o.Kind != Auto {
-		if isHardware(t) && o.Kind != Verbs && o.Kind != SnifferFlag {
+	case o.Kind != Auto:
+		if isHardware(t) && !o.Kind.IsSniffer() {
 			o.Notify(fmt.Sprintf("%s: source %s cannot see this port's own RDMA traffic, which bypasses the kernel", label(t), o.Kind))
 		}
 		return o.addAs(o.Kind, t)
 	}
+	err := o.addChosen(t)
+	if o.FallBack && errors.Is(err, offload.ErrNoSniffer) {
+		o.addNone(t, err)
+		return nil
+	}
+	return err
+}
+
+func (o *opening) addChosen(t rdma.Target) error {
 	choose := Choose
 	if o.Unfiltered {
 		choose = chooseUnfiltered
@@ -157,6 +168,18 @@ func (o *opening) addAs(kind Kind, t rdma.Target) error {
 		}
 	}
 	return o.addNetdevs(kind, t, t.Netdev)
+}
+
+// addNone stands in for a source. The cause is nil if that was asked for.
+func (o *opening) addNone(t rdma.Target, cause error) {
+	if slices.ContainsFunc(o.feeds, func(f *feed) bool { return f.interfaces[0].Name == label(t) }) {
+		return
+	}
+	link := packet.LinkEthernet
+	if t.Port.InfiniBand {
+		link = packet.LinkERF
+	}
+	o.feeds = append(o.feeds, o.rawFeed(newNoFrames(label(t), link, cause)))
 }
 
 // rawFeed is for a source that delivers every frame.

@@ -49,7 +49,7 @@ func (w *silenceWatch) check(stats []packet.Stats, interfaces []packet.Interface
 
 func (w *silenceWatch) warning(kind Kind) string {
 	cause := "traffic between two QPs of one device never reaches the wire; otherwise run 'rocecap doctor'"
-	if w.hardware && kind != Verbs && kind != SnifferFlag {
+	if w.hardware && !kind.IsSniffer() {
 		cause = "a hardware NIC's own RDMA bypasses its netdev; use --source auto"
 	}
 	return fmt.Sprintf("%v: its RDMA counters are rising, but source %s sees no RoCE: %s", w.port, kind, cause)

@@ -25,10 +25,15 @@ const (
 	XDP         Kind = "xdp"
 	AFXDP       Kind = "afxdp"
 	Packet      Kind = "packet"
+	// IBDump runs NVIDIA's ibdump. Auto never takes it.
+	IBDump Kind = "ibdump"
+	// None takes no frames, which leaves a port's counters and QPs.
+	None Kind = "none"
 )
 
 // Kinds lists the values of --source.
-var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC), string(XDP), string(AFXDP), string(Packet)}
+var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC), string(XDP), string(AFXDP), string(Packet),
+	string(IBDump), string(None)}
 
 // ErrNeedsMirror is the refusal of AFXDP on any other port.
 var ErrNeedsMirror = errors.New("source afxdp takes frames away from the host, so it is for mirror ports only: add --mirror, or use --source xdp")
@@ -45,6 +50,9 @@ func ParseKind(text string) (Kind, error) {
 	}
 	return Kind(name), nil
 }
+
+// IsSniffer reports whether the source has the NIC copy the port's frames, and so sees a hardware port's own RDMA.
+func (k Kind) IsSniffer() bool { return k == Verbs || k == SnifferFlag || k == IBDump }
 
 // Selection is a filter, and how much to keep of the frames that it selects.
 // One with a nil Filter selects nothing.
@@ -75,7 +83,8 @@ type Request struct {
 	Force bool
 	// Budgeted has a verbs sniffer stand by while its copy costs more than the host can afford.
 	Budgeted bool
-	// FallBack has Auto settle for no frames on a port where nothing can capture.
+	// FallBack has Auto settle for None on a port that has no sniffer to give: see Live.FellBack. A failure that may
+	// pass, such as a reset, is still an error.
 	FallBack bool
 	// QPs, unless nil, is kept up to date with the targets' QPs, and batches carry the changes.
 	QPs *qp.Host

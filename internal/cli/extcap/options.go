@@ -29,7 +29,7 @@ var sourceLabels = map[source.Kind]string{
 
 func sourceChoices(onNetdev bool) (choices []choice) {
 	for _, name := range source.Kinds {
-		if kind := source.Kind(name); onNetdev || kind != source.AFXDP {
+		if kind := source.Kind(name); sourceLabels[kind] != "" && (onNetdev || kind != source.AFXDP) {
 			choices = append(choices, choice{name, sourceLabels[kind]})
 		}
 	}
