@@ -18,8 +18,6 @@ const (
 	DefaultSocket = "/run/rocecap/control.sock"
 	// DefaultRecorderMemory lets a recorder follow 100,000 connections.
 	DefaultRecorderMemory = 192 << 20
-	// AutoDevice is the Device that means the host's only RDMA port.
-	AutoDevice = "auto"
 )
 
 // The values of Trigger.Event.
@@ -40,8 +38,10 @@ type Config struct {
 	Socket       string
 	Metrics      string // host:port, or "" for no metrics
 	PollInterval time.Duration
-	Policies     []Policy
-	Fleet        *Fleet // nil: this host talks to no other
+	// PollsIdlePorts says that PollInterval holds even for a port without traffic, since the file sets it.
+	PollsIdlePorts bool
+	Policies       []Policy
+	Fleet          *Fleet // nil: this host talks to no other
 
 	// Warnings list what is allowed but is probably not what the file's author meant.
 	Warnings []string
@@ -53,16 +53,17 @@ type Free struct {
 	Percent float64 // of the file system's size, from 0 to 100
 }
 
-// Policy says what to capture on one port, and what to keep of it.
+// Policy says what to capture on each of its ports, and what to keep of it.
 type Policy struct {
 	Name      string
-	Device    string // an RDMA device, DEVICE:PORT or AutoDevice; "" if Interface is set
+	Devices   []string // RDMA devices, DEVICE:PORT and patterns; nil if Interface is set
 	Interface string
 	Source    string
 	Mirror    bool
 	Force     bool
 	Buffer    int64   // 0 is the source's default
 	OnTrigger bool    // capture only after a counter trigger fires
+	Budgeted  bool    // a sniffer stands by while the host cannot afford its copy
 	MaxRate   float64 // bits a second; 0 is no limit
 
 	Filter   *filter.Filter // never nil after Load
@@ -73,14 +74,6 @@ type Policy struct {
 
 	OnIncident        []string // a program and its arguments
 	OnIncidentTimeout time.Duration
-}
-
-// Target is the policy's Device or Interface, whichever is set.
-func (p Policy) Target() string {
-	if p.Device != "" {
-		return p.Device
-	}
-	return p.Interface
 }
 
 // Record says how a policy's routine files are rotated and kept.
@@ -106,35 +99,4 @@ type Trigger struct {
 	Increase uint64        // counters only; at least 1
 	Within   time.Duration // counters only; 0: between two polls
 	Cooldown time.Duration
-}
-
-// A recording's frames wait for the disk in a queue, which may grow to DefaultQueue, and all such queues together
-// to DefaultQueues.
-const (
-	DefaultQueue  = 16 * mebibyte
-	DefaultQueues = 32 * mebibyte
-)
-
-// OwnQueue returns the size of the policy's queue if its Buffer is at least DefaultQueue, and otherwise 0.
-func (p Policy) OwnQueue() int64 {
-	if p.Buffer < DefaultQueue {
-		return 0
-	}
-	return p.Buffer
-}
-
-// queueMemory returns the most that the recordings' queues hold while the disk lags.
-func (c *Config) queueMemory() int64 {
-	var own, shared int64
-	for _, p := range c.Policies {
-		if p.Record == nil {
-			continue
-		}
-		if size := p.OwnQueue(); size > 0 {
-			own += size
-		} else {
-			shared += DefaultQueue
-		}
-	}
-	return own + min(shared, DefaultQueues)
 }

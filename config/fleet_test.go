@@ -23,7 +23,7 @@ func TestFleetInEachFormat(t *testing.T) {
 		if !reflect.DeepEqual(c.Fleet, want) {
 			t.Errorf("%s: %+v", name, c.Fleet)
 		}
-		if summary := c.Summary(); strings.Contains(summary, "s3cret") || !strings.Contains(summary, "tls://b") || !strings.Contains(summary, "WITH PAYLOAD") {
+		if summary := c.Summary(Host{}); strings.Contains(summary, "s3cret") || !strings.Contains(summary, "tls://b") || !strings.Contains(summary, "WITH PAYLOAD") {
 			t.Error(summary)
 		}
 	}

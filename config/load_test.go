@@ -47,9 +47,9 @@ func expect(t *testing.T, name, text string, want *Config) {
 func TestStoredFileHoweverItIsSaved(t *testing.T) {
 	want := &Config{
 		Version: 1, Directory: "/srv/rocecap", DiskBudget: 20 << 30, MinFree: Free{Percent: 7.5},
-		Socket: "/run/rocecap/other.sock", Metrics: "127.0.0.1:9791", PollInterval: 250 * time.Millisecond,
+		Socket: "/run/rocecap/other.sock", Metrics: "127.0.0.1:9791", PollInterval: 250 * time.Millisecond, PollsIdlePorts: true,
 		Policies: []Policy{{
-			Name: "storage", Device: "mlx5_0:1", Source: "verbs", Buffer: 32 << 20, OnTrigger: true, MaxRate: 40e9,
+			Name: "storage", Devices: []string{"mlx5_0:1"}, Source: "verbs", Buffer: 32 << 20, OnTrigger: true, MaxRate: 40e9,
 			Filter: must(filter.Parse("gid 192.0.2.0/24")), Snap: 128,
 			Recorder: &Recorder{256 << 20, 90 * time.Second, 3 * time.Second},
 			Triggers: []Trigger{
@@ -86,10 +86,11 @@ func TestDefaultsInEachFormat(t *testing.T) {
 		Version: 1, Directory: "/var/lib/rocecap", DiskBudget: 10 << 30, MinFree: Free{Percent: 5},
 		Socket: "/run/rocecap/control.sock", PollInterval: 100 * time.Millisecond,
 	}
-	base := Policy{Device: "auto", Source: "auto", Filter: &filter.Filter{}, Snap: packet.SnapHeaders, OnIncidentTimeout: 30 * time.Second}
+	base := Policy{Devices: []string{"auto"}, Source: "auto", Filter: &filter.Filter{}, Snap: packet.SnapHeaders, OnIncidentTimeout: 30 * time.Second}
 	first, second := base, base
 	first.Name, first.Record = "010", &Record{RotateSize: 256 << 20, RotateEvery: 5 * time.Minute}
 	second.Name, second.Recorder = "no", &Recorder{192 << 20, time.Minute, 2 * time.Second}
+	second.Budgeted = true
 	second.Triggers = []Trigger{{Counter: "loss", Increase: 9007199254740993, Cooldown: time.Minute}}
 	want.Policies = []Policy{first, second}
 	for format, text := range map[string]string{
@@ -151,7 +152,7 @@ func TestSummaryCountsASharedBufferOnce(t *testing.T) {
 		"gpu":     "512 MiB of history and 96 MiB of capture buffers",
 		"mirror":  "1 GiB of history and 256 MiB of capture buffers",
 	} {
-		if got := must(Load("../examples/" + name + ".yaml")).Summary(); !strings.Contains(got, want) {
+		if got := must(Load("../examples/" + name + ".yaml")).Summary(Host{}); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %q:\n%s", name, want, got)
 		}
 	}

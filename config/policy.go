@@ -33,9 +33,12 @@ func readPolicy(s section, c *Config, folder string) Policy {
 		p.Record = readRecord(record, c.DiskBudget)
 	}
 
-	arm := "always"
-	read(s, "arm", &arm, oneOf("always", "on-trigger"))
-	p.OnTrigger = arm == "on-trigger"
+	arm := "auto"
+	if s.has("record") {
+		arm = "always"
+	}
+	read(s, "arm", &arm, oneOf("auto", "always", "on-trigger"))
+	p.OnTrigger, p.Budgeted = arm == "on-trigger", arm == "auto"
 	triggers := s.groups("triggers", triggerKeys, maxTriggers, "counter: qp-errors")
 	for _, entry := range triggers {
 		p.Triggers = append(p.Triggers, readTrigger(entry, p, c.PollInterval, folder))
@@ -53,18 +56,38 @@ func readPolicy(s section, c *Config, folder string) Policy {
 			recorder.fail("after", "is 0, so with arm: on-trigger an incident would hold no frame: give it some seconds")
 		}
 	}
+	if p.Source == sourceNone {
+		checkWithoutFrames(s, &p, triggers)
+	}
 	readHook(s, &p)
 	return p
 }
 
+// checkWithoutFrames also shrinks the recorder, which will hold nothing.
+func checkWithoutFrames(s section, p *Policy, triggers []section) {
+	if p.Record != nil {
+		s.fail("record", "has nothing to write, since source none takes no frames: remove one of them")
+	}
+	for i, t := range p.Triggers {
+		if t.Frame != nil {
+			triggers[i].warn("frame", "never fires, since source none takes no frames")
+		} else if t.Event != "" && t.Event != EventQPError && t.Event != EventLink {
+			triggers[i].warn("event", "%s never fires, since source none takes no frames", t.Event)
+		}
+	}
+	if p.Recorder != nil {
+		p.Recorder.Memory = mebibyte
+	}
+}
+
 func readPort(s section, p *Policy) {
-	read(s, "device", &p.Device, parseDevice)
+	p.Devices = readDevices(s)
 	read(s, "interface", &p.Interface, parseInterface)
 	switch device, netdev := s.has("device"), s.has("interface"); {
 	case device && netdev:
 		s.fail("interface", "a policy has a device or an interface, not both: remove one")
 	case !device && !netdev:
-		s.fail("device", "is missing: add device: auto, device: mlx5_0 or interface: eth2")
+		s.fail("device", "is missing: add device: all, device: mlx5_0 or interface: eth2")
 	}
 	read(s, "source", &p.Source, oneOf(sources...))
 	mirrorKnown := read(s, "mirror", &p.Mirror, parseSwitch) || !s.has("mirror")
@@ -72,8 +95,10 @@ func readPort(s section, p *Policy) {
 	read(s, "buffer", &p.Buffer, sizeBetween(mebibyte, 2<<30))
 	read(s, "max_rate", &p.MaxRate, parseRate)
 	switch {
-	case p.Mirror && (p.Source == "verbs" || p.Source == "sniffer-flag"):
+	case p.Mirror && (p.Source == "verbs" || p.Source == "sniffer-flag" || p.Source == sourceIBDump):
 		s.fail("source", "%s captures a host's own RDMA traffic, not a mirror's: use auto, xdp or afxdp, or remove mirror", p.Source)
+	case p.Mirror && p.Source == sourceNone:
+		s.fail("source", "none takes no frames, and a mirror port has nothing else to show: use auto, or remove mirror")
 	case mirrorKnown && !p.Mirror && p.Source == "afxdp":
 		s.fail("source", "afxdp takes frames away from the host: add mirror: true if the port only receives copies, or use auto")
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
-// usualBuffer is what a source takes when no policy on its port sets buffer.
-const usualBuffer = 48 * mebibyte
-
 var eventMeanings = map[string]string{
 	EventStall:    "retries without progress",
 	EventQPError:  "a failed QP, or a fatal NAK",
@@ -22,9 +19,23 @@ var eventMeanings = map[string]string{
 	EventLink:     "a port in use loses its link",
 }
 
+// Host is what is known of the host that a configuration will run on. It may be nothing.
+type Host struct {
+	// Ports has those of each policy, by its name.
+	Ports     map[string][]string
+	Histories []History
+}
+
+func (h Host) portsOf(p *Policy) []string {
+	if ports := h.Ports[p.Name]; len(ports) > 0 {
+		return ports
+	}
+	return p.Targets()
+}
+
 // Summary tells people what a loaded configuration will do, and the memory that it needs.
 // Without a History, it makes no promise about a recorder. The wording may change.
-func (c *Config) Summary(histories ...History) string {
+func (c *Config) Summary(host Host) string {
 	var out text.Page
 	free := text.Size(c.MinFree.Bytes)
 	if c.MinFree.Percent > 0 {
@@ -44,39 +55,26 @@ func (c *Config) Summary(histories ...History) string {
 		out.Linef("uploads: %s, at most %s each and %s in all, kept %s", what, text.Size(f.MaxUpload), text.Size(f.MaxStorage), text.Duration(f.Keep))
 		out.Linef("peers:   asks up to %d an incident, and obeys up to %d in %s", f.MaxPeers, f.ObeyLimit, text.Duration(f.ObeyWindow))
 	}
-	var history, buffers int64
-	ports := map[[2]string]int64{}
 	for _, p := range c.Policies {
 		out.Linef("")
 		out.Linef("%s: %s", p.Name, p.port())
-		p.describe(&out, c.PollInterval, histories)
-		if p.Recorder != nil {
-			history += p.Recorder.Memory
+		if ports, looked := host.Ports[p.Name]; looked && p.SpansPorts() {
+			out.Linef("  ports:    %s", cmp.Or(strings.Join(ports, ", "), "none on this host, so the memory below is that of one"))
 		}
-		port := [2]string{p.Target(), p.Source}
-		ports[port] = max(ports[port], p.Buffer)
-	}
-	for _, size := range ports {
-		buffers += cmp.Or(size, usualBuffer)
+		p.describe(&out, c.PollInterval, host.Histories)
 	}
 	out.Linef("")
-	out.Linef("memory:  %s of history and %s of capture buffers, besides the program's own", text.Size(history), text.Size(buffers))
-	if queues := c.queueMemory(); queues > 0 {
-		out.Linef("         up to %s more for frames that wait for a slow disk", text.Size(queues))
-	}
-	if history > 0 {
-		out.Linef("         analysing an incident takes more for a moment: some 20 MiB with 1,000 connections, and 180 MiB with 24,000 to 100,000")
-	}
+	c.memory(host).describe(&out)
 	return out.String()
 }
 
 func (p Policy) port() string {
 	text := "interface " + p.Interface
-	switch {
-	case p.Device == AutoDevice:
-		text = "the host's only RDMA port"
-	case p.Device != "":
-		text = "device " + p.Device
+	switch target := p.Target(); {
+	case target == AutoDevice || target == AllDevices:
+		text = "every RDMA port"
+	case p.Interface == "":
+		text = "device " + strings.Join(p.Devices, ", ")
 	}
 	text += ", source " + p.Source
 	if p.Mirror {
@@ -88,6 +86,9 @@ func (p Policy) port() string {
 	if p.OnTrigger {
 		text += ", only after a counter fires"
 	}
+	if p.Budgeted && !p.Mirror && (p.Source == "auto" || p.Source == "verbs") {
+		text += "; a sniffer stands by while its port is busy"
+	}
 	if p.MaxRate > 0 {
 		text += fmt.Sprintf(", paused above %g Gb/s", p.MaxRate/1e9)
 	}
@@ -95,7 +96,11 @@ func (p Policy) port() string {
 }
 
 func (p Policy) describe(out *text.Page, poll time.Duration, histories []History) {
-	out.Linef("  frames:   %.200s; snap %v", cmp.Or(p.Filter.String(), "all RoCE"), p.Snap)
+	if p.Source == sourceNone {
+		out.Linef("  frames:   none; an incident has the QP journal and the timeline")
+	} else {
+		out.Linef("  frames:   %.200s; snap %v", cmp.Or(p.Filter.String(), "all RoCE"), p.Snap)
+	}
 	if r := p.Record; r != nil {
 		s := fmt.Sprintf("record:   a file every %s or %s", text.Size(r.RotateSize), text.Duration(r.RotateEvery))
 		if r.Compress {
@@ -109,7 +114,7 @@ func (p Policy) describe(out *text.Page, poll time.Duration, histories []History
 	if p.Recorder != nil {
 		if i := slices.IndexFunc(histories, func(h History) bool { return h.Policy == p.Name }); i >= 0 {
 			histories[i].describe(out, &p)
-		} else {
+		} else if p.Source != sourceNone {
 			out.Linef("  recorder: %s", text.Size(p.Recorder.Memory))
 		}
 		if len(p.Triggers) == 0 {

@@ -18,23 +18,22 @@ const (
 )
 
 var topDefaults = map[string]string{
-	"version":       "1",
-	"directory":     DefaultDirectory,
-	"disk_budget":   "10GiB",
-	"min_free":      "5%",
-	"socket":        DefaultSocket,
-	"poll_interval": "100ms",
+	"version":     "1",
+	"directory":   DefaultDirectory,
+	"disk_budget": "10GiB",
+	"min_free":    "5%",
+	"socket":      DefaultSocket,
 }
 
 // readConfig leaves a field zero where its value is wrong, and skips the checks that need it.
 func readConfig(s section, folder string) *Config {
-	c := &Config{Version: currentVersion}
+	c := &Config{Version: currentVersion, PollInterval: 100 * time.Millisecond}
 	read(s, "version", new(uint64), text.ParseCount)
 	read(s, "directory", &c.Directory, parsePath)
 	read(s, "disk_budget", &c.DiskBudget, sizeBetween(mebibyte, math.MaxInt64))
 	read(s, "min_free", &c.MinFree, parseFree)
 	read(s, "socket", &c.Socket, parseSocket)
-	read(s, "poll_interval", &c.PollInterval, durationBetween(10*time.Millisecond, time.Minute))
+	c.PollsIdlePorts = read(s, "poll_interval", &c.PollInterval, durationBetween(10*time.Millisecond, time.Minute))
 	if read(s, "metrics", &c.Metrics, parseListener) && onEveryAddress(c.Metrics) {
 		s.warn("metrics", "anyone who can reach this host can read the metrics; 127.0.0.1 keeps them local")
 	}

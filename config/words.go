@@ -20,13 +20,14 @@ import (
 // maxSocketPath is what sockaddr_un holds on Linux, less the closing zero.
 const maxSocketPath = 107
 
+const sourceIBDump, sourceNone = "ibdump", "none"
+
 var (
-	sources        = []string{"auto", "verbs", "sniffer-flag", "tc", "xdp", "afxdp", "packet"}
+	sources        = []string{"auto", "verbs", "sniffer-flag", "tc", "xdp", "afxdp", "packet", sourceIBDump, sourceNone}
 	events         = []string{EventStall, EventQPError, EventCMReject, EventFatalNAK, EventLink}
 	counterClasses = []string{"qp-errors", "loss", "congestion"}
 
 	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
-	devicePattern    = regexp.MustCompile(`^[\w.+@-]{1,63}(:0*[1-9]\d{0,3})?$`)
 	interfacePattern = regexp.MustCompile(`^[^\s/:,]{1,127}$`)
 	counterPattern   = regexp.MustCompile(`^[[:graph:]]+$`)
 	hostPattern      = regexp.MustCompile(`^[A-Za-z0-9_.-]*$`)
@@ -92,19 +93,9 @@ func nameFor(thing string) func(string) (string, error) {
 	}
 }
 
-func parseDevice(s string) (string, error) {
-	if _, near := text.Nearest(s, []string{AutoDevice}); near && !strings.ContainsAny(s, "0123456789") {
-		return oneOf(AutoDevice)(s)
-	}
-	if !devicePattern.MatchString(s) {
-		return "", fmt.Errorf("%s is not an RDMA device: write one like mlx5_0 or mlx5_0:1, or auto (see 'rocecap devices')", text.Quote(s))
-	}
-	return s, nil
-}
-
 func parseInterface(s string) (string, error) {
-	if strings.EqualFold(s, AutoDevice) {
-		return "", errors.New("only a device can be auto: write device: auto")
+	if word := strings.ToLower(s); IsPattern(word) {
+		return "", fmt.Errorf("only a device can be %s: write device: %[1]s", text.Line(word))
 	}
 	if !interfacePattern.MatchString(s) || text.Line(s) != s {
 		return "", fmt.Errorf("%s is not a network interface: write one like eth2 (see 'rocecap devices')", text.Quote(s))

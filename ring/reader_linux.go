@@ -34,6 +34,7 @@ type Reader struct {
 	rings    []*ringbuf
 	mappings mappings
 	epoll    int
+	alarm    alarm
 	events   []unix.EpollEvent
 	clock    clock
 	finished atomic.Bool
@@ -41,6 +42,8 @@ type Reader struct {
 	horizon    int64 // records from this time on wait for the next round
 	ready      heads
 	lastRound  bool
+	lastRecord int64 // the time of the latest round that had any
+	awaited bool
 	dropTotals []uint32 // by interface
 }
 
@@ -52,9 +55,13 @@ func NewReader(rings []*ebpf.Map, interfaces int) (*Reader, error) {
 	}
 	r := &Reader{
 		epoll:      epoll,
-		events:     make([]unix.EpollEvent, len(rings)),
+		events:     make([]unix.EpollEvent, len(rings)+1),
 		clock:      newClock(),
 		dropTotals: make([]uint32, interfaces),
+	}
+	if err := r.alarm.open(epoll); err != nil {
+		_ = r.Close()
+		return nil, err
 	}
 	for _, m := range rings {
 		if err := r.add(m); err != nil {
@@ -85,7 +92,10 @@ func (r *Reader) add(m *ebpf.Map) error {
 
 // Finish tells the reader that nothing more will be written, so that Read
 // ends with io.EOF. It may be called from any goroutine.
-func (r *Reader) Finish() { r.finished.Store(true) }
+func (r *Reader) Finish() {
+	r.finished.Store(true)
+	r.alarm.ring()
+}
 
 // Idle reports that every frame so far has been read and given back by a later
 // Read. It may be called from any goroutine, until Close.
@@ -117,13 +127,13 @@ func (r *Reader) Read(batch *packet.Batch) error {
 }
 
 func (r *Reader) startRound() error {
-	if !r.finished.Load() {
+	if !r.finished.Load() && !r.awaited {
 		_, err := unix.EpollWait(r.epoll, r.events, int(packet.MaxWait.Milliseconds()))
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("wait for frames: %w", err)
 		}
 	}
-	r.lastRound = r.finished.Load()
+	r.lastRound, r.awaited = r.finished.Load(), false
 	r.horizon = r.clock.sync() - stampLead
 	if r.lastRound {
 		r.horizon = math.MaxInt64
@@ -134,7 +144,9 @@ func (r *Reader) startRound() error {
 			r.ready = append(r.ready, head{t, ring})
 		}
 	}
-	r.ready.order()
+	if r.ready.order(); len(r.ready) > 0 {
+		r.lastRecord = r.horizon
+	}
 	return nil
 }
 
@@ -180,6 +192,7 @@ func (r *Reader) Close() error {
 		return nil
 	}
 	r.mappings.unmap()
+	r.alarm.close()
 	err := unix.Close(r.epoll)
 	r.rings, r.ready, r.epoll = nil, nil, -1
 	return err

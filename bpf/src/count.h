@@ -8,7 +8,7 @@
 // Both hooks run with bottom halves off, so plain additions are safe.
 struct cpu_counts {
 	__u64 seen, roce, context_dropped;
-	__u64 bytes_since_wakeup;
+	__u64 bytes_since_wakeup, last_record_time;
 	struct nic_clock nic_clock;
 	// Of the frame in hand.
 	__u32 filters, keep;

@@ -23,6 +23,8 @@ struct record {
 SETTING __u16 interface;
 // The reader is woken once for this many bytes, and otherwise by its own timer.
 SETTING __u32 wakeup_bytes;
+// After a silence this long, the reader may have stopped its timer.
+#define LONG_SILENCE_NS 1000000000
 
 // A reservation's size must be a constant to the verifier, so frames are
 // rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
@@ -67,10 +69,13 @@ static __always_inline bool copy_short(const struct frame *frame, struct record 
 	return true;
 }
 
-static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size)
+static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size, __u64 time)
 {
+	__s64 silence = time - count->last_record_time;
+
+	count->last_record_time = time;
 	count->bytes_since_wakeup += size;
-	if (count->bytes_since_wakeup < wakeup_bytes)
+	if (count->bytes_since_wakeup < wakeup_bytes && silence < LONG_SILENCE_NS)
 		return false;
 	count->bytes_since_wakeup = 0;
 	return true;
@@ -123,6 +128,6 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	record->data_offset = __builtin_offsetof(struct record, data);
 	if (frame->has_stripped_tag)
 		restore_tag(frame, record);
-	submit(reservation, size, is_wakeup_due(count, size));
+	submit(reservation, size, is_wakeup_due(count, size, record->time));
 	return true;
 }

@@ -34,7 +34,7 @@ checked only by 'rocecap run'.`,
 			for _, warning := range c.Warnings {
 				cmd.PrintErrln("rocecap: warning:", warning)
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), c.Summary(check.Histories(c)...))
+			_, err = fmt.Fprint(cmd.OutOrStdout(), c.Summary(check.Host(c)))
 			return err
 		},
 	}

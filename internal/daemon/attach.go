@@ -2,9 +2,11 @@ package daemon
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -14,10 +16,10 @@ import (
 func (t *tap) reconcile(now time.Time) {
 	var selections []source.Selection
 	t.mu.Lock()
-	for slot, p := range t.policies() {
-		if p.wantsFrames() {
+	for slot, r := range t.rails() {
+		if r.wantsFrames() {
 			selections = append(selections, make([]source.Selection, slot-len(selections))...)
-			selections = append(selections, p.selection())
+			selections = append(selections, r.selection())
 		}
 	}
 	t.mu.Unlock()
@@ -50,8 +52,8 @@ func (t *tap) install(selections []source.Selection) error {
 // be among them, and start again only after.
 func (t *tap) reselect(selections []source.Selection, apply func([]source.Selection) error) error {
 	t.mu.Lock()
-	for slot, p := range t.policies() {
-		p.loss.carries = p.loss.carries && ownsAllDrops(selections, slot)
+	for slot, r := range t.rails() {
+		r.loss.carries = r.loss.carries && ownsAllDrops(selections, slot)
 	}
 	t.mu.Unlock()
 	if err := apply(selections); err != nil {
@@ -60,9 +62,9 @@ func (t *tap) reselect(selections []source.Selection, apply func([]source.Select
 	t.installed = selections
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for slot, p := range t.policies() {
-		if !p.loss.carries && ownsAllDrops(selections, slot) {
-			p.loss.carries, p.loss.carriesFrom = true, time.Now().UnixNano()
+	for slot, r := range t.rails() {
+		if !r.loss.carries && ownsAllDrops(selections, slot) {
+			r.loss.carries, r.loss.carriesFrom = true, time.Now().UnixNano()
 		}
 	}
 	return nil
@@ -73,13 +75,17 @@ func (t *tap) openSource(selections []source.Selection) error {
 		Targets: []string{t.locator.Label()}, Kind: t.kind, Mirror: t.mirror, Selections: selections, QPs: &t.qps,
 		Notify: func(line string) { t.log.Info(line) },
 	}
-	for _, p := range t.policies() {
-		request.BufferSize, request.Force = max(request.BufferSize, p.Buffer), request.Force || p.Force
+	for _, r := range t.rails() {
+		request.BufferSize, request.Force = max(request.BufferSize, r.Buffer), request.Force || r.Force
 	}
 	t.buffer, t.installed = request.BufferSize, selections
 	err := t.supervisor.Open(request)
 	if err != nil {
 		t.installed = nil
+	} else {
+		t.mu.Lock()
+		t.bufferMemory = config.Policy{Source: t.interfaces[0].Source, Buffer: t.buffer}.SourceBuffer()
+		t.mu.Unlock()
 	}
 	t.collectCounts() // to learn whether the source counts what it misses
 	return err
@@ -87,6 +93,7 @@ func (t *tap) openSource(selections []source.Selection) error {
 
 // Opened prepares the policies for a new source's frames.
 func (t *tap) Opened(live *source.Live) error {
+	t.dispatchBeat.Store(int64(sinceStart()))
 	t.beginSource(live.Interfaces())
 	return nil
 }
@@ -94,10 +101,10 @@ func (t *tap) Opened(live *source.Live) error {
 func (t *tap) beginSource(interfaces []packet.Interface) {
 	t.mu.Lock()
 	t.interfaces, t.lastFrames = interfaces, make([]int64, len(interfaces))
-	for slot, p := range t.policies() {
-		p.loss.carries, p.loss.carriesFrom = ownsAllDrops(t.installed, slot), 0
-		p.loss.early, p.loss.uncounted = 0, packet.Gap{}
-		p.describeFiles()
+	for slot, r := range t.rails() {
+		r.loss.carries, r.loss.carriesFrom = ownsAllDrops(t.installed, slot), 0
+		r.loss.early, r.loss.uncounted = 0, packet.Gap{}
+		r.describeFiles()
 	}
 	t.mu.Unlock()
 	t.markActive("", time.Now())
@@ -105,22 +112,22 @@ func (t *tap) beginSource(interfaces []packet.Interface) {
 
 // markActive tells each policy whether the source selects its frames. Those for which that ends begin a gap.
 func (t *tap) markActive(reason string, since time.Time) {
-	var started []*policy
+	var started []*rail
 	t.mu.Lock()
-	for slot, p := range t.policies() {
+	for slot, r := range t.rails() {
 		active := slot < len(t.installed) && t.installed[slot].Filter != nil
 		why := waitingForTrigger
-		if p.busy {
+		if r.busy {
 			why = "the port was above max_rate"
 		}
-		if active && !p.active {
-			started = append(started, p)
+		if active && !r.active {
+			started = append(started, r)
 		}
-		p.setActive(active, cmp.Or(reason, why), since)
+		r.setActive(active, cmp.Or(reason, why), since)
 	}
 	t.mu.Unlock()
-	for _, p := range started {
-		p.log.Info("capturing on " + source.Describe(t.interfaces[:1]))
+	for _, r := range started {
+		r.log.Info("capturing on " + source.Describe(t.interfaces[:1]))
 	}
 }
 
@@ -136,13 +143,15 @@ func (t *tap) closeSource(reason string) {
 		return
 	}
 	failure, err := t.supervisor.Close(reason)
+	t.dispatchBeat.Store(math.MaxInt64)
 	if err = cmp.Or(failure, err); err != nil {
 		t.log.Warn("the source ended", "target", t.name, "error", err)
 	}
 	t.collectCounts()
 	t.mu.Lock()
-	for _, p := range t.policies() {
-		p.recordAllLoss()
+	t.bufferMemory = 0
+	for _, r := range t.rails() {
+		r.recordAllLoss()
 	}
 	t.mu.Unlock()
 	if t.installed = nil; !t.ending {
@@ -159,11 +168,11 @@ func (t *tap) collectCounts() {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.policies() {
-		if p.active {
-			p.counts.Seen += counts.Seen
-			p.counts.RoCE += counts.RoCE
+	for _, r := range t.rails() {
+		if r.active {
+			r.counts.Seen += counts.Seen
+			r.counts.RoCE += counts.RoCE
 		}
-		p.noteMissedKnown(counts.Missed.Known || !p.active, time.Now())
+		r.noteMissedKnown(counts.Missed.Known || !r.active, time.Now())
 	}
 }

@@ -11,21 +11,21 @@ import (
 
 // setPolicies replaces the tap's policies. One that keeps its name keeps its
 // slot, since the frames still in the source's buffer carry the slot's number.
-func (t *tap) setPolicies(configs []config.Policy, poll time.Duration) (failure error) {
-	t.poll = poll
-	t.remove(func(p *policy) bool {
-		return !slices.ContainsFunc(configs, func(c config.Policy) bool { return c.Name == p.Name })
+func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure error) {
+	t.poll, t.pollsIdle = all.PollInterval, all.PollsIdlePorts
+	t.remove(func(r *rail) bool {
+		return !slices.ContainsFunc(configs, func(c assignment) bool { return c.Name == r.Name })
 	})
 	t.collectCounts()
 	for _, c := range configs {
-		slot := slices.IndexFunc(t.slots[:], func(p *policy) bool { return p != nil && p.Name == c.Name })
-		if slot >= 0 && t.slots[slot].canBecome(&c) {
+		slot := slices.IndexFunc(t.slots[:], func(r *rail) bool { return r != nil && r.Name == c.Name })
+		if slot >= 0 && t.slots[slot].canBecome(&c.Policy) {
 			t.mu.Lock()
 			t.slots[slot].become(c)
 			t.mu.Unlock()
 			continue
 		}
-		p, err := newPolicy(t, c)
+		r, err := newRail(t, c)
 		if err != nil {
 			failure = cmp.Or(failure, err)
 			continue
@@ -33,13 +33,14 @@ func (t *tap) setPolicies(configs []config.Policy, poll time.Duration) (failure 
 		if slot < 0 {
 			slot = slices.Index(t.slots[:], nil)
 		}
-		p.loss.counted = t.drops()[slot]
+		r.loss.counted = t.drops()[slot]
 		t.mu.Lock()
 		if old := t.slots[slot]; old != nil {
 			old.retire()
-			p.active, p.loss, p.hookState = old.active, old.loss, old.hookState
+			r.active, r.loss = old.active, old.loss
 		}
-		t.slots[slot] = p
+		t.slots[slot] = r
+		r.policy.addRail(r)
 		t.mu.Unlock()
 	}
 	t.supervisor.ResetBackOff()
@@ -47,7 +48,7 @@ func (t *tap) setPolicies(configs []config.Policy, poll time.Duration) (failure 
 	t.checkLink(time.Now())
 	t.reconcile(time.Now())
 	t.collectCounts()
-	if largest := slices.MaxFunc(configs, func(a, b config.Policy) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.supervisor.Live() != nil && largest.Buffer != t.buffer {
+	if largest := slices.MaxFunc(configs, func(a, b assignment) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.supervisor.Live() != nil && largest.Buffer != t.buffer {
 		t.log.Warn("the new buffer size waits for a restart, since reopening the source would lose frames", "target", t.name)
 	}
 	return failure
@@ -55,10 +56,10 @@ func (t *tap) setPolicies(configs []config.Policy, poll time.Duration) (failure 
 
 // remove ends the unwanted policies. It first waits for the frames already selected
 // for them, which would otherwise be lost or go to the next policies in their slots.
-func (t *tap) remove(unwanted func(*policy) bool) {
+func (t *tap) remove(unwanted func(*rail) bool) {
 	var slots []int
-	for slot, p := range t.policies() {
-		if unwanted(p) {
+	for slot, r := range t.rails() {
+		if unwanted(r) {
 			slots = append(slots, slot)
 		}
 	}
@@ -85,6 +86,7 @@ func (t *tap) remove(unwanted func(*policy) bool) {
 
 func (t *tap) awaitFrames(until time.Time) {
 	for ; t.supervisor.Live() != nil && time.Since(until) < 2*time.Second; time.Sleep(5 * time.Millisecond) {
+		t.supervisor.Wake()
 		t.mu.Lock()
 		arrived := t.horizon >= until.UnixNano()
 		t.mu.Unlock()

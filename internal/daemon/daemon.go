@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/metrics"
 	"github.com/rocecap/rocecap/internal/daemon/service"
 	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/internal/writequeue"
 )
@@ -55,9 +57,11 @@ type Daemon struct {
 
 	changing sync.Mutex // held for a whole reload
 	stopped  bool
+	devices  source.DeviceWatch
 
 	mu                      sync.Mutex
 	config                  *config.Config
+	policies                []*policy // as in config
 	taps                    []*tap
 	reloads, reloadFailures uint64
 	lastReloadError         string
@@ -104,6 +108,8 @@ func Run(ctx context.Context, path string, reload <-chan os.Signal, log Log) (er
 	go service.Watchdog(ctx, d.alive)
 	for {
 		select {
+		case <-time.After(untilNext(hostInterval)):
+			d.followPorts()
 		case <-reload:
 			_ = d.Reload() // It logs its own failure.
 		case <-ctx.Done():
@@ -166,6 +172,12 @@ func (d *Daemon) currentTaps() []*tap {
 	return d.taps
 }
 
+func (d *Daemon) currentPolicies() []*policy {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.policies
+}
+
 func (d *Daemon) alive() bool {
 	return !slices.ContainsFunc(d.currentTaps(), (*tap).isStuck)
 }
@@ -191,42 +203,26 @@ func closeTaps(taps []*tap) {
 	closing.Wait()
 }
 
-// Status reports on the daemon and each policy, in the configuration's order.
-func (d *Daemon) Status() control.Status {
-	<-d.running
-	d.mu.Lock()
-	c, taps := d.config, d.taps
-	status := control.Status{
-		Version: version.String(), Started: d.started, Config: d.path, Directory: c.Directory,
-		Reloads: d.reloads, ReloadFailures: d.reloadFailures, LastReloadError: d.lastReloadError,
-	}
-	d.mu.Unlock()
-	status.Fleet, status.Log = d.fleet.Status(), logStatus(d.logQueue)
-	status.Disk = control.Disk(d.store.Usage())
-
-	byName := map[string]control.PolicyStatus{}
-	for _, t := range taps {
-		t.addStatus(byName)
-	}
-	for _, p := range c.Policies {
-		if s, running := byName[p.Name]; running {
-			status.Policies = append(status.Policies, s)
-		}
-	}
-	return status
-}
-
 // Snapshot makes an incident of one policy's recent past, or of all that have a recorder.
 func (d *Daemon) Snapshot(ctx context.Context, name string) ([]control.Incident, error) {
 	<-d.running
 	var open []*openIncident
 	var failures []error
-	for _, t := range d.currentTaps() {
-		started, err := t.snapshot(name)
-		open, failures = append(open, started...), append(failures, err)
+	var withoutPort error
+	for _, p := range d.currentPolicies() {
+		if name != "" && p.name != name || p.currentConfig().Recorder == nil {
+			continue
+		}
+		if started, err := p.snapshot(); err == nil {
+			open = append(open, started)
+		} else if errors.Is(err, errNoPort) {
+			withoutPort = err
+		} else {
+			failures = append(failures, err)
+		}
 	}
 	if len(open) == 0 && errors.Join(failures...) == nil {
-		return nil, d.nothingToSnapshot(name)
+		return nil, cmp.Or(withoutPort, d.nothingToSnapshot(name))
 	}
 	var incidents []control.Incident
 	for _, o := range open {
@@ -235,8 +231,8 @@ func (d *Daemon) Snapshot(ctx context.Context, name string) ([]control.Incident,
 		case <-ctx.Done():
 			return incidents, ctx.Err()
 		}
-		if o.err == nil {
-			incidents = append(incidents, o.result)
+		for _, in := range o.written {
+			incidents = append(incidents, resultOf(in))
 		}
 		failures = append(failures, o.err)
 	}

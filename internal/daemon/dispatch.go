@@ -12,20 +12,28 @@ import (
 // lateFrames is a margin for frames that a busy kernel delivers after the source has passed their time.
 const lateFrames = int64(packet.MaxWait)
 
-// Consume hands frames and gaps to the policies. While no source is open, the control loop calls it with empty
-// batches, so that incidents still end.
+// Consume takes the source's batches.
 func (t *tap) Consume(batch *packet.Batch) error {
 	t.dispatchBeat.Store(int64(sinceStart()))
+	if t.dispatch(batch); len(batch.Frames) > 0 && t.dozing.Swap(false) {
+		t.wake()
+	}
+	return nil
+}
+
+// dispatch hands frames and gaps to the rails. While no source is being read, the control loop calls it with empty
+// batches, so that stalls are still found and incidents still end.
+func (t *tap) dispatch(batch *packet.Batch) {
 	if t.wantsDropCount(batch) {
 		t.countDrops()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var active uint32
-	for slot, p := range t.policies() {
-		if p.active {
+	for slot, r := range t.rails() {
+		if r.active {
 			active |= 1 << slot
-			p.takeGaps(batch.Gaps)
+			r.takeGaps(batch.Gaps)
 		}
 	}
 	var parsed roce.Packet
@@ -38,12 +46,11 @@ func (t *tap) Consume(batch *packet.Batch) error {
 
 	now := time.Now()
 	t.horizon = cmp.Or(last, batch.Horizon-lateFrames)
-	for _, p := range t.policies() {
-		p.loss.lastFrame = cmp.Or(last, p.loss.lastFrame)
-		p.noteDropsTold(last)
-		p.endBatch(batch.QPs, now)
+	for _, r := range t.rails() {
+		r.loss.lastFrame = cmp.Or(last, r.loss.lastFrame)
+		r.noteDropsTold(last)
+		r.endBatch(batch.QPs, now)
 	}
-	return nil
 }
 
 func (t *tap) wantsDropCount(batch *packet.Batch) bool {
@@ -56,8 +63,8 @@ func (t *tap) wantsDropCount(batch *packet.Batch) bool {
 	now := time.Now().UnixNano()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.policies() {
-		if p.loss.wantsCount(batch, lastDrop, now) {
+	for _, r := range t.rails() {
+		if r.loss.wantsCount(batch, lastDrop, now) {
 			return true
 		}
 	}
@@ -79,18 +86,18 @@ func (t *tap) dispatchFrame(f *packet.Frame, parsed *roce.Packet, active uint32)
 	}
 	for ; wanted != 0; wanted &= wanted - 1 {
 		slot := bits.TrailingZeros32(wanted)
-		if p := t.slots[slot]; p != nil {
-			p.add(f, parsed, f.Filters>>slot&1, 0)
+		if r := t.slots[slot]; r != nil {
+			r.add(f, parsed, f.Filters>>slot&1, 0)
 		}
 	}
 }
 
 // dispatchAfterDrops visits every policy, since the drops may have been those of one that does not want the frame.
 func (t *tap) dispatchAfterDrops(f *packet.Frame, parsed *roce.Packet, wanted uint32) {
-	for slot, p := range t.policies() {
+	for slot, r := range t.rails() {
 		gets := wanted>>slot&1 != 0
-		if dropped := p.takeDrops(f, t.lastFrames[f.Interface], gets); gets {
-			p.add(f, parsed, f.Filters>>slot&1, dropped)
+		if dropped := r.takeDrops(f, t.lastFrames[f.Interface], gets); gets {
+			r.add(f, parsed, f.Filters>>slot&1, dropped)
 		}
 	}
 }

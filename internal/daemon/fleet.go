@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/daemon/incident"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
@@ -16,23 +17,23 @@ import (
 type fleetHost struct{ daemon *Daemon }
 
 func (h fleetHost) Policies() (all []fleet.Policy) {
+	addresses := map[*tap][]netip.Addr{}
 	for _, t := range h.daemon.currentTaps() {
-		t.mu.Lock()
-		label := t.label
-		t.mu.Unlock()
-		var gids []netip.Addr
-		if label != "" && !t.mirror {
-			gids = addressesOf(label)
+		if label := t.currentLabel(); label != "" && !t.mirror {
+			addresses[t] = addressesOf(label)
 		}
-		t.mu.Lock()
-		for _, p := range t.policies() {
-			listed := fleet.Policy{Name: p.Name, GIDs: gids}
-			if listed.State, _ = p.state(); p.Recorder != nil {
-				listed.Before = p.Recorder.Before
-			}
-			all = append(all, listed)
+	}
+	for _, p := range h.daemon.currentPolicies() {
+		listed := fleet.Policy{Name: p.name, State: p.status().State}
+		if c := p.currentConfig(); c.Recorder != nil {
+			listed.Before = c.Recorder.Before
 		}
-		t.mu.Unlock()
+		for _, r := range p.currentRails() {
+			listed.GIDs = append(listed.GIDs, addresses[r.tap]...)
+		}
+		slices.SortFunc(listed.GIDs, netip.Addr.Compare)
+		listed.GIDs = slices.Compact(listed.GIDs)
+		all = append(all, listed)
 	}
 	return all
 }
@@ -54,53 +55,59 @@ func addressesOf(label string) (gids []netip.Addr) {
 			}
 		}
 	}
-	slices.SortFunc(gids, netip.Addr.Compare)
-	return slices.Compact(gids)
+	return gids
 }
 
 func (h fleetHost) Snapshot(name string, ask fleet.Ask) *fleet.Snapshot {
-	for _, t := range h.daemon.currentTaps() {
-		if snapshot := t.answer(name, ask); snapshot != nil {
-			return snapshot
+	for _, p := range h.daemon.currentPolicies() {
+		if p.name == name {
+			return p.answer(ask)
 		}
 	}
 	return nil
 }
 
-// answer starts a snapshot for another host. It bypasses the gate, so that the request does not arm the policy,
-// lengthen its own incidents or start a cooldown.
-func (t *tap) answer(name string, ask fleet.Ask) *fleet.Snapshot {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	i := slices.IndexFunc(t.slots[:], func(p *policy) bool { return p != nil && p.Name == name && p.recorder != nil })
-	if i < 0 {
+// answer starts a snapshot of all the policy's ports for another host, since one serves the requests for any of them.
+// It bypasses the gate, so that the request does not arm the policy, lengthen its own incidents or start a cooldown.
+func (p *policy) answer(ask fleet.Ask) *fleet.Snapshot {
+	rails, since := p.railsWithPast()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if rails = slices.DeleteFunc(p.recording(), func(r *rail) bool { return !slices.Contains(rails, r) }); len(rails) == 0 {
 		return nil
 	}
-	p := t.slots[i]
-	if !p.active && p.recorder.Stats().Oldest == 0 {
-		return nil
+	open := p.startIncident(trigger.Firing{Kind: trigger.KindFleet, Name: ask.Host, Time: ask.Fault, Count: 1}, ask.From)
+	open.id, open.until = ask.ID, time.Now().Add(p.config.Recorder.After)
+	for _, r := range rails {
+		open.invite(r)
 	}
-	open := p.startWriting(trigger.Firing{Kind: trigger.KindFleet, Name: ask.Host, Time: ask.Fault, Count: 1}, ask.From, ask.ID)
-	open.until = time.Now().Add(p.Recorder.After)
-	p.answers = append(p.answers, open)
-	snapshot := &fleet.Snapshot{Until: open.until, CutShort: open.cutShort.Load, Wait: func() (*incident.Incident, error) {
-		<-open.done
-		return open.written, open.err
+	close(open.closed)
+	return &fleet.Snapshot{Since: since, Until: open.until, CutShort: open.cutShort.Load, Wait: func() (*incident.Incident, error) {
+		if <-open.done; len(open.written) == 0 {
+			return nil, open.err
+		}
+		return open.written[0], nil
 	}}
-	if p.active {
-		snapshot.Since = p.activeSince
-	}
-	return snapshot
 }
 
-// endAnswers ends the snapshots for other hosts that are due.
-func (p *policy) endAnswers(due func(until time.Time) bool) {
-	p.answers = slices.DeleteFunc(p.answers, func(open *openIncident) bool {
-		if !due(open.until) {
-			return false
+// railsWithPast returns the rails that have something to show, and since when all of them have been taking frames.
+// That is zero if one is not.
+func (p *policy) railsWithPast() (rails []*rail, since time.Time) {
+	whole := true
+	for _, r := range p.currentRails() {
+		r.tap.mu.Lock()
+		if r.recorder != nil && (r.active || r.recorder.Stats().Oldest != 0) {
+			rails = append(rails, r)
+			if state, _ := r.state(); state != control.Capturing {
+				whole = false
+			} else if r.activeSince.After(since) {
+				since = r.activeSince
+			}
 		}
-		open.cutShort.Store(time.Now().Before(open.until))
-		p.finishWriting(open, incident.Ending{})
-		return true
-	})
+		r.tap.mu.Unlock()
+	}
+	if !whole {
+		since = time.Time{}
+	}
+	return rails, since
 }

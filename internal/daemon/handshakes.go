@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
 	"github.com/rocecap/rocecap/internal/source"
 )
@@ -13,8 +14,10 @@ import (
 const saveInterval = 2 * time.Second
 
 // The handshakes outlive the daemon, since connections do.
-func (t *tap) handshakePath() string {
-	name := "handshakes-" + url.QueryEscape(t.name)
+func (t *tap) handshakePath() string { return t.handshakePathOf(t.name) }
+
+func (t *tap) handshakePathOf(target string) string {
+	name := "handshakes-" + url.QueryEscape(target)
 	if t.kind != source.Auto {
 		name += "," + string(t.kind)
 	}
@@ -26,6 +29,9 @@ func (t *tap) handshakePath() string {
 
 func (t *tap) loadHandshakes() {
 	archive, err := handshake.LoadArchive(t.handshakePath())
+	if errors.Is(err, os.ErrNotExist) { // Format 1 names the file of "device: auto" by that word, and not by the port.
+		archive, err = handshake.LoadArchive(t.handshakePathOf(config.AutoDevice))
+	}
 	if err != nil {
 		if !errors.Is(err, os.ErrNotExist) {
 			t.log.Warn("connections made before this start will lack their context", "error", err)

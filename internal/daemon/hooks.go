@@ -19,13 +19,13 @@ type hookState struct {
 
 // startHook needs the mutex.
 func (p *policy) startHook(written *incident.Incident) {
-	if len(p.OnIncident) == 0 {
+	if len(p.config.OnIncident) == 0 {
 		return
 	}
-	switch hook := incident.NewHook(p.OnIncident, p.OnIncidentTimeout, written); {
+	switch hook := incident.NewHook(p.config.OnIncident, p.config.OnIncidentTimeout, written); {
 	case p.hooksRunning < mostHooks:
 		p.hooksRunning++
-		p.tap.hooks.Go(func() { p.runHooks(hook) })
+		p.hooks.Go(func() { p.runHooks(hook) })
 	case len(p.hooksQueued) < mostQueuedHooks:
 		p.hooksQueued = append(p.hooksQueued, hook)
 	default:
@@ -37,11 +37,11 @@ func (p *policy) startHook(written *incident.Incident) {
 // runHooks runs one hook, and then queued ones until none is left.
 func (p *policy) runHooks(hook incident.Hook) {
 	for more := true; more; {
-		err := p.tap.hookContext.Err()
+		err := p.hookContext.Err()
 		if err != nil {
-			p.tap.hooksNotRun.Add(1)
+			p.hooksNotRun.Add(1)
 			p.log.Error("on_incident was not run: the daemon is stopping", "id", hook.ID)
-		} else if err = hook.Run(p.tap.hookContext); err != nil {
+		} else if err = hook.Run(p.hookContext); err != nil {
 			p.log.Error("on_incident failed", "id", hook.ID, "error", err)
 		}
 		hook, more = p.nextHook(err != nil)
@@ -49,8 +49,8 @@ func (p *policy) runHooks(hook incident.Hook) {
 }
 
 func (p *policy) nextHook(lastFailed bool) (next incident.Hook, ok bool) {
-	p.tap.mu.Lock()
-	defer p.tap.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if lastFailed {
 		p.counts.HooksFailed++
 	}

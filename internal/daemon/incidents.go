@@ -1,6 +1,9 @@
 package daemon
 
 import (
+	"errors"
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -8,181 +11,232 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/incident"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/flow"
-	"github.com/rocecap/rocecap/internal/recorder"
 )
 
 const (
 	// mostWriting bounds what a slow disk can make a policy hold.
 	mostWriting = 4
-	// mostHeld is how many flows a deferred incident holds while no failure waits for it.
+	// mostHeld is how many flows a deferred incident holds on a port while no failure waits for it.
 	mostHeld = 128
 	// crowdedInterval is how often to ask whether the held frames are running out of room.
 	crowdedInterval = 100 * time.Millisecond
 )
 
-// openIncident is an incident from its first trigger until its files are published.
+var errNoPort = errors.New("it has no port on this host")
+
+// openIncident is an incident from its first trigger until its files are published. It has a part for each port on
+// which a trigger fired in that time.
 type openIncident struct {
-	snapshot *recorder.Snapshot
-	from     time.Time
-	// begun is when writing began.
-	begun  time.Time
-	ending chan incident.Ending
-	// hold keeps the frames of a deferred incident's faults until they are written. It is nil for any other.
-	hold *recorder.Hold
-	// until is when a snapshot for another host ends, unless it is cut short.
+	first trigger.Firing
+	// parts is under the policy's mutex. It is final once closed is, and so are the triggers and suppressed.
+	parts      []*part
+	closed     chan struct{}
+	triggers   []trigger.Firing
+	suppressed uint64
+
+	// A snapshot for another host has that host's id. It is closed from the start, and ends at until unless it is cut short.
+	id       string
 	until    time.Time
 	cutShort atomic.Bool
 
-	done    chan struct{} // closed once result or err is set
-	written *incident.Incident
-	result  control.Incident
+	from time.Time
+
+	done    chan struct{} // closed once the rest is set
+	written []*incident.Incident
 	err     error
 }
 
-func (p *policy) fire(firings []trigger.Firing) {
-	for _, firing := range firings {
-		decision := p.gate.Offer(firing, p.writing >= mostWriting)
-		if decision != trigger.Suppressed {
-			p.tap.qps.Hurry() // A job that has failed is about to exit.
-		}
-		switch decision {
-		case trigger.Opened:
-			p.openIncident(firing)
-		case trigger.Deferred:
-			p.holdFrames(firing)
-		case trigger.Listed, trigger.Suppressed:
+// partOf may be called on nil.
+func (o *openIncident) partOf(r *rail) *part {
+	if o != nil {
+		if i := slices.IndexFunc(o.parts, func(p *part) bool { return p.rail == r }); i >= 0 {
+			return o.parts[i]
 		}
 	}
+	return nil
 }
 
-func (p *policy) openIncident(first trigger.Firing) {
-	p.open = p.startWriting(first, first.Time.Add(-p.Recorder.Before), "")
+// invite gives a rail a part, which it begins at the end of its next batch. It needs the policy's mutex.
+func (o *openIncident) invite(r *rail) *part {
+	p := o.partOf(r)
+	if p == nil {
+		p = &part{incident: o, rail: r, ending: make(chan incident.Ending, 1), captured: make(chan struct{})}
+		o.parts, r.invited = append(o.parts, p), append(r.invited, p)
+		r.tap.wake()
+	}
+	return p
+}
+
+// offer takes a firing on a rail, whose tap's mutex must be held.
+func (p *policy) offer(r *rail, firing trigger.Firing) trigger.Decision {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	decision := p.gate.Offer(firing, p.writing >= mostWriting)
+	switch {
+	case decision == trigger.Suppressed:
+	case decision == trigger.Opened:
+		p.openIncident(firing, r.Recorder.Before).invite(r)
+	case p.open != nil:
+		p.open.invite(r)
+	default:
+		p.holdFrames(r, firing)
+	}
+	return decision
+}
+
+// snapshot starts or joins an incident, with all the policy's ports.
+func (p *policy) snapshot() (*openIncident, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	rails, firing := p.recording(), trigger.Snapshot(time.Now())
+	if len(rails) == 0 {
+		return nil, fmt.Errorf("policy %s holds nothing: %w", p.name, errNoPort)
+	}
+	if p.gate.Offer(firing, p.writing >= mostWriting) == trigger.Opened {
+		p.openIncident(firing, p.config.Recorder.Before)
+	}
+	if p.open == nil {
+		return nil, fmt.Errorf("policy %s is still writing its earlier incidents: try again shortly", p.name)
+	}
+	for _, r := range rails {
+		p.open.invite(r)
+	}
+	return p.open, nil
+}
+
+// recording returns the rails that have a recorder. During a reload, that may be only some. It needs the mutex.
+func (p *policy) recording() []*rail {
+	return slices.DeleteFunc(slices.Clone(p.rails), func(r *rail) bool { return r.recorder == nil || p.config.Recorder == nil })
+}
+
+// The methods down to closeNow need the mutex.
+
+func (p *policy) openIncident(first trigger.Firing, before time.Duration) *openIncident {
+	p.open = p.startIncident(first, first.Time.Add(-before))
 	p.writing++
+	return p.open
 }
 
-func (p *policy) holdFrames(firing trigger.Firing) {
-	if p.hold == nil {
-		p.hold = p.recorder.NewHold()
-		p.log.Warn("faults come faster than incidents may: this one and those that follow go into one deferred incident", "trigger", firing.String())
-	}
-	if _, failure := p.gate.Waiting(); firing.Flow != (flow.Key{}) && (failure || p.hold.Len() < mostHeld) {
-		p.hold.Add(firing.Flow)
-	}
-}
-
-// openDeferred starts the deferred incident when it is due, or before the frames of its failures are lost.
-func (p *policy) openDeferred(now time.Time) {
-	if p.hold == nil || p.writing >= mostWriting {
-		return
-	}
-	early := false
-	if _, failure := p.gate.Waiting(); failure && now.Sub(p.holdChecked).Abs() >= crowdedInterval {
-		p.holdChecked, early = now, p.hold.Crowded()
-	}
-	p.startDeferred(now, early)
-}
-
-func (p *policy) startDeferred(now time.Time, early bool) {
-	if first, ok := p.gate.OpenDeferred(now, early); ok {
-		p.openIncident(first)
-		p.open.hold, p.hold = p.hold, nil
-	}
-}
-
-// awaitsOwners reports whether the open incident should wait for a listing of the QPs. One that failed young is in no earlier one.
-func (p *policy) awaitsOwners() bool {
-	return p.open != nil && p.tap.qps.Awaits(p.open.begun) && time.Since(p.open.begun) < longestLag
-}
-
-// endIncidents ends the open incident and the deferred one now.
-func (p *policy) endIncidents() {
-	for p.open != nil || p.hold != nil {
-		p.startDeferred(time.Now(), true)
-		triggers, _ := p.gate.Flush()
-		p.endIncident(triggers)
-	}
-}
-
-// startWriting begins the file at once. By the incident's end, a busy port could have overwritten its past.
-func (p *policy) startWriting(first trigger.Firing, from time.Time, id string) *openIncident {
-	open := &openIncident{
-		snapshot: p.recorder.Snapshot(from.UnixNano()), from: from, begun: time.Now(),
-		ending: make(chan incident.Ending, 1), done: make(chan struct{}),
-	}
-	job := incident.Job{
-		Policy: p.Name, ID: id, Store: p.tap.store, Header: p.header(), Snapshot: open.snapshot, Context: p.tap.handshakes.Frames(),
-		First: first, End: func() incident.Ending { return <-open.ending }, Log: p.log,
-	}
-	job.Header.QPs, _ = p.tap.qps.Since(from) // the ending tells whether any was forgotten
-	p.writers.Go(func() { p.write(open, job) })
+func (p *policy) startIncident(first trigger.Firing, from time.Time) *openIncident {
+	open := &openIncident{first: first, from: from, closed: make(chan struct{}), done: make(chan struct{})}
+	go p.publish(open)
 	return open
 }
 
-func (p *policy) endIncident(triggers []trigger.Firing) {
-	open := p.open
-	p.open = nil
+func (p *policy) holdFrames(r *rail, firing trigger.Firing) {
+	if r.hold == nil {
+		if !slices.ContainsFunc(p.rails, func(other *rail) bool { return other.hold != nil }) {
+			p.log.Warn("faults come faster than incidents may: this one and those that follow go into one deferred incident", "trigger", firing.String())
+		}
+		r.hold, p.deferredBefore = r.recorder.NewHold(), r.Recorder.Before
+	}
+	if _, failure := p.gate.Waiting(); firing.Flow != (flow.Key{}) && (failure || r.hold.Len() < mostHeld) {
+		r.hold.Add(firing.Flow)
+	}
+}
+
+func (p *policy) openDeferred(now time.Time, early bool) {
+	first, ok := p.gate.OpenDeferred(now, early)
+	if !ok {
+		return
+	}
+	open := p.openIncident(first, p.deferredBefore)
+	for _, r := range p.rails {
+		if r.hold != nil {
+			open.invite(r).hold, r.hold = r.hold, nil
+		}
+	}
+}
+
+func (p *policy) closeIncident(triggers []trigger.Firing) {
 	suppressed := p.gate.Suppressed()
-	p.finishWriting(open, incident.Ending{Triggers: triggers, Suppressed: suppressed - p.reportedSuppressed})
-	p.reportedSuppressed = suppressed
+	p.open.triggers, p.open.suppressed, p.reportedSuppressed = triggers, suppressed-p.reportedSuppressed, suppressed
+	close(p.open.closed)
+	p.open = nil
 }
 
-func (p *policy) finishWriting(open *openIncident, ending incident.Ending) {
-	if p.tap.horizon > p.loss.lastFrame { // A later frame would carry these drops out of the incident.
-		p.recordAllDrops()
+func (p *policy) closeNow() {
+	if triggers, open := p.gate.Flush(); open {
+		p.closeIncident(triggers)
 	}
-	p.recordOutage(time.Now())
-	ending.Blind, ending.LinksDown = p.outage.Reason, p.tap.link.since(open.from)
-	if open.hold != nil {
-		ending.FlowsLost = open.hold.Lost()
-	}
-	qps, complete := p.tap.qps.Since(open.from)
-	ending.QPs, ending.QPsForgotten = qps, !complete
-	if held := p.recorder.Stats(); held.ForgottenAt != 0 && held.ForgottenAt >= open.from.UnixNano() {
-		ending.Forgotten = forgottenOf(held.Forgotten).String()
-	}
-	if p.counters != nil {
-		ending.Counters = p.counters.History(open.from)
-	}
-	open.snapshot.End()
-	p.settle(open, ending)
 }
 
-// write runs on its own goroutine, without the mutex.
-func (p *policy) write(open *openIncident, job incident.Job) {
+// advance takes how far a rail's frames have got, under its tap's mutex. An incident ends by the frames' time, so that
+// those still on their way get in. The deferred one opens when it is due, or before the frames of its failures are lost.
+func (p *policy) advance(r *rail, reached, now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if own := p.open.partOf(r); own != nil && !own.awaitsOwners() {
+		own.reached = reached.UnixNano()
+		all := own.reached
+		for _, other := range p.open.parts {
+			all = min(all, max(other.reached, now.Add(-longestLag).UnixNano()))
+		}
+		if triggers, due := p.gate.Due(time.Unix(0, all)); due {
+			p.closeIncident(triggers)
+		}
+	}
+	if r.hold == nil || p.writing >= mostWriting {
+		return
+	}
+	early := false
+	if _, failure := p.gate.Waiting(); failure && reached.Sub(r.holdChecked).Abs() >= crowdedInterval {
+		r.holdChecked, early = reached, r.hold.Crowded()
+	}
+	p.openDeferred(reached, early)
+}
+
+// concerns reports whether the present on that rail belongs in an incident, open or deferred.
+func (p *policy) concerns(r *rail) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.open.partOf(r) != nil || r.hold != nil && p.gate.WantsFrames(time.Now())
+}
+
+// publish runs on its own goroutine, and makes one incident of the parts.
+func (p *policy) publish(open *openIncident) {
 	defer close(open.done)
-	written, err := incident.Write(job)
-	own, cause := job.First.Kind != trigger.KindFleet, job.First.Name
+	<-open.closed
+	var captures []*incident.Capture
+	for _, part := range open.parts {
+		if <-part.captured; part.err == nil {
+			captures = append(captures, part.capture)
+		} else if open.err == nil {
+			open.err = part.err
+		}
+	}
+	written, err := incident.Publish(captures, open.id, len(open.parts))
+	open.written, open.err = written, errors.Join(open.err, err)
+
+	own, cause := open.first.Kind != trigger.KindFleet, open.first.Name
 	if !own {
-		cause = job.First.String()
+		cause = open.first.String()
 	}
-	if err != nil {
-		p.log.Error("an incident could not be written", "trigger", cause, "error", err)
-	} else {
-		p.log.Warn("incident", "id", written.ID, "trigger", cause, "verdict", written.Verdict, "file", written.Path)
+	if open.err != nil {
+		p.log.Error("an incident could not be written", "trigger", cause, "error", open.err)
+	}
+	for _, in := range written {
+		if p.log.Warn("incident", "id", in.ID, "trigger", cause, "verdict", in.Verdict, "file", in.Path); own {
+			p.fleet.Add(in, open.from)
+		}
 	}
 
-	if own && err == nil {
-		p.tap.fleet.Add(written, open.from)
-	}
-
-	p.tap.mu.Lock()
-	defer p.tap.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if own {
 		p.writing--
 	}
-	if open.hold != nil {
-		open.hold.Release()
-	}
-	if open.written, open.err = written, err; err != nil {
+	if open.err != nil {
 		p.counts.IncidentsFailed++
-		return
 	}
-	open.result = control.Incident{
-		ID: written.ID, Policy: written.Policy, Path: written.Path, Verdict: written.Verdict, Severity: written.Severity, Time: written.Time,
+	for _, in := range written {
+		p.counts.Incidents++
+		if p.counts.LastIncident = new(resultOf(in)); own { // Another host must not be able to run a command here.
+			p.startHook(in)
+		}
 	}
-	p.counts.Incidents++
-	p.counts.LastIncident = &open.result
-	if own { // Another host must not be able to run a command here.
-		p.startHook(written)
-	}
+}
+
+func resultOf(in *incident.Incident) control.Incident {
+	return control.Incident{ID: in.ID, Policy: in.Policy, Path: in.Path, Verdict: in.Verdict, Severity: in.Severity, Time: in.Time}
 }

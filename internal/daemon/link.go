@@ -34,6 +34,8 @@ func (h *linkHistory) isDown() bool {
 	return h.state == source.LinkDown || h.state == source.LinkRemoved
 }
 
+func (h *linkHistory) wasNeverUp() bool { return h.isDown() && len(h.outages) == 0 }
+
 func (h *linkHistory) since(from time.Time) []capfile.LinkDown {
 	return slices.DeleteFunc(slices.Clone(h.outages), func(down capfile.LinkDown) bool { return !down.To.IsZero() && down.To.Before(from) })
 }
@@ -74,8 +76,8 @@ func (t *tap) followLink(event source.LinkEvent) {
 	now := time.Now()
 	t.supervisor.ResetBackOff()
 	t.follow(t.locator.Refresh(now, t.locator.Err != nil || event.State == source.LinkRemoved))
-	t.reconcile(now)
 	t.checkLink(now)
+	t.reconcile(now)
 }
 
 // checkLink polls, as the state of an RDMA port comes with no event.
@@ -95,9 +97,9 @@ func (t *tap) setLink(state source.LinkState, at time.Time) {
 	t.link.state = state
 	if before == source.LinkUp {
 		t.link.outages = append(t.link.outages[len(t.link.outages)/mostOutages:], down)
-		for _, p := range t.policies() {
-			if p.recorder != nil {
-				p.batch.LinksDown = append(p.batch.LinksDown, down)
+		for _, r := range t.rails() {
+			if r.recorder != nil {
+				r.batch.LinksDown = append(r.batch.LinksDown, down)
 			}
 		}
 	}
@@ -108,6 +110,7 @@ func (t *tap) setLink(state source.LinkState, at time.Time) {
 		current.Removed = true
 	}
 	t.mu.Unlock()
+	t.wake()
 
 	if before == source.LinkUp {
 		t.log.Warn("the link went down", "port", port, "in_use", down.InUse)
@@ -119,9 +122,9 @@ func (t *tap) setLink(state source.LinkState, at time.Time) {
 func (t *tap) noteUse(now time.Time) {
 	var frames uint64
 	watched := false
-	for _, p := range t.policies() {
-		frames = max(frames, p.counts.RoCE)
-		watched = watched || slices.ContainsFunc(p.Triggers, func(one config.Trigger) bool { return one.Event == config.EventLink })
+	for _, r := range t.rails() {
+		frames = max(frames, r.counts.RoCE)
+		watched = watched || slices.ContainsFunc(r.Triggers, func(one config.Trigger) bool { return one.Event == config.EventLink })
 	}
 	if frames > t.use.frames {
 		t.use.at = now

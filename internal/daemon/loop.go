@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ type loopState struct {
 	locator       *source.Locator
 	sampler       *counters.Sampler // nil while the device is away
 	poll          time.Duration
+	pollsIdle     bool
 	nextHostCheck time.Time
 	lastBusy      [packet.MaxFilters]time.Time
 	ending        bool
@@ -48,14 +50,13 @@ func (t *tap) controlLoop() {
 	t.loadHandshakes()
 	t.linkEvents = source.WatchLinks(t.done)
 	timer := time.NewTimer(hostInterval)
+	interval := time.Duration(math.MaxInt64)
 	for !t.ending {
 		select {
 		case request := <-t.requests:
-			polled := t.interval()
 			request()
-			if t.interval() < polled {
-				timer.Reset(t.interval())
-			}
+		case <-t.woken:
+			t.reconcile(time.Now())
 		case <-t.lossWanted:
 			t.askForLoss()
 		case <-t.supervisor.Ended():
@@ -65,36 +66,28 @@ func (t *tap) controlLoop() {
 			t.follow(t.locator.Refresh(time.Now(), true))
 			t.checkLink(time.Now())
 			t.reconcile(time.Now())
-			timer.Reset(t.interval())
 		case event, open := <-t.linkEvents:
 			if !open {
 				t.linkEvents = nil // The next check of the host subscribes again.
 			} else if t.locator.Concerns(event) {
 				t.followLink(event)
-				timer.Reset(t.interval())
 			}
 		case <-timer.C:
 			t.step(time.Now())
-			timer.Reset(t.interval())
+			interval = math.MaxInt64
+		}
+		if next := t.interval(); next < interval {
+			interval = next
+			timer.Reset(untilNext(next))
 		}
 		t.loopBeat.Store(int64(sinceStart()))
 	}
 	t.closeSource("")
-	t.remove(func(*policy) bool { return true })
+	t.remove(func(*rail) bool { return true })
 	t.closeSampler()
 	t.saves.Wait()
 	t.saveHandshakes(time.Time{})
 	t.saves.Wait()
-}
-
-// interval is the time until the next step. It is long if nothing needs polling, to keep an idle daemon cheap.
-func (t *tap) interval() time.Duration {
-	for _, p := range t.policies() {
-		if t.supervisor.Live() == nil || p.counters != nil || p.MaxRate > 0 || p.OnTrigger {
-			return min(t.poll, hostInterval)
-		}
-	}
-	return hostInterval
 }
 
 func (t *tap) step(now time.Time) {
@@ -103,7 +96,7 @@ func (t *tap) step(now time.Time) {
 		t.follow(t.locator.Refresh(now, false))
 	}
 	if due {
-		t.nextHostCheck = now.Add(hostInterval - t.poll/2)
+		t.nextHostCheck = now.Add(untilNext(hostInterval))
 		t.saveHandshakes(now)
 		t.collectCounts()
 		t.checkLink(now)
@@ -112,23 +105,25 @@ func (t *tap) step(now time.Time) {
 		}
 	}
 	t.watchRate(now)
-	for _, p := range t.policies() {
-		if p.counters == nil {
+	for _, r := range t.rails() {
+		if r.counters == nil {
 			continue
 		}
-		firings, err := p.counters.Poll(now)
-		if err != nil && !p.countersFail {
-			p.log.Warn("its counter triggers cannot fire for now", "error", err)
+		firings, err := r.counters.Poll(now)
+		if err != nil && !r.countersFail {
+			r.log.Warn("its counter triggers cannot fire for now", "error", err)
 		}
-		p.countersFail = err != nil
+		r.countersFail = err != nil
 		if len(firings) > 0 {
 			t.collectCounts()
-			t.fireAndOpen(p, firings)
+			t.mu.Lock()
+			r.fire(firings)
+			t.mu.Unlock()
 		}
 	}
 	t.reconcile(now)
-	if t.supervisor.Live() == nil {
-		_ = t.Consume(&packet.Batch{Horizon: now.UnixNano()}) // never fails
+	if t.supervisor.Live() == nil || t.supervisor.Sleeping() {
+		t.dispatch(&packet.Batch{Horizon: now.UnixNano()})
 	}
 }
 
@@ -145,11 +140,16 @@ func (t *tap) follow(c source.Change) {
 		if !t.supervisor.Survives(c, t.locator) {
 			t.loseSource("the device was away")
 		}
-		t.mu.Lock()
-		t.label = t.locator.Label()
-		t.mu.Unlock()
-		t.fleet.Resurvey()
+		defer t.fleet.Resurvey()
 	}
+	t.mu.Lock()
+	t.label, t.hardware = t.locator.Label(), t.locator.Target.Device != nil && !t.locator.Target.Device.Software
+	if t.locator.Err == nil {
+		t.awaySince = time.Time{}
+	} else if t.awaySince.IsZero() {
+		t.awaySince = time.Now()
+	}
+	t.mu.Unlock()
 	if t.locator.Err != nil {
 		t.report(t.locator.Err)
 		return
@@ -158,21 +158,21 @@ func (t *tap) follow(c source.Change) {
 		t.sampler = counters.NewSampler(t.locator.Target)
 		t.report(nil)
 	}
-	for _, p := range t.policies() {
-		if p.counters != nil || p.recorder == nil || t.locator.Target.Device == nil && !watchesCounters(&p.Policy) || len(p.Triggers) == 0 {
+	for _, r := range t.rails() {
+		if r.counters != nil || r.recorder == nil || t.locator.Target.Device == nil && !watchesCounters(&r.Policy) || len(r.Triggers) == 0 {
 			continue
 		}
-		t.watchCounters(p)
+		t.watchCounters(r)
 	}
 }
 
 // watchCounters starts the policy's counter triggers. A device that came after the start was not checked against
 // them, so those that can never fire are reported and left out.
-func (t *tap) watchCounters(p *policy) {
-	history := p.Recorder.Before + p.Recorder.After
-	triggers, absent := trigger.Applicable(&p.Policy, t.sampler)
+func (t *tap) watchCounters(r *rail) {
+	history := r.Recorder.Before + r.Recorder.After
+	triggers, absent := trigger.Applicable(&r.Policy, t.sampler)
 	for _, class := range absent {
-		p.log.Warn("this NIC has no counters of that class, so only the other triggers can fire", "class", class)
+		r.log.Warn("this NIC has no counters of that class, so only the other triggers can fire", "class", class)
 	}
 	watched, failure := trigger.NewCounters(triggers, t.sampler, history)
 	if failure != nil {
@@ -181,13 +181,13 @@ func (t *tap) watchCounters(p *policy) {
 			return err != nil
 		})
 		watched, _ = trigger.NewCounters(usable, t.sampler, history) // With none, the next check of the host tries again.
-		if p.badCounters == nil {
-			p.log.Error("a trigger cannot fire", "error", failure)
+		if r.badCounters == nil {
+			r.log.Error("a trigger cannot fire", "error", failure)
 		}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p.counters, p.badCounters = watched, failure
+	r.counters, r.badCounters = watched, failure
 }
 
 func (t *tap) closeSampler() {
@@ -198,8 +198,8 @@ func (t *tap) closeSampler() {
 	t.sampler = nil
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.policies() {
-		p.counters = nil
+	for _, r := range t.rails() {
+		r.counters = nil
 	}
 }
 
@@ -215,35 +215,24 @@ func (t *tap) report(problem error) {
 }
 
 func (t *tap) watchRate(now time.Time) {
-	if t.sampler == nil || !slices.ContainsFunc(t.slots[:], func(p *policy) bool { return p != nil && p.MaxRate > 0 }) {
+	if t.sampler == nil || !slices.ContainsFunc(t.slots[:], func(r *rail) bool { return r != nil && r.MaxRate > 0 }) {
 		return
 	}
 	rate, known := t.sampler.BitsPerSecond(now)
-	for slot, p := range t.policies() {
-		if !known || p.MaxRate == 0 {
+	for slot, r := range t.rails() {
+		if !known || r.MaxRate == 0 {
 			continue
 		}
-		if rate > p.MaxRate || p.busy && rate > resumeShare*p.MaxRate {
+		if rate > r.MaxRate || r.busy && rate > resumeShare*r.MaxRate {
 			t.lastBusy[slot] = now
 		}
-		if busy := now.Sub(t.lastBusy[slot]) < resumeAfter; busy != p.busy {
+		if busy := now.Sub(t.lastBusy[slot]) < resumeAfter; busy != r.busy {
 			t.mu.Lock()
-			p.busy = busy
+			r.busy = busy
 			t.mu.Unlock()
 			if busy {
-				p.log.Warn("paused: the port is above max_rate", "bits_per_second", int64(rate))
+				r.log.Warn("paused: the port is above max_rate", "bits_per_second", int64(rate))
 			}
 		}
 	}
-}
-
-// fireAndOpen offers the firings to a policy, and returns its open incident or nil.
-// If the policy is armed on trigger and an incident began, it opens the source.
-func (t *tap) fireAndOpen(p *policy, firings []trigger.Firing) *openIncident {
-	t.mu.Lock()
-	p.fire(firings)
-	open := p.open
-	t.mu.Unlock()
-	t.reconcile(time.Now())
-	return open
 }

@@ -130,11 +130,11 @@ func (l *loss) waitsBefore(at int64) bool {
 func (l *loss) knowsMissedSince(from time.Time) bool { return l.missedUnknownUntil < from.UnixNano() }
 
 // noteMissedKnown takes whether the source knew what it missed since the last call.
-func (p *policy) noteMissedKnown(known bool, now time.Time) {
+func (r *rail) noteMissedKnown(known bool, now time.Time) {
 	if !known {
-		p.counts.Missed, p.loss.missedUnknownUntil = packet.Count{}, math.MaxInt64
-	} else if p.loss.missedUnknownUntil == math.MaxInt64 {
-		p.loss.missedUnknownUntil = now.UnixNano()
+		r.counts.Missed, r.loss.missedUnknownUntil = packet.Count{}, math.MaxInt64
+	} else if r.loss.missedUnknownUntil == math.MaxInt64 {
+		r.loss.missedUnknownUntil = now.UnixNano()
 	}
 }
 
@@ -145,89 +145,89 @@ func (t *tap) countDrops() {
 	now := time.Now().UnixNano()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for slot, p := range t.policies() {
-		p.counts.Dropped += p.loss.count(totals[slot], before, now)
+	for slot, r := range t.rails() {
+		r.counts.Dropped += r.loss.count(totals[slot], before, now)
 	}
 }
 
 // takeGaps keeps a source's gaps until the frames reach their ends.
-func (p *policy) takeGaps(gaps []packet.Gap) {
+func (r *rail) takeGaps(gaps []packet.Gap) {
 	for _, gap := range gaps {
 		if !gap.Dropped && gap.Frames.Known {
-			p.counts.Missed = p.counts.Missed.Plus(gap.Frames)
+			r.counts.Missed = r.counts.Missed.Plus(gap.Frames)
 		}
 	}
-	p.loss.ahead = append(p.loss.ahead, gaps...)
-	slices.SortStableFunc(p.loss.ahead, func(a, b packet.Gap) int { return cmp.Compare(a.To, b.To) })
+	r.loss.ahead = append(r.loss.ahead, gaps...)
+	slices.SortStableFunc(r.loss.ahead, func(a, b packet.Gap) int { return cmp.Compare(a.To, b.To) })
 }
 
 // recordGaps records the source's gaps that have ended by that time.
-func (p *policy) recordGaps(until int64) {
-	for l := &p.loss; len(l.ahead) > 0 && l.ahead[0].To <= until; l.ahead = l.ahead[1:] {
-		p.addGap(l.own(l.ahead[0]))
+func (r *rail) recordGaps(until int64) {
+	for l := &r.loss; len(l.ahead) > 0 && l.ahead[0].To <= until; l.ahead = l.ahead[1:] {
+		r.addGap(l.own(l.ahead[0]))
 	}
 }
 
 // takeDrops handles the drops between a frame and the one before it on its interface, and returns how many the frame
 // carries for the policy. Where the policy's share of them is unknown, or it does not get the frame, it gets a gap.
-func (p *policy) takeDrops(f *packet.Frame, previous int64, getsFrame bool) (carried uint32) {
-	l := &p.loss
+func (r *rail) takeDrops(f *packet.Frame, previous int64, getsFrame bool) (carried uint32) {
+	l := &r.loss
 	if getsFrame && l.carries && previous >= l.carriesFrom {
 		return l.place(f)
 	}
-	p.noteDropsTold(previous)
+	r.noteDropsTold(previous)
 	l.stopCarrying()
 	if l.owed > 0 {
 		l.uncounted = packet.Gap{}
-		p.addGapEverywhere(l.takeOwed())
+		r.addGapEverywhere(l.takeOwed())
 	}
 	return 0
 }
 
 // noteDropsTold takes a time before which an interface has no more drops to tell. Another interface still may.
-func (p *policy) noteDropsTold(until int64) {
-	if len(p.tap.interfaces) == 1 {
-		p.loss.from = cmp.Or(until, p.loss.from)
+func (r *rail) noteDropsTold(until int64) {
+	if len(r.tap.interfaces) == 1 {
+		r.loss.from = cmp.Or(until, r.loss.from)
 	}
 }
 
 // recordDueLoss records what the frames have passed, and the drops that no frame has followed.
-func (p *policy) recordDueLoss(now time.Time) {
-	l, horizon := &p.loss, p.tap.horizon
+func (r *rail) recordDueLoss(now time.Time) {
+	l, horizon := &r.loss, r.tap.horizon
 	if l.to > now.UnixNano() || len(l.ahead) > 0 && l.ahead[0].To > now.UnixNano()+settleTime { // The clock was set back.
 		horizon = math.MaxInt64
 	}
-	if p.recordGaps(horizon); horizon > l.due {
-		p.recordAllDrops()
+	if r.recordGaps(horizon); horizon > l.due {
+		r.recordAllDrops()
 	}
 }
 
 // recordAllLoss records the known loss without waiting for the frames that would place it.
-func (p *policy) recordAllLoss() {
-	p.recordGaps(math.MaxInt64)
-	p.recordAllDrops()
+func (r *rail) recordAllLoss() {
+	r.recordGaps(math.MaxInt64)
+	r.recordAllDrops()
 }
 
-func (p *policy) recordAllDrops() {
-	if l := &p.loss; l.owed > 0 {
-		if len(p.tap.interfaces) > 1 { // Each interface's next frame tells only its own part.
+func (r *rail) recordAllDrops() {
+	if l := &r.loss; l.owed > 0 {
+		if len(r.tap.interfaces) > 1 { // Each interface's next frame tells only its own part.
 			l.stopCarrying()
 		} else if l.uncounted.To == 0 {
 			l.early += l.owed
 		}
-		p.addGapEverywhere(l.takeOwed())
+		r.addGapEverywhere(l.takeOwed())
 	}
 }
 
 // addFrameCounts gives the status what has become of the policy's frames.
-func (p *policy) addFrameCounts(s *control.PolicyStatus) {
-	s.Matched, s.Written = p.taken+s.Dropped, p.taken
-	if p.recording != nil {
-		files := p.recording.Stats()
+func (r *rail) addFrameCounts(s *control.PortStatus) {
+	s.Matched, s.Written = r.taken+s.Dropped, r.taken
+	if r.recording != nil {
+		files := r.recording.Stats()
 		s.Written, s.Dropped, s.Queued, s.Files = files.Written, s.Dropped+files.Dropped, files.Queued, files.Files
 		s.Error = cmp.Or(s.Error, files.Error)
 	}
-	if err := p.tap.store.FolderError(p.Name); err != nil {
+	if err := r.tap.store.FolderError(r.Name); err != nil {
 		s.Error = cmp.Or(s.Error, err.Error())
 	}
 }

@@ -49,7 +49,7 @@ func newRingModel(t *testing.T, interfaces int, filters ...string) *ringModel {
 	for slot, text := range filters {
 		f, err := filter.Parse(text)
 		must(t, err)
-		p, err := newPolicy(m.tap, config.Policy{Filter: f, Recorder: &config.Recorder{Memory: 2 << 20}})
+		p, err := newRail(m.tap, assignment{Policy: config.Policy{Filter: f, Recorder: &config.Recorder{Memory: 2 << 20}}, policy: newPolicy(m.tap.shared, "")})
 		must(t, err)
 		t.Cleanup(p.recorder.Close)
 		m.tap.slots[slot], m.selected = p, append(m.selected, p.selection())
@@ -108,7 +108,7 @@ func (m *ringModel) awaitQuiet() {
 // choose selects the frames of the slots with a bit set. The reader and the sender go on meanwhile.
 func (m *ringModel) choose(slots int, meanwhile func()) {
 	var selections []source.Selection
-	for slot, p := range m.tap.policies() {
+	for slot, p := range m.tap.rails() {
 		if selections = append(selections, source.Selection{}); slots>>slot&1 != 0 {
 			selections[slot] = p.selection()
 		}
@@ -124,7 +124,7 @@ func (m *ringModel) choose(slots int, meanwhile func()) {
 }
 
 // recorded returns each recorded frame's drop count by its PSN, and the gaps for drops.
-func (m *ringModel) recorded(p *policy) (droppedBefore map[int]int, gaps []packet.Gap) {
+func (m *ringModel) recorded(p *rail) (droppedBefore map[int]int, gaps []packet.Gap) {
 	snapshot := p.recorder.Snapshot(0)
 	defer snapshot.Close()
 	snapshot.End()
@@ -201,7 +201,7 @@ func TestEveryDropIsOnTheRecordOnceAndInItsPlace(t *testing.T) {
 						work()
 					}
 				}
-				for slot := range m.tap.policies() {
+				for slot := range m.tap.rails() {
 					m.check(slot)
 				}
 			})

@@ -63,47 +63,55 @@ func needsRestart(old, c *config.Config) error {
 	return errors.Join(mistakes...)
 }
 
-// checkAgainstHost finds the triggers that can never fire on the devices that are here.
+// checkAgainstHost finds the triggers that can never fire on the devices that are here. A pattern's ports may be of
+// different makes, so one of them is enough.
 func checkAgainstHost(c *config.Config) error {
 	var mistakes []error
+	var devices []rdma.Device
+	if slices.ContainsFunc(c.Policies, hasPattern) {
+		devices, _ = rdma.Devices() // Starting the policies tells of an error.
+	}
 	found := map[string]func() (rdma.Target, error){} // Finding one reads whole GID tables.
 	for i, p := range c.Policies {
-		if !watchesCounters(&p) && p.Target() != config.AutoDevice {
+		if !watchesCounters(&p) {
 			continue
 		}
-		if found[p.Target()] == nil {
-			found[p.Target()] = sync.OnceValues(func() (rdma.Target, error) { return source.Find(p.Target()) })
+		var mistake error
+		for _, name := range source.Expand(p.Targets(), devices) {
+			if found[name] == nil {
+				found[name] = sync.OnceValues(func() (rdma.Target, error) { return rdma.Resolve(name) })
+			}
+			if target, err := found[name](); err == nil {
+				if mistake = neverFires(&p, target); mistake == nil {
+					break
+				}
+			}
 		}
-		target, err := found[p.Target()]()
-		if errors.Is(err, source.ErrSeveralPorts) {
-			mistakes = append(mistakes, fmt.Errorf("policies[%d].device: %w", i, err))
+		if mistake != nil {
+			mistakes = append(mistakes, fmt.Errorf("policies[%d].triggers: %w", i, mistake))
 		}
-		if err != nil {
-			continue
-		}
-		sampler := counters.NewSampler(target)
-		triggers, _ := trigger.Applicable(&p, sampler)
-		if _, err := trigger.NewCounters(triggers, sampler, 0); errors.Is(err, trigger.ErrNeverFires) {
-			mistakes = append(mistakes, fmt.Errorf("policies[%d].triggers: %w", i, err))
-		}
-		sampler.Close()
 	}
 	return errors.Join(mistakes...)
+}
+
+func neverFires(p *config.Policy, target rdma.Target) error {
+	sampler := counters.NewSampler(target)
+	defer sampler.Close()
+	triggers, _ := trigger.Applicable(p, sampler)
+	if _, err := trigger.NewCounters(triggers, sampler, 0); errors.Is(err, trigger.ErrNeverFires) {
+		return err
+	}
+	return nil
 }
 
 func watchesCounters(p *config.Policy) bool {
 	return slices.ContainsFunc(p.Triggers, func(t config.Trigger) bool { return t.Counter != "" })
 }
 
-// apply hands each tap its policies. New taps start before old ones end, so
-// that a policy which moves to another source misses nothing.
 func (d *Daemon) apply(c *config.Config) error {
-	old := d.currentTaps()
-	taps, assigned := d.assign(c.Policies, old)
-	for _, t := range taps {
-		if err := checkTogether(assigned[t]); err != nil {
-			return ConfigError{err}
-		}
+	plan, err := d.plan(c)
+	if err != nil {
+		return err
 	}
 	keep := map[string]time.Duration{}
 	for _, p := range c.Policies {
@@ -115,46 +123,6 @@ func (d *Daemon) apply(c *config.Config) error {
 	if err := d.store.Configure(c.DiskBudget, c.MinFree, keep); err != nil {
 		return err
 	}
-
-	failures := make([]error, len(taps))
-	var applying sync.WaitGroup
-	for i, t := range taps {
-		if !slices.Contains(old, t) {
-			go t.controlLoop()
-		}
-		configure := func() error { return t.setPolicies(assigned[t], c.PollInterval) }
-		applying.Go(func() { failures[i] = t.do(configure) })
-	}
-	applying.Wait()
-	d.mu.Lock()
-	d.config, d.taps = c, taps
-	d.mu.Unlock()
-	closeTaps(slices.DeleteFunc(slices.Clone(old), func(t *tap) bool { return slices.Contains(taps, t) }))
-	d.fleet.Configure(c.Fleet)
-	return errors.Join(failures...)
-}
-
-// assign keeps each policy on the tap that it has, if it can, and otherwise
-// puts it with those that capture the same port in the same way.
-func (d *Daemon) assign(policies []config.Policy, old []*tap) (taps []*tap, assigned map[*tap][]config.Policy) {
-	assigned = map[*tap][]config.Policy{}
-	for _, p := range policies {
-		candidates := slices.Concat(old, taps)
-		i := slices.IndexFunc(candidates, func(t *tap) bool { return t.runs(&p) })
-		if i < 0 {
-			i = slices.IndexFunc(candidates, func(t *tap) bool { return t.name == p.Target() && string(t.kind) == p.Source && t.mirror == p.Mirror })
-		}
-		if i < 0 {
-			wanted := newTap(&d.shared, &p)
-			if i = slices.IndexFunc(candidates, wanted.capturesLike); i < 0 {
-				i, candidates = len(candidates), append(candidates, wanted)
-			}
-		}
-		t := candidates[i]
-		if !slices.Contains(taps, t) {
-			taps = append(taps, t)
-		}
-		assigned[t] = append(assigned[t], p)
-	}
-	return taps, assigned
+	defer d.fleet.Configure(c.Fleet)
+	return d.carryOut(plan)
 }

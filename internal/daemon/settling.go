@@ -8,10 +8,10 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// settling is an incident that has all its frames, and waits to hear what was lost among the last of them. A NIC or an
+// settling is a part of an incident that has all its frames, and waits to hear what was lost among the last of them. A NIC or an
 // AF_XDP socket tells of a loss only after the frames that followed it.
 type settling struct {
-	open   *openIncident
+	part   *part
 	ending incident.Ending
 	// until is how far the frames had got when the incident ended.
 	until int64
@@ -20,12 +20,12 @@ type settling struct {
 	asked time.Time
 }
 
-func (p *policy) settle(open *openIncident, ending incident.Ending) {
+func (r *rail) settle(p *part, ending incident.Ending) {
 	// Another interface's next frame would carry its earlier drops out of the incident.
-	p.loss.carriesFrom = max(p.loss.carriesFrom, p.loss.lastFrame)
-	p.settling = append(p.settling, &settling{open: open, ending: ending, until: max(p.tap.horizon, p.loss.lastFrame), ended: time.Now()})
+	r.loss.carriesFrom = max(r.loss.carriesFrom, r.loss.lastFrame)
+	r.settling = append(r.settling, &settling{part: p, ending: ending, until: max(r.tap.horizon, r.loss.lastFrame), ended: time.Now()})
 	select {
-	case p.tap.lossWanted <- struct{}{}:
+	case r.tap.lossWanted <- struct{}{}:
 	default:
 	}
 }
@@ -39,8 +39,8 @@ func (t *tap) askForLoss() {
 	t.collectCounts()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.policies() {
-		for _, s := range p.settling {
+	for _, r := range t.rails() {
+		for _, s := range r.settling {
 			if s.asked.IsZero() && !s.ended.After(began) {
 				s.asked = time.Now()
 			}
@@ -59,17 +59,17 @@ func (s *settling) isDue(reached int64, now time.Time) bool {
 }
 
 // endSettling lets the incidents that are due be published. They fall due in order.
-func (p *policy) endSettling(due func(*settling) bool) {
-	for ; len(p.settling) > 0 && due(p.settling[0]); p.settling = slices.Delete(p.settling, 0, 1) {
-		s := p.settling[0]
-		if p.loss.waitsBefore(s.until) {
-			p.recordAllLoss()
+func (r *rail) endSettling(due func(*settling) bool) {
+	for ; len(r.settling) > 0 && due(r.settling[0]); r.settling = slices.Delete(r.settling, 0, 1) {
+		s := r.settling[0]
+		if r.loss.waitsBefore(s.until) {
+			r.recordAllLoss()
 		}
-		if p.outage.Reason != "" && p.outage.From <= s.until { // The source had gone, unnoticed.
-			s.ending.Blind = p.outage.Reason
-			p.recordOutage(time.Now())
+		if r.outage.Reason != "" && r.outage.From <= s.until { // The source had gone, unnoticed.
+			s.ending.Blind = r.outage.Reason
+			r.recordOutage(time.Now())
 		}
-		s.ending.KnowsMissed = p.loss.knowsMissedSince(s.open.from)
-		s.open.ending <- s.ending
+		s.ending.KnowsMissed = r.loss.knowsMissedSince(s.part.incident.from)
+		s.part.ending <- s.ending
 	}
 }

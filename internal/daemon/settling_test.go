@@ -12,17 +12,19 @@ import (
 
 // fire opens an incident that nothing writes, and returns where its ending goes.
 func (m *ringModel) fire() chan incident.Ending {
-	p := m.tap.slots[0]
-	p.gate.Offer(trigger.Snapshot(time.Now()), false)
-	p.open = &openIncident{from: time.Now(), snapshot: p.recorder.Snapshot(0), ending: make(chan incident.Ending, 1)}
-	m.t.Cleanup(p.open.snapshot.Close)
-	return p.open.ending
+	r := m.tap.slots[0]
+	r.policy.gate.Offer(trigger.Snapshot(time.Now()), false)
+	r.policy.open = &openIncident{from: time.Now(), closed: make(chan struct{})}
+	p := r.policy.open.invite(r)
+	p.snapshot, p.begun, r.invited, r.parts = r.recorder.Snapshot(0), time.Now(), nil, []*part{p}
+	m.t.Cleanup(p.snapshot.Close)
+	return p.ending
 }
 
 func TestAnIncidentWaitsForTheFramesOfASourceThatIsBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newRingModel(t, 1, "qpn 2")
-		p, fired := m.tap.slots[0], time.Now()
+		p, fired := m.tap.slots[0].policy, time.Now()
 		m.fire()
 		time.Sleep(time.Second)
 		must(t, m.tap.Consume(&packet.Batch{Horizon: fired.UnixNano() - 1}))

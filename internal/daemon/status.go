@@ -2,27 +2,99 @@ package daemon
 
 import (
 	"cmp"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/version"
 )
 
-func (p *policy) status() control.PolicyStatus {
-	s := p.counts
-	s.Name, s.Target, s.Source = p.Name, p.Target(), p.tap.interfaces[0].Source
-	s.State, s.Error = p.state()
-	s.LinkDown = p.tap.link.isDown()
-	s.HooksRunning, s.HooksQueued = p.hooksRunning, len(p.hooksQueued)
-	if p.counters != nil {
-		s.Counters = p.counters.Coverage()
+// Status reports on the daemon and each policy, in the configuration's order.
+func (d *Daemon) Status() control.Status {
+	<-d.running
+	d.mu.Lock()
+	policies, taps := d.policies, d.taps
+	status := control.Status{
+		Version: version.String(), Started: d.started, Config: d.path, Directory: d.config.Directory,
+		Reloads: d.reloads, ReloadFailures: d.reloadFailures, LastReloadError: d.lastReloadError,
 	}
-	p.addFrameCounts(&s)
-	if p.recorder != nil {
-		held := p.recorder.Stats()
-		s.Flows, s.FlowsEvicted, s.Suppressed = held.Flows, held.FlowsEvicted, p.gate.Suppressed()
-		s.Deferred, _ = p.gate.Waiting()
-		s.Forgotten = forgottenOf(held.Forgotten)
+	d.mu.Unlock()
+	status.Fleet, status.Log = d.fleet.Status(), logStatus(d.logQueue)
+	status.Disk = control.Disk(d.store.Usage())
+
+	var refreshing sync.WaitGroup
+	for _, t := range taps {
+		refreshing.Go(t.refreshCounts)
+	}
+	refreshing.Wait()
+	for _, t := range taps {
+		status.Memory += t.memory()
+	}
+	for _, p := range policies {
+		status.Policies = append(status.Policies, p.status())
+	}
+	return status
+}
+
+// memory returns the size of the tap's buffer and its rails' recorders.
+func (t *tap) memory() (total int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, r := range t.rails() {
+		total += r.History()
+	}
+	return t.bufferMemory + total
+}
+
+func (p *policy) incidentCounts() control.PolicyStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.counts
+	s.HooksRunning, s.HooksQueued, s.Suppressed = p.hooksRunning, len(p.hooksQueued), p.gate.Suppressed()
+	s.Deferred, _ = p.gate.Waiting()
+	return s
+}
+
+func (p *policy) status() control.PolicyStatus {
+	p.mu.Lock()
+	c, rails, past := p.config, slices.Clone(p.rails), p.past
+	p.mu.Unlock()
+	s := p.incidentCounts()
+	s.Name, s.Target, s.Ports = p.name, c.Target(), []control.PortStatus{}
+	for _, r := range rails {
+		r.tap.mu.Lock()
+		s.Ports = append(s.Ports, r.status())
+		r.tap.mu.Unlock()
+	}
+	slices.SortStableFunc(s.Ports, func(a, b control.PortStatus) int {
+		return cmp.Or(len(a.Port)-len(b.Port), strings.Compare(a.Port, b.Port))
+	})
+	s.PortStatus = control.Sum(s.Ports)
+	s.Add(past)
+	s.Source = cmp.Or(s.Source, c.Source)
+	if slices.Contains(c.Devices, config.AutoDevice) && !slices.ContainsFunc(s.Ports, func(port control.PortStatus) bool { return port.State != control.Gone }) {
+		s.State, s.Error = control.Waiting, "this host has no RDMA device yet"
+	}
+	return s
+}
+
+// status needs the tap's mutex.
+func (r *rail) status() control.PortStatus {
+	t := r.tap
+	s := control.PortStatus{Port: cmp.Or(t.label, t.name), Source: t.interfaces[0].Source, Counts: r.counts, Memory: r.History() + t.bufferMemory}
+	s.State, s.Error = r.state()
+	s.LinkDown = t.link.isDown() && !(r.matched && t.link.wasNeverUp())
+	if r.counters != nil {
+		s.Counters = r.counters.Coverage()
+	}
+	r.addFrameCounts(&s)
+	if r.recorder != nil {
+		held := r.recorder.Stats()
+		s.Flows, s.FlowsEvicted, s.Forgotten = held.Flows, held.FlowsEvicted, forgottenOf(held.Forgotten)
 		if held.Oldest != 0 {
 			s.HistorySeconds = max(0, time.Since(time.Unix(0, held.Oldest)).Seconds())
 		}
@@ -34,16 +106,20 @@ func forgottenOf(f flow.Forgotten) control.Forgotten {
 	return control.Forgotten{Connections: f.Active, Retries: f.Troubled, Handshakes: f.Handshakes}
 }
 
-func (p *policy) state() (state, problem string) {
-	if err := cmp.Or(p.tap.problem, p.badCounters); err != nil {
+func (r *rail) state() (state, problem string) {
+	if err := cmp.Or(r.tap.problem, r.badCounters); err != nil {
 		problem = err.Error()
 	}
 	switch {
-	case p.active:
+	case r.isGone():
+		return control.Gone, ""
+	case r.active:
 		return control.Capturing, problem
-	case problem != "" || p.wantsFrames():
+	case r.isSpare():
+		return control.Idle, ""
+	case problem != "" || r.wantsFrames():
 		return control.Waiting, problem
-	case p.busy:
+	case r.busy:
 		return control.Paused, ""
 	default:
 		return control.Armed, ""

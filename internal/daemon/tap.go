@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,8 +13,6 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
-	"github.com/rocecap/rocecap/internal/daemon/control"
-	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
@@ -43,35 +42,43 @@ type tap struct {
 	// lossWanted has the control loop call askForLoss.
 	lossWanted chan struct{}
 	done       chan struct{}
-	// The heartbeats are times since the process started.
+	// woken has it look at once. dozing is set while it takes the port for idle, and so polls it seldom.
+	woken  chan struct{}
+	dozing atomic.Bool
+	// The heartbeats are times since the process started. dispatchBeat is the largest number while no source is being read.
 	loopBeat, dispatchBeat atomic.Int64
 
 	loopState
 
 	mu sync.Mutex
-	// slots are the policies by their bit in a frame's Filters. Only the control loop changes them.
-	slots      [packet.MaxFilters]*policy
-	label      string // what name resolves to, or ""
-	interfaces []packet.Interface
-	lastFrames []int64 // the time of each interface's last frame
-	problem    error
-	horizon    int64 // frames before this time have been dispatched
-	handshakes *handshake.Archive
-	qps        qp.Host
-	link       linkHistory
+	// slots are the rails by their bit in a frame's Filters. Only the control loop changes them.
+	slots [packet.MaxFilters]*rail
+	label string // what name resolves to, or ""
+	// awaySince is zero while the port is there.
+	awaySince time.Time
+	hardware  bool
+	// bufferMemory is what the open source was asked to take.
+	bufferMemory int64
+	interfaces   []packet.Interface
+	lastFrames   []int64 // the time of each interface's last frame
+	problem      error
+	horizon      int64 // frames before this time have been dispatched
+	handshakes   *handshake.Archive
+	qps          qp.Host
+	link         linkHistory
 }
 
-func newTap(s *shared, p *config.Policy) *tap {
+func newTap(s *shared, a assignment) *tap {
 	t := &tap{
-		shared: s, name: p.Target(), kind: source.Kind(p.Source), mirror: p.Mirror,
-		requests: make(chan func()), lossWanted: make(chan struct{}, 1), done: make(chan struct{}),
+		shared: s, name: a.target, kind: source.Kind(a.Source), mirror: a.Mirror,
+		requests: make(chan func()), lossWanted: make(chan struct{}, 1), woken: make(chan struct{}, 1), done: make(chan struct{}),
 		// Until the source is open, for an incident without frames.
-		interfaces: []packet.Interface{{Name: p.Target(), Source: p.Source, Link: packet.LinkEthernet}},
+		interfaces: []packet.Interface{{Name: a.target, Source: a.Source, Link: packet.LinkEthernet}},
 	}
 	t.locator, t.supervisor = source.NewLocator(t.name), source.NewSupervisor(t)
 	t.label, t.drops = t.locator.Label(), t.supervisor.Drops
 	t.loopBeat.Store(int64(sinceStart()))
-	t.dispatchBeat.Store(int64(sinceStart()))
+	t.dispatchBeat.Store(math.MaxInt64)
 	return t
 }
 
@@ -79,41 +86,42 @@ var processStart = time.Now()
 
 func sinceStart() time.Duration { return time.Since(processStart) }
 
-// policies needs the mutex, except in the control loop.
-func (t *tap) policies() iter.Seq2[int, *policy] {
-	return func(yield func(int, *policy) bool) {
-		for slot, p := range &t.slots {
-			if p != nil && !yield(slot, p) {
+// rails needs the mutex, except in the control loop.
+func (t *tap) rails() iter.Seq2[int, *rail] {
+	return func(yield func(int, *rail) bool) {
+		for slot, r := range &t.slots {
+			if r != nil && !yield(slot, r) {
 				return
 			}
 		}
 	}
 }
 
-// runs reports whether the tap has this policy, with the same target and source.
-func (t *tap) runs(c *config.Policy) bool {
+func (t *tap) capturesAs(p *config.Policy) bool {
+	return string(t.kind) == p.Source && t.mirror == p.Mirror
+}
+
+// runs reports whether the tap has this policy, with the same target.
+func (t *tap) runs(a assignment) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.ContainsFunc(t.slots[:], func(p *policy) bool {
-		return p != nil && p.Name == c.Name && p.Target() == c.Target() && p.Source == c.Source && p.Mirror == c.Mirror
-	})
+	return slices.ContainsFunc(t.slots[:], func(r *rail) bool { return r != nil && r.policy == a.policy && r.target == a.target })
 }
 
-// capturesLike reports whether t, which has not started, would capture the same port as other, in the same way.
-func (t *tap) capturesLike(other *tap) bool {
-	other.mu.Lock()
-	defer other.mu.Unlock()
-	return t.kind == other.kind && t.mirror == other.mirror && t.label != "" && t.label == other.label
+func (t *tap) currentLabel() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.label
 }
 
-// checkTogether refuses filters that fit the kernel one by one but not on one port.
-func checkTogether(policies []config.Policy) error {
+// checkTogether refuses policies that fit the kernel one by one but not on one port.
+func checkTogether(policies []assignment) error {
 	var filters []*filter.Filter
 	for _, p := range policies {
 		filters = append(filters, p.Filter)
 	}
 	if _, err := filter.Compile(filters); err != nil {
-		return fmt.Errorf("policies on %s: %w", policies[0].Target(), err)
+		return fmt.Errorf("policies on %s: %w", policies[0].target, err)
 	}
 	return nil
 }
@@ -144,7 +152,8 @@ func (t *tap) isStuck() bool {
 	return min(t.loopBeat.Load(), t.dispatchBeat.Load()) < int64(sinceStart()-stuckAfter)
 }
 
-func (t *tap) addStatus(byName map[string]control.PolicyStatus) {
+// refreshCounts gives up on a control loop that is busy.
+func (t *tap) refreshCounts() {
 	collected := make(chan struct{})
 	select {
 	case t.requests <- func() { t.collectCounts(); close(collected) }:
@@ -152,28 +161,4 @@ func (t *tap) addStatus(byName map[string]control.PolicyStatus) {
 	case <-t.done:
 	case <-time.After(statusTimeout):
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, p := range t.policies() {
-		byName[p.Name] = p.status()
-	}
-}
-
-// snapshot starts or joins an incident of the named policy, or of all.
-func (t *tap) snapshot(name string) (open []*openIncident, err error) {
-	err = t.do(func() (failure error) {
-		firing := trigger.Snapshot(time.Now())
-		for _, p := range t.policies() {
-			if p.recorder == nil || name != "" && p.Name != name {
-				continue
-			}
-			if started := t.fireAndOpen(p, []trigger.Firing{firing}); started != nil {
-				open = append(open, started)
-			} else {
-				failure = fmt.Errorf("policy %s is still writing its earlier incidents: try again shortly", p.Name)
-			}
-		}
-		return failure
-	})
-	return open, err
 }

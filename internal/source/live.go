@@ -105,6 +105,15 @@ func (l *Live) Read(batch *packet.Batch) (err error) {
 	return nil
 }
 
+// Await works as in packet.Awaiter. It returns at once if only reading can tell whether there is news.
+func (l *Live) Await(ctx context.Context) {
+	if f := l.feeds[0]; l.merger == nil && len(f.copies)+len(f.mirrors) == 0 {
+		if source, ok := f.source.(packet.Awaiter); ok {
+			source.Await(ctx)
+		}
+	}
+}
+
 // Stop takes no further frames in.
 func (l *Live) Stop() error {
 	return l.eachFeed((*feed).stop)

@@ -1,59 +1,18 @@
 package source
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/config"
-	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/rdma"
 )
 
-const (
-	// A name that is not found is looked for this often, and at once when the RDMA devices change.
-	searchInterval = 2 * time.Second
-	deviceClass    = "/sys/class/infiniband"
-)
-
-// ErrSeveralPorts means that the device "auto" is ambiguous.
-var ErrSeveralPorts = errors.New("auto needs a host with one RDMA port in use")
-
-// Find resolves a device, a port, a netdev, or "auto" for the host's one RDMA port in use.
-func Find(name string) (rdma.Target, error) {
-	if name != config.AutoDevice {
-		return rdma.Resolve(name)
-	}
-	devices, err := rdma.Devices()
-	if err != nil {
-		return rdma.Target{}, err
-	}
-	var all, up []string
-	for _, d := range devices {
-		for _, port := range d.Ports {
-			all = append(all, port.String())
-			if port.Up {
-				up = append(up, port.String())
-			}
-		}
-	}
-	switch {
-	case len(up) == 1:
-		return rdma.Resolve(up[0])
-	case len(devices) == 1 && len(all) > 0:
-		return rdma.Resolve(devices[0].Name)
-	case len(all) == 0:
-		return rdma.Target{}, text.Error("this host has no RDMA device yet", os.ErrNotExist)
-	case len(up) == 0:
-		return rdma.Target{}, text.Error("none of "+strings.Join(all, ", ")+" is up yet", os.ErrNotExist)
-	}
-	return rdma.Target{}, fmt.Errorf("%w: name one of %s", ErrSeveralPorts, strings.Join(all, ", "))
-}
+// A name that is not found is looked for this often, and at once when the RDMA devices change.
+const searchInterval = 2 * time.Second
 
 // Locator follows a named device or netdev as it comes, goes and is renamed.
 type Locator struct {
@@ -101,18 +60,17 @@ func (l *Locator) Refresh(now time.Time, force bool) Change {
 }
 
 func (l *Locator) refresh(now time.Time, force bool) Change {
-	devices := listDevices()
-	sameDevices := slices.EqualFunc(devices, l.devices, func(a, b os.FileInfo) bool { return a.Name() == b.Name() && os.SameFile(a, b) })
+	devices := listDevices(force)
 	before := *l
-	if sameDevices && !force && (l.Err == nil && l.netdevIsThere() || l.Err != nil && now.Before(l.nextSearch)) {
+	if sameDevices(devices, l.devices) && !force && (l.Err == nil && l.netdevIsThere() || l.Err != nil && now.Before(l.nextSearch)) {
 		return Change{}
 	}
 	l.devices, l.nextSearch = devices, now.Add(searchInterval)
-	target, err := Find(l.name)
+	target, err := rdma.Resolve(l.name)
 	if err == nil {
-		l.namesNetdev = target.Device == nil || l.name != config.AutoDevice && !strings.HasPrefix(l.name, target.Device.Name)
+		l.namesNetdev = target.Device == nil || !strings.HasPrefix(l.name, target.Device.Name)
 	} else if name := l.currentName(); name != "" {
-		if renamed, renamedErr := Find(name); renamedErr == nil {
+		if renamed, renamedErr := rdma.Resolve(name); renamedErr == nil {
 			target, err = renamed, nil
 		}
 	}
@@ -161,15 +119,4 @@ func (l *Locator) sameDevice(other *Locator) bool {
 		return nil
 	}
 	return l.Target.Port.String() == other.Target.Port.String() && l.Target.Netdev == other.Target.Netdev && os.SameFile(folder(l), folder(other))
-}
-
-// listDevices returns the devices' folders. One that is removed and added again is a new file.
-func listDevices() (folders []os.FileInfo) {
-	entries, _ := os.ReadDir(deviceClass)
-	for _, entry := range entries {
-		if info, err := os.Stat(filepath.Join(deviceClass, entry.Name())); err == nil {
-			folders = append(folders, info)
-		}
-	}
-	return folders
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 )
 
-// Expand replaces "all" and each glob with the ports that it matches, as DEV:PORT. Other names stay as they are.
+// Expand replaces each of config.IsPattern's patterns with the ports that it matches, as DEV:PORT. Other names stay as they are.
 // No name comes twice.
 func Expand(names []string, devices []rdma.Device) (expanded []string) {
 	add := func(name string) {
@@ -39,5 +39,5 @@ func matches(pattern string, port rdma.Port) bool {
 		name = port.String()
 	}
 	matched, _ := path.Match(pattern, name) // A bad pattern matches nothing.
-	return matched || pattern == config.AllDevices
+	return matched || pattern == config.AllDevices || pattern == config.AutoDevice
 }

@@ -2,10 +2,12 @@ package source
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -25,6 +27,12 @@ type Consumer interface {
 	Consume(batch *packet.Batch) error
 }
 
+// Sleeper is a Consumer that at times has no use for empty batches.
+type Sleeper interface {
+	// Idle is asked after an empty batch. If it agrees, the next comes only when the source has something, or at Wake.
+	Idle() bool
+}
+
 // Outage is a time without a source, from when the last one stopped taking frames.
 type Outage struct {
 	Since  time.Time
@@ -39,7 +47,7 @@ func (o Outage) Gap(now time.Time) packet.Gap {
 // Supervisor runs one source after another for a consumer. It reads the open one, notices when that ends, keeps
 // the counts and the outage from one to the next, and says when to try again.
 //
-// It belongs to one goroutine, but any may call Stop, and the consumer may call Drops.
+// It belongs to one goroutine, but any may call Stop and Wake, and the consumer may call Drops.
 type Supervisor struct {
 	consumer Consumer
 	outage   Outage
@@ -51,6 +59,10 @@ type Supervisor struct {
 	// dropped is what all sources have dropped, and droppedBefore the part of those that are closed.
 	dropping               sync.Mutex
 	dropped, droppedBefore byFilter
+
+	// wake ends the reader's sleep, if it is asleep or about to be.
+	wake     atomic.Pointer[context.CancelFunc]
+	sleeping atomic.Bool
 
 	mu      sync.Mutex
 	run     *run // nil unless a source is open
@@ -110,11 +122,35 @@ func (s *Supervisor) read(r *run) {
 			}
 			err = s.consumer.Consume(&batch)
 		}
+		if sleeper, ok := s.consumer.(Sleeper); ok && err == nil && len(batch.Frames) == 0 {
+			s.sleep(r, sleeper)
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.endedAt.IsZero() || !errors.Is(err, io.EOF) {
 		r.failure, r.endedAt = err, cmp.Or(r.endedAt, time.Now())
+	}
+}
+
+func (s *Supervisor) sleep(r *run, sleeper Sleeper) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s.wake.Store(&cancel) // before asking, so that no Wake falls between the two
+	if sleeper.Idle() {
+		s.sleeping.Store(true)
+		r.live.Await(ctx)
+		s.sleeping.Store(false)
+	}
+}
+
+// Sleeping reports whether the reader has stopped handing over empty batches.
+func (s *Supervisor) Sleeping() bool { return s.sleeping.Load() }
+
+// Wake has a sleeping reader hand over a batch. It takes no lock.
+func (s *Supervisor) Wake() {
+	if cancel := s.wake.Load(); cancel != nil {
+		(*cancel)()
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -24,23 +25,32 @@ type link struct {
 	mtu           int
 }
 
-// Histories says what each recorder holds. A port that is not here is no mistake: the file may be for another host.
-func Histories(c *config.Config) (histories []config.History) {
-	links := map[string]link{} // Finding one reads whole GID tables.
+// Host finds each policy's ports, and what its recorder holds on the fastest. A port that is not here is no
+// mistake: the file may be for another host.
+func Host(c *config.Config) config.Host {
+	host := config.Host{Ports: map[string][]string{}}
+	devices, _ := rdma.Devices() // With none, a pattern matches nothing.
+	links := map[string]link{}   // Finding one reads whole GID tables.
 	for _, p := range c.Policies {
-		if p.Recorder == nil {
-			continue
-		}
-		l, asked := links[p.Target()]
-		if !asked {
-			if target, err := source.Find(p.Target()); err == nil {
-				l.bitsPerSecond, l.mtu = target.Speed()
+		host.Ports[p.Name] = source.Expand(p.Targets(), devices)
+		var fastest link
+		for _, port := range host.Ports[p.Name] {
+			l, asked := links[port]
+			if !asked {
+				if target, err := rdma.Resolve(port); err == nil {
+					l.bitsPerSecond, l.mtu = target.Speed()
+				}
+				links[port] = l
 			}
-			links[p.Target()] = l
+			if l.bitsPerSecond >= fastest.bitsPerSecond {
+				fastest = l
+			}
 		}
-		histories = append(histories, l.history(&p))
+		if p.Recorder != nil && p.SourceBuffer() > 0 {
+			host.Histories = append(host.Histories, fastest.history(&p))
+		}
 	}
-	return histories
+	return host
 }
 
 // history goes by the frames in the middle of a long message, which are as large as the link allows.

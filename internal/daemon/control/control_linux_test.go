@@ -24,7 +24,8 @@ var (
 	quiet    = slog.New(slog.DiscardHandler)
 	incident = Incident{ID: "1", Policy: "storage", Time: time.Unix(1e9, 0).UTC(), Path: "/d/1.pcapng", Verdict: "fio\x1b[2J stalled", Severity: "error"}
 	status   = Status{Version: "1.0", Started: time.Unix(1e9, 0).UTC(), Policies: []PolicyStatus{{
-		Name: "storage", Target: "mlx5_0", Source: "verbs", State: Capturing, Matched: 1<<63 + 1, HistorySeconds: 12.5, LastIncident: &incident,
+		Name: "storage", Target: "mlx5_0", LastIncident: &incident,
+		PortStatus: PortStatus{Source: "verbs", State: Capturing, Counts: Counts{Matched: 1<<63 + 1}, HistorySeconds: 12.5},
 	}}}
 )
 

@@ -7,9 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
-	"github.com/rocecap/rocecap/packet"
 )
 
 // Daemon is what the socket gives access to. Its methods are called from
@@ -23,17 +21,6 @@ type Daemon interface {
 	Reload() error
 }
 
-// The states of a policy.
-const (
-	Capturing = "capturing"
-	Armed     = "armed"   // until a counter fires
-	Paused    = "paused"  // by max_rate
-	Waiting   = "waiting" // for its device
-)
-
-// States lists every state of a policy.
-var States = []string{Capturing, Armed, Paused, Waiting}
-
 // Status is the daemon at one moment, and the output of "status --json".
 type Status struct {
 	Version         string         `json:"version"`
@@ -41,6 +28,7 @@ type Status struct {
 	Config          string         `json:"config"`
 	Directory       string         `json:"directory"`
 	Disk            Disk           `json:"disk"`
+	Memory          int64          `json:"memory"`  // of all recorders and buffers
 	Reloads         uint64         `json:"reloads"` // that succeeded
 	ReloadFailures  uint64         `json:"reload_failures"`
 	LastReloadError string         `json:"last_reload_error"` // "" once a reload has succeeded
@@ -85,31 +73,10 @@ type Disk struct {
 type PolicyStatus struct {
 	Name   string `json:"name"`
 	Target string `json:"target"`
-	Source string `json:"source"`
-	State  string `json:"state"`
-	// Error is why the policy is waiting or cannot write at present. Any text
-	// here makes the daemon unhealthy.
-	Error string `json:"error"`
-	// LinkDown is no fault of the daemon's, so it leaves that healthy.
-	LinkDown bool `json:"link_down"`
-	// Counters is nil unless the policy has triggers, and its RDMA port is there.
-	Counters *counters.Coverage `json:"counters"`
+	// PortStatus is that of all its Ports together. The counts include those of ports that have gone.
+	PortStatus
+	Ports []PortStatus `json:"ports"`
 
-	Seen    uint64       `json:"seen"`
-	RoCE    uint64       `json:"roce"`
-	Matched uint64       `json:"matched"`
-	Written uint64       `json:"written"`
-	Dropped uint64       `json:"dropped"`
-	Queued  uint64       `json:"queued"`
-	Missed  packet.Count `json:"missed"`
-	Gaps    uint64       `json:"gaps"`
-
-	HistorySeconds float64   `json:"history_seconds"`
-	Flows          int       `json:"flows"`
-	FlowsEvicted   uint64    `json:"flows_evicted"`
-	Forgotten      Forgotten `json:"forgotten"`
-
-	Files           uint64    `json:"files"`
 	Incidents       uint64    `json:"incidents"`
 	IncidentsFailed uint64    `json:"incidents_failed"`
 	Suppressed      uint64    `json:"suppressed"`

@@ -14,6 +14,7 @@ func WriteStatus(w io.Writer, s Status, now time.Time) error {
 	var t statusPage
 	t.Linef("rocecap %s, up %v, with %s", s.Version, now.Sub(s.Started).Round(time.Second), s.Config)
 	t.field("disk", "%s of %s in %s, %s free", text.Size(s.Disk.Bytes), text.Size(s.Disk.Budget), s.Directory, text.Size(s.Disk.Free))
+	t.field("memory", "%s for history and buffers", text.Size(s.Memory))
 	if s.Reloads+s.ReloadFailures > 0 {
 		t.field("reloads", "%d done, %d refused", s.Reloads, s.ReloadFailures)
 	}
@@ -71,6 +72,25 @@ func (t *statusPage) fleet(f *FleetStatus) {
 	t.field("requests", "sent %d, obeyed %d, refused %d", f.Sent, f.Obeyed, f.Refused)
 }
 
+func (t *statusPage) port(p *PortStatus) {
+	source := p.Source
+	if p.Copies != "" {
+		source += " (" + p.Copies + ")"
+	}
+	t.field("port", "%s: %s, source %s, memory %s, matched %d, dropped %d, missed %v, gaps %d, history %.1f s",
+		p.Port, p.State, source, text.Size(p.Memory), p.Matched, p.Dropped, p.Missed, p.Gaps, p.HistorySeconds)
+	t.remarks(p)
+}
+
+func (t *statusPage) remarks(p *PortStatus) {
+	if p.Fallback != "" {
+		t.field("no frames", "%s", p.Fallback)
+	}
+	if p.LinkDown {
+		t.field("link", "down")
+	}
+}
+
 func (t *statusPage) policy(p *PolicyStatus) {
 	t.Linef("")
 	if p.Source == "" {
@@ -81,8 +101,12 @@ func (t *statusPage) policy(p *PolicyStatus) {
 	if p.Error != "" {
 		t.field("problem", "%s", p.Error)
 	}
-	if p.LinkDown {
-		t.field("link", "down")
+	if len(p.Ports) == 1 && p.Ports[0].Port == p.Target && p.Ports[0].Copies == "" {
+		t.remarks(&p.Ports[0])
+	} else {
+		for i := range p.Ports {
+			t.port(&p.Ports[i])
+		}
 	}
 	for _, line := range p.Counters.Lines() {
 		t.field("counters", "%s", line)

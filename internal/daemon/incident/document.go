@@ -23,6 +23,7 @@ type document struct {
 	ID         string           `json:"id"`
 	Policy     string           `json:"policy"`
 	Host       string           `json:"host"`
+	Ports      []string         `json:"ports"`
 	Time       time.Time        `json:"time"`
 	Verdict    string           `json:"verdict"`
 	Severity   conn.Severity    `json:"severity"`
@@ -74,7 +75,7 @@ func (d *document) setSpan(from, to int64) {
 }
 
 func (d *document) setEnding(e *Ending) {
-	d.Triggers, d.Suppressed = slices.Clone(e.Triggers), e.Suppressed
+	d.Ports, d.Triggers, d.Suppressed = []string{e.Port}, slices.Clone(e.Triggers), e.Suppressed
 	d.recorded = capfile.Incident{ID: d.ID, Blind: e.Blind, Forgotten: e.Forgotten}
 	if len(d.Triggers) == 0 {
 		d.Triggers = []trigger.Firing{d.Trigger}

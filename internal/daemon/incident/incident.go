@@ -21,7 +21,7 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Job is an incident that has begun.
+// Job is one port's part of an incident that has begun.
 type Job struct {
 	Policy string
 	// ID is that of the other host's incident which this one answers, or "".
@@ -39,6 +39,7 @@ type Job struct {
 
 // Ending is what is known only when an incident is over.
 type Ending struct {
+	Port     string
 	Triggers []trigger.Firing
 	Counters []capfile.Counter
 	QPs      []packet.QP
@@ -74,9 +75,18 @@ type Incident struct {
 // analyzing lets one analysis run at a time, so that many policies need no more memory than one.
 var analyzing sync.Mutex
 
-// Write streams the snapshot to disk until it ends, analyzes it and publishes it. Whatever fails, it reads the
-// snapshot to its end, closes it and calls End. When room runs out it publishes the frames that fitted.
-func Write(job Job) (*Incident, error) {
+// Capture is a whole file that has yet to be judged. It must go to Publish.
+type Capture struct {
+	store   *store.Store
+	pending *store.Pending
+	size    int64
+	doc     *document
+	log     *slog.Logger
+}
+
+// Write streams the snapshot to disk until it ends. Whatever fails, it reads the snapshot to its end, closes it and
+// calls End. When room runs out it keeps the frames that fitted.
+func Write(job Job) (*Capture, error) {
 	file, err := create(&job)
 	if err != nil {
 		_ = readAll(job.Snapshot, func(*packet.Batch) {}) // the first error is the one to tell
@@ -96,23 +106,27 @@ func Write(job Job) (*Incident, error) {
 	if err := file.close(&ending, doc); err != nil {
 		doc.warn("the capture is incomplete: %v", err)
 	}
+	return &Capture{store: job.Store, pending: file.pending, size: file.size, doc: doc, log: job.Log}, nil
+}
 
-	_ = file.pending.Restore() // for the analysis: publishing tries again, and tells of a failure
-	encoded, addresses, err := judge(file.pending.Path(), doc)
+func (c *Capture) publish() (*Incident, error) {
+	doc := c.doc
+	_ = c.pending.Restore() // for the analysis: publishing tries again, and tells of a failure
+	encoded, addresses, err := judge(c.pending.Path(), doc)
 	in := &Incident{
-		ID: doc.ID, Policy: job.Policy, Addresses: addresses,
+		ID: doc.ID, Policy: doc.Policy, Addresses: addresses,
 		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
 	}
 	if err == nil {
-		in.Path, in.JSONPath, err = file.pending.PublishIncident(encoded)
+		in.Path, in.JSONPath, err = c.pending.PublishIncident(encoded)
 	} else {
-		file.pending.Discard()
+		c.pending.Discard()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("publish incident %s (%s): %w", doc.ID, doc.Verdict, err)
 	}
 	for _, warning := range doc.Warnings {
-		job.Log.Warn(warning, "incident", doc.ID)
+		c.log.Warn(warning, "incident", doc.ID)
 	}
 	return in, nil
 }

@@ -76,6 +76,14 @@ func job(t *testing.T, budget int64, frames []packet.Frame, ending Ending) Job {
 	}
 }
 
+func publish(j Job) (*Incident, error) {
+	c, err := Write(j)
+	if err != nil {
+		return nil, err
+	}
+	return c.publish()
+}
+
 // stored is the JSON file as a script sees it.
 type stored struct {
 	Verdict         string
@@ -100,7 +108,7 @@ func TestBlackHoleNamesTheProcess(t *testing.T) {
 	var p roce.Packet
 	p.Parse(frames[len(frames)-1].Data)
 	frames[0].Interface = 3
-	in := must(Write(job(t, 0, frames, Ending{
+	in := must(publish(job(t, 0, frames, Ending{
 		QPs:      []packet.QP{{Device: "rxe0", Port: 1, LQPN: 0x14, RQPN: p.QPN, Type: "RC", PortGIDs: []netip.Addr{p.Src.Addr()}, Owner: packet.Owner{PID: 42, Command: "fio"}}},
 		Counters: []capfile.Counter{{Port: "rxe0:1", Name: "c", Samples: []capfile.Sample{{Time: 1, Value: 4}, {Time: 2, Value: 9}}}},
 	})))
@@ -119,7 +127,7 @@ func TestLateIncidentDecodesAsNVMe(t *testing.T) {
 	frames, cm := load(t, "12-nvmeof.pcap")
 	j := job(t, 0, frames[len(frames)/2:], Ending{})
 	j.Context = cm
-	in := must(Write(j))
+	in := must(publish(j))
 	if testenv.Tshark(t, "-r", in.Path, "-Y", "nvme") == "" {
 		t.Error("tshark sees no NVMe")
 	}
@@ -132,7 +140,7 @@ func TestHandshakeInBothHistoryAndContextIsWrittenOnce(t *testing.T) {
 	frames, cm := load(t, "14-rping-cm.pcap")
 	j := job(t, 0, frames, Ending{})
 	j.Context = cm
-	if got := len(testenv.Frames(t, must(Write(j)).Path)); got != len(frames) {
+	if got := len(testenv.Frames(t, must(publish(j)).Path)); got != len(frames) {
 		t.Errorf("%d frames, want %d", got, len(frames))
 	}
 }
@@ -140,7 +148,7 @@ func TestHandshakeInBothHistoryAndContextIsWrittenOnce(t *testing.T) {
 func TestShortOfRoomKeepsWhatFits(t *testing.T) {
 	const budget = 120 << 10
 	frames, _ := load(t, "12-nvmeof.pcap")
-	in := must(Write(job(t, budget, frames, Ending{})))
+	in := must(publish(job(t, budget, frames, Ending{})))
 	doc := read(t, in)
 	if got := strings.Count(testenv.Tshark(t, "-r", in.Path), "\n"); got != doc.Frames || got == 0 || doc.Dropped == 0 ||
 		got+doc.Dropped != len(frames) || len(doc.Analysis.Findings) != 1 || doc.Analysis.Findings[0].Kind != "capture-gap" || len(doc.Warnings) == 0 {
@@ -149,7 +157,7 @@ func TestShortOfRoomKeepsWhatFits(t *testing.T) {
 	if size := must(os.Stat(in.Path)).Size() + must(os.Stat(in.JSONPath)).Size(); size > budget {
 		t.Errorf("%d bytes", size)
 	}
-	if _, err := Write(job(t, 8<<10, frames, Ending{})); !errors.Is(err, store.ErrNoRoom) {
+	if _, err := publish(job(t, 8<<10, frames, Ending{})); !errors.Is(err, store.ErrNoRoom) {
 		t.Errorf("with no room at all: %v", err)
 	}
 }
@@ -157,7 +165,7 @@ func TestShortOfRoomKeepsWhatFits(t *testing.T) {
 func TestSnapshotOfNothing(t *testing.T) {
 	j := job(t, 0, nil, Ending{})
 	j.Header, j.First = capfile.Header{}, trigger.Snapshot(time.Now())
-	if got := must(Write(j)).Verdict; got != "info: a snapshot was asked for. The capture holds no RoCE frames." {
+	if got := must(publish(j)).Verdict; got != "info: a snapshot was asked for. The capture holds no RoCE frames." {
 		t.Error(got)
 	}
 }
@@ -175,7 +183,7 @@ func TestAnIncidentThatACrashLeftIsAnalyzed(t *testing.T) {
 }
 
 func TestForgottenQPsAreWarnedOf(t *testing.T) {
-	doc := read(t, must(Write(job(t, 0, nil, Ending{QPsForgotten: true}))))
+	doc := read(t, must(publish(job(t, 0, nil, Ending{QPsForgotten: true}))))
 	if len(doc.Warnings) != 1 || !strings.Contains(doc.Warnings[0], "owners may be missing") {
 		t.Errorf("warnings: %q", doc.Warnings)
 	}

@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -10,8 +11,8 @@ import (
 )
 
 // collector turns one status into one scrape. It keeps nothing, so a policy's
-// series go when the policy does. Labels come from the configuration and from
-// fixed lists, never from the wire.
+// series go when the policy does. Labels come from the configuration, the host's
+// ports and fixed lists, never from the wire.
 type collector struct{ status func() control.Status }
 
 // Describe sends nothing, since which series exist depends on the status.
@@ -24,6 +25,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.gauge("disk_used_bytes", "Size of the files under the directory.", float64(s.Disk.Bytes))
 	all.gauge("disk_budget_bytes", "The configured disk_budget.", float64(s.Disk.Budget))
 	all.gauge("disk_free_bytes", "Free space on the directory's file system.", float64(s.Disk.Free))
+	all.gauge("memory_bytes", "The size of all recorders and capture buffers.", float64(s.Memory))
 	all.counter("reloads_total", "Reloads that took effect.", s.Reloads)
 	all.counter("reload_failures_total", "Reloads that were refused.", s.ReloadFailures)
 	all.gauge("last_reload_successful", "0 if the latest reload was refused, else 1.", oneIf(s.LastReloadError == ""))
@@ -54,7 +56,7 @@ func collectPolicy(s series, p *control.PolicyStatus) {
 		s.with("state", state).gauge("policy_state", "1 for the state that the policy is in, 0 for the others.", oneIf(p.State == state))
 	}
 	s.gauge("policy_healthy", "0 while the policy is waiting or cannot write, else 1.", oneIf(p.Problem() == ""))
-	s.gauge("link_down", "1 while the policy's port has no link, else 0.", oneIf(p.LinkDown))
+	s.gauge("link_down", "1 while one of the policy's ports has no link, else 0.", oneIf(p.LinkDown))
 
 	s.counter("frames_seen_total", "Frames that the source looked at.", p.Seen)
 	s.counter("frames_roce_total", "Frames seen that were RoCE.", p.RoCE)
@@ -84,6 +86,27 @@ func collectPolicy(s series, p *control.PolicyStatus) {
 	if p.LastIncident != nil {
 		s.gauge("last_incident_timestamp_seconds", "Unix time of the latest incident; absent before the first.", float64(p.LastIncident.Time.UnixMilli())/1e3)
 	}
+	// During a reload, a policy can be on one port twice.
+	for _, port := range slices.CompactFunc(slices.Clone(p.Ports), func(a, b control.PortStatus) bool { return a.Port == b.Port }) {
+		collectPort(s.with("port", port.Port), &port)
+	}
+}
+
+func collectPort(s series, p *control.PortStatus) {
+	s.with("source", p.Source).with("copies", p.Copies).gauge("port_info", "Always 1; the labels give the source, and what a sniffer copies.", 1)
+	for _, state := range append(slices.Clone(control.States), control.Gone) {
+		s.with("state", state).gauge("port_state", "1 for the state that the policy is in on the port, 0 for the others.", oneIf(p.State == state))
+	}
+	s.gauge("port_fallback", "1 while nothing can capture on the port, so that it has source none, else 0.", oneIf(p.Fallback != ""))
+	s.gauge("port_link_down", "1 while the port has no link, else 0.", oneIf(p.LinkDown))
+	s.gauge("port_memory_bytes", "The size of the policy's recorder and the capture buffer on the port.", float64(p.Memory))
+	s.gauge("port_history_seconds", "The past that the port's recorder holds without holes.", p.HistorySeconds)
+	s.counter("port_frames_matched_total", "Frames on the port that matched the filter.", p.Matched)
+	s.counter("port_frames_dropped_total", "Matched frames that the capture lost on the port.", p.Dropped)
+	if p.Missed.Known {
+		s.counter("port_frames_missed_total", "Frames lost on the port before the filter saw them; absent when unknown.", p.Missed.N)
+	}
+	s.counter("port_gaps_total", "Stretches of time in which the port's frames may be missing.", p.Gaps)
 }
 
 // series sends values that share some labels.

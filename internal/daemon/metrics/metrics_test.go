@@ -18,11 +18,16 @@ import (
 )
 
 var busy = control.PolicyStatus{
-	Name: "a", Target: "eth\"\xff", Source: "tc", State: control.Capturing,
-	Seen: 1, RoCE: 2, Matched: 3, Written: 4, Dropped: 5, Queued: 6, Missed: packet.Exactly(7), Gaps: 8, HistorySeconds: 9.5,
-	Flows: 10, FlowsEvicted: 11, Files: 12, Incidents: 13, IncidentsFailed: 14, Suppressed: 15, HooksFailed: 16,
-	Forgotten:    control.Forgotten{Connections: 18, Retries: 19, Handshakes: 20},
+	Name: "a", Target: "eth\"\xff", Incidents: 13, IncidentsFailed: 14, Suppressed: 15, HooksFailed: 16,
+	PortStatus: control.PortStatus{Source: "tc", State: control.Capturing, HistorySeconds: 9.5, Flows: 10, Counts: control.Counts{
+		Seen: 1, RoCE: 2, Matched: 3, Written: 4, Dropped: 5, Queued: 6, Missed: packet.Exactly(7), Gaps: 8, FlowsEvicted: 11, Files: 12,
+		Forgotten: control.Forgotten{Connections: 18, Retries: 19, Handshakes: 20},
+	}},
 	LastIncident: &control.Incident{Time: time.Unix(17, 0)},
+}
+
+func policy(name, state, problem string) control.PolicyStatus {
+	return control.PolicyStatus{Name: name, Target: "mlx5_0", PortStatus: control.PortStatus{State: state, Error: problem}}
 }
 
 var fleet = control.FleetStatus{Error: "NATS is away", Pending: 2, Uploads: 3, UploadFailures: 4, Abandoned: 5, Sent: 6, Obeyed: 7, Refused: 8}
@@ -47,7 +52,7 @@ func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, stri
 }
 
 func TestValues(t *testing.T) {
-	_, page := get(t, "/metrics", busy, control.PolicyStatus{Name: "b", State: control.Waiting})
+	_, page := get(t, "/metrics", busy, policy("b", control.Waiting, ""))
 	for name, value := range map[string]string{
 		"frames_seen_total": "1", "frames_roce_total": "2", "frames_matched_total": "3", "frames_written_total": "4",
 		"frames_dropped_total": "5", "frames_queued": "6", "frames_missed_total": "7", "gaps_total": "8", "history_seconds": "9.5",
@@ -91,13 +96,13 @@ func TestTheManualListsEveryMetric(t *testing.T) {
 }
 
 func TestHealth(t *testing.T) {
-	fine := []control.PolicyStatus{busy, {Name: "b", State: control.Armed}, {Name: "c", State: control.Paused}}
+	fine := []control.PolicyStatus{busy, policy("b", control.Armed, ""), policy("c", control.Paused, "")}
 	if code, body := get(t, "/healthz", fine...); code != http.StatusOK || body != "ok\n" {
 		t.Errorf("%d %q", code, body)
 	}
 	code, body := get(t, "/healthz", busy,
-		control.PolicyStatus{Name: "b", State: control.Waiting, Target: "mlx5_0"},
-		control.PolicyStatus{Name: "c", State: control.Capturing, Error: "disk full"})
+		policy("b", control.Waiting, ""),
+		policy("c", control.Capturing, "disk full"))
 	if code != http.StatusServiceUnavailable || body != "b: waiting for mlx5_0\nc: disk full\n" {
 		t.Errorf("%d %q", code, body)
 	}
