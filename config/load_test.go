@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -149,11 +150,40 @@ func TestExamples(t *testing.T) {
 func TestSummaryCountsASharedBufferOnce(t *testing.T) {
 	for name, want := range map[string]string{
 		"storage": "256 MiB of history and 48 MiB of capture buffers",
-		"gpu":     "512 MiB of history and 96 MiB of capture buffers",
+		"gpu":     "256 MiB of history and 48 MiB of capture buffers",
 		"mirror":  "1 GiB of history and 256 MiB of capture buffers",
 	} {
 		if got := must(Load("../examples/" + name + ".yaml")).Summary(Host{}); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %q:\n%s", name, want, got)
+		}
+	}
+}
+
+func TestSummaryGivesTheMemoryOfEachPort(t *testing.T) {
+	c := must(loadText(t, "c.yaml", "policies: [{name: a, device: all}, {name: b, device: [x, y], source: none}, {name: c, device: x, buffer: 8MiB, record: {}}]"))
+	got := c.Summary(Host{Ports: map[string][]string{"a": {"x", "y", "z"}}})
+	for _, want := range []string{"578 MiB of history and 104 MiB of capture", "201 MiB for x", "241 MiB for y", "240 MiB for z", "682 MiB in all"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+}
+
+func TestDevicesAsPeopleTypeThem(t *testing.T) {
+	for typed, want := range map[string]string{
+		"ALL": "all", "mlx5_*": "mlx5_*", "mlx5_[0,2]": "mlx5_[0,2]", "'mlx5_?:1'": "mlx5_?:1", "'*'": "*",
+		"mlx5_0,mlx5_1:2": "mlx5_0 mlx5_1:2", "mlx5_0 , mlx5_1,": "mlx5_0 mlx5_1", "[mlx5_0, 'bnxt_re*']": "mlx5_0 bnxt_re*",
+		"\n    - mlx5_0\n    - mlx5_1:1": "mlx5_0 mlx5_1:1",
+		"al": `mistake: did you mean "all"`, "[]": "mistake: lists 0 devices", "mlx5_[0": "mistake: is not an RDMA device",
+		"mlx5_{0..7}": "mistake: a glob like", "mlx5_0 mlx5_1": "mistake: is not an RDMA device", "[mlx5_0: 1]": "mistake: no space after the colon",
+	} {
+		c, err := loadText(t, "c.yaml", "policies:\n- name: a\n  device: "+typed)
+		if mistake, is := strings.CutPrefix(want, "mistake: "); is {
+			if err == nil || !strings.Contains(err.Error(), mistake) {
+				t.Errorf("%q gave %v", typed, err)
+			}
+		} else if err != nil || strings.Join(c.Policies[0].Devices, " ") != want {
+			t.Errorf("%q gave %+v, %v", typed, c, err)
 		}
 	}
 }
@@ -176,7 +206,9 @@ func TestManual(t *testing.T) {
 			t.Errorf("the manual lacks %s", word)
 		}
 	}
-	for key, value := range topDefaults {
+	defaults := maps.Clone(topDefaults)
+	defaults["poll_interval"] = defaultPoll.String()
+	for key, value := range defaults {
 		if row := fmt.Sprintf("| `%s` | `%s` |", key, value); !strings.Contains(manual, row) {
 			t.Errorf("the manual lacks %s", row)
 		}

@@ -57,7 +57,7 @@ func (c *Config) Summary(host Host) string {
 	}
 	for _, p := range c.Policies {
 		out.Linef("")
-		out.Linef("%s: %s", p.Name, p.port())
+		out.Linef("%s: %s", p.Name, p.port(c.standsBy(&p, host)))
 		if ports, looked := host.Ports[p.Name]; looked && p.SpansPorts() {
 			out.Linef("  ports:    %s", cmp.Or(strings.Join(ports, ", "), "none on this host, so the memory below is that of one"))
 		}
@@ -68,7 +68,15 @@ func (c *Config) Summary(host Host) string {
 	return out.String()
 }
 
-func (p Policy) port() string {
+// standsBy reports whether a sniffer for the policy would keep to the budget, which it does only if all its policies allow.
+func (c *Config) standsBy(p *Policy, host Host) bool {
+	return p.Budgeted && !p.Mirror && (p.Source == "auto" || p.Source == "verbs") && !slices.ContainsFunc(c.Policies, func(other Policy) bool {
+		return !other.Budgeted && !other.OnTrigger && other.Source == p.Source &&
+			slices.ContainsFunc(host.portsOf(&other), func(port string) bool { return slices.Contains(host.portsOf(p), port) })
+	})
+}
+
+func (p Policy) port(standsBy bool) string {
 	text := "interface " + p.Interface
 	switch target := p.Target(); {
 	case target == AutoDevice || target == AllDevices:
@@ -86,7 +94,7 @@ func (p Policy) port() string {
 	if p.OnTrigger {
 		text += ", only after a counter fires"
 	}
-	if p.Budgeted && !p.Mirror && (p.Source == "auto" || p.Source == "verbs") {
+	if standsBy {
 		text += "; a sniffer stands by while its port is busy"
 	}
 	if p.MaxRate > 0 {

@@ -15,6 +15,7 @@ import (
 const (
 	currentVersion = 1
 	mebibyte       = 1 << 20
+	defaultPoll    = 100 * time.Millisecond
 )
 
 var topDefaults = map[string]string{
@@ -27,7 +28,7 @@ var topDefaults = map[string]string{
 
 // readConfig leaves a field zero where its value is wrong, and skips the checks that need it.
 func readConfig(s section, folder string) *Config {
-	c := &Config{Version: currentVersion, PollInterval: 100 * time.Millisecond}
+	c := &Config{Version: currentVersion, PollInterval: defaultPoll}
 	read(s, "version", new(uint64), text.ParseCount)
 	read(s, "directory", &c.Directory, parsePath)
 	read(s, "disk_budget", &c.DiskBudget, sizeBetween(mebibyte, math.MaxInt64))

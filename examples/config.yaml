@@ -1,4 +1,4 @@
-# A flight recorder for a host with one RDMA port. It writes no capture until a connection fails.
+# A flight recorder for any host, with any number of RDMA ports. It writes no capture until a connection fails.
 # Check changes with: rocecap check -c FILE
 version: 1
 directory: /var/lib/rocecap
@@ -7,12 +7,11 @@ min_free: 5%
 # metrics: 127.0.0.1:9791
 policies:
   - name: default
-    device: auto              # with several ports, name one: see 'rocecap devices'
+    device: all               # or a name, a glob or a list: see 'rocecap devices'
     snap: headers             # no payload
-    # On a hardware NIC, capturing copies every frame over PCIe. To pause while the port is busy:
-    # max_rate: 40Gb/s
+    arm: auto                 # a NIC's sniffer stands by while its port is too busy to copy
     recorder:
-      memory: 192MiB
+      memory: 192MiB          # for each port
       before: 60s
       after: 2s
     triggers:

@@ -1,16 +1,14 @@
-# A GPU node, whose ports are too busy to be copied all the time. Each rail costs only the
-# reading of counters until one fires, so an incident shows what followed, not what came before.
+# A GPU node with a rail for each GPU. A rail's sniffer stands by while a collective runs, and returns
+# when that hangs, so an incident has the retries and the timeline of every rail that failed.
 version: 1
 directory: /var/lib/rocecap
 disk_budget: 20GiB
 metrics: 127.0.0.1:9791
 policies:
-  - &rail
-    name: rail0
-    device: mlx5_0
-    arm: on-trigger
+  - name: rails
+    device: mlx5_*
     recorder:
-      memory: 256MiB
+      memory: 256MiB          # for each port
       after: 5s
     triggers:
       - counter: qp-errors
@@ -19,9 +17,6 @@ policies:
         increase: 100
         within: 1s
         cooldown: 10m
+      - event: stall
+      - event: qp-error
       - event: link
-
-  # Each further rail repeats the first.
-  - <<: *rail
-    name: rail1
-    device: mlx5_1

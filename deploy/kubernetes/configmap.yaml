@@ -26,10 +26,9 @@ data:
     #     key: /etc/rocecap-nats/tls.key
     policies:
       - name: default
-        device: auto              # with several ports, write a policy for each and raise the memory limit
+        device: all               # the memory limit is for up to eight ports
         snap: headers             # no payload
-        # On a hardware NIC, capturing copies every frame over PCIe. To pause while the port is busy:
-        # max_rate: 40Gb/s
+        arm: auto                 # a NIC's sniffer stands by while its port is too busy to copy
         buffer: 48MiB
         recorder:
           memory: 192MiB

@@ -62,6 +62,15 @@ groups:
           summary: Policy {{ $labels.policy }} on {{ $labels.instance }} is paused most of the time
           description: The port is busier than max_rate, so an incident would have few frames.
 
+      - alert: RocecapCannotCapture
+        expr: rocecap_port_fallback == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Nothing can capture on {{ $labels.port }} of {{ $labels.instance }}
+          description: Its incidents have no frames. 'rocecap status' gives the cause. If that is as expected, set source to none.
+
       - alert: RocecapFramesDropped
         expr: rate(rocecap_frames_dropped_total[5m]) > 0
         for: 10m
@@ -129,7 +138,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The port of policy {{ $labels.policy }} on {{ $labels.instance }} has no link
+          summary: A port of policy {{ $labels.policy }} on {{ $labels.instance }} has no link
           description: Check the cable and the switch. The log says when the link went.
 
   # Only hosts with a fleet section have these metrics.

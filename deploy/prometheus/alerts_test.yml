@@ -304,6 +304,21 @@ tests:
               summary: Policy storage on bad cannot follow every connection
               description: It may miss a fault. Raise recorder.memory, or narrow the filter.
 
+  - name: a port on which nothing can capture
+    interval: 1m
+    input_series:
+      - {series: 'rocecap_port_fallback{job="rocecap", instance="bad", policy="rails", port="mlx5_3:1"}', values: 1x60}
+      - {series: 'rocecap_port_fallback{job="rocecap", instance="bad", policy="rails", port="mlx5_4:1"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: RocecapCannotCapture, eval_time: 9m, exp_alerts: []}
+      - alertname: RocecapCannotCapture
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rocecap, instance: bad, policy: rails, port: "mlx5_3:1"}
+            exp_annotations:
+              summary: Nothing can capture on mlx5_3:1 of bad
+              description: Its incidents have no frames. 'rocecap status' gives the cause. If that is as expected, set source to none.
+
   - name: a link that is down
     interval: 1m
     input_series:
@@ -316,5 +331,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: rocecap, instance: bad, policy: storage}
             exp_annotations:
-              summary: The port of policy storage on bad has no link
+              summary: A port of policy storage on bad has no link
               description: Check the cable and the switch. The log says when the link went.

@@ -27,6 +27,9 @@ func (t *tap) reconcile(now time.Time) {
 	switch {
 	case len(selections) == 0:
 		t.closeSource("")
+	case t.supervisor.Live() != nil && t.isSniffing() && t.wantsBudget() != t.budgeted:
+		t.closeSource("the arm setting was being changed")
+		t.reconcile(now)
 	case t.supervisor.Live() != nil:
 		if err := t.install(selections); err != nil {
 			// Frames must not be recorded under a filter that did not select them.
@@ -38,6 +41,22 @@ func (t *tap) reconcile(now time.Time) {
 	case t.locator.Err == nil && t.supervisor.Due(now):
 		t.report(t.openSource(selections))
 	}
+}
+
+// takesNoFrames and isSniffing need the mutex, except in the control loop.
+func (t *tap) takesNoFrames() bool { return t.interfaces[0].Source == string(source.None) }
+
+func (t *tap) isSniffing() bool { return t.interfaces[0].Source == string(source.Verbs) }
+
+// wantsBudget reports whether the sniffer may stand by. It may not if any policy wants every frame.
+func (t *tap) wantsBudget() (wanted bool) {
+	for _, r := range t.rails() {
+		if !r.Budgeted && !r.OnTrigger {
+			return false
+		}
+		wanted = wanted || r.Budgeted
+	}
+	return wanted
 }
 
 func (t *tap) install(selections []source.Selection) error {
@@ -73,19 +92,17 @@ func (t *tap) reselect(selections []source.Selection, apply func([]source.Select
 func (t *tap) openSource(selections []source.Selection) error {
 	request := source.Request{
 		Targets: []string{t.locator.Label()}, Kind: t.kind, Mirror: t.mirror, Selections: selections, QPs: &t.qps,
-		Notify: func(line string) { t.log.Info(line) },
+		Budgeted: t.wantsBudget(),
+		Notify:   func(line string) { t.log.Info(line) },
 	}
 	for _, r := range t.rails() {
 		request.BufferSize, request.Force = max(request.BufferSize, r.Buffer), request.Force || r.Force
+		request.FallBack = request.FallBack || r.recorder != nil
 	}
-	t.buffer, t.installed = request.BufferSize, selections
+	t.buffer, t.budgeted, t.installed = request.BufferSize, request.Budgeted, selections
 	err := t.supervisor.Open(request)
 	if err != nil {
 		t.installed = nil
-	} else {
-		t.mu.Lock()
-		t.bufferMemory = config.Policy{Source: t.interfaces[0].Source, Buffer: t.buffer}.SourceBuffer()
-		t.mu.Unlock()
 	}
 	t.collectCounts() // to learn whether the source counts what it misses
 	return err
@@ -94,6 +111,13 @@ func (t *tap) openSource(selections []source.Selection) error {
 // Opened prepares the policies for a new source's frames.
 func (t *tap) Opened(live *source.Live) error {
 	t.dispatchBeat.Store(int64(sinceStart()))
+	if cause := live.FellBack(); cause != nil {
+		t.log.Error("nothing can capture on this port, so its incidents will have only the QP journal and the timeline", "error", cause)
+	}
+	t.mu.Lock()
+	t.live = live
+	t.bufferMemory = config.Policy{Source: live.Interfaces()[0].Source, Buffer: t.buffer}.SourceBuffer()
+	t.mu.Unlock()
 	t.beginSource(live.Interfaces())
 	return nil
 }
@@ -127,7 +151,11 @@ func (t *tap) markActive(reason string, since time.Time) {
 	}
 	t.mu.Unlock()
 	for _, r := range started {
-		r.log.Info("capturing on " + source.Describe(t.interfaces[:1]))
+		if t.takesNoFrames() {
+			r.log.Info("watching " + t.interfaces[0].Name + " without frames")
+		} else {
+			r.log.Info("capturing on " + source.Describe(t.interfaces[:1]))
+		}
 	}
 }
 
@@ -149,7 +177,7 @@ func (t *tap) closeSource(reason string) {
 	}
 	t.collectCounts()
 	t.mu.Lock()
-	t.bufferMemory = 0
+	t.live, t.bufferMemory = nil, 0
 	for _, r := range t.rails() {
 		r.recordAllLoss()
 	}

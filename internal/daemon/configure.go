@@ -43,6 +43,9 @@ func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure err
 		r.policy.addRail(r)
 		t.mu.Unlock()
 	}
+	if live := t.supervisor.Live(); live != nil && live.FellBack() != nil {
+		t.closeSource("nothing could capture on the port") // to try again
+	}
 	t.supervisor.ResetBackOff()
 	t.follow(source.Change{})
 	t.checkLink(time.Now())

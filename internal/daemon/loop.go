@@ -37,6 +37,7 @@ type loopState struct {
 	supervisor *source.Supervisor
 	installed  []source.Selection // nil while no source is open
 	buffer     int64
+	budgeted   bool
 
 	savedVersion uint64
 	nextSave     time.Time

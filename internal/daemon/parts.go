@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/daemon/incident"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
@@ -36,8 +37,12 @@ func (p *part) awaitsOwners() bool {
 
 func (r *rail) fire(firings []trigger.Firing) {
 	for _, firing := range firings {
-		if r.policy.offer(r, firing) != trigger.Suppressed {
-			r.tap.qps.Hurry() // A job that has failed is about to exit.
+		if r.policy.offer(r, firing) == trigger.Suppressed {
+			continue
+		}
+		r.tap.qps.Hurry() // A job that has failed is about to exit.
+		if r.tap.live != nil {
+			r.tap.live.Burst()
 		}
 	}
 	if len(firings) > 0 {
@@ -99,13 +104,26 @@ func (r *rail) endParts(due func(until time.Time) bool) {
 	})
 }
 
+// blindness returns why the rail is getting no frames, or "".
+func (r *rail) blindness() string {
+	switch state, _ := r.state(); {
+	case state == control.Standby:
+		return "the port was too busy for the sniffer's budget"
+	case state == control.Watching && r.tap.live.FellBack() != nil:
+		return "nothing can capture on this port"
+	case state == control.Watching:
+		return "its source is none"
+	}
+	return r.outage.Reason
+}
+
 func (r *rail) endPart(p *part, ending incident.Ending) {
 	from := p.incident.from
 	if r.tap.horizon > r.loss.lastFrame { // A later frame would carry these drops out of the incident.
 		r.recordAllDrops()
 	}
 	r.recordOutage(time.Now())
-	ending.Port, ending.Blind, ending.LinksDown = cmp.Or(r.tap.label, r.tap.name), r.outage.Reason, r.tap.link.since(from)
+	ending.Port, ending.Blind, ending.LinksDown = cmp.Or(r.tap.label, r.tap.name), r.blindness(), r.tap.link.since(from)
 	if p.hold != nil {
 		ending.FlowsLost = p.hold.Lost()
 	}

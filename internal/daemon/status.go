@@ -87,7 +87,12 @@ func (r *rail) status() control.PortStatus {
 	t := r.tap
 	s := control.PortStatus{Port: cmp.Or(t.label, t.name), Source: t.interfaces[0].Source, Counts: r.counts, Memory: r.History() + t.bufferMemory}
 	s.State, s.Error = r.state()
-	s.LinkDown = t.link.isDown() && !(r.matched && t.link.wasNeverUp())
+	s.LinkDown = t.link.isDown() && (!r.matched || !t.link.wasNeverUp())
+	if t.live != nil {
+		if s.Copies = t.live.Copies(); t.live.FellBack() != nil {
+			s.Fallback = t.live.FellBack().Error()
+		}
+	}
 	if r.counters != nil {
 		s.Counters = r.counters.Coverage()
 	}
@@ -110,9 +115,16 @@ func (r *rail) state() (state, problem string) {
 	if err := cmp.Or(r.tap.problem, r.badCounters); err != nil {
 		problem = err.Error()
 	}
-	switch {
+	switch live := r.tap.live; {
 	case r.isGone():
 		return control.Gone, ""
+	case r.active && live != nil && r.tap.takesNoFrames():
+		if cause := live.FellBack(); cause != nil && r.recording != nil {
+			problem = cmp.Or(problem, "it has no frames to record: "+cause.Error())
+		}
+		return control.Watching, problem
+	case r.active && live != nil && live.StandingBy():
+		return control.Standby, problem
 	case r.active:
 		return control.Capturing, problem
 	case r.isSpare():

@@ -57,7 +57,8 @@ type tap struct {
 	// awaySince is zero while the port is there.
 	awaySince time.Time
 	hardware  bool
-	// bufferMemory is what the open source was asked to take.
+	// live is the open source, or nil, and bufferMemory what it was asked to take.
+	live         *source.Live
 	bufferMemory int64
 	interfaces   []packet.Interface
 	lastFrames   []int64 // the time of each interface's last frame

@@ -156,6 +156,8 @@ type incident struct {
 	Schema           int
 	ID, Policy, Host string
 	Verdict          string
+	Ports, Warnings  []string
+	Frames           int
 	Trigger          firing
 	Triggers         []firing
 	Counters         []struct{ Name string }

@@ -107,7 +107,7 @@ func (d *daemon) ask(args ...string) []byte {
 
 // status spells out the fields of status --json, so that renaming one fails here.
 type status struct {
-	Reloads         int
+	Reloads, Memory int
 	ReloadFailures  int    `json:"reload_failures"`
 	LastReloadError string `json:"last_reload_error"`
 	Policies        []policyStatus
@@ -120,6 +120,7 @@ type policyStatus struct {
 	HistorySeconds                          float64 `json:"history_seconds"`
 	HooksFailed                             int     `json:"hooks_failed"`
 	LinkDown                                bool    `json:"link_down"`
+	Ports                                   []portStatus
 }
 
 func (d *daemon) status() (s status) {
