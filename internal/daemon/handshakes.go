@@ -29,7 +29,7 @@ func (t *tap) handshakePathOf(target string) string {
 
 func (t *tap) loadHandshakes() {
 	archive, err := handshake.LoadArchive(t.handshakePath())
-	if errors.Is(err, os.ErrNotExist) { // Format 1 names the file of "device: auto" by that word, and not by the port.
+	if t.matched && errors.Is(err, os.ErrNotExist) { // Format 1 names the file of "device: auto" by that word, and not by the port.
 		archive, err = handshake.LoadArchive(t.handshakePathOf(config.AutoDevice))
 	}
 	if err != nil {

@@ -58,6 +58,7 @@ func (t *tap) controlLoop() {
 			request()
 		case <-t.woken:
 			t.reconcile(time.Now())
+			t.endUnreadBatch()
 		case <-t.lossWanted:
 			t.askForLoss()
 		case <-t.supervisor.Ended():
@@ -123,7 +124,12 @@ func (t *tap) step(now time.Time) {
 		}
 	}
 	t.reconcile(now)
-	if t.supervisor.Live() == nil || t.supervisor.Sleeping() {
+	t.endUnreadBatch()
+}
+
+// endUnreadBatch stands in for a reader that is absent or asleep.
+func (t *tap) endUnreadBatch() {
+	if now := time.Now(); t.supervisor.Live() == nil || t.supervisor.Sleeping() {
 		t.dispatch(&packet.Batch{Horizon: now.UnixNano()})
 	}
 }

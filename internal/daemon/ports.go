@@ -84,7 +84,26 @@ func (d *Daemon) plan(c *config.Config) (*plan, error) {
 			return nil, ConfigError{err}
 		}
 	}
+	pl.shareDisk()
 	return pl, nil
+}
+
+// shareDisk shortens the routine files of policies on many ports, whose open files could otherwise take the whole budget.
+func (pl *plan) shareDisk() {
+	var recordings []*assignment
+	for _, t := range pl.taps {
+		for i := range pl.assigned[t] {
+			if a := &pl.assigned[t][i]; a.Record != nil {
+				recordings = append(recordings, a)
+			}
+		}
+	}
+	for _, a := range recordings {
+		if share := pl.config.DiskBudget / int64(2*len(recordings)); a.SpansPorts() && a.Record.RotateSize > share {
+			a.Record = new(*a.Record)
+			a.Record.RotateSize = share
+		}
+	}
 }
 
 // place keeps a policy on the tap that it has, if it can, and otherwise puts it with those that capture the same

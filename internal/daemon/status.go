@@ -75,6 +75,7 @@ func (p *policy) status() control.PolicyStatus {
 	})
 	s.PortStatus = control.Sum(s.Ports)
 	s.Add(past)
+	s.LinkDown = s.LinkDown || s.State == control.Idle && len(s.Ports) > 0 // A spare port is no fault, unless all are.
 	s.Source = cmp.Or(s.Source, c.Source)
 	if slices.Contains(c.Devices, config.AutoDevice) && !slices.ContainsFunc(s.Ports, func(port control.PortStatus) bool { return port.State != control.Gone }) {
 		s.State, s.Error = control.Waiting, "this host has no RDMA device yet"

@@ -34,6 +34,8 @@ type tap struct {
 	name   string
 	kind   source.Kind
 	mirror bool
+	// matched is set if the tap was made for a pattern.
+	matched bool
 
 	// drops returns how many frames of each slot the sources have dropped.
 	drops func() [packet.MaxFilters]uint64
@@ -71,7 +73,7 @@ type tap struct {
 
 func newTap(s *shared, a assignment) *tap {
 	t := &tap{
-		shared: s, name: a.target, kind: source.Kind(a.Source), mirror: a.Mirror,
+		shared: s, name: a.target, kind: source.Kind(a.Source), mirror: a.Mirror, matched: a.matched,
 		requests: make(chan func()), lossWanted: make(chan struct{}, 1), woken: make(chan struct{}, 1), done: make(chan struct{}),
 		// Until the source is open, for an incident without frames.
 		interfaces: []packet.Interface{{Name: a.target, Source: a.Source, Link: packet.LinkEthernet}},

@@ -62,7 +62,7 @@ type Supervisor struct {
 
 	// wake ends the reader's sleep, if it is asleep or about to be.
 	wake     atomic.Pointer[context.CancelFunc]
-	sleeping atomic.Bool
+	sleeping atomic.Pointer[context.Context] // that of its latest sleep
 
 	mu      sync.Mutex
 	run     *run // nil unless a source is open
@@ -138,14 +138,16 @@ func (s *Supervisor) sleep(r *run, sleeper Sleeper) {
 	defer cancel()
 	s.wake.Store(&cancel) // before asking, so that no Wake falls between the two
 	if sleeper.Idle() {
-		s.sleeping.Store(true)
+		s.sleeping.Store(&ctx)
 		r.live.Await(ctx)
-		s.sleeping.Store(false)
 	}
 }
 
 // Sleeping reports whether the reader has stopped handing over empty batches.
-func (s *Supervisor) Sleeping() bool { return s.sleeping.Load() }
+func (s *Supervisor) Sleeping() bool {
+	ctx := s.sleeping.Load()
+	return ctx != nil && (*ctx).Err() == nil
+}
 
 // Wake has a sleeping reader hand over a batch. It takes no lock.
 func (s *Supervisor) Wake() {

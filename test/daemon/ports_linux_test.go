@@ -115,6 +115,23 @@ func TestRailsThatCannotBeJoinedAreKeptApart(t *testing.T) {
 	d.stop()
 }
 
+func TestManyPortsRecordWithinASmallBudget(t *testing.T) {
+	const ports, count = 8, 1500
+	testenv.Root(t)
+	t.Parallel()
+	var host standin.Host
+	for rail := range ports {
+		device := standin.ConnectX5(uint8(rail))
+		device.Ports[0].Feed = standin.Feed{Frames: requests(railQP(rail), 0, count, 1024), Lossless: true, Interval: 5e5}
+		host.Devices = append(host.Devices, device)
+	}
+	d := newDaemon(t, standin.ForTest(t, host).Start, "disk_budget: 8MiB\npolicies: [{name: rails, device: all, buffer: 2MiB, snap: full, record: {}}]").start()
+	if p := d.untilMatched("rails", ports*count); p.Written != ports*count || p.Error != "" {
+		t.Errorf("the status is %+v", p)
+	}
+	d.stop()
+}
+
 func TestPatternsChooseThePorts(t *testing.T) {
 	testenv.Root(t)
 	t.Parallel()

@@ -158,7 +158,7 @@ func TestFleetFilesComeFromAnOptionalSecret(t *testing.T) {
 }
 
 func TestConfigPassesCheckAndFitsTheMemoryLimit(t *testing.T) {
-	const headroom = 512 // MiB for each policy, as docs/deploy.md says
+	const ports, headroom = 8, 512 // as docs/deploy.md says
 	m := readManifests(t)
 	said := rocecap(t, "check", "-c", writeTemp(t, "config.yaml", m.configText))
 	sizes := regexp.MustCompile(`memory: +(\d+) ?MiB of history and (\d+) ?MiB of capture buffers`).FindStringSubmatch(said)
@@ -170,7 +170,7 @@ func TestConfigPassesCheckAndFitsTheMemoryLimit(t *testing.T) {
 		must(t, err)
 		return n
 	}
-	needed := mebibytes(sizes[1]) + mebibytes(sizes[2]) + headroom*len(m.config.Policies)
+	needed := ports*(mebibytes(sizes[1])+mebibytes(sizes[2])) + headroom
 	if r := m.Resources; mebibytes(r.Limits.Memory) < needed || r.Requests != r.Limits {
 		t.Errorf("the resources are %+v, want a request and a limit of %dMi", r, needed)
 	}

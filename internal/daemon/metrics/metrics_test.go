@@ -23,6 +23,7 @@ var busy = control.PolicyStatus{
 		Seen: 1, RoCE: 2, Matched: 3, Written: 4, Dropped: 5, Queued: 6, Missed: packet.Exactly(7), Gaps: 8, FlowsEvicted: 11, Files: 12,
 		Forgotten: control.Forgotten{Connections: 18, Retries: 19, Handshakes: 20},
 	}},
+	Ports:        []control.PortStatus{{Port: "mlx5_0:1", State: control.Watching, Fallback: "no sniffer", Memory: 21, Counts: control.Counts{Dropped: 22, Missed: packet.Exactly(23)}}},
 	LastIncident: &control.Incident{Time: time.Unix(17, 0)},
 }
 
@@ -68,6 +69,8 @@ func TestValues(t *testing.T) {
 		"fleet_connected 0\n": true, "pending 2\n": true, "uploads_total 3\n": true, "upload_failures_total 4\n": true,
 		"abandoned_total 5\n": true, "sent_total 6\n": true, "obeyed_total 7\n": true, "refused_total 8\n": true,
 		`what="connections"} 18`: true, `what="retries"} 19`: true, `what="handshakes"} 20`: true,
+		`fallback{policy="a",port="mlx5_0:1"} 1`: true, `port="mlx5_0:1",state="watching"} 1`: true, `memory_bytes{policy="a",port="mlx5_0:1"} 21`: true,
+		`dropped_total{policy="a",port="mlx5_0:1"} 22`: true, `missed_total{policy="a",port="mlx5_0:1"} 23`: true,
 		`target="eth\"\\xff"`: true, `missed_total{policy="b"}`: false, `timestamp_seconds{policy="b"}`: false,
 	} {
 		if strings.Contains(page, text) != want {
