@@ -4,27 +4,38 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
-// counterDirs are the driver's own counters and the standard ones. Where both have a name, the first counts.
-var counterDirs = []string{"hw_counters", "counters"}
+// CacheSetting is a file in hw_counters that is not a counter.
+const CacheSetting = "lifespan"
 
-// cacheSetting is a file in hw_counters that is not a counter.
-const cacheSetting = "lifespan"
+// CounterDirs returns the folders of the driver's own counters and of the standard ones, where root is DevicesDir.
+// Where both have a name, the first counts.
+func (p Port) CounterDirs(root string) []string {
+	port := filepath.Join(root, p.Device, "ports", strconv.Itoa(p.Number))
+	driver := port
+	if p.Uplink {
+		// mlx5 never updates an uplink's vport_ counters. Those of the function itself are the device's.
+		driver = filepath.Join(root, p.Device)
+	}
+	return []string{filepath.Join(driver, "hw_counters"), filepath.Join(port, "counters")}
+}
 
 // Counter reads one counter. If the port has none of that name, the error matches os.ErrNotExist.
 func (p Port) Counter(name string) (uint64, error) {
 	failure := notFound(fmt.Sprintf("%s has no counter %s", p, text.Quote(name)))
-	if name == cacheSetting || !counterName.MatchString(name) {
+	if name == CacheSetting || !counterName.MatchString(name) {
 		return 0, failure
 	}
-	for _, dir := range counterDirs {
-		value, err := p.readCounter(dir, name)
+	for _, dir := range p.CounterDirs(DevicesDir()) {
+		value, err := readCounter(dir, name)
 		if err == nil {
 			return value, nil
 		}
@@ -38,8 +49,8 @@ func (p Port) Counter(name string) (uint64, error) {
 // counterName keeps a name from being a path.
 var counterName = regexp.MustCompile(`^\w[^/\\]*$`)
 
-func (p Port) readCounter(dir, name string) (uint64, error) {
-	s, err := readAttribute(p.dir(), dir, name)
+func readCounter(dir, name string) (uint64, error) {
+	s, err := readAttribute(dir, name)
 	if err != nil {
 		return 0, err
 	}
@@ -50,19 +61,38 @@ func (p Port) readCounter(dir, name string) (uint64, error) {
 	return value, nil
 }
 
-// trafficCounters are the sets of names that add up to a port's frames.
-var trafficCounters = [][]string{
-	{"sent_pkts", "rcvd_pkts"},                             // rxe
-	{"tx_pkts", "rx_pkts"},                                 // bnxt_re, efa
-	{"port_xmit_packets", "port_rcv_packets"},              // the standard ones: mlx4, mlx5
-	{"ip4OutPkts", "ip4InPkts", "ip6OutPkts", "ip6InPkts"}, // irdma
+// TrafficCounters is one driver's way of counting a port's RDMA traffic: the counters that add up to each direction.
+type TrafficCounters struct {
+	// Unit is what a rise of 1 stands for.
+	Unit    uint64
+	In, Out []string
 }
+
+// Has reports whether the named counter is one of them.
+func (t TrafficCounters) Has(name string) bool {
+	return slices.Contains(t.In, name) || slices.Contains(t.Out, name)
+}
+
+// The ways in which ports count frames and bytes, in order of preference.
+var (
+	FrameCounters = []TrafficCounters{
+		{1, []string{"rcvd_pkts"}, []string{"sent_pkts"}},                             // rxe
+		{1, []string{"rx_pkts"}, []string{"tx_pkts"}},                                 // bnxt_re, efa
+		{1, []string{"port_rcv_packets"}, []string{"port_xmit_packets"}},              // the standard ones: mlx4, mlx5
+		{1, []string{"ip4InPkts", "ip6InPkts"}, []string{"ip4OutPkts", "ip6OutPkts"}}, // irdma
+	}
+	ByteCounters = []TrafficCounters{
+		{1, []string{"rx_bytes"}, []string{"tx_bytes"}},                                       // bnxt_re, efa
+		{4, []string{"port_rcv_data"}, []string{"port_xmit_data"}},                            // mlx4, mlx5
+		{1, []string{"ip4InOctets", "ip6InOctets"}, []string{"ip4OutOctets", "ip6OutOctets"}}, // irdma
+	}
+)
 
 // Traffic returns how many RDMA frames the port has sent and received, or an unknown count if its driver keeps none
 // that this package knows. Other programs can reset the counters, so it may go down.
 func (p Port) Traffic() packet.Count {
-	for _, names := range trafficCounters {
-		if total := p.sum(names); total.Known {
+	for _, way := range FrameCounters {
+		if total := p.sum(slices.Concat(way.In, way.Out)); total.Known {
 			return total
 		}
 	}

@@ -40,7 +40,7 @@ type Device struct {
 // Devices returns the host's RDMA devices in order of name. Having none is no error, and neither is a device that
 // can be read only in part: see Device.Skipped.
 func Devices() ([]Device, error) {
-	names, err := list(classRoot, "infiniband")
+	names, err := list(DevicesDir())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list the RDMA devices: %w", err)
 	}

@@ -20,6 +20,9 @@ type Port struct {
 	Rate string
 	// InfiniBand is set if the link is InfiniBand and not Ethernet.
 	InfiniBand bool
+	// In switchdev mode, mlx5 has a port for each end of the card's switch. The Uplink is the one on the wire, and a
+	// Representor stands for another function.
+	Uplink, Representor bool
 	// LID is the port's first local identifier, of 2^LMC, and SMLID the subnet manager's. All are 0 on Ethernet.
 	LID, SMLID uint16
 	LMC        uint8

@@ -15,7 +15,10 @@ import (
 // classRoot holds the folders infiniband and infiniband_verbs.
 var classRoot = "/sys/class"
 
-func deviceDir(device string) string { return filepath.Join(classRoot, "infiniband", device) }
+// DevicesDir is the folder in sysfs that has an entry for each RDMA device.
+func DevicesDir() string { return filepath.Join(classRoot, "infiniband") }
+
+func deviceDir(device string) string { return filepath.Join(DevicesDir(), device) }
 
 // readAttribute makes three system calls where os.ReadFile makes ten, which adds up over a GID table.
 func readAttribute(path ...string) (string, error) {

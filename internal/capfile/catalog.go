@@ -44,6 +44,7 @@ type catalog struct {
 	samples, commentBytes int
 	comments              map[string]bool
 	incidents             incidents
+	timelines             timelines
 }
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {

@@ -20,6 +20,7 @@ const (
 	kindQPs       = "qps"
 	kindCounts    = "counts"
 	kindCounters  = "counters"
+	kindTimeline  = "timeline"
 	kindIncident  = "incident"
 	kindTrigger   = "trigger"
 	kindLink      = "link"

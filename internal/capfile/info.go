@@ -49,11 +49,13 @@ type Info struct {
 	End int64
 	// LossIsPlaced is set if Dropped is known and all of it is in the frames' own Dropped.
 	LossIsPlaced bool
-	// Gaps, QPs, Counters and Comments each have a limit, which Warnings tells of.
+	// Gaps, QPs, Counters, Timelines and Comments each have a limit, which Warnings tells of.
 	Gaps []packet.Gap
 	// QPs has each QP once, as it was last described. It is empty until the end.
 	QPs      []packet.QP
 	Counters []Counter
+	// Timelines has each once, though several files may hold it. Those of one port may overlap.
+	Timelines []Timeline
 	// Incidents has one for each file that the daemon saved as an incident. Until the end, each has only its first trigger.
 	Incidents []Incident
 	LinksDown []LinkDown

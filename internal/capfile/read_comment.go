@@ -25,6 +25,8 @@ func (f *file) readComment(text string) annotation {
 		if counter, err = c.Counter(); err == nil {
 			f.catalog.addCounter(counter)
 		}
+	case kindTimeline:
+		err = f.catalog.addTimeline(c)
 	case kindCut:
 		f.catalog.info.Cut.Merge(c.cutFrames())
 	case kindIncident, kindTrigger, kindLink:

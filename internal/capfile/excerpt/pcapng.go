@@ -244,6 +244,7 @@ func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	cut.Merge(s.info.Cut)
 	s.writer.AddCut(cut)
 	s.writer.AddCounters(s.info.Counters)
+	s.writer.AddTimelines(s.info.Timelines...)
 	counts := make([]capfile.Counts, len(s.links))
 	for i, l := range s.links {
 		counts[i].Matched = l.taken + l.carried

@@ -40,9 +40,11 @@ var classes = map[string][]string{
 	},
 }
 
+const classLink = "link"
+
 // displayClasses group further counters of trouble for display. A trigger cannot name them.
 var displayClasses = map[string][]string{
-	"link": {
+	classLink: {
 		"symbol_error", "link_error_recovery", "link_downed", "port_rcv_errors", "port_rcv_remote_physical_errors",
 		"port_rcv_switch_relay_errors", "port_rcv_constraint_errors", "port_xmit_discards", "port_xmit_constraint_errors",
 		"local_link_integrity_errors", "excessive_buffer_overrun_errors", "VL15_dropped", "send_err",

@@ -26,7 +26,7 @@ func must(t *testing.T, err error) {
 func newPort(t *testing.T) (*Sampler, func(name string, value uint64)) {
 	s := NewSamplerIn(t.TempDir(), rdma.Target{Port: rdma.Port{Device: "mlx5_0", Number: 1}})
 	t.Cleanup(s.Close)
-	dir := filepath.Join(s.dir, "counters")
+	dir := s.target.Port.CounterDirs(s.root)[1]
 	must(t, os.MkdirAll(dir, 0o700))
 	return s, func(name string, value uint64) {
 		must(t, os.WriteFile(filepath.Join(dir, name), fmt.Appendln(nil, value), 0o600))
@@ -148,12 +148,12 @@ func TestRisesHaveEachFailureOnceAndAtOnce(t *testing.T) {
 
 func TestTheCounterThatFillsTheCacheIsReadFirst(t *testing.T) {
 	s, _ := newPort(t)
-	must(t, os.Mkdir(filepath.Join(s.dir, "hw_counters"), 0o700))
+	must(t, os.Mkdir(s.target.Port.CounterDirs(s.root)[0], 0o700))
 	for _, name := range []string{"packet_seq_err", "rx_write_requests"} {
-		must(t, os.WriteFile(filepath.Join(s.dir, "hw_counters", name), []byte("7\n"), 0o600))
+		must(t, os.WriteFile(filepath.Join(s.target.Port.CounterDirs(s.root)[0], name), []byte("7\n"), 0o600))
 	}
 	_, err := s.PortCounters()[0].Read(time.Now())
-	if must(t, err); s.files["rx_write_requests"].value != 7 {
+	if must(t, err); s.files["rx_write_requests"].fetched.IsZero() {
 		t.Error("rx_write_requests was not read")
 	}
 }

@@ -4,10 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
+	"time"
 	"unsafe"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,28 +22,71 @@ func readFromStart(f *os.File, b []byte) (int, error) {
 	}
 }
 
-// linkStatistics asks netlink, since /sys/class/net may show another namespace.
-type linkStatistics struct{ handle *netlink.Handle }
+// linkStatistics asks netlink, since /sys/class/net may show another namespace. It makes two system calls and no
+// allocation, where the netlink library fetches and parses all of a link's attributes.
+type linkStatistics struct {
+	socket *os.File
+	reply  [512]byte
+}
 
-func (l *linkStatistics) bytes(netdev string) (received, sent uint64, ok bool) {
-	if l.handle == nil {
-		handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+// statisticsRequest is an RTM_GETSTATS message.
+type statisticsRequest struct {
+	unix.NlMsghdr
+	_             uint32 // the family
+	index, filter uint32
+}
+
+func (l *linkStatistics) read(netdev string, into *linkReading) error {
+	const link64 = 1 // IFLA_STATS_LINK_64, and also its bit in the filter
+	if l.socket == nil {
+		fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 		if err != nil {
-			return 0, 0, false
+			return err
 		}
-		l.handle = handle
+		l.socket = os.NewFile(uintptr(fd), "netlink")
 	}
-	link, err := l.handle.LinkByName(netdev)
-	if err != nil || link.Attrs().Statistics == nil {
-		return 0, 0, false
+	fd := int(l.socket.Fd())
+	if into.index == 0 {
+		name, err := unix.NewIfreq(netdev)
+		if err == nil {
+			err = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, name)
+		}
+		if err != nil {
+			return err
+		}
+		into.index = name.Uint32()
 	}
-	return link.Attrs().Statistics.RxBytes, link.Attrs().Statistics.TxBytes, true
+	const size = unsafe.Sizeof(statisticsRequest{})
+	request := statisticsRequest{NlMsghdr: unix.NlMsghdr{Len: uint32(size), Type: unix.RTM_GETSTATS, Flags: unix.NLM_F_REQUEST}, index: into.index, filter: link64}
+	// The kernel answers within the write, so the read does not wait.
+	n, err := unix.Write(fd, (*[size]byte)(unsafe.Pointer(&request))[:])
+	if err == nil {
+		n, err = unix.Read(fd, l.reply[:])
+	}
+	if err != nil {
+		l.close() // A late reply must not answer the next request.
+		return err
+	}
+	if binary.NativeEndian.Uint16(l.reply[4:]) != unix.RTM_NEWSTATS {
+		return unix.ENODEV
+	}
+	// Some architectures put padding first.
+	for rest := l.reply[size:max(n, int(size))]; len(rest) >= unix.SizeofRtAttr+8*len(into.values); {
+		if binary.NativeEndian.Uint16(rest[2:]) == link64 {
+			for i := range into.values {
+				into.values[i] = binary.NativeEndian.Uint64(rest[unix.SizeofRtAttr+8*i:])
+			}
+			return nil
+		}
+		rest = rest[unix.SizeofRtAttr:]
+	}
+	return unix.ENODATA
 }
 
 func (l *linkStatistics) close() {
-	if l.handle != nil {
-		l.handle.Close()
-		l.handle = nil
+	if l.socket != nil {
+		_ = l.socket.Close() // nothing is pending
+		l.socket = nil
 	}
 }
 
@@ -51,6 +95,8 @@ const (
 	maxStatistics = 1 << 16
 	statisticsSet = 1 // ETH_SS_STATS
 	nameLength    = 32
+	// namesInterval catches new names whose number is the same, as when PFC moves to another priority.
+	namesInterval = time.Minute
 )
 
 // driverStatistics reads ethtool counters with one ioctl and no allocation. The ethtool library fetches every name
@@ -61,6 +107,10 @@ type driverStatistics struct {
 	reply  []uint64
 	values []uint64
 	index  map[string]int
+	// version counts the changes of index, which was last fetched at named.
+	version  int
+	named    time.Time
+	namesSum uint32
 }
 
 func (d *driverStatistics) fetch(netdev string) error {
@@ -76,7 +126,7 @@ func (d *driverStatistics) fetch(netdev string) error {
 		return err
 	}
 	count := int(head[1])
-	if count != len(d.values) { // as after a change in the number of queues
+	if count != len(d.values) || time.Since(d.named) >= namesInterval {
 		if err := d.fetchNames(netdev, count); err != nil {
 			return err
 		}
@@ -103,7 +153,12 @@ func (d *driverStatistics) open(netdev string) error {
 
 func (d *driverStatistics) fetchNames(netdev string, count int) error {
 	const head = 12 // of a struct ethtool_gstrings
-	reply := make([]byte, head+maxStatistics*nameLength)
+	// Of a mapping, only the pages that the kernel writes cost anything.
+	reply, err := unix.Mmap(-1, 0, head+maxStatistics*nameLength, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Munmap(reply) }() // It is whole and ours.
 	binary.NativeEndian.PutUint32(reply[0:], unix.ETHTOOL_GSTRINGS)
 	binary.NativeEndian.PutUint32(reply[4:], statisticsSet)
 	if err := d.ioctl(netdev, unsafe.Pointer(&reply[0])); err != nil {
@@ -112,9 +167,15 @@ func (d *driverStatistics) fetchNames(netdev string, count int) error {
 	if int(binary.NativeEndian.Uint32(reply[8:])) != count {
 		return errors.New("they changed meanwhile")
 	}
-	d.index = make(map[string]int, count)
+	names := reply[head:][:count*nameLength]
+	sum := crc32.ChecksumIEEE(names)
+	if d.named = time.Now(); d.index != nil && count == len(d.values) && sum == d.namesSum {
+		return nil
+	}
+	d.index, d.namesSum = make(map[string]int, count), sum
+	d.version++
 	for i := range count {
-		if name := unix.ByteSliceToString(reply[head+i*nameLength:][:nameLength]); name != "" {
+		if name := unix.ByteSliceToString(names[i*nameLength:][:nameLength]); name != "" {
 			d.index[name] = i
 		}
 	}
@@ -138,5 +199,5 @@ func (d *driverStatistics) close() {
 	if d.socket != nil {
 		_ = d.socket.Close() // nothing was sent
 	}
-	*d = driverStatistics{}
+	*d = driverStatistics{version: d.version}
 }

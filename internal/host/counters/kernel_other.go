@@ -11,12 +11,13 @@ func readFromStart(*os.File, []byte) (int, error) { return 0, errors.ErrUnsuppor
 
 type linkStatistics struct{}
 
-func (*linkStatistics) bytes(string) (received, sent uint64, ok bool) { return 0, 0, false }
-func (*linkStatistics) close()                                        {}
+func (*linkStatistics) read(string, *linkReading) error { return errors.ErrUnsupported }
+func (*linkStatistics) close()                          {}
 
 type driverStatistics struct {
-	values []uint64
-	index  map[string]int
+	values  []uint64
+	index   map[string]int
+	version int
 }
 
 func (*driverStatistics) fetch(string) error { return errors.ErrUnsupported }

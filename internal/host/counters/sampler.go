@@ -3,6 +3,7 @@ package counters
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,26 +16,31 @@ import (
 )
 
 const (
-	// sameTick is how close two polls must be to share a reading.
-	sameTick = 2 * time.Millisecond
 	// retryInterval spares the kernel's log, where some drivers report each failed read.
 	retryInterval = 5 * time.Second
+	// refreshInterval is well within the 10 ms for which the kernel caches a driver's counters.
+	refreshInterval = 4 * time.Millisecond
 )
 
 // Sampler reads the counters of a port and its netdevs. Those who ask at the same time share one reading.
 // It belongs to one goroutine.
 type Sampler struct {
 	// port is "" for a netdev with no RDMA device.
-	port, dir string
-	files     map[string]*counterFile
-	netdevs   []*netdevCounters
-	links     linkStatistics
+	port   string
+	target rdma.Target
+	// root is the folder of the RDMA devices.
+	root    string
+	pace    pace
+	files   map[string]*counterFile
+	netdevs []*netdevCounters
+	links   linkStatistics
 	// traffic is the last reading of BitsPerSecond, and rate its result.
 	traffic Traffic
 	rate    Rate
 	// series are those of Rises, by name.
-	series map[string]*Series
-	others remainder
+	series   map[string]*Series
+	others   remainder
+	timeOuts []*Series
 }
 
 // Counter is one counter of a port or a netdev.
@@ -47,24 +53,27 @@ type Counter struct {
 }
 
 // NewSampler opens nothing until it is asked for a counter.
-func NewSampler(target rdma.Target) *Sampler { return NewSamplerIn("/sys/class/infiniband", target) }
+func NewSampler(target rdma.Target) *Sampler { return NewSamplerIn(rdma.DevicesDir(), target) }
 
 // NewSamplerIn is NewSampler for RDMA devices whose folders are in root.
 func NewSamplerIn(root string, target rdma.Target) *Sampler {
-	s := &Sampler{files: map[string]*counterFile{}, series: map[string]*Series{}}
+	s := &Sampler{target: target, root: root, files: map[string]*counterFile{}, series: map[string]*Series{}}
 	if target.Port.Device != "" {
 		s.port = target.Port.String()
-		s.dir = filepath.Join(root, target.Port.Device, "ports", strconv.Itoa(target.Port.Number))
+		s.pace.costly = target.Device == nil || !target.Device.Software
 	}
 	names := target.Netdevs
 	if len(names) == 0 && target.Netdev != "" {
 		names = []string{target.Netdev}
 	}
 	for _, name := range names {
-		s.netdevs = append(s.netdevs, &netdevCounters{name: name})
+		s.netdevs = append(s.netdevs, &netdevCounters{name: name, pace: &s.pace})
 	}
 	return s
 }
+
+// name is that of the port, or of the netdev if it has none.
+func (s *Sampler) name() string { return cmp.Or(s.port, s.target.Netdev) }
 
 // Close releases the files and sockets.
 func (s *Sampler) Close() {
@@ -83,19 +92,19 @@ func (s *Sampler) PortCounters() []Counter {
 		return nil
 	}
 	var counters []Counter
-	for _, dir := range []string{"hw_counters", "counters"} {
-		entries, _ := os.ReadDir(filepath.Join(s.dir, dir)) // a driver may have either, or neither
+	for i, dir := range s.target.Port.CounterDirs(s.root) {
+		entries, _ := os.ReadDir(dir) // a driver may have either, or neither
 		for _, entry := range entries {
 			name := entry.Name()
-			if name == "lifespan" || slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == name }) {
+			if name == rdma.CacheSetting || slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == name }) {
 				continue
 			}
 			if s.files[name] == nil {
-				s.files[name] = &counterFile{path: filepath.Join(s.dir, dir, name)}
+				s.files[name] = &counterFile{path: filepath.Join(dir, name), pace: &s.pace}
 			}
 			counters = append(counters, Counter{Port: s.port, Name: name, Read: s.files[name].read})
 		}
-		if dir == "hw_counters" {
+		if i == 0 {
 			s.shareRefresh(counters)
 		}
 	}
@@ -156,31 +165,36 @@ func (s *Sampler) Rises(now time.Time) (rises []Move, readable bool) {
 // counterFile stays open, since finding a file in sysfs costs more than reading it.
 type counterFile struct {
 	path  string
+	pace  *pace
 	file  *os.File
 	text  [32]byte
 	value uint64
 	err   error
-	next  time.Time
+	// readAt is the caller's time of the last reading, and fetched when the kernel was last asked.
+	readAt, fetched time.Time
 	// refresher, unless nil, is read first.
 	refresher *counterFile
 }
 
 func (c *counterFile) read(now time.Time) (uint64, error) {
-	if now.Before(c.next) {
+	if c.err != nil && now.Sub(c.readAt) < retryInterval || c.pace.shares(c.readAt, now, 1) {
 		return c.value, c.err
 	}
-	if c.refresher != nil {
-		_, _ = c.refresher.read(now) // Without it, this read only costs more.
-	}
-	c.next = now.Add(sameTick)
-	if c.value, c.err = c.fetch(); c.err != nil {
+	value, err := c.fetch()
+	if err != nil {
 		c.close() // a device that comes back has new files
-		c.next = now.Add(retryInterval)
+	} else if value != c.value && !c.readAt.IsZero() {
+		c.pace.wake(now)
 	}
-	return c.value, c.err
+	c.value, c.err, c.readAt = value, err, now
+	return value, err
 }
 
 func (c *counterFile) fetch() (value uint64, err error) {
+	if r := c.refresher; r != nil && time.Since(r.fetched) >= refreshInterval {
+		_, _ = r.fetch() // Without it, this read only costs more.
+	}
+	defer func() { c.fetched = time.Now() }()
 	if c.file == nil {
 		if c.file, err = os.Open(c.path); err != nil {
 			return 0, err
@@ -203,28 +217,33 @@ func (c *counterFile) close() {
 	}
 }
 
-// netdevCounters are those of ethtool -S, which come all at once.
+// netdevCounters are those of one netdev. The driver's, of ethtool -S, come all at once.
 type netdevCounters struct {
 	name   string
+	pace   *pace
+	link   linkReading
 	driver driverStatistics
 	err    error
-	next   time.Time
+	// The driver's were read at readAt, and rest until next.
+	readAt, next time.Time
 }
 
-// After a reading, the next waits ethtoolRest times as long as it took, but at most a second. A reading holds the
+// After a reading, the next waits ethtoolRest times as long as it took, but at most until the next whole second. A reading holds the
 // kernel's lock on network configuration, and on hardware it waits for firmware.
 const ethtoolRest = 500
 
 func (n *netdevCounters) refresh(now time.Time) {
-	if now.Before(n.next) {
+	if now.Before(n.next) || n.pace.shares(n.readAt, now, idleSeconds) {
 		return
 	}
 	start := time.Now()
+	n.readAt = now
 	if err := n.driver.fetch(n.name); err != nil {
 		n.err, n.next = fmt.Errorf("read the ethtool counters of %s: %w", n.name, err), now.Add(retryInterval)
 		return
 	}
-	n.err, n.next = nil, now.Add(min(max(ethtoolRest*time.Since(start), sameTick), time.Second))
+	nextSecond := time.Unix(secondOf(now)+1, 0).Add(-earlyTick)
+	n.err, n.next = nil, now.Add(min(ethtoolRest*time.Since(start), nextSecond.Sub(now)))
 }
 
 func (n *netdevCounters) read(name string, now time.Time) (uint64, error) {

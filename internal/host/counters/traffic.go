@@ -2,98 +2,167 @@ package counters
 
 import (
 	"math"
+	"slices"
 	"time"
+
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // rateInterval is long against the 10 ms for which the kernel caches a port's counters.
 const rateInterval = 180 * time.Millisecond
 
-// byteCounters are the ways in which ports count their traffic, in order of preference.
-var byteCounters = []byteCounter{
-	{4, [2][]string{{"port_rcv_data"}, {"port_xmit_data"}}},                            // mlx4, mlx5
-	{1, [2][]string{{"rx_bytes"}, {"tx_bytes"}}},                                       // bnxt_re
-	{1, [2][]string{{"ip4InOctets", "ip6InOctets"}, {"ip4OutOctets", "ip6OutOctets"}}}, // irdma
-}
-
-type byteCounter struct {
-	unit       uint64
-	directions [2][]string
-}
-
-// Traffic is the bytes that had been received and sent by some time.
+// Traffic is what had been received and sent by some time.
 type Traffic struct {
-	// From is "port" or "netdev" for whose counters were read, or "" if none could be.
-	From  string
-	bytes [2]uint64
-	at    time.Time
+	// From is "port", "netdev" or "port+netdev" for whose counters were read, or "" if none could be.
+	From          string
+	bytes, frames [2]uint64
+	at            time.Time
 }
 
-// Rate is in bits a second.
+// Rate is the traffic of a second.
 type Rate struct {
+	// In and Out are bits.
 	In, Out float64
-	Known   bool
+	// Frames is for both directions. It is complete only between two readings of Sampler.Traffic.
+	Frames float64
+	Known  bool
 }
 
-// RateSince is unknown unless both readings are of the same counters, and neither counter went down.
+// RateSince is unknown unless both readings are of the same counters, and no counter went down.
 func (t Traffic) RateSince(before Traffic) Rate {
 	seconds := t.at.Sub(before.at).Seconds()
-	if t.From == "" || t.From != before.From || seconds <= 0 || t.bytes[0] < before.bytes[0] || t.bytes[1] < before.bytes[1] {
+	if t.From == "" || t.From != before.From || seconds <= 0 {
 		return Rate{}
 	}
-	return Rate{In: 8 * float64(t.bytes[0]-before.bytes[0]) / seconds, Out: 8 * float64(t.bytes[1]-before.bytes[1]) / seconds, Known: true}
+	var bits, frames [2]float64
+	for i := range 2 {
+		if t.bytes[i] < before.bytes[i] || t.frames[i] < before.frames[i] {
+			return Rate{}
+		}
+		bits[i], frames[i] = 8*float64(t.bytes[i]-before.bytes[i])/seconds, float64(t.frames[i]-before.frames[i])/seconds
+	}
+	return Rate{In: bits[0], Out: bits[1], Frames: frames[0] + frames[1], Known: true}
 }
 
-// BitsPerSecond returns the traffic of the busier direction, and whether it is known. It prefers the port's
-// counters, since a hardware port's RDMA traffic bypasses its netdev.
+// BitsPerSecond returns the bits of Traffic in the busier direction, and whether they are known.
 func (s *Sampler) BitsPerSecond(now time.Time) (float64, bool) {
 	if before := s.traffic; now.Sub(before.at) >= rateInterval {
-		if before.From == "" {
-			s.PortCounters() // finds the files for PortTraffic
+		// An idle port's reading may be the last one again.
+		if s.traffic = s.withNetdevs(s.PortTraffic(now), now); !s.traffic.at.Equal(before.at) {
+			s.rate = s.traffic.RateSince(before)
 		}
-		if s.traffic = s.PortTraffic(now); s.traffic.From == "" {
-			s.traffic = s.NetdevTraffic(now)
-		}
-		s.rate = s.traffic.RateSince(before)
 	}
 	return max(s.rate.In, s.rate.Out), s.rate.Known
 }
 
-// PortTraffic reads the RDMA port's byte counters, among those that PortCounters or Rises has found.
+// Traffic reads the bytes and frames of all that a sniffer would copy: RDMA, and the netdevs' own traffic.
+// On mlx5 it takes four firmware commands.
+func (s *Sampler) Traffic(now time.Time) Traffic {
+	t := s.PortTraffic(now)
+	if way := s.wayOf(rdma.FrameCounters); t.From != "" && way.Unit != 0 {
+		var ok bool
+		if t.frames, _, ok = s.sum(way, now); !ok {
+			return Traffic{at: now}
+		}
+	}
+	return s.withNetdevs(t, now)
+}
+
+// withNetdevs adds the netdevs' traffic to the port's, unless one of the two includes the other.
+func (s *Sampler) withNetdevs(port Traffic, now time.Time) Traffic {
+	if port.From != "" && s.target.Port.InfiniBand { // IPoIB is counted by the port.
+		return port
+	}
+	netdevs := s.NetdevTraffic(now)
+	switch {
+	case netdevs.From == "":
+		return port
+	case s.target.Port.Uplink || !s.pace.costly && s.target.Device != nil || s.wayOf(rdma.ByteCounters).Unit == 0:
+		// Soft-RoCE goes through its netdev, and an uplink's netdev counts at the wire.
+		return netdevs
+	case port.From == "":
+		return port // The netdevs alone would pass for a calm port.
+	}
+	port.From = "port+netdev"
+	for i := range 2 {
+		port.bytes[i], port.frames[i] = port.bytes[i]+netdevs.bytes[i], port.frames[i]+netdevs.frames[i]
+	}
+	return port
+}
+
+// PortTraffic reads the RDMA port's byte counters. On a hardware port, they leave out the netdev's own traffic.
 func (s *Sampler) PortTraffic(now time.Time) Traffic {
-	for _, way := range byteCounters {
-		if bytes, ok := s.portBytes(way, now); ok {
-			return Traffic{"port", bytes, now}
+	if way := s.wayOf(rdma.ByteCounters); way.Unit != 0 {
+		if bytes, at, ok := s.sum(way, now); ok {
+			return Traffic{From: "port", bytes: bytes, at: at}
 		}
 	}
 	return Traffic{at: now}
 }
 
-func (s *Sampler) portBytes(way byteCounter, now time.Time) (bytes [2]uint64, ok bool) {
-	for i, names := range way.directions {
+// wayOf returns the first of the ways whose counters the port has, or the zero value.
+func (s *Sampler) wayOf(ways []rdma.TrafficCounters) rdma.TrafficCounters {
+	if len(s.files) == 0 {
+		s.PortCounters()
+	}
+	lacks := func(name string) bool { return s.files[name] == nil }
+	for _, way := range ways {
+		if !slices.ContainsFunc(way.In, lacks) && !slices.ContainsFunc(way.Out, lacks) {
+			return way
+		}
+	}
+	return rdma.TrafficCounters{}
+}
+
+// sum also returns when the counters were read.
+func (s *Sampler) sum(way rdma.TrafficCounters, now time.Time) (sums [2]uint64, at time.Time, ok bool) {
+	for i, names := range [][]string{way.In, way.Out} {
 		for _, name := range names {
-			if s.files[name] == nil {
-				return bytes, false
-			}
 			// Without extended counters, InfiniBand's stop at 32 bits.
 			value, err := s.files[name].read(now)
 			if err != nil || value == math.MaxUint32 {
-				return bytes, false
+				return sums, at, false
 			}
-			bytes[i] += way.unit * value
+			sums[i], at = sums[i]+way.Unit*value, s.files[name].readAt
 		}
 	}
-	return bytes, true
+	return sums, at, true
 }
 
-// NetdevTraffic reads the netdevs' byte counters, and sums them.
+// NetdevTraffic reads the netdevs' counters, and sums them.
 func (s *Sampler) NetdevTraffic(now time.Time) Traffic {
 	t := Traffic{at: now}
 	for _, n := range s.netdevs {
-		received, sent, ok := s.links.bytes(n.name)
-		if !ok {
+		values, err := s.linkCounters(n, now)
+		if err != nil {
 			return Traffic{at: now}
 		}
-		t = Traffic{"netdev", [2]uint64{t.bytes[0] + received, t.bytes[1] + sent}, now}
+		t.From, t.at = "netdev", n.link.readAt
+		for i := range 2 {
+			t.frames[i], t.bytes[i] = t.frames[i]+values[i], t.bytes[i]+values[2+i]
+		}
 	}
 	return t
+}
+
+// linkCounterNames are those of the first fields of the kernel's rtnl_link_stats64.
+var linkCounterNames = [...]string{"rx_packets", "tx_packets", "rx_bytes", "tx_bytes"}
+
+// linkReading is the last reading of the counters that every netdev has.
+type linkReading struct {
+	// index is the netdev's, or 0 if it must be looked up.
+	index  uint32
+	values [len(linkCounterNames)]uint64
+	err    error
+	readAt time.Time
+}
+
+func (s *Sampler) linkCounters(n *netdevCounters, now time.Time) ([len(linkCounterNames)]uint64, error) {
+	if l := &n.link; !s.pace.shares(l.readAt, now, 1) {
+		l.readAt = now
+		if l.err = s.links.read(n.name, l); l.err != nil {
+			l.index = 0
+		}
+	}
+	return n.link.values, n.link.err
 }
