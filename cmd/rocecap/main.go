@@ -15,6 +15,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon"
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/version"
+	"github.com/rocecap/rocecap/offload"
 )
 
 // The exit statuses.
@@ -47,6 +48,10 @@ func run(args []string) int {
 	root.SetArgs(args)
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if os.Getenv(offload.IBDumpVariable) != "" {
+			started = true
+			return offload.ErrNotIBDump
+		}
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		started = err == nil
 		return err

@@ -52,7 +52,7 @@ func (f *file) agreesWithOriginal() bool {
 // reopen returns a second reading of the file, or nil if there can be none, as of a pipe.
 func (f *file) reopen() *file {
 	path := f.about().Path
-	if stat, err := os.Stat(path); path == Stdin || err != nil || !stat.Mode().IsRegular() {
+	if stat, err := os.Stat(path); f.input.file == nil || err != nil || !stat.Mode().IsRegular() {
 		return nil
 	}
 	again, _ := openAside(path, smallBuffer)

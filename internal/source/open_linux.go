@@ -106,6 +106,9 @@ func (o *opening) open(targets []rdma.Target) error {
 			return err
 		}
 	}
+	if err := o.awaitIBDumps(); err != nil {
+		return err
+	}
 	return o.openNetdevs()
 }
 
@@ -156,6 +159,8 @@ func (o *opening) addAs(kind Kind, t rdma.Target) error {
 	switch {
 	case kind == Verbs:
 		return o.openVerbs(t)
+	case kind == IBDump:
+		return o.startIBDump(t)
 	case t.Netdev == "" || t.Device != nil && t.Port.InfiniBand:
 		return fmt.Errorf("%s has no Ethernet netdev here for source %s: use --source verbs, or run in the netdev's network namespace", label(t), kind)
 	case kind == SnifferFlag && !hasSnifferFlag(t):
@@ -208,7 +213,7 @@ func (o *opening) silenceWatches(targets []rdma.Target) []*silenceWatch {
 		if t.Device == nil || t.Device.IWARP || len(capturing) == 0 {
 			continue
 		}
-		w := &silenceWatch{port: t.Port, hardware: isHardware(t)}
+		w := &silenceWatch{port: t.Port, hardware: isHardware(t), mayPause: o.Budgeted && isHardware(t)}
 		for _, name := range capturing {
 			w.interfaces = append(w.interfaces, slices.Index(names, name))
 		}

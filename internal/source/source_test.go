@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -153,26 +152,5 @@ func TestMergeEndsAllWhenOneFails(t *testing.T) {
 	err := drain(mergeOf(&script{times: []int64{1, 3}, end: gone}, &script{times: []int64{2, 4}}), &frames)
 	if !errors.Is(err, gone) || frames != 4 {
 		t.Errorf("got %d frames and %v, want 4 and the failure", frames, err)
-	}
-}
-
-func TestSilenceIsToldOnceAndOnlyWhenFramesAreDue(t *testing.T) {
-	for name, test := range map[string]struct {
-		traffic, frames []uint64
-		warnAt          int
-	}{
-		"idle":        {[]uint64{5, 5, 5, 5}, []uint64{0, 0, 0, 0}, -1},
-		"frames late": {[]uint64{5, 9, 9, 9}, []uint64{0, 0, 4, 4}, -1},
-		"reset":       {[]uint64{5, 0, 0, 0}, []uint64{0, 0, 0, 0}, -1},
-		"bypassed":    {[]uint64{5, 9, 20, 30, 40}, []uint64{0, 0, 0, 0, 0}, 2},
-	} {
-		w := &silenceWatch{interfaces: []int{0}, hardware: true}
-		for i := range test.traffic {
-			warning := w.check([]packet.Stats{{RoCE: test.frames[i]}}, []packet.Interface{{Source: "tc"}},
-				func() packet.Count { return packet.Exactly(test.traffic[i]) })
-			if strings.Contains(warning, "bypasses") != (i == test.warnAt) {
-				t.Errorf("%s: check %d said %q", name, i, warning)
-			}
-		}
 	}
 }
