@@ -20,12 +20,13 @@ const CacheSetting = "lifespan"
 // Where both have a name, the first counts.
 func (p Port) CounterDirs(root string) []string {
 	port := filepath.Join(root, p.Device, "ports", strconv.Itoa(p.Number))
-	driver := port
-	if p.Uplink {
-		// mlx5 never updates an uplink's vport_ counters. Those of the function itself are the device's.
-		driver = filepath.Join(root, p.Device)
+	switch {
+	case p.Uplink: // mlx5 never updates an uplink's vport_ counters. Those of the function itself are the device's.
+		return []string{filepath.Join(root, p.Device, "hw_counters"), filepath.Join(port, "counters")}
+	case p.Representor: // Its standard counters are not of the function that it stands for.
+		return []string{filepath.Join(port, "hw_counters")}
 	}
-	return []string{filepath.Join(driver, "hw_counters"), filepath.Join(port, "counters")}
+	return []string{filepath.Join(port, "hw_counters"), filepath.Join(port, "counters")}
 }
 
 // Counter reads one counter. If the port has none of that name, the error matches os.ErrNotExist.

@@ -31,15 +31,19 @@ type Device struct {
 	IWARP bool
 	// VF is set for an SR-IOV virtual function, as far as sysfs shows: to a virtual machine, one looks like a
 	// whole card.
-	VF    bool
-	Ports []Port
+	VF bool
+	// Switchdev is set for an mlx5 device in that mode. See Port.Uplink.
+	Switchdev bool
+	Ports     []Port
 	// Skipped says what could not be read, a line for each thing.
 	Skipped []string
 }
 
 // Devices returns the host's RDMA devices in order of name. Having none is no error, and neither is a device that
 // can be read only in part: see Device.Skipped.
-func Devices() ([]Device, error) {
+func Devices() ([]Device, error) { return devicesWhere(func(string) bool { return true }) }
+
+func devicesWhere(wanted func(name string) bool) ([]Device, error) {
 	names, err := list(DevicesDir())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list the RDMA devices: %w", err)
@@ -47,6 +51,9 @@ func Devices() ([]Device, error) {
 	uverbs := uverbsNodes()
 	var devices []Device
 	for _, name := range names {
+		if !wanted(name) {
+			continue
+		}
 		device := readDevice(name)
 		device.Uverbs = uverbs[name]
 		devices = append(devices, device)
@@ -75,12 +82,16 @@ func readDevice(name string) Device {
 		IWARP:           label(attribute(dir, "node_type")) == "RNIC",
 	}
 	d.identify(dir)
+	d.Switchdev = d.isSwitchdev()
 	numbers, err := numbered(dir, "ports")
 	if err != nil {
 		d.skip("the ports of %s: %v", name, cause(err))
 	}
 	for _, number := range numbers {
 		d.addPort(number)
+	}
+	if d.Switchdev {
+		d.mapSwitchPorts()
 	}
 	return d
 }

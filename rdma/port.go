@@ -3,7 +3,6 @@ package rdma
 import (
 	"cmp"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 )
@@ -68,12 +67,11 @@ func (d *Device) addPort(number int) {
 	if p.GIDs, err = p.readGIDs(); err != nil {
 		d.skip("%v", err)
 	}
-	p.Netdev = d.netdevOf(p)
+	if !d.Switchdev {
+		p.Netdev = d.netdevOf(p)
+	}
 	d.Ports = append(d.Ports, p)
 }
-
-// representorName is the phys_port_name of a netdev that stands for another function on the card's switch.
-var representorName = regexp.MustCompile(`^(c\d+)?pf\d+`)
 
 // netdevOf asks the card before the GID table, which is empty while the link is down and names the bond of a
 // bonded port.

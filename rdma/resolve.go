@@ -23,20 +23,43 @@ type Target struct {
 }
 
 // Resolve finds a device ("mlx5_0"), a port ("mlx5_0:2") or a netdev. A device stands for its first port that is up,
-// or else its first. A netdev may go by an alternative name, and leads through VLANs, macvlans and bonds to the port
+// or else its first; in switchdev mode, for its uplink. A netdev may go by an alternative name, and leads through VLANs, macvlans and bonds to the port
 // beneath; a bond over several hardware ports is an error that names them.
 //
 // The error for an unknown name lists what there is, and matches os.ErrNotExist.
 func Resolve(name string) (Target, error) {
-	devices, err := Devices()
-	if err != nil {
-		return Target{}, err
-	}
 	links, err := readNetdevs()
 	if err != nil {
 		return Target{}, fmt.Errorf("list the network interfaces: %w", err)
 	}
+	// Reading a port costs firmware commands, and the other devices matter only to a netdev or a bond.
+	var devices []Device
+	if !slices.ContainsFunc(links, func(link netdev) bool { return link.isBond }) {
+		named, _, _ := cutPort(name)
+		devices, _ = devicesWhere(func(device string) bool { return device == named }) // Devices gives the error again.
+	}
+	if len(devices) == 0 {
+		if devices, err = Devices(); err != nil {
+			return Target{}, err
+		}
+	}
 	return host{devices, links}.resolve(name)
+}
+
+// Resolver returns a Resolve for many names, among devices that have been read already.
+func Resolver(devices []Device) func(name string) (Target, error) {
+	links, err := readNetdevs()
+	return func(name string) (Target, error) {
+		if err != nil {
+			return Target{}, fmt.Errorf("list the network interfaces: %w", err)
+		}
+		return host{devices, links}.resolve(name)
+	}
+}
+
+// cutPort also takes mlx5_0/1, which is how the rdma command writes a port.
+func cutPort(name string) (device, port string, hasPort bool) {
+	return strings.Cut(strings.Replace(strings.TrimSpace(name), "/", ":", 1), ":")
 }
 
 type host struct {
@@ -46,8 +69,7 @@ type host struct {
 
 func (h host) resolve(name string) (Target, error) {
 	name = strings.TrimSpace(name)
-	// The rdma command writes a port as mlx5_0/1.
-	deviceName, port, hasPort := strings.Cut(strings.Replace(name, "/", ":", 1), ":")
+	deviceName, port, hasPort := cutPort(name)
 	for i := range h.devices {
 		if device := &h.devices[i]; device.Name == name {
 			return h.resolvePort(device, "", false)
@@ -65,7 +87,10 @@ func (h host) resolvePort(device *Device, port string, hasPort bool) (Target, er
 	if len(device.Ports) == 0 {
 		return Target{}, notFound(text.Line(device.Name) + " shows no ports: see 'rocecap devices'")
 	}
-	i := max(0, slices.IndexFunc(device.Ports, func(p Port) bool { return p.Up }))
+	i := slices.IndexFunc(device.Ports, func(p Port) bool { return p.Up && !p.Representor })
+	if i < 0 {
+		i = max(0, slices.IndexFunc(device.Ports, func(p Port) bool { return !p.Representor }))
+	}
 	if hasPort {
 		i = slices.IndexFunc(device.Ports, func(p Port) bool { return strconv.Itoa(p.Number) == port })
 	}

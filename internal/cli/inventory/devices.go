@@ -35,6 +35,9 @@ type Port struct {
 	LMC           uint8    `json:"lmc,omitzero"`
 	Netdev        string   `json:"netdev,omitzero"`
 	Netdevs       []string `json:"netdevs,omitzero"`
+	// Switchdev is "uplink" or "representor" in that mode, and Hidden then says what the port does not show.
+	Switchdev string `json:"switchdev,omitzero"`
+	Hidden    string `json:"hidden,omitzero"`
 	// Source is nil if none can work, and SourceReason then says why.
 	Source       *string `json:"source"`
 	SourceReason string  `json:"source_reason"`
@@ -52,6 +55,7 @@ type GID struct {
 // Describe adds to each port the source that would capture it.
 func Describe(devices []rdma.Device) []Device {
 	var described []Device
+	resolve := rdma.Resolver(devices)
 	for _, d := range devices {
 		device := Device{
 			Name: d.Name, Driver: d.Driver, Model: d.Model, Firmware: d.Firmware, Board: d.Board, PCI: d.PCI,
@@ -61,7 +65,7 @@ func Describe(devices []rdma.Device) []Device {
 		for _, p := range d.Ports {
 			port := describePort(p)
 			var kind source.Kind
-			target, err := rdma.Resolve(p.String())
+			target, err := resolve(p.String())
 			if err == nil {
 				port.Netdevs = target.Netdevs
 				kind, port.SourceReason, err = source.Choose(target)
@@ -81,7 +85,12 @@ func Describe(devices []rdma.Device) []Device {
 func describePort(p rdma.Port) Port {
 	port := Port{
 		Number: p.Number, State: p.State, PhysicalState: p.PhysicalState, Rate: p.Rate, LinkLayer: "Ethernet",
-		LID: p.LID, SMLID: p.SMLID, LMC: p.LMC, Netdev: p.Netdev, GIDs: []GID{},
+		LID: p.LID, SMLID: p.SMLID, LMC: p.LMC, Netdev: p.Netdev, Hidden: p.Hidden(), GIDs: []GID{},
+	}
+	if p.Uplink {
+		port.Switchdev = "uplink"
+	} else if p.Representor {
+		port.Switchdev = "representor"
 	}
 	if p.InfiniBand {
 		port.LinkLayer = "InfiniBand"

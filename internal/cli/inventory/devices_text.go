@@ -47,7 +47,10 @@ func writePort(out *text.Page, p Port) {
 		bond = "over " + strings.Join(p.Netdevs, " and ")
 	}
 	writeWrapped(out, "  ", fmt.Sprintf("port %d: %s", p.Number,
-		phrases(p.State, p.PhysicalState, p.LinkLayer, p.Rate, lids, labelled("netdev", p.Netdev), bond)))
+		phrases(p.State, p.PhysicalState, p.LinkLayer, p.Rate, lids, labelled("netdev", p.Netdev), bond, p.Switchdev)))
+	if p.Hidden != "" {
+		writeWrapped(out, "    ", p.Hidden)
+	}
 	source := "none"
 	if p.Source != nil {
 		source = *p.Source

@@ -61,7 +61,7 @@ func IsClass(pattern string) bool { return classes[pattern] != nil }
 // ClassOf returns the class of a port's counter, or "" if it is no counter of trouble.
 func ClassOf(name string) string {
 	for class, names := range displayClasses {
-		if slices.Contains(names, name) {
+		if slices.Contains(names, plainName(name)) {
 			return class
 		}
 	}

@@ -145,15 +145,3 @@ func TestRisesHaveEachFailureOnceAndAtOnce(t *testing.T) {
 		}
 	}
 }
-
-func TestTheCounterThatFillsTheCacheIsReadFirst(t *testing.T) {
-	s, _ := newPort(t)
-	must(t, os.Mkdir(s.target.Port.CounterDirs(s.root)[0], 0o700))
-	for _, name := range []string{"packet_seq_err", "rx_write_requests"} {
-		must(t, os.WriteFile(filepath.Join(s.target.Port.CounterDirs(s.root)[0], name), []byte("7\n"), 0o600))
-	}
-	_, err := s.PortCounters()[0].Read(time.Now())
-	if must(t, err); s.files["rx_write_requests"].fetched.IsZero() {
-		t.Error("rx_write_requests was not read")
-	}
-}

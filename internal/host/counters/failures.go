@@ -51,6 +51,8 @@ func (f failure) countedBy(c Counter) bool { return matchesAny(f.counters, plain
 type Coverage struct {
 	CanShow    []string `json:"can_show"`
 	CannotShow []string `json:"cannot_show"`
+	// Hidden says whose failures they leave out because of the card's mode.
+	Hidden string `json:"hidden,omitzero"`
 }
 
 // Coverage goes by the names of the port's counters, and reads none. It is nil for a netdev with no RDMA device.
@@ -59,7 +61,7 @@ func (s *Sampler) Coverage() *Coverage {
 		return nil
 	}
 	port := s.PortCounters()
-	c := &Coverage{CanShow: []string{}, CannotShow: []string{}}
+	c := &Coverage{CanShow: []string{}, CannotShow: []string{}, Hidden: s.target.Port.Hidden()}
 	hasOthers := slices.ContainsFunc(port, func(k Counter) bool { return isDerived(k.Name) })
 	for _, f := range failures {
 		if f.sent && hasOthers || slices.ContainsFunc(port, f.countedBy) {
@@ -83,6 +85,9 @@ func (c *Coverage) Lines() (lines []string) {
 	}
 	add("can show", c.CanShow)
 	add("cannot show", c.CannotShow)
+	if c.Hidden != "" {
+		lines = append(lines, c.Hidden)
+	}
 	return lines
 }
 

@@ -58,8 +58,8 @@ func (l *linkStatistics) read(netdev string, into *linkReading) error {
 	}
 	const size = unsafe.Sizeof(statisticsRequest{})
 	request := statisticsRequest{NlMsghdr: unix.NlMsghdr{Len: uint32(size), Type: unix.RTM_GETSTATS, Flags: unix.NLM_F_REQUEST}, index: into.index, filter: link64}
-	// The kernel answers within the write, so the read does not wait.
-	n, err := unix.Write(fd, (*[size]byte)(unsafe.Pointer(&request))[:])
+	// The kernel answers within the send, so the read does not wait.
+	n, err := 0, unix.Send(fd, (*[size]byte)(unsafe.Pointer(&request))[:], 0)
 	if err == nil {
 		n, err = unix.Read(fd, l.reply[:])
 	}

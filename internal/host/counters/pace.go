@@ -15,8 +15,8 @@ const (
 
 func secondOf(t time.Time) int64 { return t.Add(earlyTick).Unix() }
 
-// pace spares the firmware of an idle port, however often its counters are asked for. Only a timeline begins one, as
-// it is the timeline's readings that show when the port wakes.
+// pace spares the firmware of an idle port, however often its counters are asked for. Only a caller who reads the
+// port's traffic every second or so may begin it, as that is what shows when the port wakes.
 type pace struct {
 	// costly is set for a hardware port.
 	costly bool

@@ -37,10 +37,11 @@ type Sampler struct {
 	// traffic is the last reading of BitsPerSecond, and rate its result.
 	traffic Traffic
 	rate    Rate
-	// series are those of Rises, by name.
-	series   map[string]*Series
-	others   remainder
-	timeOuts []*Series
+	// series are those of Rises, by name. RisesOfTrouble last read all of its own at troubleRead.
+	troubleRead time.Time
+	series      map[string]*Series
+	others      remainder
+	timeOuts    []*Series
 }
 
 // Counter is one counter of a port or a netdev.
@@ -141,7 +142,28 @@ func (s *Sampler) EthtoolCounters(now time.Time) []Counter {
 // Rises reads all the port's counters. It returns those that have gone up since the last call, by name, and whether
 // any could be read.
 func (s *Sampler) Rises(now time.Time) (rises []Move, readable bool) {
-	for _, c := range s.PortCounters() {
+	return s.risesOf(s.PortCounters(), now)
+}
+
+// RisesOfTrouble is Rises for a caller that asks again and again. It reads only the counters that have a class. On an idle
+// hardware port, it reads all but those of qp-errors only now and then.
+func (s *Sampler) RisesOfTrouble(now time.Time) (rises []Move, readable bool) {
+	if len(s.series) == 0 {
+		s.pace.begin(now)
+	}
+	s.PortTraffic(now) // wakes the pace
+	rests := s.pace.costly && s.pace.isIdle(now) && secondOf(now)-secondOf(s.troubleRead) < idleSeconds
+	if !rests {
+		s.troubleRead = now
+	}
+	return s.risesOf(slices.DeleteFunc(s.PortCounters(), func(c Counter) bool {
+		class := ClassOf(c.Name)
+		return class == "" || rests && class != Fatal
+	}), now)
+}
+
+func (s *Sampler) risesOf(counters []Counter, now time.Time) (rises []Move, readable bool) {
+	for _, c := range counters {
 		if s.series[c.Name] == nil {
 			s.series[c.Name] = &Series{Counter: c}
 		}

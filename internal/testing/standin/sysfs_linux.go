@@ -25,10 +25,6 @@ var usualCounters = []string{
 
 func uverbsName(index int) string { return fmt.Sprint("uverbs", index) }
 
-func portPath(device string, port int) string {
-	return fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/", device, port)
-}
-
 func (h Host) sysfs() tree {
 	t := tree{files: map[string]string{}, links: map[string]string{}}
 	for i, d := range h.Devices {
@@ -105,8 +101,11 @@ func (t tree) addPort(dir string, p Port) {
 	}
 	t.files[fmt.Sprint(dir, "gids/", index)] = gidText(netip.IPv6Unspecified())
 	t.files[dir+"hw_counters/lifespan"] = "10"
+	_, ofVport := p.Counters["hw_counters/vport_rx_write_requests"]
 	for _, name := range usualCounters {
-		t.files[dir+name] = "0"
+		if !ofVport || !strings.HasPrefix(name, "hw_") {
+			t.files[dir+name] = "0"
+		}
 	}
 	for name, value := range p.Counters {
 		t.files[dir+name] = fmt.Sprint(value)

@@ -21,7 +21,7 @@ func newSampler(target rdma.Target) *counters.Sampler {
 // sampleCounters fills in the port's counters of trouble and its rates.
 func (p *port) sampleCounters(s *Port, sniffing bool) {
 	now := time.Now()
-	rises, readable := p.sampler.Rises(now)
+	rises, readable := p.sampler.RisesOfTrouble(now)
 	if p.risen = addRises(p.risen, rises, sniffing); readable || len(p.risen) > 0 {
 		s.Counters = p.risen
 	}
