@@ -73,7 +73,7 @@ func (st *runningTool) start(ctx context.Context, s *setup, size int) error {
 	if st.wire, err = newWireFor(size); err != nil {
 		return err
 	}
-	if st.process, err = s.startProcess(st.wire.net, argv); err != nil {
+	if st.process, err = s.startProcess(st.wire.net.Start, argv); err != nil {
 		return err
 	}
 	return st.process.awaitReady(ctx, st.tool.ready)

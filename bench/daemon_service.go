@@ -42,7 +42,7 @@ func (s *setup) startService(ctx context.Context, t *tool, command func(dir stri
 	if v.wire, err = newWire(); err != nil {
 		return nil, err
 	}
-	if v.process, err = own.startProcess(v.wire.net, argv); err != nil {
+	if v.process, err = own.startProcess(v.wire.net.Start, argv); err != nil {
 		v.wire.close()
 		return nil, err
 	}

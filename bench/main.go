@@ -37,6 +37,7 @@ var suites = []suite{
 // setup is what every suite is given.
 type setup struct {
 	rocecap string // the binary
+	config  string // the shipped one
 	rounds  int
 	rate    int    // frames a second, for live traffic
 	dir     string // on tmpfs, removed afterwards
@@ -51,6 +52,7 @@ func main() {
 	beVerbsReader()
 	s := &setup{out: os.Stdout}
 	flag.StringVar(&s.rocecap, "rocecap", "./rocecap", "the `binary` to measure")
+	flag.StringVar(&s.config, "config", "examples/config.yaml", "the shipped configuration `file`")
 	flag.IntVar(&s.rounds, "rounds", 7, "how many times to measure each tool")
 	flag.IntVar(&s.rate, "rate", 125_000, "`frames` a second offered to a live capture")
 	tmpfs := flag.String("tmpfs", "/dev/shm", "a `folder` on tmpfs for the capture files")

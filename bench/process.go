@@ -32,7 +32,7 @@ type process struct {
 
 // startProcess starts a command inside a namespace, as a rule pinned to the tools' CPU.
 // The caller must call Kill.
-func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
+func (s *setup) startProcess(launch proc.Launcher, argv []string) (*process, error) {
 	log, err := os.CreateTemp(s.dir, "messages")
 	if err != nil {
 		return nil, err
@@ -42,9 +42,9 @@ func (s *setup) startProcess(net *netlab.Net, argv []string) (*process, error) {
 	cmd.Stdout, cmd.Stderr = log, log
 	child, err := proc.StartChild(func(cmd *exec.Cmd) error {
 		if s.unpinned {
-			return net.Start(cmd)
+			return launch(cmd)
 		}
-		return netlab.OnCPU(s.machine.toolCPU, func() error { return net.Start(cmd) })
+		return netlab.OnCPU(s.machine.toolCPU, func() error { return launch(cmd) })
 	}, cmd)
 	if err != nil {
 		return nil, err

@@ -18,7 +18,6 @@ var churnFor = flag.Duration("churn", 2*time.Minute, "how `long` the daemon suit
 const (
 	recorderMiB     = 256
 	allowanceMiB    = 64 // beyond the configured buffers
-	idleFor         = 10 * time.Second
 	distinctFlows   = 1 << 20
 	churnPerSecond  = 2000 // connections
 	churnPerBurst   = 20
@@ -66,10 +65,11 @@ The daemon: source tc on veth, snap %d, a %d MiB recorder, no recording, and tri
 It polls one ethtool counter; veth has no RDMA counters or QPs to poll.
   cost    the capture suite's traffic and method, with PSNs that advance, against tcpdump -s %d -C -W on tmpfs.
           Both first get enough frames to fill the recorder. ns a frame: the median of %d rounds, and the quartiles.
-  idle    all the threads of a second one, free to use every CPU, over %v without traffic
+  idle    all the threads of a second one, free to use every CPU, over %v without traffic;
+          and of a third, with the shipped configuration on %d stand-in ports, whose counters are ordinary files
   memory  peak resident size plus BPF maps; flat compares that peak at the end of a load with the one halfway
   churn   %d connections a second for %v: a CM handshake and a flow each way; every second one is never closed
-`, line, captureSnap, recorderMiB, captureSnap, s.rounds, idleFor, churnPerSecond, *churnFor)
+`, line, captureSnap, recorderMiB, captureSnap, s.rounds, idleFor, idlePorts, churnPerSecond, *churnFor)
 	return nil
 }
 
@@ -149,34 +149,6 @@ func (v *service) cost(ctx context.Context, s *setup, bare *wire) (o outcome, er
 	}
 	kept, err := v.kept(ctx)
 	return outcome{core: added / frames, process: float64(after-before) / frames, lost: frames - (kept - keptBefore)}, err
-}
-
-// daemonIdle leaves the daemon unpinned, as a service is: on one CPU, Go's scheduler has half the work.
-func daemonIdle(ctx context.Context, s *setup) ([]target, error) {
-	anywhere := *s
-	anywhere.unpinned = true
-	d, err := anywhere.startDaemon(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer d.close()
-	before, err := d.cpuTime()
-	if err != nil {
-		return nil, err
-	}
-	start := time.Now()
-	if err := sleepUntil(ctx, start.Add(idleFor)); err != nil {
-		return nil, err
-	}
-	after, err := d.cpuTime()
-	if err != nil {
-		return nil, err
-	}
-	budget := time.Since(start) / 200
-	return []target{{
-		name:     "rocecap run: idle, against 0.5% of a core",
-		measured: (after - before).Seconds() * 1e3, reference: budget.Seconds() * 1e3, unit: "ms", limit: 1,
-	}}, d.stop()
 }
 
 func daemonMemory(ctx context.Context, s *setup, d *service) (targets []target, err error) {

@@ -46,7 +46,7 @@ func (t *trial) run(ctx context.Context, s *setup) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	p, err := s.startProcess(t.watched.net, argv)
+	p, err := s.startProcess(t.watched.net.Start, argv)
 	if err != nil {
 		return outcome{}, err
 	}
