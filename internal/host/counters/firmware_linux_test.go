@@ -158,6 +158,25 @@ func TestAnIdlePortIsReadSeldomUntilItMoves(t *testing.T) {
 	wantEnd(t, c.timeline.Snapshot(), "rx_prio3_pause", "0 0 ? ? 7")
 }
 
+func TestATriggersEthtoolCounterWakesThePort(t *testing.T) {
+	c := newConnectX(t)
+	var all []Counter
+	c.do(func() { all = c.sampler.EthtoolCounters(c.now) })
+	watched := all[slices.IndexFunc(all, func(k Counter) bool { return k.Name == "rx_out_of_buffer" })]
+	var idle []bool
+	for second := range 25 {
+		if second == 15 {
+			must(t, c.driver.SetEthtoolCounter("eth0", watched.Name, 1))
+		}
+		c.record(1)
+		c.do(func() { _, _ = watched.Read(c.now) }) // A failure would leave the port idle.
+		idle = append(idle, c.timeline.Idle())
+	}
+	if !idle[14] || idle[24] {
+		t.Errorf("second by second, the port was idle: %v", idle)
+	}
+}
+
 func TestTopReadsAnIdlePortSeldom(t *testing.T) {
 	c := newConnectX(t)
 	rises := func(seconds int) (names []string) {

@@ -126,8 +126,24 @@ func (s *Sampler) shareRefresh(driver []Counter) {
 	}
 }
 
-// EthtoolCounters lists the netdevs' counters.
+// EthtoolCounters lists the netdevs' counters. One that is read and has moved ends the port's idleness, so that a
+// trigger does not take ten seconds' rises for one poll's again and again.
 func (s *Sampler) EthtoolCounters(now time.Time) []Counter {
+	counters := s.ethtoolCounters(now)
+	for i := range counters {
+		series := &Series{Counter: counters[i]}
+		counters[i].Read = func(now time.Time) (uint64, error) {
+			move, err := series.Poll(now)
+			if move != (Move{}) {
+				s.pace.wake(now)
+			}
+			return series.value, err
+		}
+	}
+	return counters
+}
+
+func (s *Sampler) ethtoolCounters(now time.Time) []Counter {
 	var counters []Counter
 	for _, n := range s.netdevs {
 		n.refresh(now)

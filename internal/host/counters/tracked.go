@@ -92,7 +92,7 @@ func (s *Sampler) trackedCounters(now time.Time) (found []tracked) {
 			found = append(found, tracked{Counter: c, class: classTraffic, unit: 1, vital: true, background: countsItself})
 		}
 	}
-	for _, c := range s.EthtoolCounters(now) {
+	for _, c := range s.ethtoolCounters(now) {
 		for _, group := range ethtoolClasses {
 			if matchesAny(group.globs, c.Name) {
 				found = append(found, tracked{Counter: c, class: group.class, unit: 1, background: group.class == classTraffic})
