@@ -50,6 +50,7 @@ func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure err
 	t.follow(source.Change{})
 	t.checkLink(time.Now())
 	t.reconcile(time.Now())
+	t.recordTimeline(time.Now())
 	t.collectCounts()
 	if largest := slices.MaxFunc(configs, func(a, b assignment) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.supervisor.Live() != nil && largest.Buffer != t.buffer {
 		t.log.Warn("the new buffer size waits for a restart, since reopening the source would lose frames", "target", t.name)

@@ -26,7 +26,7 @@ func (t *tap) isQuiet() bool {
 	defer t.mu.Unlock()
 	now := time.Now().UnixNano()
 	for _, r := range t.rails() {
-		if now-r.loss.lastFrame < busyFor || r.loss.waitsBefore(math.MaxInt64) || len(r.batch.LinksDown) > 0 || r.hasIncident() {
+		if r.busy || now-r.loss.lastFrame < busyFor || r.loss.waitsBefore(math.MaxInt64) || len(r.batch.LinksDown) > 0 || r.hasIncident() {
 			return false
 		}
 	}
@@ -52,7 +52,7 @@ func (t *tap) wake() {
 // interval is the time between steps. It is long if nothing needs polling, to keep an idle daemon cheap.
 func (t *tap) interval() time.Duration {
 	t.dozing.Store(true) // before the look, so that no frame slips between the two
-	if !t.pollsIdle && t.locator.Err == nil && t.isQuiet() {
+	if !t.pollsIdle && t.locator.Err == nil && t.timeline.Idle() && t.isQuiet() {
 		return hostInterval
 	}
 	t.dozing.Store(false)

@@ -106,6 +106,7 @@ func (t *tap) step(now time.Time) {
 			t.linkEvents = source.WatchLinks(t.done)
 		}
 	}
+	t.recordTimeline(now)
 	t.watchRate(now)
 	for _, r := range t.rails() {
 		if r.counters == nil {
@@ -125,6 +126,13 @@ func (t *tap) step(now time.Time) {
 	}
 	t.reconcile(now)
 	t.endUnreadBatch()
+}
+
+// recordTimeline comes before the triggers' poll, which then shares its readings.
+func (t *tap) recordTimeline(now time.Time) {
+	if slices.ContainsFunc(t.slots[:], func(r *rail) bool { return r != nil && r.recorder != nil }) {
+		t.timeline.Record(now, t.sampler, !t.link.isDown())
+	}
 }
 
 // endUnreadBatch stands in for a reader that is absent or asleep.

@@ -61,7 +61,12 @@ func (r *rail) beginParts() {
 		p.snapshot, p.begun = r.recorder.Snapshot(open.from.UnixNano()), time.Now()
 		job := incident.Job{
 			Policy: r.Name, Store: r.tap.store, Header: r.header(), Snapshot: p.snapshot, Context: r.tap.handshakes.Frames(),
-			First: open.first, End: func() incident.Ending { return <-p.ending }, Log: r.policy.log,
+			First: open.first, Log: r.policy.log,
+			End: func() incident.Ending {
+				ending := <-p.ending
+				ending.Timeline = r.tap.timeline.Snapshot()
+				return ending
+			},
 		}
 		if open.id != "" && len(open.parts) == 1 { // Otherwise the file that joins the parts takes the ID.
 			job.ID = open.id

@@ -13,6 +13,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
@@ -50,6 +51,9 @@ type tap struct {
 	// The heartbeats are times since the process started. dispatchBeat is the largest number while no source is being read.
 	loopBeat, dispatchBeat atomic.Int64
 
+	// timeline is recorded by the control loop, and any goroutine may take a snapshot of it.
+	timeline *counters.Timeline
+
 	loopState
 
 	mu sync.Mutex
@@ -74,6 +78,7 @@ type tap struct {
 func newTap(s *shared, a assignment) *tap {
 	t := &tap{
 		shared: s, name: a.target, kind: source.Kind(a.Source), mirror: a.Mirror, matched: a.matched,
+		timeline: counters.NewTimeline(),
 		requests: make(chan func()), lossWanted: make(chan struct{}, 1), woken: make(chan struct{}, 1), done: make(chan struct{}),
 		// Until the source is open, for an incident without frames.
 		interfaces: []packet.Interface{{Name: a.target, Source: a.Source, Link: packet.LinkEthernet}},

@@ -6,13 +6,12 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rocecap/rocecap/rdma"
 )
 
-const (
-	deviceClass = "/sys/class/infiniband"
-	// sameLook is how close two looks at the devices must be to share a listing.
-	sameLook = 20 * time.Millisecond
-)
+// sameLook is how close two looks at the devices must be to share a listing.
+const sameLook = 20 * time.Millisecond
 
 // listed is the latest listing, which the locators of all ports share.
 var listed struct {
@@ -27,9 +26,9 @@ func listDevices(fresh bool) []os.FileInfo {
 	defer listed.Unlock()
 	if fresh || time.Since(listed.at) > sameLook {
 		listed.folders, listed.at = nil, time.Now()
-		entries, _ := os.ReadDir(deviceClass)
+		entries, _ := os.ReadDir(rdma.DevicesDir())
 		for _, entry := range entries {
-			if info, err := os.Stat(filepath.Join(deviceClass, entry.Name())); err == nil {
+			if info, err := os.Stat(filepath.Join(rdma.DevicesDir(), entry.Name())); err == nil {
 				listed.folders = append(listed.folders, info)
 			}
 		}

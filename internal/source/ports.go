@@ -37,6 +37,8 @@ func matches(pattern string, port rdma.Port) bool {
 	name := port.Device
 	if strings.Contains(pattern, ":") {
 		name = port.String()
+	} else if port.Representor { // A card can have hundreds, and none is on the wire.
+		return false
 	}
 	matched, _ := path.Match(pattern, name) // A bad pattern matches nothing.
 	return matched || pattern == config.AllDevices || pattern == config.AutoDevice

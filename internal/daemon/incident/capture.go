@@ -182,19 +182,21 @@ func (c *captureFile) recordLoss() {
 func (c *captureFile) close(ending *Ending, doc *document) error {
 	c.measure()
 	c.recordLoss()
-	qps, counters, recorded := ending.QPs, ending.Counters, doc.recorded
-	need := int64(commentBytes * (len(qps) + len(counters) + 2*len(recorded.Triggers)))
+	qps, counters, timeline, recorded := ending.QPs, ending.Counters, ending.Timeline, doc.recorded
+	need := timeline.Size() + int64(commentBytes*(len(qps)+len(counters)+2*len(recorded.Triggers)))
 	for _, counter := range counters {
 		need += int64(sampleBytes * len(counter.Samples))
 	}
 	if need > closingBytes/4 && c.reserve(need) != nil {
 		qps, counters, recorded.Triggers = fewQPs(qps), nil, recorded.Triggers[:min(len(recorded.Triggers), keptWhenShort)]
-		doc.warn("for want of room, the capture has no counters and %d of %d QPs", len(qps), len(ending.QPs))
+		timeline = capfile.Timeline{}
+		doc.warn("for want of room, the capture has no counters, no timeline and %d of %d QPs", len(qps), len(ending.QPs))
 	}
 	c.writer.AddIncident(&recorded)
 	c.writer.AddLinksDown(ending.LinksDown)
 	c.writer.AddQPs(qps)
 	c.writer.AddCounters(counters)
+	c.writer.AddTimelines(timeline)
 	totals, err := c.sink.CloseStretch(ending.KnowsMissed)
 	doc.Frames, doc.Dropped, doc.Missed = totals.Written, totals.Dropped, totals.Missed
 	for _, l := range c.lost {

@@ -19,25 +19,26 @@ const schema = 1
 
 // document is ID.json, a stored format that docs/triggers.md describes.
 type document struct {
-	Schema     int              `json:"schema"`
-	ID         string           `json:"id"`
-	Policy     string           `json:"policy"`
-	Host       string           `json:"host"`
-	Ports      []string         `json:"ports"`
-	Time       time.Time        `json:"time"`
-	Verdict    string           `json:"verdict"`
-	Severity   conn.Severity    `json:"severity"`
-	Trigger    trigger.Firing   `json:"trigger"`
-	Triggers   []trigger.Firing `json:"triggers"`
-	Suppressed uint64           `json:"suppressed"`
-	Span       span             `json:"span"`
-	Frames     uint64           `json:"frames"`
-	Dropped    uint64           `json:"dropped"`
-	Missed     packet.Count     `json:"missed"`
-	Warnings   []string         `json:"warnings,omitempty"`
-	Counters   []counter        `json:"counters"`
-	QPs        []packet.QP      `json:"qps"`
-	Analysis   *analyze.Report  `json:"analysis"`
+	Schema     int                `json:"schema"`
+	ID         string             `json:"id"`
+	Policy     string             `json:"policy"`
+	Host       string             `json:"host"`
+	Ports      []string           `json:"ports"`
+	Time       time.Time          `json:"time"`
+	Verdict    string             `json:"verdict"`
+	Severity   conn.Severity      `json:"severity"`
+	Trigger    trigger.Firing     `json:"trigger"`
+	Triggers   []trigger.Firing   `json:"triggers"`
+	Suppressed uint64             `json:"suppressed"`
+	Span       span               `json:"span"`
+	Frames     uint64             `json:"frames"`
+	Dropped    uint64             `json:"dropped"`
+	Missed     packet.Count       `json:"missed"`
+	Warnings   []string           `json:"warnings,omitempty"`
+	Counters   []counter          `json:"counters"`
+	QPs        []packet.QP        `json:"qps"`
+	Analysis   *analyze.Report    `json:"analysis"`
+	Timelines  []capfile.Timeline `json:"timelines"`
 
 	// recorded is the incident as its capture file has it.
 	recorded capfile.Incident
@@ -94,6 +95,9 @@ func (d *document) setEnding(e *Ending) {
 		d.warn("the recorder ran out of room at this time, and may have missed a fault: so far it has forgotten %s. Raise recorder.memory, or narrow the filter", e.Forgotten)
 	}
 	d.QPs, d.Counters = append([]packet.QP{}, e.QPs...), []counter{}
+	if d.Timelines = []capfile.Timeline{}; e.Timeline.Seconds > 0 {
+		d.Timelines = append(d.Timelines, e.Timeline)
+	}
 	for _, c := range e.Counters {
 		if n := len(c.Samples); n > 0 {
 			d.Counters = append(d.Counters, counter{c.Port, c.Name, c.Samples[0].Value, c.Samples[n-1].Value})

@@ -42,6 +42,7 @@ type Ending struct {
 	Port     string
 	Triggers []trigger.Firing
 	Counters []capfile.Counter
+	Timeline capfile.Timeline
 	QPs      []packet.QP
 	// Gaps are those in the incident's time that the source told of only after the snapshot had ended.
 	Gaps []packet.Gap
