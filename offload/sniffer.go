@@ -22,6 +22,12 @@ const (
 type SnifferOptions struct {
 	Device *rdma.Device
 	Port   rdma.Port
+	// Netdevs are the port's, or those of its bond. The sniffer copies their traffic too.
+	Netdevs []string
+	// Snap is how much of a frame is needed. If that is little, the device is asked to copy no more.
+	Snap packet.Snap
+	// Budgeted has the sniffer stand by while its copy would cost more than the host can afford.
+	Budgeted bool
 	// BufferSize is the memory to pin for the receive queue; 0 means 48 MiB.
 	// Less is used if the device has no queue that deep.
 	BufferSize int64
@@ -34,12 +40,16 @@ type SnifferOptions struct {
 
 // OpenSniffer captures all that a port sends and receives, RDMA or not.
 //
-// Frames are whole and unfiltered; on InfiniBand each starts with an ERF
+// Frames are unfiltered, and have at least what Snap keeps; on InfiniBand each starts with an ERF
 // header. Loss comes as gaps, and Missed is the only statistic. The source
 // outlasts a reset of the device: until that is back, its batches are empty.
 func OpenSniffer(options SnifferOptions) (packet.Source, error) {
 	if options.Device == nil {
 		return nil, errors.New("the verbs source needs an RDMA device")
+	}
+	// The driver may accept this, and then send the copies to somebody else's queue.
+	if (portState{Device: options.Device, port: options.Port}).infiniBandOnMlx5() {
+		return nil, CheckSniffer(options.Device, options.Port)
 	}
 	s, err := openSniffer(options, (*verbs.Queue).Sniff)
 	if err != nil {
@@ -55,27 +65,44 @@ type sniffer struct {
 	addresses    atomic.Pointer[portAddresses]
 	loss         lossRecord
 	outageWanted atomic.Bool
+	sleeper      *verbs.Sleeper
+	// headersOnly and standingBy repeat what is under mu, for those who must not wait.
+	headersOnly, standingBy atomic.Bool
 
 	addressChanged chan struct{}
-	closing        chan struct{}
-	watching       sync.WaitGroup
+	// troubled and stoodBy wake watchPort.
+	troubled, stoodBy chan struct{}
+	closing           chan struct{}
+	watching          sync.WaitGroup
 
 	// mu guards the rest. Read holds it except while it sleeps.
 	mu       sync.Mutex
 	timeline timeline.Timeline
 	queue    *snifferQueue // nil during an outage
 	outage   outage
+	scatter  scatter
+	standby  standby
 	stopped  bool
 	closed   bool
 }
 
 func openSniffer(options SnifferOptions, steer func(*verbs.Queue) error) (*sniffer, error) {
+	if err := verbs.Load(); err != nil {
+		return nil, err
+	}
+	sleeper, err := verbs.NewSleeper()
+	if err != nil {
+		return nil, err
+	}
 	s := &sniffer{
-		options: options, steer: steer, timeline: timeline.New(),
+		options: options, steer: steer, timeline: timeline.New(), sleeper: sleeper, scatter: scatter{snap: options.Snap},
+		loss:     lossRecord{added: sleeper.Wake, due: make(chan struct{}, 1)},
+		troubled: make(chan struct{}, 1), stoodBy: make(chan struct{}, 1),
 		addressChanged: make(chan struct{}, 1), closing: make(chan struct{}),
 	}
 	s.addresses.Store(addressesOf(options.Port))
 	if err := s.openQueue(); err != nil {
+		sleeper.Close()
 		return nil, err
 	}
 	if s.queue.Slots < options.Slots {
@@ -89,6 +116,12 @@ func openSniffer(options SnifferOptions, steer func(*verbs.Queue) error) (*sniff
 	if !s.loss.missed().Known {
 		notes = append(notes, "the device gives no count of missed frames; stretches in which the receive queue may have been full are marked")
 	}
+	if copies := s.copyNote(); copies != "" {
+		notes = append(notes, "opened with "+copies)
+	}
+	if options.Budgeted {
+		notes = append(notes, s.startBudget())
+	}
 	s.interfaces = []packet.Interface{{Name: options.Port.String(), Source: "verbs", Link: link, Notes: notes}}
 	s.watching.Go(s.watchLoss)
 	go s.watchAddresses()
@@ -101,14 +134,19 @@ func (s *sniffer) notify(format string, args ...any) {
 	}
 }
 
-// watchLoss waits for the firmware, so that Read need not.
+// watchLoss waits for the firmware, so that Read need not. It sleeps while few frames come.
 func (s *sniffer) watchLoss() {
-	for tick := time.Tick(lossInterval); ; {
+	for {
 		select {
 		case <-s.closing:
 			return
-		case <-tick:
-			s.loss.sample()
+		case <-s.loss.due:
+		}
+		select {
+		case <-s.closing:
+			return
+		case <-time.After(lossInterval):
+			s.loss.refresh()
 		}
 	}
 }
@@ -128,9 +166,12 @@ func (s *sniffer) watchAddresses() {
 	}
 }
 
-func (s *sniffer) refreshAddresses() {
+func (s *sniffer) refreshAddresses() { signal(s.addressChanged) }
+
+// signal never blocks: one signal that is waiting stands for all.
+func signal(to chan<- struct{}) {
 	select {
-	case s.addressChanged <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -138,17 +179,21 @@ func (s *sniffer) refreshAddresses() {
 func (s *sniffer) Interfaces() []packet.Interface { return s.interfaces }
 
 func (s *sniffer) Stats() ([]packet.Stats, error) {
-	s.loss.sample()
+	s.loss.refresh()
 	return []packet.Stats{{Missed: s.loss.missed()}}, nil
 }
 
-// ReportOutage has the next Read report an outage that is not over, as far as it has got.
-func (s *sniffer) ReportOutage() { s.outageWanted.Store(true) }
+// ReportOutage has the next Read report an outage or a pause that is not over, as far as it has got.
+func (s *sniffer) ReportOutage() {
+	s.outageWanted.Store(true)
+	s.sleeper.Wake()
+}
 
 func (s *sniffer) Stop() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true
+	s.sleeper.Wake()
 	if s.queue == nil {
 		return nil
 	}
@@ -163,7 +208,8 @@ func (s *sniffer) Close() error {
 	}
 	s.stopped, s.closed = true, true
 	close(s.closing)
-	s.watching.Wait()
+	s.unlocked(s.watching.Wait)
+	defer s.sleeper.Close()
 	if s.queue == nil {
 		return nil
 	}

@@ -12,6 +12,8 @@ const (
 	lossInterval = 100 * time.Millisecond
 	// The device counts here the frames that found no buffer. It is 32 bits wide.
 	lossCounter = "out_of_buffer"
+	// A trickle of fewer frames than this is not worth a firmware command until somebody asks for the count.
+	framesWorthASample = 64
 )
 
 // backlog works out from the polls alone when the device may have had no buffer. It may suspect a loss that did not
@@ -39,6 +41,13 @@ func (b *backlog) took(completions int, emptied bool, began time.Time) (since ti
 	return since, full
 }
 
+// wasEmptyAt takes other evidence than a poll's, when the last poll found nothing.
+func (b *backlog) wasEmptyAt(t time.Time) {
+	if t.After(b.emptied) {
+		b.since, b.emptied = t, t
+	}
+}
+
 type counterSet interface {
 	Read(name string) (uint64, error)
 	Close() error
@@ -46,6 +55,10 @@ type counterSet interface {
 
 // lossRecord gathers gaps, and counts the frames missed. Any goroutine may use it.
 type lossRecord struct {
+	// added, unless nil, is called for each gap. due is signalled when the counter should be read soon.
+	added func()
+	due   chan struct{}
+
 	// sampling guards the counter, which is slow to read. It is taken before mu.
 	sampling sync.Mutex
 	counters counterSet
@@ -58,6 +71,11 @@ type lossRecord struct {
 	suspicion packet.Gap // a possible loss, which the next sample confirms or rules out
 	count     uint64
 	uncounted bool
+	// unsampled counts the frames read since the last sample, and none was lost between that sample and safeUntil.
+	unsampled int
+	safeUntil int64
+	// stale is set if the last reading failed, or showed a loss that may go on.
+	stale bool
 }
 
 // attach takes over the counter set of a new queue.
@@ -86,17 +104,35 @@ func (l *lossRecord) detach() {
 	}
 }
 
-func (l *lossRecord) sample() {
+// took accounts for a poll's frames. The queue had room until since, unless a loss is suspected already.
+func (l *lossRecord) took(frames int, since int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.unsampled < framesWorthASample && l.suspicion.Reason == "" && !l.stale {
+		l.safeUntil = since
+	}
+	if l.unsampled += frames; l.unsampled >= framesWorthASample {
+		signal(l.due)
+	}
+}
+
+// refresh samples, unless no frame has come since the last time. A queue that gets none loses none.
+func (l *lossRecord) refresh() {
 	l.sampling.Lock()
 	defer l.sampling.Unlock()
-	l.sampleLocked()
+	l.mu.Lock()
+	needed := l.unsampled > 0 || l.stale || l.suspicion.Reason != ""
+	l.mu.Unlock()
+	if needed {
+		l.sampleLocked()
+	}
 }
 
 // sampleLocked reports whether the count is up to date. After a failed reading, the next covers both stretches.
 func (l *lossRecord) sampleLocked() (ok bool) {
 	l.mu.Lock()
-	gap := l.suspicion
-	l.suspicion = packet.Gap{}
+	gap, safeUntil := l.suspicion, l.safeUntil
+	l.suspicion, l.unsampled, l.stale = packet.Gap{}, 0, true
 	l.mu.Unlock()
 
 	if l.counters != nil {
@@ -104,7 +140,7 @@ func (l *lossRecord) sampleLocked() (ok bool) {
 		value, err := l.counters.Read(lossCounter)
 		if ok = err == nil; ok {
 			if rise := uint32(value) - l.value; rise != 0 {
-				gap = packet.Gap{From: l.sampled, To: time.Now().UnixNano(), Frames: packet.Exactly(uint64(rise)), Reason: queueFull}
+				gap = packet.Gap{From: max(l.sampled, safeUntil), To: time.Now().UnixNano(), Frames: packet.Exactly(uint64(rise)), Reason: queueFull}
 			} else if gap.From < l.sampled && l.rose {
 				gap = packet.Gap{} // the tail of what the last sample counted
 			}
@@ -112,6 +148,9 @@ func (l *lossRecord) sampleLocked() (ok bool) {
 			l.value, l.sampled = uint32(value), before
 		}
 	}
+	l.mu.Lock()
+	l.stale = l.counters != nil && (!ok || l.rose)
+	l.mu.Unlock()
 	if gap.Reason != "" {
 		l.add(gap)
 	}
@@ -126,11 +165,15 @@ func (l *lossRecord) suspect(from, to int64) {
 		l.suspicion = packet.Gap{From: from, Reason: queueMaybeFull}
 	}
 	l.suspicion.To = to
+	signal(l.due)
 }
 
 func (l *lossRecord) add(gap packet.Gap) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.added != nil {
+		defer l.added()
+	}
 	gap.From = min(gap.From, gap.To) // the clock may have been set back
 	if gap.Frames.Known {
 		l.count += gap.Frames.N
@@ -142,6 +185,12 @@ func (l *lossRecord) add(gap packet.Gap) {
 		return
 	}
 	l.gaps = append(l.gaps, gap)
+}
+
+func (l *lossRecord) hasGaps() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.gaps) > 0
 }
 
 func (l *lossRecord) takeGaps(to []packet.Gap) []packet.Gap {

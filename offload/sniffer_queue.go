@@ -2,7 +2,9 @@ package offload
 
 import (
 	"cmp"
+	"errors"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/source/verbs"
@@ -25,9 +27,17 @@ const (
 type snifferQueue struct {
 	*verbs.Queue
 	slotSize int
-	clock    *deviceClock // nil with software timestamps
-	opened   time.Time
-	backlog  backlog
+	// head is how much of a frame the device delivers, or 0 for all.
+	head int
+	// sniffing is whether the flow is there.
+	sniffing bool
+	// outgrown is set once more of each frame is needed than head.
+	outgrown bool
+	// woke is when Await last returned, until a poll follows.
+	woke    time.Time
+	clock   *deviceClock // nil with software timestamps
+	opened  time.Time
+	backlog backlog
 	// busy is whether the last poll found anything.
 	busy bool
 	// drained, unless zero, is when the last frame is sure to have arrived.
@@ -47,8 +57,10 @@ func slotSize(port rdma.Port) int {
 	if netdev, err := net.InterfaceByName(port.Netdev); err == nil {
 		mtu = netdev.MTU
 	}
-	return (mtu + ethernetOverhead + verbs.Headroom + cacheLine - 1) / cacheLine * cacheLine
+	return slotFor(mtu + ethernetOverhead)
 }
+
+func slotFor(bytes int) int { return (bytes + verbs.Headroom + cacheLine - 1) / cacheLine * cacheLine }
 
 func (o SnifferOptions) slots(slotSize int) int {
 	if o.Slots > 0 {
@@ -57,12 +69,35 @@ func (o SnifferOptions) slots(slotSize int) int {
 	return int(min(max(cmp.Or(o.BufferSize, defaultSnifferBuffer)/int64(slotSize), minSnifferSlots), 1<<30))
 }
 
+// openQueue settles for whole frames if the device refuses anything else.
 func (s *sniffer) openQueue() error {
+	head := s.scatter.head()
+	err := s.openQueueFor(head)
+	if err != nil && head > 0 && !isDeviceAway(err) {
+		refusal := err
+		if err = s.openQueueFor(0); err == nil {
+			s.scatter.refusal = "the device refuses to discard the rest (" + refusal.Error() + ")"
+		}
+	}
+	if err == nil {
+		s.headersOnly.Store(s.queue.head > 0)
+	}
+	return err
+}
+
+func isDeviceAway(err error) bool {
+	return errors.Is(err, verbs.ErrNoDevice) || errors.Is(err, syscall.ENODEV) || errors.Is(err, syscall.EIO)
+}
+
+func (s *sniffer) openQueueFor(head int) error {
 	port := s.options.Port
 	size := slotSize(port)
+	if head > 0 {
+		size = slotFor(head)
+	}
 	queue, err := verbs.Open(verbs.Config{
-		Device: port.Device, Port: port.Number, Datagram: port.InfiniBand,
-		SlotSize: size, Slots: s.options.slots(size),
+		Device: port.Device, Port: port.Number, PCI: s.options.Device.PCI, Datagram: port.InfiniBand,
+		SlotSize: size, Slots: s.options.slots(size), Head: head, Sleeper: s.sleeper,
 	})
 	if err != nil {
 		return err
@@ -73,7 +108,7 @@ func (s *sniffer) openQueue() error {
 	} else {
 		s.loss.forgetCount()
 	}
-	q := &snifferQueue{Queue: queue, slotSize: size, opened: time.Now()}
+	q := &snifferQueue{Queue: queue, slotSize: size, head: head, opened: time.Now()}
 	q.backlog = backlog{slots: queue.Slots, room: queue.Slots, since: q.opened, emptied: q.opened}
 	if queue.ClockKHz != 0 {
 		q.clock = newDeviceClock(queue.ClockKHz, queue.ClockMask)
@@ -82,8 +117,9 @@ func (s *sniffer) openQueue() error {
 		}
 	}
 	s.queue = q
-	if err = queue.Start(); err == nil {
+	if err = queue.Start(); err == nil && s.standby.wantsFlow() {
 		err = s.steer(queue)
+		q.sniffing = true
 	}
 	if err != nil {
 		_ = s.closeQueue() // the first error is the one that explains
@@ -110,6 +146,17 @@ func (q *snifferQueue) drain() error {
 }
 
 func (q *snifferQueue) draining() bool { return !q.drained.IsZero() }
+
+func (q *snifferQueue) hasFailed() bool { return q.fault == queueFailed || q.fault == deviceFailed }
+
+// lastEmpty is when the queue is last known to have worked and held nothing. An event ends a sleep at once, so
+// the sleep itself is no part of a loss.
+func (q *snifferQueue) lastEmpty() time.Time {
+	if asleep := q.woke.Add(-lookInterval); asleep.After(q.backlog.emptied) {
+		return asleep
+	}
+	return q.backlog.emptied
+}
 
 func (q *snifferQueue) timeNote() string {
 	if q.clock == nil {

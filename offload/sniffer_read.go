@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -10,8 +11,12 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// eventInterval is how often a queue that never sleeps looks for events.
-const eventInterval = 20 * time.Millisecond
+const (
+	// eventInterval is how often a queue that never sleeps looks for events.
+	eventInterval = 20 * time.Millisecond
+	// lookInterval bounds a sleep on a device that cannot be trusted to tell what happened meanwhile.
+	lookInterval = time.Second
+)
 
 func (s *sniffer) Read(batch *packet.Batch) error {
 	batch.Reset()
@@ -31,8 +36,10 @@ func (s *sniffer) Read(batch *packet.Batch) error {
 	}
 	if s.finished() {
 		s.outage.end(&s.loss)
-	} else if s.outageWanted.Swap(false) && s.outage.reason != "" {
+		s.standby.pause.end(&s.loss)
+	} else if s.outageWanted.Swap(false) {
 		s.outage.record(&s.loss)
+		s.standby.pause.record(&s.loss)
 	}
 	batch.Gaps = s.loss.takeGaps(batch.Gaps)
 	if s.finished() && len(batch.Gaps) == 0 {
@@ -40,6 +47,38 @@ func (s *sniffer) Read(batch *packet.Batch) error {
 	}
 	return nil
 }
+
+// Await works as in packet.Awaiter.
+func (s *sniffer) Await(ctx context.Context) {
+	defer context.AfterFunc(ctx, s.sleeper.Wake)()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped || s.outageWanted.Load() || s.loss.hasGaps() {
+		return
+	}
+	q := s.queue
+	switch {
+	case q == nil:
+		s.sleep(s.outage.retry)
+	case q.draining() || q.busy || !q.Armed():
+		// There may be frames that will raise no interrupt.
+	case q.clock == nil || !s.announcesRemoval():
+		// Without a clock, only a look shows since when frames may have been lost.
+		s.sleep(time.Now().Add(lookInterval))
+	default:
+		s.sleep(time.Time{})
+		q.woke = time.Now()
+	}
+}
+
+// announcesRemoval is true of the drivers that are known to raise an event. With others, a removal may hang until
+// the device is closed.
+func (s *sniffer) announcesRemoval() bool {
+	p := portState{Device: s.options.Device}
+	return p.mlx4() || p.mlx5()
+}
+
+func (s *sniffer) sleep(deadline time.Time) { s.unlocked(func() { s.sleeper.Sleep(deadline) }) }
 
 func (s *sniffer) finished() bool { return s.stopped && s.queue == nil }
 
@@ -54,8 +93,7 @@ func (s *sniffer) readOrWait(batch *packet.Batch, deadline time.Time) {
 	q := s.queue
 	if now := time.Now(); now.After(q.nextEvents) {
 		q.nextEvents = now.Add(eventInterval)
-		s.handle(q.Wait(0))
-		s.keepClock()
+		s.handle(q.Events())
 	}
 	wasBusy := q.busy
 	if s.poll(batch) || q.draining() {
@@ -74,9 +112,8 @@ func (s *sniffer) readOrWait(batch *packet.Batch, deadline time.Time) {
 	if s.poll(batch) || q.draining() {
 		return
 	}
-	var events verbs.Events
-	s.unlocked(func() { events = q.Wait(time.Until(deadline)) })
-	s.handle(events)
+	s.sleep(deadline)
+	s.handle(q.Events())
 }
 
 // readRest empties a queue that has lost its flow, and then closes it.
@@ -85,17 +122,19 @@ func (s *sniffer) readRest(batch *packet.Batch) {
 	if wait := time.Until(q.drained); wait > 0 {
 		s.unlocked(func() { time.Sleep(wait) })
 	}
-	s.keepClock()
 	if s.poll(batch) {
 		return
 	}
 	// A reset shows first as flushed receives, and only then as the event that names it.
 	for q.fault == queueFailed {
-		events := q.Wait(0)
+		events := q.Events()
 		if events == 0 {
 			break
 		}
 		s.handle(events)
+	}
+	if q.fault == queueFailed && q.head > 0 {
+		s.scatter.queueFailed(time.Since(q.opened))
 	}
 	// A device that has failed is expected to refuse.
 	if err := s.closeQueue(); err != nil && q.fault == "" {
@@ -110,22 +149,32 @@ func (s *sniffer) poll(batch *packet.Batch) bool {
 	completions, err := q.Receive(!q.draining())
 	now := time.Now()
 	q.busy = len(completions) > 0
+	emptied, load := len(completions) < q.Batch, load{}
 	if q.busy {
-		s.appendFrames(batch, completions, now)
+		s.keepClock(now)
+		first := len(batch.Frames)
+		load = s.appendFrames(batch, completions, now)
+		if !q.woke.IsZero() && q.clock != nil && len(batch.Frames) > first {
+			// The queue was empty through the sleep, until its first frame came.
+			q.backlog.wasEmptyAt(now.Add(time.Duration(batch.Frames[first].Time-now.UnixNano()) - packet.MaxWait))
+		}
+		s.loss.took(len(completions), q.backlog.since.UnixNano())
 	}
+	q.woke = time.Time{}
 	if err != nil {
 		s.fail(queueFailed, err.Error())
 	}
 	// A failed queue hands back all its buffers, which says nothing of the traffic.
 	if q.fault == "" {
-		if since, full := q.backlog.took(len(completions), len(completions) < q.Batch, began); full {
+		if since, full := q.backlog.took(len(completions), emptied, began); full {
 			s.loss.suspect(since.UnixNano(), now.UnixNano())
 		}
+		s.charge(load, emptied, now)
 	}
 	return q.busy
 }
 
-func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completion, now time.Time) {
+func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completion, now time.Time) (took load) {
 	q, own := s.queue, s.addresses.Load()
 	polled := s.timeline.Observe(now)
 	earliest := s.timeline.At(q.backlog.emptied) - clockTolerance
@@ -141,6 +190,15 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 			}
 			continue
 		}
+		buffer, length := q.Buffer(c), int(c.Length)
+		took.copied += len(buffer) - verbs.Headroom
+		if q.head > 0 && (length >= q.head || !s.scatter.proven) {
+			if q.outgrown && length > q.head {
+				continue // It lies in the gap that the new queue will end.
+			}
+			length = s.checkCut(buffer, length)
+		}
+		took.wire += length
 		arrived := polled
 		if q.clock != nil {
 			if t := q.clock.convert(c.Ticks); t >= earliest && t <= polled+clockTolerance {
@@ -149,38 +207,41 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 				s.distrustClock("the device's timestamps disagree with its clock")
 			}
 		}
-		buffer := q.Buffer(c)
 		batch.Frames = append(batch.Frames, packet.Frame{})
 		frame := &batch.Frames[len(batch.Frames)-1]
 		frame.Data, frame.Time = buffer[verbs.Headroom:], s.timeline.Stamp(arrived)
 		if s.options.Port.InfiniBand {
 			frame.Direction = own.infiniBandDirection(frame.Data, q.LMC)
-			frame.Data = buffer
-			putERFHeader(buffer, frame.Time)
+			frame.Data, length = buffer, verbs.Headroom+length
+			putERFHeader(buffer, length, frame.Time)
 		} else {
 			frame.Direction = own.ethernetDirection(frame.Data)
 		}
-		frame.Length = uint32(len(frame.Data))
+		frame.Length = uint32(length)
 	}
 	if oversize > 0 {
 		s.lostOversize(oversize, now)
 	}
+	took.frames = len(completions)
+	took.copied += took.frames * q.frameOverhead()
+	return took
 }
 
-// putERFHeader fills the 16 bytes that precede an InfiniBand frame in record.
-func putERFHeader(record []byte, unixNano int64) {
+// putERFHeader fills the 16 bytes that precede an InfiniBand frame in record, which has that length unless it was cut.
+func putERFHeader(record []byte, length int, unixNano int64) {
 	const size, typeInfiniBand, varyingLength = verbs.Headroom, 21, 4
 	seconds, nanoseconds := uint64(unixNano/1e9), uint64(unixNano%1e9)
 	binary.LittleEndian.PutUint64(record, seconds<<32+(nanoseconds<<32+5e8)/1e9)
 	record[8], record[9] = typeInfiniBand, varyingLength
-	binary.BigEndian.PutUint16(record[10:], uint16(len(record)))
+	binary.BigEndian.PutUint16(record[10:], uint16(length))
 	binary.BigEndian.PutUint16(record[12:], 0)
-	binary.BigEndian.PutUint16(record[14:], uint16(len(record)-size))
+	binary.BigEndian.PutUint16(record[14:], uint16(length-size))
 }
 
-func (s *sniffer) keepClock() {
+// keepClock is called only when frames have come, so that a quiet port costs nothing.
+func (s *sniffer) keepClock(now time.Time) {
 	q := s.queue
-	if q.clock == nil || q.fault != "" || s.timeline.Now()-q.clock.time < calibrationInterval {
+	if q.clock == nil || q.hasFailed() || s.timeline.At(now)-q.clock.time < calibrationInterval {
 		return
 	}
 	if err := q.clock.calibrate(q.Ticks, s.timeline.Now); err != nil {

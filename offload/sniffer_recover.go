@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/source/verbs"
@@ -15,6 +16,8 @@ const (
 	deviceFailed   = "device reset or removed"
 	frameTooLarge  = "frame larger than the receive buffers"
 	mtuRaised      = "receive buffers enlarged for a new MTU"
+	snapChanged    = "receive buffers resized for a new snap length"
+	scatterFailed  = "the device mishandled a copy of headers only"
 )
 
 const (
@@ -24,7 +27,7 @@ const (
 	outagePiece = 5 * time.Second
 )
 
-// outage is a time without a working queue.
+// outage is a time without a working queue, or without its flow.
 type outage struct {
 	reason    string // empty if there is none
 	since     time.Time
@@ -34,16 +37,17 @@ type outage struct {
 }
 
 func (o *outage) record(loss *lossRecord) {
+	if o.reason == "" {
+		return
+	}
 	now := time.Now()
 	loss.add(packet.Gap{From: o.since.UnixNano(), To: now.UnixNano(), Reason: o.reason})
 	o.since = now
 }
 
 func (o *outage) end(loss *lossRecord) {
-	if o.reason != "" {
-		o.record(loss)
-		o.reason, o.lastError = "", ""
-	}
+	o.record(loss)
+	o.reason, o.lastError = "", ""
 }
 
 func (o *outage) postpone() {
@@ -80,10 +84,14 @@ func (s *sniffer) fail(reason, detail string) {
 	}
 	q.fault = reason
 	_ = q.drain() // closing the queue removes a flow that this cannot
-	s.loss.forgetCount()
-	s.outage.reason, s.outage.since = reason, q.backlog.emptied
+	s.sleeper.Wake()
+	// Like a pause, a change that was asked for is a gap and no loss.
+	if reason != snapChanged {
+		s.loss.forgetCount()
+	}
+	s.outage.reason, s.outage.since = reason, q.lastEmpty()
 	// A queue that fails as soon as it is built must not keep the firmware busy.
-	if time.Since(q.opened) > maxBackOff {
+	if time.Since(q.opened) > maxBackOff || reason == snapChanged {
 		s.outage.backOff = 0
 	}
 	s.outage.postpone()
@@ -114,15 +122,21 @@ func (s *sniffer) reopen(deadline time.Time) {
 	o.end(&s.loss)
 	s.refreshAddresses()
 	s.notify("reopened the device, with %s", s.queue.timeNote())
+	s.notify("now with %s", cmp.Or(s.copyNote(), "whole frames across PCIe"))
+	s.steerToBudget()
 }
 
 // lostOversize accounts for frames of which the device delivered nothing.
 func (s *sniffer) lostOversize(frames int, now time.Time) {
 	q := s.queue
 	s.loss.add(packet.Gap{
-		From: q.backlog.emptied.UnixNano(), To: now.UnixNano(),
+		From: q.lastEmpty().UnixNano(), To: now.UnixNano(),
 		Frames: packet.Exactly(uint64(frames)), Reason: frameTooLarge,
 	})
+	if q.head > 0 { // Its scatter list has room for any frame.
+		s.distrustScatter("it calls a frame too long for its scatter list")
+		return
+	}
 	if !q.sawOversize {
 		q.sawOversize = true
 		s.notify("missed an oversize frame: the buffers, sized for the MTU, hold %d bytes", q.slotSize-verbs.Headroom)

@@ -103,17 +103,20 @@ func TestLossRecord(t *testing.T) {
 	var loss lossRecord
 	counters := &fakeCounters{value: math.MaxUint32 - 2}
 	loss.attach(counters)
-	loss.sample()
+	loss.took(1, 0)
+	loss.refresh()
 	if gaps := loss.takeGaps(nil); len(gaps) > 0 || loss.missed() != packet.Exactly(0) {
 		t.Fatalf("at rest: gaps %v, missed %v", gaps, loss.missed())
 	}
 
 	counters.value, counters.err = 1, errors.New("busy")
-	loss.sample()
+	loss.took(1, 0)
+	loss.refresh()
 	lost := time.Now().UnixNano()
 	counters.value, counters.err = 4, nil
 	loss.suspect(lost, lost)
-	loss.sample()
+	loss.took(1, 0)
+	loss.refresh()
 	gaps := loss.takeGaps(nil)
 	if len(gaps) != 1 || gaps[0].Frames != packet.Exactly(7) || gaps[0].From > lost || gaps[0].To < lost {
 		t.Fatalf("across the wrap: %+v, want one gap of 7 frames around %d", gaps, lost)
@@ -172,7 +175,7 @@ func TestDirection(t *testing.T) {
 
 func TestERFHeader(t *testing.T) {
 	record := make([]byte, 16+30)
-	putERFHeader(record, 0x01020304*1e9+750e6)
+	putERFHeader(record, len(record), 0x01020304*1e9+750e6)
 	if got, want := hex.EncodeToString(record[:16]), "000000c004030201"+"1504"+"002e"+"0000"+"001e"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

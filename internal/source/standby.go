@@ -1,12 +1,21 @@
 package source
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/rocecap/rocecap/offload"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// StandbyReason is the Reason of the gaps in which a sniffer stood by.
+const StandbyReason = offload.StandbyReason
 
 // sniffer is a source for which the NIC copies frames across PCIe.
 type sniffer interface {
 	StandingBy() bool
 	Burst()
 	Copies() string
+	SetSnap(packet.Snap)
 }
 
 func (l *Live) sniffers() (all []sniffer) {
@@ -36,4 +45,26 @@ func (l *Live) Copies() (copies string) {
 		copies = max(copies, s.Copies())
 	}
 	return copies
+}
+
+// longestSnap returns a snap length that keeps all that any of the selections does.
+func longestSnap(selections []Selection) packet.Snap {
+	longest := packet.SnapHeaders
+	for _, s := range selections {
+		switch {
+		case s.Filter == nil:
+		case s.Snap == packet.SnapFull:
+			return packet.SnapFull
+		default:
+			longest = max(longest, s.Snap)
+		}
+	}
+	return longest
+}
+
+// copyEnough has a sniffer copy what the selections keep. It must precede their use.
+func (f *feed) copyEnough(selections []Selection) {
+	if s, ok := f.source.(sniffer); ok {
+		s.SetSnap(longestSnap(selections))
+	}
 }

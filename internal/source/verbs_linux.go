@@ -15,7 +15,13 @@ func (o *opening) openVerbs(t rdma.Target) error {
 	if slices.Contains(o.capturedBy[label(t)], label(t)) {
 		return nil
 	}
-	sniffer, err := offload.OpenSniffer(offload.SnifferOptions{Device: t.Device, Port: t.Port, BufferSize: o.BufferSize, Slots: o.Slots, Notify: o.Notify})
+	options := offload.SnifferOptions{
+		Device: t.Device, Port: t.Port, Netdevs: t.Netdevs, BufferSize: o.BufferSize, Slots: o.Slots, Budgeted: o.Budgeted, Notify: o.Notify,
+	}
+	if !o.Unfiltered {
+		options.Snap = longestSnap(o.selections)
+	}
+	sniffer, err := offload.OpenSniffer(options)
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,13 @@ import (
 type Node struct{ cpus unix.CPUSet }
 
 // Of returns the netdev's node. It returns nil if all, or none, of the CPUs that the process may use are near it.
-func Of(netdev string) *Node {
-	list, err := os.ReadFile(filepath.Join("/sys/class/net", netdev, "device/local_cpulist"))
+func Of(netdev string) *Node { return ofDevice(filepath.Join("/sys/class/net", netdev, "device")) }
+
+// OfPCI is Of for a PCI address.
+func OfPCI(address string) *Node { return ofDevice(filepath.Join("/sys/bus/pci/devices", address)) }
+
+func ofDevice(dir string) *Node {
+	list, err := os.ReadFile(filepath.Join(dir, "local_cpulist"))
 	var allowed unix.CPUSet
 	if err != nil || unix.SchedGetaffinity(0, &allowed) != nil {
 		return nil

@@ -16,6 +16,6 @@ struct shim_result shim_close(struct shim_queue *q) { return absent; }
 struct shim_result shim_receive(struct shim_queue *q, struct shim_completion *batch, uint32_t used, uint32_t most) { return absent; }
 struct shim_result shim_ticks(struct shim_queue *q, uint64_t *ticks) { return absent; }
 struct shim_result shim_arm(struct shim_queue *q) { return absent; }
-uint32_t shim_wait(struct shim_queue *q, int milliseconds) { return SHIM_DEVICE_FAILED; }
+uint32_t shim_events(struct shim_queue *q) { return SHIM_DEVICE_FAILED; }
 
 #endif

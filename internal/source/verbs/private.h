@@ -45,15 +45,14 @@ struct shim_queue {
 	struct ibv_pd *pd;
 	void *memory;
 	size_t memory_size;
-	struct ibv_mr *mr;
+	struct ibv_mr *mr, *null_mr;
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *timed_cq; // the same CQ, if it has timestamps
 	struct ibv_qp *qp;
 	struct ibv_flow *flow;
-	bool armed;
 	bool in_sysfs; // whether the device could be seen there when it was opened
 	struct ibv_recv_wr requests[SHIM_BATCH];
-	struct ibv_sge buffers[SHIM_BATCH];
+	struct ibv_sge buffers[SHIM_BATCH][2];
 	struct ibv_wc polled[SHIM_BATCH];
 };
 

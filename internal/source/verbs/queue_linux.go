@@ -21,6 +21,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/internal/source/numa"
 )
 
 // This compiles only if the two have the same size.
@@ -46,13 +48,16 @@ var load = sync.OnceValue(func() error {
 })
 
 // Queue is a QP that only receives, with its own context, CQ and buffers. It is
-// for one goroutine at a time, except that StopSniffing may run during Wait.
+// for one goroutine at a time.
 type Queue struct {
 	Properties
 	shim     *C.struct_shim_queue
 	memory   []byte // from the first slot's headroom
 	slotSize int
+	capacity int
 	batch    []Completion
+	armed    bool
+	unwatch  func()
 }
 
 // Open builds a queue and leaves its QP in RESET, the one state in which every
@@ -70,8 +75,14 @@ func Open(config Config) (*Queue, error) {
 		capacity:  C.uint32_t(config.SlotSize - Headroom),
 		slots:     C.uint32_t(min(config.Slots, 1<<30)),
 	}
+	if config.Head > 0 {
+		shape.capacity, shape.discard = C.uint32_t(config.Head), C.uint32_t(LongestFrame-config.Head)
+	}
 	var shim *C.struct_shim_queue
+	// Pinning the buffers and the device's queues allocates them, on the node of the thread that does it.
+	leave := numa.OfPCI(config.PCI).Enter()
 	result := C.shim_open(device, &shape, &shim) //nolint:gocritic // it trips on the pointer check that cgo generates
+	leave()
 	if result.call != nil {
 		if shim != nil {
 			C.shim_close(shim)
@@ -80,6 +91,11 @@ func Open(config Config) (*Queue, error) {
 			return nil, fmt.Errorf("%w %s", ErrNoDevice, config.Device)
 		}
 		return nil, errorOf(result)
+	}
+	unwatch, err := config.Sleeper.watch(int(shape.completion_fd), int(shape.event_fd))
+	if err != nil {
+		C.shim_close(shim)
+		return nil, err
 	}
 	slots := int(shape.slots)
 	// A batch's buffers are out of the queue while the caller reads them, so it takes only a part.
@@ -92,6 +108,8 @@ func Open(config Config) (*Queue, error) {
 		shim:     shim,
 		memory:   unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(shape.first_slot), -Headroom)), slots*config.SlotSize),
 		slotSize: config.SlotSize,
+		capacity: int(shape.capacity),
+		unwatch:  unwatch,
 		batch:    make([]Completion, 0, batch),
 	}, nil
 }
@@ -125,11 +143,11 @@ func (q *Queue) Receive(repost bool) ([]Completion, error) {
 	return q.batch, errorOf(result)
 }
 
-// Buffer returns Headroom bytes and then the frame of a successful completion.
+// Buffer returns Headroom bytes and then what was delivered of the frame of a successful completion.
 // They are valid until the next Receive or Close.
 func (q *Queue) Buffer(c Completion) []byte {
 	start := int(c.Slot) * q.slotSize
-	end := start + min(Headroom+int(c.Length), q.slotSize)
+	end := start + Headroom + min(int(c.Length), q.capacity)
 	return q.memory[start:end:end]
 }
 
@@ -140,14 +158,24 @@ func (q *Queue) Ticks() (uint64, error) {
 	return uint64(ticks), err
 }
 
-// Arm has the next completion end a Wait. One that came earlier does not, so
+// Arm has the next completion wake the Sleeper. One that came earlier does not, so
 // Receive once more in between.
-func (q *Queue) Arm() error { return errorOf(C.shim_arm(q.shim)) }
+func (q *Queue) Arm() (err error) {
+	if !q.armed {
+		err = errorOf(C.shim_arm(q.shim))
+		q.armed = err == nil
+	}
+	return err
+}
 
-// Wait sleeps until a completion, an event or the timeout, and may end early.
-// It never reports both PortDown and PortUp.
-func (q *Queue) Wait(timeout time.Duration) Events {
-	return Events(C.shim_wait(q.shim, C.int(max(0, timeout.Milliseconds()))))
+// Armed reports whether Events has yet to report a completion since Arm.
+func (q *Queue) Armed() bool { return q.armed }
+
+// Events takes what has happened, without waiting. It never reports both PortDown and PortUp.
+func (q *Queue) Events() Events {
+	events := Events(C.shim_events(q.shim))
+	q.armed = q.armed && events&Completed == 0
+	return events
 }
 
 // Close releases everything, whatever fails on the way, and returns the first error.
@@ -157,6 +185,7 @@ func (q *Queue) Close() error {
 	if shim == nil {
 		return nil
 	}
+	q.unwatch()
 	return errorOf(C.shim_close(shim))
 }
 

@@ -28,8 +28,19 @@ func (*Queue) Receive(bool) ([]Completion, error) { return nil, errNoCgo }
 func (*Queue) Buffer(Completion) []byte           { return nil }
 func (*Queue) Ticks() (uint64, error)             { return 0, errNoCgo }
 func (*Queue) Arm() error                         { return errNoCgo }
-func (*Queue) Wait(time.Duration) Events          { return DeviceFailed }
+func (*Queue) Armed() bool                        { return false }
+func (*Queue) Events() Events                     { return DeviceFailed }
 func (*Queue) Close() error                       { return errNoCgo }
+
+// Sleeper cannot be had in this build.
+type Sleeper struct{}
+
+// NewSleeper fails with ErrNotBuilt.
+func NewSleeper() (*Sleeper, error) { return nil, errNoCgo }
+
+func (*Sleeper) Sleep(time.Time) {}
+func (*Sleeper) Wake()           {}
+func (*Sleeper) Close()          {}
 
 // Nap sleeps.
 func Nap(d time.Duration) { time.Sleep(d) }

@@ -1,4 +1,4 @@
-// Moves buffers through a running queue, and waits for its events.
+// Moves buffers through a running queue, and takes its events.
 #include "shim.h"
 
 #if SHIM_BUILT
@@ -12,7 +12,7 @@
 static struct shim_result repost(struct shim_queue *q, const struct shim_completion *batch, uint32_t count)
 {
 	for (uint32_t i = 0; i < count; i++) {
-		q->buffers[i].addr = (uintptr_t)q->shape.first_slot + (size_t)batch[i].slot * q->shape.slot_size;
+		q->buffers[i][0].addr = (uintptr_t)q->shape.first_slot + (size_t)batch[i].slot * q->shape.slot_size;
 		q->requests[i].wr_id = batch[i].slot;
 		q->requests[i].next = i + 1 < count ? &q->requests[i + 1] : NULL;
 	}
@@ -84,10 +84,7 @@ struct shim_result shim_ticks(struct shim_queue *q, uint64_t *ticks)
 
 struct shim_result shim_arm(struct shim_queue *q)
 {
-	if (!q->armed)
-		TRY(shim_check("ibv_req_notify_cq", ibv_req_notify_cq(q->cq, 0)));
-	q->armed = true;
-	return shim_ok;
+	return shim_check("ibv_req_notify_cq", ibv_req_notify_cq(q->cq, 0));
 }
 
 // Reading the events of a removed device fails with EIO.
@@ -104,8 +101,7 @@ static uint32_t take_completion_event(struct shim_queue *q)
 	if (shim_ibv.get_cq_event(q->channel, &cq, &cq_context))
 		return after_failed_read();
 	shim_ibv.ack_cq_events(cq, 1);
-	q->armed = false;
-	return 0;
+	return SHIM_COMPLETED;
 }
 
 static uint32_t classify(const struct shim_queue *q, const struct ibv_async_event *event)
@@ -152,13 +148,13 @@ static bool is_removed(const struct shim_queue *q)
 	return q->in_sysfs && access(q->context->device->dev_path, F_OK) && errno == ENOENT;
 }
 
-uint32_t shim_wait(struct shim_queue *q, int milliseconds)
+uint32_t shim_events(struct shim_queue *q)
 {
 	struct pollfd fds[] = {
 		{.fd = q->channel->fd, .events = POLLIN},
 		{.fd = q->context->async_fd, .events = POLLIN},
 	};
-	if (poll(fds, 2, milliseconds) <= 0)
+	if (poll(fds, 2, 0) <= 0)
 		return is_removed(q) ? SHIM_DEVICE_FAILED : 0;
 	uint32_t events = 0;
 	if (fds[0].revents & POLLIN)

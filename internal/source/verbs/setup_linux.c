@@ -41,6 +41,8 @@ static struct shim_result query_limits(struct shim_queue *q)
 		q->shape.slots = device.max_qp_wr;
 	if (q->shape.slots > (uint32_t)device.max_cqe)
 		q->shape.slots = device.max_cqe;
+	if (q->shape.discard && device.max_sge < 2)
+		return shim_check("a second scatter entry", EOPNOTSUPP);
 
 	// The exported call fills only an older, shorter form of the structure.
 	struct ibv_port_attr port = {0};
@@ -90,6 +92,8 @@ static struct shim_result register_memory(struct shim_queue *q)
 	return q->mr ? shim_ok : shim_failed("ibv_reg_mr");
 }
 
+static int scatter_entries(const struct shim_queue *q) { return q->null_mr ? 2 : 1; }
+
 static struct shim_result create_qp(struct shim_queue *q)
 {
 	bool datagram = q->shape.datagram;
@@ -98,7 +102,7 @@ static struct shim_result create_qp(struct shim_queue *q)
 		.send_cq = q->cq,
 		.recv_cq = q->cq,
 		// Nothing is ever sent. These are the send capacities known to work: ibdump's on UD, libpcap's on raw.
-		.cap = {.max_recv_wr = q->shape.slots, .max_recv_sge = 1, .max_send_wr = datagram, .max_send_sge = datagram},
+		.cap = {.max_recv_wr = q->shape.slots, .max_recv_sge = scatter_entries(q), .max_send_wr = datagram, .max_send_sge = datagram},
 	};
 	q->qp = shim_ibv.create_qp(q->pd, &attr);
 	return q->qp ? shim_ok : shim_failed("ibv_create_qp");
@@ -145,9 +149,13 @@ struct shim_result shim_open(const char *device, struct shim_shape *shape, struc
 	TRY(never_block(q->context->async_fd));
 	if (!(q->pd = shim_ibv.alloc_pd(q->context)))
 		return shim_failed("ibv_alloc_pd");
+	if (q->shape.discard && !(q->null_mr = ibv_alloc_null_mr(q->pd)))
+		return shim_failed("ibv_alloc_null_mr");
 	TRY(register_memory(q));
 	TRY(create_queues(q));
 	q->shape.qpn = q->qp->qp_num;
+	q->shape.completion_fd = q->channel->fd;
+	q->shape.event_fd = q->context->async_fd;
 	*shape = q->shape;
 	return shim_ok;
 }
@@ -155,8 +163,10 @@ struct shim_result shim_open(const char *device, struct shim_shape *shape, struc
 static struct shim_result post_every_slot(struct shim_queue *q)
 {
 	for (int i = 0; i < SHIM_BATCH; i++) {
-		q->buffers[i] = (struct ibv_sge){.length = q->shape.capacity, .lkey = q->mr->lkey};
-		q->requests[i] = (struct ibv_recv_wr){.sg_list = &q->buffers[i], .num_sge = 1};
+		q->buffers[i][0] = (struct ibv_sge){.length = q->shape.capacity, .lkey = q->mr->lkey};
+		if (q->null_mr)
+			q->buffers[i][1] = (struct ibv_sge){.length = q->shape.discard, .lkey = q->null_mr->lkey};
+		q->requests[i] = (struct ibv_recv_wr){.sg_list = q->buffers[i], .num_sge = scatter_entries(q)};
 	}
 	struct shim_completion batch[SHIM_BATCH];
 	for (uint32_t slot = 0; slot < q->shape.slots;) {
@@ -212,6 +222,7 @@ struct shim_result shim_close(struct shim_queue *q)
 	RELEASE(destroy_qp, q->qp)
 	RELEASE(destroy_cq, q->cq)
 	RELEASE(dereg_mr, q->mr)
+	RELEASE(dereg_mr, q->null_mr)
 	RELEASE(dealloc_pd, q->pd)
 	RELEASE(destroy_comp_channel, q->channel)
 	RELEASE(close_device, q->context)

@@ -21,6 +21,7 @@ enum shim_event {
 	SHIM_ADDRESS_CHANGED = 4,
 	SHIM_QUEUE_FAILED = 8,
 	SHIM_DEVICE_FAILED = 16,
+	SHIM_COMPLETED = 32,
 };
 
 // call is NULL on success. error is 0 only if the device is not listed.
@@ -40,12 +41,14 @@ struct shim_shape {
 	uint8_t port;
 	bool datagram;
 	uint32_t slot_size, capacity;
+	uint32_t discard; // how many bytes beyond capacity go to a null MR
 	uint32_t slots; // lowered to what the device allows
 
 	uint8_t *first_slot;
 	uint32_t qpn;
 	uint8_t lmc;
 	uint64_t clock_khz, clock_mask;
+	int completion_fd, event_fd;
 };
 
 struct shim_queue;
@@ -64,5 +67,5 @@ struct shim_result shim_close(struct shim_queue *q);
 struct shim_result shim_receive(struct shim_queue *q, struct shim_completion *batch, uint32_t used, uint32_t most);
 struct shim_result shim_ticks(struct shim_queue *q, uint64_t *ticks);
 struct shim_result shim_arm(struct shim_queue *q);
-// Returns a set of enum shim_event.
-uint32_t shim_wait(struct shim_queue *q, int milliseconds);
+// Returns a set of enum shim_event, without waiting.
+uint32_t shim_events(struct shim_queue *q);

@@ -31,15 +31,25 @@ func (e *Error) Unwrap() error { return e.Errno }
 // Headroom is how many bytes before each frame belong to the caller.
 const Headroom = 16
 
+// LongestFrame exceeds the largest MTU of any port.
+const LongestFrame = 16 << 10
+
 // Config describes a Queue.
 type Config struct {
 	Device string
 	Port   int
+	// PCI, unless empty, is the device's address. The queue's memory is taken from its NUMA node.
+	PCI string
 	// Datagram asks for a UD QP, as InfiniBand needs, in place of RAW_PACKET.
 	Datagram bool
 	// SlotSize is the distance between buffers, each of which holds a frame of
 	// up to SlotSize-Headroom bytes. The first buffer starts a page.
 	SlotSize int
+	// Head, unless 0, is how much of a frame to deliver. The device counts the rest, up to LongestFrame, and discards
+	// it without crossing PCIe. Open fails if it has no way to.
+	Head int
+	// Sleeper is woken by the queue's events.
+	Sleeper *Sleeper
 	// Slots is the depth wanted. The device's limits may lower it.
 	Slots int
 }
@@ -86,4 +96,5 @@ const (
 	AddressChanged
 	QueueFailed
 	DeviceFailed
+	Completed
 )

@@ -45,9 +45,38 @@ type Device struct {
 	NoNode bool
 	// MaxReceives is max_qp_wr.
 	MaxReceives int
-	Clock       Clock
+	// MaxScatter is max_sge. 0 means 30.
+	MaxScatter int
+	// NullRegion is NullAbsent with any driver but mlx5_core.
+	NullRegion NullRegion
+	Clock      Clock
 	// Ports are numbered from 1. There are at most two.
 	Ports []Port
+}
+
+// NullRegion is what a device makes of a null memory region.
+type NullRegion int
+
+// The first three are in the providers' source. The rest are guesses at how firmware might go wrong.
+const (
+	// NullWorks discards the data without crossing PCIe, and counts its length.
+	NullWorks NullRegion = iota
+	// NullAbsent is a provider without the call.
+	NullAbsent
+	// NullRefused is firmware without the capability dump_fill_mkey.
+	NullRefused
+	// NullFaults fails the queue with a protection error when a frame reaches the region.
+	NullFaults
+	// NullTooShort takes the region for the end of the scatter list.
+	NullTooShort
+	// NullUncounted leaves what it discards out of the frame's length.
+	NullUncounted
+)
+
+// Link returns, for Host.Files, a PCIe link with so many lanes of so many GT/s. Without it the link is unknown.
+func (d Device) Link(speed float64, width int) map[string]string {
+	dir := "/sys/bus/pci/devices/" + d.PCI
+	return map[string]string{dir + "/current_link_speed": fmt.Sprintf("%.1f GT/s PCIe", speed), dir + "/current_link_width": fmt.Sprint(width)}
 }
 
 // Clock is a device's free-running cycle counter. The zero value is no clock.
@@ -80,7 +109,7 @@ type Port struct {
 }
 
 // Feed is what a port gives to a sniffer flow. Each process gets it from the
-// start. It stands still while there is no working flow, and moves no counter.
+// start. Unless Paced, it stands still while there is no working flow, and moves no counter.
 type Feed struct {
 	// Frames start at the Ethernet header, or on InfiniBand at the LRH.
 	Frames [][]byte
@@ -97,8 +126,13 @@ type Feed struct {
 	// Flood fills every posted buffer whenever the program finds the CQ empty,
 	// on the program's own thread. It is for benchmarks, and ignores Interval,
 	// Latency and Events.
-	Flood  bool
-	Events []Event
+	Flood bool
+	// Paced goes round Frames by the clock, with a flow or without, at the rate that a Wire sets. It ignores the
+	// other fields, except Occasional.
+	Paced bool
+	// Occasional are the frames that Wire.Send adds to a paced feed, in turn.
+	Occasional [][]byte
+	Events     []Event
 }
 
 // Event is a fault that follows the first After frames of a feed.

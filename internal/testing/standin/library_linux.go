@@ -73,17 +73,18 @@ func (h Host) libraryFiles() map[string][]byte {
 	for i, d := range h.Devices {
 		flows := slices.Contains([]string{"mlx4_core", "mlx5_core", "bnxt_en"}, d.Driver)
 		config = fmt.Appendln(config, "device", d.Name, uverbsName(i), d.MaxReceives, bit(flows),
-			d.Clock.KHz, d.Clock.Start, cmp.Or(d.Clock.Bits, 64), d.Clock.DriftPPM)
+			d.Clock.KHz, d.Clock.Start, cmp.Or(d.Clock.Bits, 64), d.Clock.DriftPPM, cmp.Or(d.MaxScatter, 30), int(d.nullRegion()))
 		for j, p := range d.Ports {
 			f := p.Feed
 			total := cmp.Or(f.Total, len(f.Frames)) * bit(len(f.Frames) > 0)
 			config = fmt.Appendln(config, "port", bit(p.InfiniBand), bit(!p.Down), p.LID, p.MTU, int(h.flowErrno(d, p)),
-				len(f.Frames), total, f.Interval.Nanoseconds(), f.Latency.Nanoseconds(), bit(f.Lossless), bit(f.Flood))
+				len(f.Frames), total, f.Interval.Nanoseconds(), f.Latency.Nanoseconds(), bit(f.Lossless), bit(f.Flood),
+				bit(f.Paced && len(f.Frames) > 0), len(f.Occasional))
 			for _, e := range f.Events {
 				config = fmt.Appendln(config, "event", e.After, int(e.Kind))
 			}
 			var frames []byte
-			for _, frame := range f.Frames {
+			for _, frame := range slices.Concat(f.Frames, f.Occasional) {
 				frames = append(binary.NativeEndian.AppendUint32(frames, uint32(len(frame))), frame...)
 			}
 			files[fmt.Sprintf("%s.%d.frames", d.Name, j+1)] = frames
@@ -106,6 +107,13 @@ func (h Host) flowErrno(d Device, p Port) syscall.Errno {
 		return syscall.ENXIO
 	}
 	return 0
+}
+
+func (d Device) nullRegion() NullRegion {
+	if d.Driver != "mlx5_core" {
+		return NullAbsent
+	}
+	return d.NullRegion
 }
 
 func bit(b bool) int {

@@ -8,12 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"unsafe"
 )
 
 // progressFile is struct progress of lib/standin.h.
 type progressFile struct {
-	Released, Delivered, Lost, Finished, Flows uint64
-	Times                                      [65536]int64
+	Released, Delivered, Lost, Finished, Flows, Bytes, Sniffing, Rate, Sent uint64
+	Times                                                                   [65536]int64
 }
 
 func progressName(device string, port int) string {
@@ -33,6 +34,11 @@ type Progress struct {
 	Finished        bool
 	// Flows counts the sniffer flows ever made on the port, by any process.
 	Flows int
+	// Sniffing is whether one is there now.
+	Sniffing bool
+	// Bytes would have crossed PCIe: the frames' data that was written, their completions and their descriptors.
+	// The link's own framing is left out.
+	Bytes int64
 	// Times are when the first 65536 frames were on the wire, in Unix nanoseconds.
 	Times []int64
 }
@@ -49,6 +55,7 @@ func (m *Machine) Progress(device string, port int) (Progress, error) {
 	}
 	return Progress{
 		Delivered: int(f.Delivered), Lost: int(f.Lost), Finished: f.Finished != 0, Flows: int(f.Flows),
+		Sniffing: f.Sniffing != 0, Bytes: int64(f.Bytes),
 		Times: slices.Clone(f.Times[:min(f.Delivered+f.Lost, uint64(len(f.Times)))]),
 	}, nil
 }
@@ -62,15 +69,19 @@ func (m *Machine) Hold() error { return m.setReleased(false) }
 func (m *Machine) setReleased(released bool) error {
 	for _, d := range m.host.Devices {
 		for i := range d.Ports {
-			f, err := os.OpenFile(filepath.Join(m.dir, progressName(d.Name, i+1)), os.O_WRONLY, 0)
-			if err != nil {
-				return err
-			}
-			_, err = f.Write(binary.NativeEndian.AppendUint64(nil, uint64(bit(released))))
-			if err := errors.Join(err, f.Close()); err != nil {
+			if err := m.setProgress(d.Name, i+1, unsafe.Offsetof(progressFile{}.Released), uint64(bit(released))); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (m *Machine) setProgress(device string, port int, offset uintptr, value uint64) error {
+	f, err := os.OpenFile(filepath.Join(m.dir, progressName(device, port)), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(binary.NativeEndian.AppendUint64(nil, value), int64(offset))
+	return errors.Join(err, f.Close())
 }

@@ -20,6 +20,8 @@ type Report struct {
 	Calls []string
 	// Depth is how many buffers were posted when the latest flow was made.
 	Depth int
+	// Pinned is the size of the latest memory region, and PinnedFrom how many CPUs the thread that pinned it could run on.
+	Pinned, PinnedFrom int
 }
 
 // Report reads the library's journal.
@@ -41,6 +43,10 @@ func (m *Machine) Report() (Report, error) {
 		case "call":
 			if !slices.Contains(r.Calls, rest) {
 				r.Calls = append(r.Calls, rest)
+			}
+		case "pinned":
+			if _, err := fmt.Sscan(rest, &r.Pinned, &r.PinnedFrom); err != nil {
+				return Report{}, err
 			}
 		case "depth":
 			if r.Depth, err = strconv.Atoi(rest); err != nil {

@@ -36,7 +36,7 @@ int ibv_fork_init(void) { return 0; }
 static void describe_device(const struct device *d, struct ibv_device_attr *attr)
 {
 	*attr = (struct ibv_device_attr){
-		.vendor_id = 0x2c9, .max_mr_size = ~0ULL, .max_qp = 131072, .max_qp_wr = d->max_qp_wr, .max_sge = 30,
+		.vendor_id = 0x2c9, .max_mr_size = ~0ULL, .max_qp = 131072, .max_qp_wr = d->max_qp_wr, .max_sge = d->max_sge,
 		.max_cq = 1 << 24, .max_cqe = (1 << 22) - 1, .max_mr = 1 << 24, .max_pd = 1 << 23,
 		.phys_port_cnt = d->port_count, .device_cap_flags = d->has_flows ? IBV_DEVICE_MANAGED_FLOW_STEERING : 0,
 	};
@@ -108,6 +108,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	d->contexts = c;
 	c->verbs.sz = sizeof c->verbs;
 	c->verbs.query_device_ex = query_device_ex;
+	c->verbs.alloc_null_mr = d->null_region == NULL_ABSENT ? NULL : alloc_null_mr;
 	c->verbs.query_rt_values = d->clock_khz ? query_rt_values : NULL;
 	c->verbs.context = (struct ibv_context){
 		.device = device, .cmd_fd = -1, .async_fd = eventfd(0, EFD_SEMAPHORE | EFD_CLOEXEC),

@@ -2,7 +2,7 @@
 #include "standin.h"
 #include <signal.h>
 
-static const long long OUTAGE = 200000000, GLANCE = 200000;
+static const long long OUTAGE = 200000000, GLANCE = 200000, BEAT = 2000000;
 
 // The feed holds the lock except while it sleeps.
 static void rest(long long ns)
@@ -22,16 +22,48 @@ static struct qp *await_sniffer(struct port *p, bool with_buffer)
 	}
 }
 
-static void deliver(struct port *p, struct qp *qp, uint64_t cycles)
+static void fail_queue(struct qp *qp, enum ibv_wc_status status)
 {
-	const struct frame *f = &p->frames[p->next_frame];
+	finish_receive(qp, status, 0, 0);
+	raise_event(context_of(qp->ibv.context), (struct ibv_async_event){{.qp = &qp->ibv}, IBV_EVENT_QP_FATAL});
+	break_qp(qp);
+}
+
+// deliver scatters a frame over the next receive, and returns the bytes that cross PCIe. What goes to a null MR is
+// counted in the frame's length, and is not written.
+static uint64_t deliver(const struct port *p, struct qp *qp, const struct frame *f, uint64_t cycles)
+{
 	const struct receive *r = &qp->queue[qp->head & qp->mask];
-	if (f->length > r->length) {
-		finish_receive(qp, IBV_WC_LOC_LEN_ERR, 0, cycles);
-		return;
+	enum null_region null = p->device->null_region;
+	uint32_t placed = 0, written = 0;
+	bool faulted = false;
+	for (const struct segment *s = r->segments; s < r->segments + r->count && placed < f->length; s++) {
+		uint32_t part = f->length - placed < s->length ? f->length - placed : s->length;
+		if (!s->mr->null) {
+			memcpy(s->buffer, f->data + placed, part);
+			written += part;
+		} else if (null == NULL_FAULTS || null == NULL_TOO_SHORT) {
+			faulted = null == NULL_FAULTS;
+			break;
+		}
+		placed += part;
 	}
-	memcpy(r->buffer, f->data, f->length);
-	finish_receive(qp, IBV_WC_SUCCESS, f->length, cycles);
+	if (faulted)
+		fail_queue(qp, IBV_WC_LOC_PROT_ERR);
+	else
+		finish_receive(qp, placed < f->length ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS, null == NULL_UNCOUNTED ? written : placed, cycles);
+	return written + CQE_SIZE + SEGMENT_SIZE * qp->max_segments;
+}
+
+// offer gives a frame to the sniffer, if that has a buffer.
+static void offer(struct port *p, struct qp *qp, const struct frame *f, uint64_t cycles)
+{
+	if (qp->head == qp->tail) {
+		p->progress->lost++;
+	} else {
+		p->progress->bytes += deliver(p, qp, f, cycles);
+		p->progress->delivered++;
+	}
 }
 
 static void step(struct port *p)
@@ -44,9 +76,10 @@ static void step(struct port *p)
 // A flood has no thread: it fills every posted buffer when the CQ is found empty.
 static void flood(struct port *p, struct qp *qp)
 {
-	uint64_t cycles = cycles_now(p->device), before = qp->head;
+	uint64_t cycles = cycles_now(p->device), before = qp->head, bytes = 0;
 	for (; qp->head < qp->tail && p->position < p->total; step(p))
-		deliver(p, qp, cycles);
+		bytes += deliver(p, qp, &p->frames[p->next_frame], cycles);
+	p->progress->bytes += bytes;
 	p->progress->delivered += qp->head - before;
 	p->progress->finished = p->position == p->total;
 }
@@ -104,9 +137,7 @@ static void inject(struct port *p, enum injected kind)
 		set_link(p, true);
 		break;
 	case COMPLETION_ERROR:
-		finish_receive(qp, IBV_WC_LOC_QP_OP_ERR, 0, 0);
-		raise_event(context_of(qp->ibv.context), (struct ibv_async_event){{.qp = &qp->ibv}, IBV_EVENT_QP_FATAL});
-		break_qp(qp);
+		fail_queue(qp, IBV_WC_LOC_QP_OP_ERR);
 		break;
 	case PREEMPTION:
 		for (p->preempting = true; p->preempting;)
@@ -127,19 +158,37 @@ static void feed_one(struct port *p)
 		rest(p->latency);
 		qp = await_sniffer(p, p->lossless);
 	}
-	if (qp->head == qp->tail) {
-		p->progress->lost++;
-	} else {
-		deliver(p, qp, cycles);
-		p->progress->delivered++;
-	}
+	offer(p, qp, &p->frames[p->next_frame], cycles);
 	step(p);
+}
+
+// pace plays a paced feed up to the present. What passes without a flow is gone.
+void pace(struct port *p)
+{
+	if (!p->paced)
+		return;
+	int64_t now = now_ns(CLOCK_MONOTONIC);
+	double due = p->paced_at ? p->fraction + (now - p->paced_at) / 1e9 * p->progress->rate : 0;
+	uint64_t count = due, sent = p->progress->sent, cycles = cycles_now(p->device);
+	p->paced_at = now;
+	p->fraction = due - count;
+	if (!p->flow) {
+		p->next_frame = (p->next_frame + count) % p->frame_count;
+		p->sent = sent;
+		return;
+	}
+	for (; p->sent < sent && p->occasional_count; p->sent++)
+		offer(p, p->flow->qp, &p->frames[p->frame_count + p->sent % p->occasional_count], cycles);
+	for (; count--; step(p))
+		offer(p, p->flow->qp, &p->frames[p->next_frame], cycles);
 }
 
 static void *feed(void *port)
 {
 	struct port *p = port;
 	LOCKED;
+	for (; p->paced; rest(BEAT))
+		pace(p);
 	for (;;) {
 		for (int i = 0; i < p->event_count; i++)
 			if (p->events[i].after == p->position)
@@ -160,7 +209,7 @@ void start_feed(struct port *p)
 	pthread_t thread;
 	if (p->started++)
 		return;
-	p->progress->delivered = p->progress->lost = p->progress->finished = 0;
+	p->progress->delivered = p->progress->lost = p->progress->finished = p->progress->bytes = 0;
 	if (p->flood)
 		return;
 	sigfillset(&all);

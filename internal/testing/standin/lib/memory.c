@@ -1,6 +1,7 @@
 // Protection domains and memory regions.
 #include "standin.h"
 #include <linux/capability.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -64,6 +65,24 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *ibv, void *address, size_t length
 	pd->regions = mr;
 	pinned += length;
 	journal("made MR");
+	// Pinning allocates the pages, near the CPUs that the thread may use.
+	cpu_set_t cpus;
+	if (!sched_getaffinity(0, sizeof cpus, &cpus))
+		journal("pinned %zu %d", length, CPU_COUNT(&cpus));
+	return &mr->ibv;
+}
+
+// As in mlx5's provider, this is the firmware's one key for all addresses, and asks nothing of the kernel.
+struct ibv_mr *alloc_null_mr(struct ibv_pd *ibv)
+{
+	ENTER("ibv_alloc_null_mr");
+	struct pd *pd = (struct pd *)ibv;
+	if (refusal || context_of(ibv->context)->device->null_region == NULL_REFUSED)
+		return fail(refusal ?: EOPNOTSUPP);
+	struct mr *mr = calloc(1, sizeof *mr);
+	*mr = (struct mr){{.context = ibv->context, .pd = ibv, .length = SIZE_MAX, .lkey = 0x700}, pd->regions, IBV_ACCESS_LOCAL_WRITE, true};
+	pd->regions = mr;
+	journal("made MR");
 	return &mr->ibv;
 }
 
@@ -80,12 +99,12 @@ int ibv_dereg_mr(struct ibv_mr *ibv)
 		return refusal;
 	if (mr->posted)
 		return violation(EBUSY, "ibv_dereg_mr: %ld of its buffers are still posted", mr->posted);
-	if (!mapped(ibv->addr, ibv->length))
+	if (!mr->null && !mapped(ibv->addr, ibv->length))
 		violation(0, "ibv_dereg_mr: its memory was unmapped first");
 	while (*link != mr)
 		link = &(*link)->next;
 	*link = mr->next;
-	pinned -= ibv->length;
+	pinned -= mr->null ? 0 : ibv->length;
 	free(mr);
 	journal("freed MR");
 	return 0;

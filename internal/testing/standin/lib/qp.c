@@ -20,6 +20,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 		return fail(violation(EINVAL, "ibv_create_qp: a CQ or the receive queue is missing"));
 	if (attr->cap.max_recv_wr > (uint32_t)c->device->max_qp_wr)
 		return fail(violation(EINVAL, "ibv_create_qp: %u receives exceed max_qp_wr", attr->cap.max_recv_wr));
+	if (attr->cap.max_recv_sge > (uint32_t)c->device->max_sge || attr->cap.max_recv_sge > MAX_SEGMENTS)
+		return fail(violation(EINVAL, "ibv_create_qp: %u scatter entries exceed max_sge, or the stand-in's room", attr->cap.max_recv_sge));
 	if (attr->cap.max_recv_wr > (uint32_t)attr->recv_cq->cqe)
 		violation(0, "ibv_create_qp: the CQ can overrun, being shallower than the receive queue");
 	struct qp *qp = calloc(1, sizeof *qp);
@@ -29,6 +31,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	};
 	for (qp->depth = attr->cap.max_recv_wr; qp->mask + 1 < qp->depth;)
 		qp->mask = qp->mask * 2 + 1;
+	qp->max_segments = attr->cap.max_recv_sge;
 	qp->queue = calloc(qp->mask + 1, sizeof *qp->queue);
 	((struct pd *)pd)->qps++;
 	((struct cq *)attr->send_cq)->qps++;
@@ -38,11 +41,18 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	return &qp->ibv;
 }
 
+static const struct receive *take_receive(struct qp *qp)
+{
+	const struct receive *r = &qp->queue[qp->head++ & qp->mask];
+	for (int i = 0; i < r->count; i++)
+		r->segments[i].mr->posted--;
+	return r;
+}
+
 // A failed completion's length is undefined.
 void finish_receive(struct qp *qp, enum ibv_wc_status status, uint32_t length, uint64_t cycles)
 {
-	const struct receive *r = &qp->queue[qp->head++ & qp->mask];
-	r->mr->posted--;
+	const struct receive *r = take_receive(qp);
 	complete((struct cq *)qp->ibv.recv_cq, (struct completion){r->wr_id, cycles, status ? 0xdeadbeef : length, status, qp->ibv.qp_num});
 }
 
@@ -58,7 +68,7 @@ static void discard_receives(struct qp *qp)
 {
 	struct cq *cq = (struct cq *)qp->ibv.recv_cq;
 	while (qp->head < qp->tail)
-		qp->queue[qp->head++ & qp->mask].mr->posted--;
+		take_receive(qp);
 	if (cq->receiver == qp)
 		cq->head = cq->tail;
 }
@@ -123,15 +133,8 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	return 0;
 }
 
-static int post_one(struct qp *qp, const struct ibv_recv_wr *wr)
+static int find_segment(const struct qp *qp, const struct ibv_sge *sge, struct segment *segment)
 {
-	if (qp->ibv.state == IBV_QPS_RESET)
-		return violation(EINVAL, "ibv_post_recv: the QP is in RESET");
-	if (qp->tail - qp->head == qp->depth)
-		return violation(ENOMEM, "ibv_post_recv: the receive queue is full");
-	if (wr->num_sge != 1)
-		return violation(EINVAL, "ibv_post_recv: %d scatter entries", wr->num_sge);
-	const struct ibv_sge *sge = wr->sg_list;
 	struct mr *mr = ((struct pd *)qp->ibv.pd)->regions;
 	while (mr && mr->ibv.lkey != sge->lkey)
 		mr = mr->next;
@@ -141,10 +144,29 @@ static int post_one(struct qp *qp, const struct ibv_recv_wr *wr)
 	if (sge->addr < start || sge->addr + sge->length > start + mr->ibv.length)
 		return violation(EINVAL, "ibv_post_recv: the buffer lies outside its MR");
 	// The buffer is the device's now: spoil it for a program that still reads it.
-	if (!(qp->flow && qp->flow->port->flood) && sge->length >= 16)
+	if (!mr->null && !(qp->flow && qp->flow->port->flood) && sge->length >= 16)
 		memset((void *)(uintptr_t)sge->addr, 0xee, 16);
-	mr->posted++;
-	qp->queue[qp->tail++ & qp->mask] = (struct receive){wr->wr_id, (uint8_t *)(uintptr_t)sge->addr, sge->length, mr};
+	*segment = (struct segment){(uint8_t *)(uintptr_t)sge->addr, sge->length, mr};
+	return 0;
+}
+
+static int post_one(struct qp *qp, const struct ibv_recv_wr *wr)
+{
+	if (qp->ibv.state == IBV_QPS_RESET)
+		return violation(EINVAL, "ibv_post_recv: the QP is in RESET");
+	if (qp->tail - qp->head == qp->depth)
+		return violation(ENOMEM, "ibv_post_recv: the receive queue is full");
+	if (wr->num_sge < 1 || wr->num_sge > qp->max_segments)
+		return violation(EINVAL, "ibv_post_recv: %d scatter entries", wr->num_sge);
+	struct receive *r = &qp->queue[qp->tail & qp->mask];
+	r->wr_id = wr->wr_id;
+	r->count = wr->num_sge;
+	for (int i = 0, error; i < r->count; i++)
+		if ((error = find_segment(qp, &wr->sg_list[i], &r->segments[i])))
+			return error;
+	for (int i = 0; i < r->count; i++)
+		r->segments[i].mr->posted++;
+	qp->tail++;
 	return 0;
 }
 
@@ -183,11 +205,13 @@ static struct ibv_flow *create_flow(struct ibv_qp *ibv, struct ibv_flow_attr *at
 		return fail(violation(EEXIST, "ibv_create_flow: the program already sniffs this port"));
 	if (!port->infiniband && ibv->qp_type != IBV_QPT_RAW_PACKET)
 		return fail(violation(EINVAL, "ibv_create_flow: a UD QP on an Ethernet port"));
-	if (ibv->state != IBV_QPS_RTR || qp->head == qp->tail)
+	if (ibv->state != IBV_QPS_RTR || !qp->tail)
 		violation(0, "ibv_create_flow: frames are lost, as the QP is not in RTR with buffers posted");
 	struct flow *flow = calloc(1, sizeof *flow);
 	*flow = (struct flow){{.context = ibv->context}, qp, port};
+	pace(port);
 	port->flow = qp->flow = flow;
+	port->progress->sniffing = true;
 	port->progress->flows++;
 	journal("made flow");
 	journal("depth %llu", (unsigned long long)(qp->tail - qp->head));
@@ -201,7 +225,9 @@ static int destroy_flow(struct ibv_flow *ibv)
 	struct flow *flow = (struct flow *)ibv;
 	if (refusal)
 		return refusal;
+	pace(flow->port);
 	flow->port->flow = flow->qp->flow = NULL;
+	flow->port->progress->sniffing = false;
 	free(flow);
 	journal("freed flow");
 	return 0;

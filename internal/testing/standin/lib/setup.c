@@ -105,8 +105,8 @@ static void load_frames(struct port *p)
 	size_t size;
 	p->progress = map_file(p, "progress", &size);
 	const uint8_t *data = map_file(p, "frames", &size);
-	p->frames = calloc(p->frame_count + 1, sizeof *p->frames);
-	for (struct frame *f = p->frames; f < p->frames + p->frame_count; f++) {
+	p->frames = calloc(p->frame_count + p->occasional_count + 1, sizeof *p->frames);
+	for (struct frame *f = p->frames; f < p->frames + p->frame_count + p->occasional_count; f++) {
 		memcpy(&f->length, data, 4);
 		f->data = data + 4;
 		data += 4 + f->length;
@@ -117,8 +117,8 @@ static bool read_device(const char *line)
 {
 	struct device *d = &devices[device_count];
 	if (device_count == MAX_DEVICES ||
-	    sscanf(line, "device %63s %63s %d %d %llu %llu %d %d", d->ibv.name, d->ibv.dev_name, &d->max_qp_wr,
-		   &d->has_flows, &d->clock_khz, &d->clock_start, &d->clock_bits, &d->clock_ppm) != 8)
+	    sscanf(line, "device %63s %63s %d %d %llu %llu %d %d %d %d", d->ibv.name, d->ibv.dev_name, &d->max_qp_wr,
+		   &d->has_flows, &d->clock_khz, &d->clock_start, &d->clock_bits, &d->clock_ppm, &d->max_sge, &d->null_region) != 10)
 		return false;
 	d->ibv.node_type = IBV_NODE_CA;
 	d->ibv.transport_type = IBV_TRANSPORT_IB;
@@ -131,8 +131,9 @@ static bool read_device(const char *line)
 static bool read_port(const char *line)
 {
 	struct port p = {0};
-	if (sscanf(line, "port %d %d %d %d %d %zu %lld %lld %lld %d %d", &p.infiniband, &p.up, &p.lid, &p.mtu,
-		   &p.flow_errno, &p.frame_count, &p.total, &p.interval, &p.latency, &p.lossless, &p.flood) != 11)
+	if (sscanf(line, "port %d %d %d %d %d %zu %lld %lld %lld %d %d %d %zu", &p.infiniband, &p.up, &p.lid, &p.mtu,
+		   &p.flow_errno, &p.frame_count, &p.total, &p.interval, &p.latency, &p.lossless, &p.flood,
+		   &p.paced, &p.occasional_count) != 13)
 		return false;
 	p.device = &devices[device_count - 1];
 	if (p.device->port_count == MAX_PORTS)

@@ -19,14 +19,20 @@
 #undef ibv_reg_mr_iova
 #undef ibv_get_device_list
 
-enum { MAX_DEVICES = 16, MAX_PORTS = 2, MAX_EVENTS = 256, MAX_TIMES = 65536 };
+enum { MAX_DEVICES = 16, MAX_PORTS = 2, MAX_SEGMENTS = 2, MAX_EVENTS = 256, MAX_TIMES = 65536 };
 
 // The numbers of EventKind in host.go.
 enum injected { OVERSIZE = 1, LINK_FLAP, COMPLETION_ERROR, DEVICE_RESET, PREEMPTION };
 
+// The numbers of NullRegion in host.go.
+enum null_region { NULL_WORKS, NULL_ABSENT, NULL_REFUSED, NULL_FAULTS, NULL_TOO_SHORT, NULL_UNCOUNTED };
+
+// What crosses PCIe for a frame besides its data: a CQE, and a receive WQE's data segments.
+enum { CQE_SIZE = 64, SEGMENT_SIZE = 16 };
+
 // A file that the test reads and writes while the program runs: see progress_linux.go.
 struct progress {
-	_Atomic uint64_t released, delivered, lost, finished, flows;
+	_Atomic uint64_t released, delivered, lost, finished, flows, bytes, sniffing, rate, sent;
 	int64_t times[MAX_TIMES];
 };
 
@@ -38,10 +44,14 @@ struct frame {
 struct port {
 	struct device *device;
 	int number, infiniband, up, lid, mtu, flow_errno;
-	int lossless, flood, started, preempting;
+	int lossless, flood, paced, started, preempting;
 	long long total, interval, latency, position;
 	struct frame *frames;
 	size_t frame_count, next_frame;
+	// A paced feed has its occasional frames after the others. It has been played up to paced_at, but for a fraction of a frame.
+	size_t occasional_count, sent;
+	int64_t paced_at;
+	double fraction;
 	struct { long long after; int kind; } events[MAX_EVENTS];
 	int event_count;
 	struct progress *progress;
@@ -50,7 +60,7 @@ struct port {
 
 struct device {
 	struct ibv_device ibv;
-	int max_qp_wr, has_flows, clock_bits, clock_ppm, port_count;
+	int max_qp_wr, max_sge, null_region, has_flows, clock_bits, clock_ppm, port_count;
 	unsigned long long clock_khz, clock_start;
 	bool resetting;
 	struct port ports[MAX_PORTS];
@@ -76,6 +86,7 @@ struct mr {
 	struct ibv_mr ibv;
 	struct mr *next;
 	unsigned access;
+	bool null;
 	long posted;
 };
 
@@ -99,18 +110,23 @@ struct cq {
 	int qps, undelivered, unacked, async_unacked;
 };
 
-struct receive {
-	uint64_t wr_id;
+struct segment {
 	uint8_t *buffer;
 	uint32_t length;
 	struct mr *mr;
+};
+
+struct receive {
+	uint64_t wr_id;
+	int count;
+	struct segment segments[MAX_SEGMENTS];
 };
 
 struct qp {
 	struct ibv_qp ibv;
 	struct receive *queue;
 	uint64_t head, tail, mask, depth;
-	int port, async_unacked;
+	int port, max_segments, async_unacked;
 	struct flow *flow;
 };
 
@@ -160,6 +176,9 @@ void drop_events(struct context *context, void *object);
 void install_cq_ops(struct verbs_context *verbs);
 void complete(struct cq *cq, struct completion completion);
 
+// memory.c
+struct ibv_mr *alloc_null_mr(struct ibv_pd *pd);
+
 // qp.c
 void install_qp_ops(struct verbs_context *verbs, bool flows);
 void finish_receive(struct qp *qp, enum ibv_wc_status status, uint32_t length, uint64_t cycles);
@@ -167,4 +186,5 @@ void break_qp(struct qp *qp);
 
 // feed.c
 void start_feed(struct port *port);
+void pace(struct port *port);
 bool on_empty_poll(struct qp *qp);

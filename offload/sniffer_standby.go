@@ -1,0 +1,224 @@
+package offload
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/rdma"
+)
+
+// StandbyReason is the Reason of the gaps in which a sniffer stood by.
+const StandbyReason = "the sniffer stood by, to stay within its budget"
+
+const (
+	// linkPercent is a port's share of the PCIe link towards the host, which the copies of both directions take.
+	linkPercent = 1
+	// While it stands by, a sniffer polls the port this often, and more closely while it expects a retry.
+	pollInterval, closePollInterval = 100 * time.Millisecond, 20 * time.Millisecond
+	// counterAge is how long the kernel caches a port's counters.
+	counterAge = 12 * time.Millisecond
+	// longestRoCE is a frame with the largest path MTU.
+	longestRoCE = 4200
+	// tellInterval keeps a port whose load comes and goes from filling the log.
+	tellInterval = time.Minute
+)
+
+// timeoutCounters rise with each retry after an ACK time-out: first at its sender, and then, if only the ACKs are
+// lost, at its receiver. The order is mlx5, mlx4, bnxt_re.
+var timeoutCounters = []string{"*local_ack_timeout_err", "sq_num_to", "to_retransmits", "*duplicate_request", "rq_num_dup", "dup_req"}
+
+// standby takes a sniffer's flow away and gives it back, as its budget says.
+type standby struct {
+	budget *budget // nil if the sniffer always runs
+	// pause is the time without a flow.
+	pause outage
+	// told is when the user last heard of a standby, and toldOfThis whether that is the present one.
+	told       time.Time
+	toldOfThis bool
+}
+
+func (s *standby) wantsFlow() bool { return s.budget == nil || s.budget.mode != waiting }
+
+// startBudget returns a note that states the budget.
+func (s *sniffer) startBudget() string {
+	link, known := readLink(s.options.Device.PCI)
+	rate := link.bytesPerSecond() * linkPercent / 100
+	s.standby.budget = newBudget(rate, time.Now())
+	s.watching.Go(s.watchPort)
+	about := link.String()
+	if !known {
+		about = "unknown, so taken to be " + about
+	}
+	return fmt.Sprintf("the sniffer stands by while the reader cannot keep up, or its copy would exceed %s, which is %d%% of the PCIe link (%s)",
+		text.BitRate(8*rate), linkPercent, about)
+}
+
+// StandingBy reports whether the sniffer is over its budget, and so captures only in bursts.
+func (s *sniffer) StandingBy() bool { return s.standingBy.Load() }
+
+// Burst has a sniffer that stands by capture for as long as its budget allows. It never blocks.
+func (s *sniffer) Burst() {
+	if s.StandingBy() {
+		signal(s.troubled)
+	}
+}
+
+// charge measures the copy from a poll's frames, so that a running sniffer reads no counter.
+func (s *sniffer) charge(l load, emptied bool, now time.Time) {
+	b, q := s.standby.budget, s.queue
+	if b == nil {
+		return
+	}
+	before := b.mode
+	if b.took(now, l, emptied, q.Slots); b.mode != before {
+		b.leastCost = 1
+		if q.head > 0 {
+			b.leastCost = float64(q.head+q.frameOverhead()) / longestRoCE
+		}
+		s.steerToBudget()
+	}
+}
+
+// steerToBudget makes or destroys the flow, and keeps the pauses on the record.
+func (s *sniffer) steerToBudget() {
+	b, q, pause := s.standby.budget, s.queue, &s.standby.pause
+	if b == nil || s.stopped {
+		return
+	}
+	if over := b.mode != running; s.standingBy.Swap(over) != over {
+		s.tellOfStandby(over)
+		signal(s.stoodBy)
+	}
+	wanted := s.standby.wantsFlow()
+	if !wanted && pause.reason == "" {
+		pause.reason, pause.since = StandbyReason, time.Now()
+	}
+	if q != nil && !q.draining() && q.sniffing != wanted {
+		var err error
+		if q.sniffing = wanted; wanted {
+			err = s.steer(q.Queue)
+		} else {
+			err = q.StopSniffing()
+		}
+		if err != nil {
+			s.fail(queueFailed, err.Error())
+		}
+	}
+	if wanted {
+		pause.end(&s.loss)
+	} else if time.Since(pause.since) > outagePiece {
+		pause.record(&s.loss)
+	}
+}
+
+func (s *sniffer) tellOfStandby(over bool) {
+	b, told := s.standby.budget, s.standby.toldOfThis
+	s.standby.toldOfThis = over && time.Since(s.standby.told) > tellInterval
+	switch {
+	case s.standby.toldOfThis:
+		s.standby.told = time.Now()
+		why := "the copy exceeds its budget of " + text.BitRate(8*b.rate)
+		if b.readerRate < b.rate {
+			why = "the reader cannot keep up"
+		}
+		s.notify("standing by, as %s; capturing again when the port is calm, and in bursts on trouble", why)
+	case told:
+		s.notify("the port is calm; capturing again")
+	}
+}
+
+// watchPort polls the port's counters while the sniffer stands by, and sleeps otherwise.
+func (s *sniffer) watchPort() {
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-s.stoodBy:
+		}
+		if s.StandingBy() {
+			s.standBy()
+		}
+	}
+}
+
+// standBy returns when the sniffer runs again, or is closed.
+func (s *sniffer) standBy() {
+	port := newPortWatch(rdma.Target{Device: s.options.Device, Port: s.options.Port, Netdev: s.options.Port.Netdev, Netdevs: s.options.Netdevs})
+	defer port.sampler.Close()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for interval := pollInterval; s.StandingBy(); {
+		var news portNews
+		select {
+		case <-s.closing:
+			return
+		case <-s.troubled:
+			news.troubled = true
+		case <-timer.C:
+			news = port.poll(time.Now(), interval)
+		}
+		s.mu.Lock()
+		next, retrySoon := s.standby.budget.hear(time.Now(), news)
+		s.steerToBudget()
+		s.mu.Unlock()
+		if interval = pollInterval; retrySoon {
+			interval = closePollInterval
+		}
+		wait := time.Until(port.polled.Add(interval))
+		if !next.IsZero() {
+			wait = min(wait, time.Until(next))
+		}
+		timer.Reset(wait)
+	}
+}
+
+// portWatch reads the counters that tell whether a port is calm, or in trouble.
+type portWatch struct {
+	sampler *counters.Sampler
+	trouble []counters.Series
+	polled  time.Time
+	// traffic is the reading at trafficAt.
+	traffic   [2]counters.Traffic
+	trafficAt time.Time
+}
+
+func newPortWatch(target rdma.Target) *portWatch {
+	w := &portWatch{sampler: counters.NewSampler(target)}
+	for _, c := range w.sampler.PortCounters() {
+		if counters.Selects(counters.Loss, c.Name) {
+			w.trouble = append(w.trouble, counters.Series{Counter: c})
+		}
+	}
+	return w
+}
+
+// poll reads nothing until the interval has passed.
+func (w *portWatch) poll(now time.Time, interval time.Duration) (news portNews) {
+	if now.Sub(w.polled) < interval {
+		return news
+	}
+	for i := range w.trouble {
+		c := &w.trouble[i]
+		before := c.ReadAt
+		if move, _ := c.Poll(now); move.Rise() == 0 { // One that cannot be read shows no trouble.
+			continue
+		}
+		news.troubled = true
+		if slices.ContainsFunc(timeoutCounters, func(glob string) bool { return counters.Selects(glob, c.Name) }) {
+			news.timeout = span{before.Add(-counterAge), time.Now()}
+		}
+	}
+	w.polled = now
+	if now.Sub(w.trafficAt) >= pollInterval {
+		before := w.traffic
+		w.traffic = [2]counters.Traffic{w.sampler.PortTraffic(now), w.sampler.NetdevTraffic(now)}
+		news.hasTraffic, news.traffic, w.trafficAt = !w.trafficAt.IsZero(), -1, now
+		if port, netdev := w.traffic[0].RateSince(before[0]), w.traffic[1].RateSince(before[1]); port.Known {
+			news.traffic = (port.In + port.Out + netdev.In + netdev.Out) / 8
+		}
+	}
+	return news
+}
