@@ -21,6 +21,8 @@ const (
 	proofTime = 250 * time.Millisecond
 	// trialInterval is how often a burst tries a port that the counters cannot judge.
 	trialInterval = 5 * time.Second
+	// Counters give only the mean length of the frames. A mix of long and short ones copies less, by up to this factor.
+	mostOverstated = 3
 
 	// A flow costs a dozen firmware commands. Returns and bursts each earn one a second, and save up to mostFlows.
 	mostFlows = 4.0
@@ -30,12 +32,8 @@ const (
 	behindTime = 100 * time.Millisecond
 )
 
-// load is what some frames came to: the bytes that crossed PCIe for them, and their bytes on the wire.
-type load struct{ frames, copied, wire int }
-
-func (l *load) add(more load) {
-	l.frames, l.copied, l.wire = l.frames+more.frames, l.copied+more.copied, l.wire+more.wire
-}
+// load is some frames, and the bytes that crossed PCIe for them.
+type load struct{ frames, copied int }
 
 type mode uint8
 
@@ -51,8 +49,6 @@ const (
 type budget struct {
 	// rate is in bytes a second across PCIe.
 	rate float64
-	// leastCost is the bytes copied for a byte on the wire, with the longest frames. cost is that of the latest ones.
-	leastCost, cost float64
 
 	mode mode
 	now  time.Time
@@ -61,9 +57,9 @@ type budget struct {
 	// returns and bursts are the flows that may be made for each purpose.
 	returns, bursts float64
 
-	// began and ends bound a burst. recent is its load, or that of a run's latest surge.
+	// began and ends bound a burst, which has copied so many bytes.
 	began, ends time.Time
-	recent      load
+	copied      int
 	// lag is what has been read since lagBegan, when the queue was last empty.
 	lag      load
 	lagBegan time.Time
@@ -72,7 +68,7 @@ type budget struct {
 	// fellBehind is whether it has been in the present burst.
 	fellBehind bool
 
-	// traffic is the port's bytes a second, both ways, at the last poll. It is negative if unknown.
+	// traffic is the most bytes a second that a flow would have copied, at the last poll. It is negative if unknown.
 	traffic float64
 	// Trouble deserves a burst until troubleEnds.
 	troubleEnds, nextTrial time.Time
@@ -104,8 +100,8 @@ func (b *budget) took(now time.Time, l load, emptied bool, slots int) {
 	if b.lag.frames == 0 {
 		b.lagBegan = now
 	}
-	b.recent.add(l)
-	b.lag.add(l)
+	b.copied += l.copied
+	b.lag = load{b.lag.frames + l.frames, b.lag.copied + l.copied}
 	lagged := now.Sub(b.lagBegan)
 	behind := b.lag.frames >= behindLaps*slots && lagged >= behindTime
 	if behind {
@@ -122,25 +118,22 @@ func (b *budget) took(now time.Time, l load, emptied bool, slots int) {
 		b.wait()
 	case emptied && b.allowance >= surge*b.rate:
 		// Not before the queue is empty: the frames that gathered while the reader was held up had that time to come in.
-		b.allowance, b.recent, b.readerRate = surge*b.rate, load{}, math.Inf(1)
+		b.allowance, b.readerRate = surge*b.rate, math.Inf(1)
 	}
 }
 
 func (b *budget) wait() {
-	if b.recent.wire > 0 {
-		b.cost = float64(b.recent.copied) / float64(b.recent.wire)
-	}
 	if b.mode == running {
 		b.traffic = -1
 	}
 	b.mode, b.nextTrial = waiting, b.now.Add(trialInterval)
 }
 
-func (b *budget) run() { b.mode, b.allowance, b.recent = running, surge*b.rate, load{} }
+func (b *budget) run() { b.mode, b.allowance = running, surge*b.rate }
 
 func (b *budget) endBurst() {
 	lasted := b.now.Sub(b.began)
-	if lasted >= proofTime && !b.fellBehind && float64(b.recent.copied) <= calmShare*b.rate*lasted.Seconds() {
+	if lasted >= proofTime && !b.fellBehind && float64(b.copied) <= calmShare*b.rate*lasted.Seconds() {
 		b.run()
 	} else {
 		b.wait()
@@ -151,13 +144,13 @@ func (b *budget) endBurst() {
 func (b *budget) calmRate() float64 { return min(calmShare*b.rate, b.readerRate/2) }
 
 // demand is the bytes a second that a flow would copy now. The device copies no more than the reader takes.
-func (b *budget) demand() float64 { return min(max(b.traffic, 0)*b.cost, b.readerRate) }
+func (b *budget) demand() float64 { return min(max(b.traffic, 0), b.readerRate) }
 
-// polled takes the port's bytes a second, or a negative number if its counters do not tell.
+// polled takes what the port's counters say of its traffic.
 func (b *budget) polled(now time.Time, traffic float64) {
 	b.advance(now)
 	b.traffic = traffic
-	if traffic < 0 || traffic*b.cost > b.calmRate() || b.credit < -surge*b.rate/2 {
+	if traffic < 0 || traffic > b.calmRate() || b.credit < -surge*b.rate/2 {
 		return
 	}
 	if b.mode == bursting {
@@ -173,7 +166,7 @@ type portNews struct {
 	troubled bool
 	// timeout, unless zero, is when an ACK timed out.
 	timeout span
-	// traffic is as for polled.
+	// traffic is as in budget.
 	hasTraffic bool
 	traffic    float64
 }
@@ -219,8 +212,8 @@ func (b *budget) decide(now time.Time) (next time.Time) {
 			b.burst(b.credit, retry.to, 1)
 		}
 	}
-	// Longer frames, or a reader with more time, may make the same traffic affordable.
-	trial := !now.Before(b.nextTrial) && b.traffic*b.leastCost <= calmShare*b.rate
+	// The counters may be unknown or overstate the copy, and the reader may have more time by now.
+	trial := !now.Before(b.nextTrial) && b.traffic <= mostOverstated*calmShare*b.rate
 	if b.mode == waiting && (trial || now.Before(b.troubleEnds)) {
 		// One flow is left for a retry that is expected.
 		if b.burst(min(spare, burstSize*b.rate), now.Add(burstTime), 2) {
@@ -246,7 +239,7 @@ func (b *budget) burst(bytes float64, ends time.Time, flows float64) bool {
 	default:
 		b.bursts--
 		b.mode, b.allowance, b.began, b.ends = bursting, bytes, b.now, ends
-		b.recent, b.lag, b.fellBehind = load{}, load{}, false
+		b.copied, b.lag, b.fellBehind = 0, load{}, false
 	}
 	return true
 }

@@ -33,7 +33,8 @@ type snifferQueue struct {
 	sniffing bool
 	// outgrown is set once more of each frame is needed than head.
 	outgrown bool
-	// woke is when Await last returned, until a poll follows.
+	// asleep is set while Await sleeps with no limit, and woke is when that ended, until a poll follows.
+	asleep  bool
 	woke    time.Time
 	clock   *deviceClock // nil with software timestamps
 	opened  time.Time
@@ -152,8 +153,12 @@ func (q *snifferQueue) hasFailed() bool { return q.fault == queueFailed || q.fau
 // lastEmpty is when the queue is last known to have worked and held nothing. An event ends a sleep at once, so
 // the sleep itself is no part of a loss.
 func (q *snifferQueue) lastEmpty() time.Time {
-	if asleep := q.woke.Add(-lookInterval); asleep.After(q.backlog.emptied) {
-		return asleep
+	woke := q.woke
+	if q.asleep {
+		woke = time.Now()
+	}
+	if noticed := woke.Add(-lookInterval); noticed.After(q.backlog.emptied) {
+		return noticed
 	}
 	return q.backlog.emptied
 }

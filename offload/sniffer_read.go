@@ -66,8 +66,9 @@ func (s *sniffer) Await(ctx context.Context) {
 		// Without a clock, only a look shows since when frames may have been lost.
 		s.sleep(time.Now().Add(lookInterval))
 	default:
+		q.asleep = true
 		s.sleep(time.Time{})
-		q.woke = time.Now()
+		q.asleep, q.woke = false, time.Now()
 	}
 }
 
@@ -193,12 +194,10 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 		buffer, length := q.Buffer(c), int(c.Length)
 		took.copied += len(buffer) - verbs.Headroom
 		if q.head > 0 && (length >= q.head || !s.scatter.proven) {
-			if q.outgrown && length > q.head {
+			if length = s.checkCut(buffer, length); q.outgrown && length > q.head {
 				continue // It lies in the gap that the new queue will end.
 			}
-			length = s.checkCut(buffer, length)
 		}
-		took.wire += length
 		arrived := polled
 		if q.clock != nil {
 			if t := q.clock.convert(c.Ticks); t >= earliest && t <= polled+clockTolerance {
@@ -223,7 +222,7 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 		s.lostOversize(oversize, now)
 	}
 	took.frames = len(completions)
-	took.copied += took.frames * q.frameOverhead()
+	took.copied += took.frames * pcieOverhead(q.head)
 	return took
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source/verbs"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -59,11 +60,25 @@ func (c *scatter) queueFailed(lived time.Duration) {
 	}
 }
 
-func (q *snifferQueue) frameOverhead() int {
-	if q.head > 0 {
+func pcieOverhead(head int) int {
+	if head > 0 {
 		return completionSize + 2*scatterEntrySize
 	}
 	return completionSize + scatterEntrySize
+}
+
+// mostCopied returns the most bytes a second that cross PCIe for the traffic, or -1 if that is unknown.
+func mostCopied(traffic counters.Rate, head int) float64 {
+	if !traffic.Known {
+		return -1
+	}
+	bytes := (traffic.In + traffic.Out) / 8
+	// The count of frames lacks those of a port that has no such counter.
+	frames := max(traffic.Frames, bytes/verbs.LongestFrame)
+	if head > 0 {
+		bytes = min(bytes, frames*float64(head))
+	}
+	return bytes + frames*float64(pcieOverhead(head))
 }
 
 // copyNote is empty if whole frames are what was asked for.

@@ -20,15 +20,12 @@ const (
 	pollInterval, closePollInterval = 100 * time.Millisecond, 20 * time.Millisecond
 	// counterAge is how long the kernel caches a port's counters.
 	counterAge = 12 * time.Millisecond
-	// longestRoCE is a frame with the largest path MTU.
-	longestRoCE = 4200
 	// tellInterval keeps a port whose load comes and goes from filling the log.
 	tellInterval = time.Minute
 )
 
-// timeoutCounters rise with each retry after an ACK time-out: first at its sender, and then, if only the ACKs are
-// lost, at its receiver. The order is mlx5, mlx4, bnxt_re.
-var timeoutCounters = []string{"*local_ack_timeout_err", "sq_num_to", "to_retransmits", "*duplicate_request", "rq_num_dup", "dup_req"}
+// duplicateCounters show a peer's retries, if it is only the ACKs that are lost. The order is mlx5, mlx4, bnxt_re.
+var duplicateCounters = []string{"*duplicate_request", "rq_num_dup", "dup_req"}
 
 // standby takes a sniffer's flow away and gives it back, as its budget says.
 type standby struct {
@@ -74,10 +71,6 @@ func (s *sniffer) charge(l load, emptied bool, now time.Time) {
 	}
 	before := b.mode
 	if b.took(now, l, emptied, q.Slots); b.mode != before {
-		b.leastCost = 1
-		if q.head > 0 {
-			b.leastCost = float64(q.head+q.frameOverhead()) / longestRoCE
-		}
 		s.steerToBudget()
 	}
 }
@@ -152,15 +145,17 @@ func (s *sniffer) standBy() {
 	defer timer.Stop()
 	for interval := pollInterval; s.StandingBy(); {
 		var news portNews
+		var traffic counters.Rate
 		select {
 		case <-s.closing:
 			return
 		case <-s.troubled:
 			news.troubled = true
 		case <-timer.C:
-			news = port.poll(time.Now(), interval)
+			news, traffic = port.poll(time.Now(), interval)
 		}
 		s.mu.Lock()
+		news.traffic = mostCopied(traffic, s.scatter.head())
 		next, retrySoon := s.standby.budget.hear(time.Now(), news)
 		s.steerToBudget()
 		s.mu.Unlock()
@@ -181,7 +176,7 @@ type portWatch struct {
 	trouble []counters.Series
 	polled  time.Time
 	// traffic is the reading at trafficAt.
-	traffic   [2]counters.Traffic
+	traffic   counters.Traffic
 	trafficAt time.Time
 }
 
@@ -196,29 +191,26 @@ func newPortWatch(target rdma.Target) *portWatch {
 }
 
 // poll reads nothing until the interval has passed.
-func (w *portWatch) poll(now time.Time, interval time.Duration) (news portNews) {
+func (w *portWatch) poll(now time.Time, interval time.Duration) (news portNews, traffic counters.Rate) {
 	if now.Sub(w.polled) < interval {
-		return news
+		return news, traffic
 	}
+	retried := w.sampler.TimedOut(now)
 	for i := range w.trouble {
 		c := &w.trouble[i]
-		before := c.ReadAt
-		if move, _ := c.Poll(now); move.Rise() == 0 { // One that cannot be read shows no trouble.
-			continue
+		if move, _ := c.Poll(now); move.Rise() > 0 { // One that cannot be read shows no trouble.
+			news.troubled = true
+			retried = retried || slices.ContainsFunc(duplicateCounters, func(glob string) bool { return counters.Selects(glob, c.Name) })
 		}
-		news.troubled = true
-		if slices.ContainsFunc(timeoutCounters, func(glob string) bool { return counters.Selects(glob, c.Name) }) {
-			news.timeout = span{before.Add(-counterAge), time.Now()}
-		}
+	}
+	if retried {
+		news.troubled, news.timeout = true, span{w.polled.Add(-counterAge), time.Now()}
 	}
 	w.polled = now
 	if now.Sub(w.trafficAt) >= pollInterval {
 		before := w.traffic
-		w.traffic = [2]counters.Traffic{w.sampler.PortTraffic(now), w.sampler.NetdevTraffic(now)}
-		news.hasTraffic, news.traffic, w.trafficAt = !w.trafficAt.IsZero(), -1, now
-		if port, netdev := w.traffic[0].RateSince(before[0]), w.traffic[1].RateSince(before[1]); port.Known {
-			news.traffic = (port.In + port.Out + netdev.In + netdev.Out) / 8
-		}
+		w.traffic, w.trafficAt = w.sampler.Traffic(now), now
+		news.hasTraffic, traffic = true, w.traffic.RateSince(before)
 	}
-	return news
+	return news, traffic
 }

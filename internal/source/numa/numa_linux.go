@@ -6,9 +6,12 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+const pciDevices = "/sys/bus/pci/devices"
 
 // Node is the CPUs next to a NIC. A nil Node is the whole machine.
 type Node struct{ cpus unix.CPUSet }
@@ -17,7 +20,7 @@ type Node struct{ cpus unix.CPUSet }
 func Of(netdev string) *Node { return ofDevice(filepath.Join("/sys/class/net", netdev, "device")) }
 
 // OfPCI is Of for a PCI address.
-func OfPCI(address string) *Node { return ofDevice(filepath.Join("/sys/bus/pci/devices", address)) }
+func OfPCI(address string) *Node { return ofDevice(filepath.Join(pciDevices, address)) }
 
 func ofDevice(dir string) *Node {
 	list, err := os.ReadFile(filepath.Join(dir, "local_cpulist"))
@@ -66,4 +69,25 @@ func (n *Node) Enter() (leave func()) {
 			runtime.UnlockOSThread()
 		}
 	}
+}
+
+// Prefer has the untouched pages of a mapping come from the node of a PCI device, while that has room.
+// It does nothing if the node is unknown.
+func Prefer(mapping []byte, address string) {
+	text, _ := os.ReadFile(filepath.Join(pciDevices, address, "numa_node")) // Without it, there is no number.
+	if node, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 10); err == nil {
+		_ = prefer(mapping, int(node)) // A failure costs only speed.
+	}
+}
+
+func prefer(mapping []byte, node int) error {
+	const preferred = 1   // MPOL_PREFERRED
+	var nodes unix.CPUSet // Sets of nodes and of CPUs have one layout.
+	nodes.Set(node)
+	_, _, errno := unix.Syscall6(unix.SYS_MBIND, uintptr(unsafe.Pointer(unsafe.SliceData(mapping))), uintptr(len(mapping)),
+		preferred, uintptr(unsafe.Pointer(&nodes)), 8*unsafe.Sizeof(nodes), 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

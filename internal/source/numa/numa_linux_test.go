@@ -1,7 +1,12 @@
 package numa
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,5 +45,20 @@ func TestEnterAndLeave(t *testing.T) {
 	leave()
 	if inside != node.cpus || current() != all {
 		t.Errorf("ran on %d CPUs inside and %d after, of %d", inside.Count(), new(current()).Count(), all.Count())
+	}
+}
+
+func TestTheKernelTakesAPreferredNode(t *testing.T) {
+	mapping, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = unix.Munmap(mapping) }()
+	if err = prefer(mapping, 0); errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		t.Skip("this kernel or container has no memory policies")
+	}
+	maps, _ := os.ReadFile("/proc/self/numa_maps")
+	if want := fmt.Sprintf("%x prefer:0", uintptr(unsafe.Pointer(&mapping[0]))); err != nil || !strings.Contains(string(maps), want) {
+		t.Errorf("%v; numa_maps lacks %q", err, want)
 	}
 }
