@@ -274,7 +274,7 @@ func (p *Probe) detach() error {
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
 	Seen, RoCE, ContextDropped uint64
-	_                          [7]uint64
+	_                          [8]uint64
 	Matched, Dropped           [packet.MaxFilters]uint64
 }
 

@@ -174,6 +174,9 @@ func (t *tap) follow(c source.Change) {
 		t.report(nil)
 	}
 	for _, r := range t.rails() {
+		if device := t.locator.Target.Device; device != nil {
+			r.placeNear(device.PCI)
+		}
 		if r.counters != nil || r.recorder == nil || t.locator.Target.Device == nil && !watchesCounters(&r.Policy) || len(r.Triggers) == 0 {
 			continue
 		}

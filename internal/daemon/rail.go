@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/internal/source/numa"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -40,8 +41,10 @@ type rail struct {
 	counters  *trigger.Counters // nil while the device is away
 
 	// badCounters is why some counter triggers are off.
-	badCounters  error
-	countersFail bool // for the control loop alone
+	badCounters error
+	// These two are for the control loop alone.
+	countersFail bool
+	placedNear   string
 
 	// active says that the source is selecting its frames.
 	active      bool
@@ -103,6 +106,17 @@ func newRail(t *tap, c assignment) (*rail, error) {
 		})
 	}
 	return r, nil
+}
+
+// placeNear has the recorder's untouched pages come from the NUMA node of a PCI device.
+func (r *rail) placeNear(address string) {
+	if r.recorder == nil || address == r.placedNear {
+		return
+	}
+	for _, mapping := range r.recorder.Mappings() {
+		numa.Prefer(mapping, address)
+	}
+	r.placedNear = address
 }
 
 // canBecome reports whether the new configuration keeps the recorder and the recording.

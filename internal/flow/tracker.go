@@ -122,6 +122,9 @@ func NewTracker(limits Limits, hooks Hooks) (*Tracker, error) {
 	return t, nil
 }
 
+// Mapping returns the Tracker's memory outside the Go heap, for a caller that says where its pages come from.
+func (t *Tracker) Mapping() []byte { return t.memory }
+
 // Release frees the Tracker's memory. Afterwards no flow may be touched, and only Forgotten and Release called.
 func (t *Tracker) Release() {
 	if t.memory != nil {

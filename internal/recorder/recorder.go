@@ -116,6 +116,9 @@ func open(memory int64, findStalls bool) (*Recorder, error) {
 	return r, nil
 }
 
+// Mappings returns the recorder's memory, for a caller that says where its pages come from.
+func (r *Recorder) Mappings() [][]byte { return [][]byte{r.memory, r.tracker.Mapping()} }
+
 // AddContext tells of the CM messages from before the first frame, which are not kept. Later calls do nothing.
 func (r *Recorder) AddContext(messages []packet.Frame, link packet.LinkType) {
 	if r.tracker.Now().Frame != 0 {

@@ -126,6 +126,7 @@ func (f *feed) selectFrames(selections []Selection) error {
 	if f.matcher == nil {
 		return f.selectInKernel(selections)
 	}
+	f.copyEnough(selections)
 	f.matcher.replace(selections)
 	return nil
 }

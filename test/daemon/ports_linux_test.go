@@ -169,6 +169,20 @@ func TestPatternsChooseThePorts(t *testing.T) {
 	d.stop()
 }
 
+func TestARecorderIsPlacedNearItsNIC(t *testing.T) {
+	testenv.Root(t)
+	t.Parallel()
+	device := standin.ConnectX5(0)
+	host := standin.Host{Devices: []standin.Device{device}, Files: map[string]string{"/sys/bus/pci/devices/" + device.PCI + "/numa_node": "0"}}
+	// Without a source, only the recorder asks for a node.
+	d := newDaemon(t, standin.ForTest(t, host).Start, railPolicy("all", "    source: none")).start()
+	d.untilState("rails", "watching")
+	if maps := content(t, fmt.Sprintf("/proc/%d/numa_maps", d.PID())); !strings.Contains(string(maps), " prefer:0") {
+		t.Errorf("the daemon's memory is:\n%s", maps)
+	}
+	d.stop()
+}
+
 func TestAHostWithNoPortIsHealthyAndIdle(t *testing.T) {
 	testenv.Root(t)
 	t.Parallel()
