@@ -17,7 +17,7 @@ var guestModules = []string{
 	"veth", "bridge", "8021q", "bonding", "macvlan", "dummy", "tun",
 	"sch_ingress", "sch_netem", "cls_bpf", "cls_u32", "cls_matchall", "act_gact", "act_mirred", "xsk_diag",
 	"nf_tables", "nft_numgen", "crc32_generic", "crc32c_generic",
-	"rdma_rxe", "rdma_ucm", "ib_uverbs", "ib_umad",
+	"rdma_rxe", "rdma_ucm", "ib_uverbs", "ib_umad", "mlx5_ib",
 	"nvme_rdma", "nvmet_rdma", "loop", "brd", "overlay", "crct10dif_generic", "crc64_rocksoft_generic",
 }
 
