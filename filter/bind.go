@@ -27,7 +27,7 @@ func (f *Filter) Bind(qps []packet.QP) (bound *Filter, warnings []string) {
 	}
 	b := binder{qps: qps}
 	b.listLocals()
-	return &Filter{text: f.text, root: b.bind(f.root)}, b.warnings
+	return &Filter{text: f.text, root: f.root.withFlowTests(false, func(n *node, _ bool) { n.test = b.resolve(n.test.owners) })}, b.warnings
 }
 
 // Equal reports whether f and g make the same tests in the same order, with
@@ -67,7 +67,7 @@ func (b *binder) listLocals() {
 	b.localOf = make([]int, len(b.qps))
 	for i := range b.qps {
 		q := &b.qps[i]
-		from := origin{own: wireGID(q.Local.Addr())}
+		from := origin{own: wireGID(q.Address())}
 		if from.own == (roce.GID{}) && len(q.PortGIDs) > 0 {
 			from.port, from.count = &q.PortGIDs[0], len(q.PortGIDs)
 		}
@@ -87,7 +87,7 @@ func (b *binder) listLocals() {
 }
 
 func localGIDs(q *packet.QP) []roce.GID {
-	if own := wireGID(q.Local.Addr()); own != (roce.GID{}) {
+	if own := wireGID(q.Address()); own != (roce.GID{}) {
 		return []roce.GID{own}
 	}
 	var gids []roce.GID
@@ -102,27 +102,19 @@ func localGIDs(q *packet.QP) []roce.GID {
 
 // appendFlows appends the directions of QP i, with Local an index into b.locals.
 func (b *binder) appendFlows(flows []Flow, i int) []Flow {
+	return appendFlows(flows, &b.qps[i], b.localOf[i])
+}
+
+func appendFlows(flows []Flow, q *packet.QP, local int) []Flow {
 	const qpnMask = 1<<24 - 1
-	q, local := &b.qps[i], b.localOf[i]
 	flows = append(flows, Flow{Role: RoleIn, QPN: q.LQPN & qpnMask, Local: local})
 	switch {
 	case q.Type == "UD" || q.Type == "GSI" || q.Type == "SMI":
 		return append(flows, Flow{Role: RoleDatagram, QPN: q.LQPN & qpnMask, Local: local})
 	case q.RQPN != 0:
-		return append(flows, Flow{Role: RoleOut, QPN: q.RQPN & qpnMask, Peer: wireGID(q.Peer.Addr()), Local: local})
+		return append(flows, Flow{Role: RoleOut, QPN: q.RQPN & qpnMask, Peer: wireGID(q.PeerAddress()), Local: local})
 	}
 	return flows
-}
-
-func (b *binder) bind(n *node) *node {
-	bound := &node{kind: n.kind, negated: n.negated, test: n.test, at: n.at}
-	for _, operand := range n.operands {
-		bound.operands = append(bound.operands, b.bind(operand))
-	}
-	if n.kind == leaf && n.test.Field == FieldFlow {
-		bound.test = b.resolve(n.test.owners)
-	}
-	return bound
 }
 
 func (b *binder) resolve(wanted owners) Test {

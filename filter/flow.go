@@ -74,6 +74,9 @@ func (t *Test) hasFlow(p *roce.Packet) bool {
 }
 
 func (t *Test) hasRole(p *roce.Packet, role Role, qpn uint32, local *roce.GID) bool {
+	if t.followed != nil {
+		return t.followed.hasRole(p, role, qpn, local)
+	}
 	run := t.index[Flow{Role: role, QPN: qpn}.key()]
 	if len(run) == 0 {
 		return false

@@ -57,6 +57,8 @@ type Test struct {
 	// owners is what Flows were resolved from, and index is Flows in the form that Match searches.
 	owners owners
 	index  flowIndex
+	// followed takes the place of Flows in a Follower.
+	followed *followed
 }
 
 // Branch is what follows from one outcome of a Step.

@@ -25,8 +25,8 @@ func addConnections(qps []packet.QP, device field, owners processes) error {
 	err := dumpTable(cmdCMIDs, attrCMIDs, func(entry attributes) {
 		if lqpn := uint32(entry.number(attrLQPN)); lqpn != 0 && !byLQPN[lqpn].connected {
 			byLQPN[lqpn] = connection{
-				local:     socketAddress(entry.get(attrSource)),
-				peer:      socketAddress(entry.get(attrDestination)),
+				local:     SocketAddress(entry.get(attrSource)),
+				peer:      SocketAddress(entry.get(attrDestination)),
 				owner:     owners.of(entry),
 				connected: entry.number(attrState) == cmConnected,
 			}
@@ -57,8 +57,8 @@ func (c connection) describe(qp *packet.QP) {
 	}
 }
 
-// socketAddress reads a sockaddr_storage. It gives the zero value for a wildcard or an unknown family.
-func socketAddress(raw []byte) netip.AddrPort {
+// SocketAddress reads a sockaddr_storage. It gives the zero value for a wildcard or an unknown family.
+func SocketAddress(raw []byte) netip.AddrPort {
 	const inet, inet6, infiniBand, longest = 2, 10, 27, 32
 	if len(raw) < longest {
 		return netip.AddrPort{}

@@ -3,12 +3,12 @@ package rdma
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"maps"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -68,71 +68,99 @@ const (
 	environTimeout = 250 * time.Millisecond
 	// jobExpiry is how long a process that is no longer seen is remembered.
 	jobExpiry = time.Minute
+	// identifyTimeout is how long Identify waits for a process that is new to it.
+	identifyTimeout = 20 * time.Millisecond
+	maxCgroup       = 512
 )
 
-// jobLookup is the one read of a process's environment. The read takes the process's memory lock, which a process
-// stuck in a driver can hold forever. So it runs in its own goroutine, and is never started twice.
+// jobLookup is the one read of a process's cgroup and environment. The second takes the process's memory lock, which a
+// process stuck in a driver can hold forever. So the read runs in its own goroutine, and is never started twice.
 type jobLookup struct {
-	job atomic.Pointer[packet.Job]
-	// settled is done once the read has ended or has taken too long.
-	settled  context.Context
-	lastUsed time.Time
+	cgroup            atomic.Pointer[string]
+	job               atomic.Pointer[packet.Job]
+	done              chan struct{}
+	started, lastUsed time.Time
 }
 
 var jobLookups = struct {
 	sync.Mutex
 	byProcess map[process]*jobLookup
+	swept     time.Time
 }{byProcess: map[process]*jobLookup{}}
 
+// Identify adds the job and the cgroup to what the kernel has just said of a process. started tells it from a later
+// one with its pid. If the process is slow to answer, only a later call has them.
+func Identify(pid int, command string, started uint64) packet.Owner {
+	owner := packet.Owner{PID: pid, Command: command}
+	if pid != 0 {
+		lookUp(process{pid: pid, started: strconv.FormatUint(started, 10)}).complete(&owner, identifyTimeout)
+	}
+	return owner
+}
+
 func addJobs(qps []packet.QP, owners processes) {
-	jobs := map[int]packet.Job{}
-	for pid, lookup := range startLookups(qps, owners) {
-		jobs[pid] = lookup.wait()
+	lookups := map[int]*jobLookup{}
+	for i := range qps {
+		if pid := qps[i].PID; pid != 0 && lookups[pid] == nil {
+			lookups[pid] = lookUp(owners[pid])
+		}
 	}
 	for i := range qps {
-		qps[i].Job = jobs[qps[i].PID]
+		if lookup := lookups[qps[i].PID]; lookup != nil {
+			lookup.complete(&qps[i].Owner, environTimeout)
+		}
 	}
 }
 
-func startLookups(qps []packet.QP, owners processes) map[int]*jobLookup {
+func lookUp(p process) *jobLookup {
 	jobLookups.Lock()
 	defer jobLookups.Unlock()
 	now := time.Now()
-	lookups := map[int]*jobLookup{}
-	for i := range qps {
-		pid := qps[i].PID
-		if pid == 0 || lookups[pid] != nil {
-			continue
-		}
-		lookup := jobLookups.byProcess[owners[pid]]
-		if lookup == nil {
-			lookup = readJob(procFile(pid, "environ"))
-			jobLookups.byProcess[owners[pid]] = lookup
-		}
-		lookup.lastUsed = now
-		lookups[pid] = lookup
+	lookup := jobLookups.byProcess[p]
+	if lookup == nil {
+		lookup = &jobLookup{done: make(chan struct{}), started: now}
+		jobLookups.byProcess[p] = lookup
+		go lookup.read(procFile(p.pid, "environ"), procFile(p.pid, "cgroup"))
 	}
-	maps.DeleteFunc(jobLookups.byProcess, func(_ process, l *jobLookup) bool { return now.Sub(l.lastUsed) > jobExpiry })
-	return lookups
+	if lookup.lastUsed = now; now.Sub(jobLookups.swept) > jobExpiry {
+		jobLookups.swept = now
+		maps.DeleteFunc(jobLookups.byProcess, func(_ process, l *jobLookup) bool { return now.Sub(l.lastUsed) > jobExpiry })
+	}
+	return lookup
 }
 
-func readJob(path string) *jobLookup {
-	settled, settle := context.WithTimeout(context.Background(), environTimeout)
-	l := &jobLookup{settled: settled}
-	go func() {
-		defer settle()
-		if environ, err := os.Open(path); err == nil { // another user's is closed to all but root
-			l.job.Store(new(jobIn(environ)))
-			_ = environ.Close()
+func (l *jobLookup) read(environPath, cgroupPath string) {
+	defer close(l.done)
+	cgroups, _ := os.ReadFile(cgroupPath) // The process may have ended.
+	l.cgroup.Store(new(cgroupIn(string(cgroups))))
+	if environ, err := os.Open(environPath); err == nil { // another user's is closed to all but root
+		l.job.Store(new(jobIn(environ)))
+		_ = environ.Close()
+	}
+}
+
+// cgroupIn returns the longest path, since version 1 has one for each controller. It gives "" for the root.
+func cgroupIn(cgroups string) (longest string) {
+	for line := range strings.Lines(cgroups) {
+		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 && len(fields[2]) > max(len(longest), 1) {
+			longest = fields[2]
 		}
-	}()
-	return l
+	}
+	return strings.Clone(longest[:min(len(longest), maxCgroup)])
 }
 
-func (l *jobLookup) wait() packet.Job {
-	<-l.settled.Done()
+// complete waits for the read until it is as old as patience.
+func (l *jobLookup) complete(owner *packet.Owner, patience time.Duration) {
+	if left := patience - time.Since(l.started); left > 0 && l.job.Load() == nil {
+		select {
+		case <-l.done:
+		case <-time.After(left):
+		}
+	}
+	if cgroup := l.cgroup.Load(); cgroup != nil {
+		owner.Cgroup = *cgroup
+	}
 	if job := l.job.Load(); job != nil {
-		return *job
+		owner.Job = *job
 	}
-	return packet.Job{}
 }

@@ -70,3 +70,6 @@ func readProcess(pid int) process {
 	}
 	return p
 }
+
+// IsRunning reports whether a process has that pid.
+func IsRunning(pid int) bool { return exists(procFile(pid, "comm")) }

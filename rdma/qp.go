@@ -26,15 +26,20 @@ var (
 //
 // A process that is stuck delays one call by a moment, and has no Job until it moves again. QPs is safe to call from
 // several goroutines. On a kernel that cannot list QPs, the error matches errors.ErrUnsupported.
-func QPs(device string) ([]packet.QP, error) {
-	qps, err := listQPs(device)
+func QPs(device string) ([]packet.QP, error) { return namedListing(device, false) }
+
+// PacedQPs is QPs for the background. It takes up to twenty times as long, to keep within the budget of ListingRest.
+func PacedQPs(device string) ([]packet.QP, error) { return namedListing(device, true) }
+
+func namedListing(device string, paced bool) ([]packet.QP, error) {
+	qps, err := listQPs(device, paced)
 	if err != nil {
 		return nil, fmt.Errorf("list the QPs of %s: %w", text.Line(device), err)
 	}
 	return qps, nil
 }
 
-func listQPs(name string) ([]packet.QP, error) {
+func listQPs(name string, paced bool) ([]packet.QP, error) {
 	device, err := deviceField(name)
 	if err != nil {
 		return nil, err
@@ -42,21 +47,21 @@ func listQPs(name string) ([]packet.QP, error) {
 	var qps []packet.QP
 	owners := processes{}
 	orphans := map[int]uint64{} // from the place in qps to the protection domain
-	err = dumpTable(cmdQPs, attrQPs, func(entry attributes) {
+	err = dumpQPs(device, paced, func(entry attributes) {
 		qp := packet.QP{
 			Device: name,
 			Port:   int(entry.number(attrPort)),
 			LQPN:   uint32(entry.number(attrLQPN)),
 			RQPN:   uint32(entry.number(attrRQPN)),
-			Type:   nameOf(qpTypes, entry.number(attrType)),
-			State:  nameOf(qpStates, entry.number(attrState)),
+			Type:   QPType(entry.number(attrType)),
+			State:  QPState(entry.number(attrState)),
 			Owner:  owners.of(entry),
 		}
 		if qp.Owner == (packet.Owner{}) && entry.get(attrPDNumber) != nil {
 			orphans[len(qps)] = entry.number(attrPDNumber)
 		}
 		qps = append(qps, qp)
-	}, device)
+	})
 	if errors.Is(err, syscall.EINVAL) { // either the command or, by now, the device is unknown
 		_, err = deviceField(name)
 		err = cmp.Or(err, errNoNetlink)
@@ -81,6 +86,12 @@ func listQPs(name string) ([]packet.QP, error) {
 	// A dump resumes by position, so a new QP can make it repeat one. QPs without a number are all distinct.
 	return slices.CompactFunc(qps, func(a, b packet.QP) bool { return order(a, b) == 0 && a.LQPN != 0 }), nil
 }
+
+// QPType names a value of the kernel's enum ib_qp_type.
+func QPType(value uint64) string { return nameOf(qpTypes, value) }
+
+// QPState names a value of the kernel's enum ib_qp_state.
+func QPState(value uint64) string { return nameOf(qpStates, value) }
 
 func nameOf(names map[uint64]string, value uint64) string {
 	if name, ok := names[value]; ok {
@@ -118,4 +129,13 @@ func addPortGIDs(qps []packet.QP) {
 		}
 		qp.PortGIDs = addrs
 	}
+}
+
+// Addresses returns the port's GIDs by their index, and each of them once. IPv4 is in its plain form.
+func (p Port) Addresses() (byIndex map[int]netip.Addr, distinct []netip.Addr) {
+	byIndex = map[int]netip.Addr{}
+	for _, gid := range p.currentGIDs() {
+		byIndex[gid.Index] = gid.GID.Addr().Unmap()
+	}
+	return byIndex, p.addresses()
 }

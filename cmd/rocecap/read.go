@@ -21,7 +21,7 @@ func readCommand() *cobra.Command {
 		Long: `Decode the RoCE frames of capture files, or select some into a new file.
 
 Files are pcap or pcapng, plain, gzip or zstd; - is stdin. Several are merged by time.
-Filters are those of 'rocecap capture', without lqpn, pid and comm.
+Filters are those of 'rocecap capture'. lqpn, pid and comm need a file with a QP table.
 
 Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --until take:
   2026-01-31T14:05:09.5Z    with a zone of its own

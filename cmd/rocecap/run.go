@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon"
 	"github.com/rocecap/rocecap/internal/daemon/service"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -46,7 +48,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 			}
 			log := daemon.NewLog(cmd.ErrOrStderr(), newHandler)
 			cmd.SetErr(log.Queue) // The last error follows the log, and the exit flushes both.
-			if err := service.DropCapabilities(); err != nil {
+			if err := service.DropCapabilities(runsIBDump(path)); err != nil {
 				log.Warn("running with more capabilities than needed", "error", err)
 			}
 			debug.SetGCPercent(daemonGCPercent)
@@ -60,4 +62,13 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 	flags.StringVar(&format, "log-format", "text", "the log's `FORMAT`: text or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
 	return cmd
+}
+
+// runsIBDump looks ahead at the configuration. Its mistakes are for the daemon to report, and a pipe can be read only once.
+func runsIBDump(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	c, err := config.Load(path)
+	return err == nil && slices.ContainsFunc(c.Policies, func(p config.Policy) bool { return p.Source == string(source.IBDump) })
 }

@@ -64,9 +64,9 @@ func (q *qpQueue) drain(b []byte) []byte {
 		port, gids := portOf(&qps[0]), qps[0].PortGIDs
 		b = q.appendPort(b, port, gids)
 		comment := port.comment(kindQPs)
-		for n := 0; n < qpsPerComment && len(qps) > 0 && portOf(&qps[0]) == port && slices.Equal(qps[0].PortGIDs, gids); n++ {
+		for n, size := 0, 0; n < qpsPerComment && size < fullComment && len(qps) > 0 && portOf(&qps[0]) == port && slices.Equal(qps[0].PortGIDs, gids); n++ {
 			comment.Fields = appendQPFields(comment.Fields, &qps[0])
-			qps = qps[1:]
+			qps, size = qps[1:], size+qpBytes(&qps[0])
 		}
 		b = appendComment(b, comment.String())
 	}

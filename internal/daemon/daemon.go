@@ -36,9 +36,10 @@ func (e ConfigError) Unwrap() error { return e.error }
 
 // shared is what every tap and policy uses.
 type shared struct {
-	log   *slog.Logger
-	store *store.Store
-	fleet *fleet.Member
+	log     *slog.Logger
+	store   *store.Store
+	fleet   *fleet.Member
+	journal *keeper
 	// retiring counts the ended policies that are finishing their files, and hooks the running commands.
 	retiring, hooks sync.WaitGroup
 	hookContext     context.Context
@@ -84,6 +85,8 @@ func Run(ctx context.Context, path string, reload <-chan os.Signal, log Log) (er
 			err = fmt.Errorf("frames that had been written were lost while it ran: %w", loss)
 		}
 	}()
+	d.journal = startKeeper(d.store, d.log)
+	defer d.journal.close()
 	d.config, d.fleet = c, fleet.NewMember(fleetHost{d}, d.store, d.log)
 
 	// Requests wait for the start, but a socket that is taken fails before anything is attached.

@@ -10,8 +10,6 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/rdma"
 )
 
 const (
@@ -143,7 +141,7 @@ func (t *tap) noteUse(now time.Time) {
 	t.use.bytes, t.use.nextBytes = bytes, now.Add(trafficInterval)
 }
 
-// isInUse reports whether the port lately had traffic or QPs. Listing the QPs can be slow, so it is the last resort.
+// isInUse reports whether the port lately had traffic or QPs.
 func (t *tap) isInUse(now time.Time) bool {
 	t.collectCounts()
 	t.use.nextBytes = time.Time{}
@@ -151,13 +149,6 @@ func (t *tap) isInUse(now time.Time) bool {
 		return true
 	}
 	port := t.locator.Target.Port
-	isWork := func(q packet.QP) bool {
-		// Drivers keep QPs of their own, and so does a sniffer.
-		return q.Device == port.Device && q.Port == port.Number && q.LQPN > 1 && (q.RQPN != 0 || !q.Kernel) && q.PID != os.Getpid()
-	}
-	if known, _ := t.qps.Since(now); port.Device == "" || slices.ContainsFunc(known, isWork) {
-		return port.Device != ""
-	}
-	listed, _ := rdma.QPs(port.Device) // A device that has gone has none.
-	return slices.ContainsFunc(listed, isWork)
+	// Drivers keep QPs of their own, and so does this process's sniffer.
+	return t.qps.Working(port.Device, port.Number, os.Getpid())
 }

@@ -9,62 +9,109 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/host/journal"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
 )
 
 const (
-	// QPs are listed more often while a filter names them.
-	filterInterval = 250 * time.Millisecond
-	tableInterval  = time.Second
-	restFactor     = 20
-	maxRest        = 2 * time.Second
+	// listingPatience is how long a filter that names QPs, or the end of a capture, waits for the first listing.
+	listingPatience = 3 * time.Second
+	// rebindInterval is how soon to try again when a filter could not be changed.
+	rebindInterval = time.Second
 	mostWarnings   = 100
 )
 
-// binder keeps the table of the devices' QPs up to date, and binds the filters that name them.
+// binder has the journal follow the devices' QPs, and keeps the filters that name QPs in step with it.
+//
+// With the journal's probes, the feeds get loosened filters, and a sieve picks from what those select. No table in the
+// kernel could be changed between a QP's set-up and its first frame. With only listings, the feeds get bound filters.
 type binder struct {
-	host      *qp.Host
-	wantTable bool
-	notify    func(string)
+	devices []string
+	watcher struct{ Devices []string }
+	host    *qp.Host
+	notify  func(string)
 	// install is set once the feeds are open.
 	install func([]Selection) error
 
-	needed atomic.Bool // a filter names QPs
+	// table is the request's, or nil. Batches carry its changes.
+	table   *qp.Host
+	forFile *journal.Subscription
+	// own is for the filters. forFilters is set once one has named QPs.
+	own        qp.Host
+	forFilters atomic.Pointer[journal.Subscription]
+	sieve      sieve
+	// rebinds is set while bound filters are installed.
+	rebinds atomic.Bool
+	// blindSince is when the part of the wait for the first listing began that is not yet on the record, or 0.
+	blindSince atomic.Int64
 
-	// changes has the QPs that have appeared or changed since the last batch.
-	changesMu  sync.Mutex
-	changes    qp.Table
-	hasChanges atomic.Bool
-
-	mu           sync.Mutex // held while QPs are listed or filters changed
-	watcher      qp.Watcher
+	mu           sync.Mutex // held while filters are changed
 	asked, bound []Selection
 	warned       map[string]bool
 }
 
 func newBinder(devices []string, request *Request) *binder {
-	b := &binder{
-		host: cmp.Or(request.QPs, new(qp.Host)), wantTable: request.QPs != nil, notify: request.Notify,
-		watcher: qp.Watcher{Devices: devices, List: rdma.QPs, RestFactor: restFactor, MaxRest: maxRest},
-		warned:  map[string]bool{},
+	b := &binder{devices: devices, table: request.QPs, notify: request.Notify, warned: map[string]bool{}}
+	b.watcher.Devices, b.host = devices, cmp.Or(b.table, &b.own)
+	if b.table != nil && len(devices) > 0 {
+		b.forFile = journal.Follow(b.table, devices...)
 	}
 	b.ask(request.Selections)
 	b.bound = b.bind()
-	b.changes.Drain() // Batches carry only what changes after the first listing.
 	return b
 }
 
+func (b *binder) close() {
+	for _, s := range []*journal.Subscription{b.forFile, b.forFilters.Swap(nil)} {
+		if s != nil {
+			s.Close()
+		}
+	}
+	b.forFile = nil
+}
+
 func needQPs(selections []Selection) bool {
-	return slices.ContainsFunc(selections, func(s Selection) bool { return s.Filter != nil && s.Filter.NeedsQPs() })
+	return slices.ContainsFunc(selections, func(s Selection) bool { return s.Filter.NeedsQPs() })
+}
+
+func awaitListing(s *journal.Subscription) bool {
+	select {
+	case <-s.Listed():
+		return true
+	case <-time.After(listingPatience):
+		return false
+	}
 }
 
 func (b *binder) ask(selections []Selection) {
 	b.asked = slices.Clone(selections)
-	b.needed.Store(needQPs(selections))
-	b.list()
+	needed, s := needQPs(selections), b.forFilters.Load()
+	if s == nil && !needed {
+		return
+	}
+	if s == nil {
+		if s = journal.Follow(&b.own, b.devices...); !awaitListing(s) {
+			b.blindSince.Store(time.Now().UnixNano())
+		}
+		b.forFilters.Store(s)
+		b.tellLimits(s)
+	}
+	s.SetEager(needed)
+	if b.rebinds.Store(needed && !s.Journaled()); s.Journaled() {
+		b.sieve.set(selections, &b.own)
+	}
+}
+
+func (b *binder) tellLimits(s *journal.Subscription) {
+	status := s.Status()
+	if status.Mode == journal.ModeListing && !slices.ContainsFunc(b.devices, func(device string) bool { return s.Err(device) != nil }) {
+		b.warnOnce("the filter can miss a new QP's first frames, as QPs are only listed: " + status.Reason)
+	}
+	for _, note := range status.Notes {
+		b.warnOnce(note)
+	}
 }
 
 func (b *binder) warnOnce(line string) {
@@ -74,44 +121,23 @@ func (b *binder) warnOnce(line string) {
 	}
 }
 
-// list reports whether the table changed.
-func (b *binder) list() bool {
-	if !b.wantTable && !b.needed.Load() {
-		return false
-	}
-	defer b.host.Served(time.Now())
-	var all []packet.QP
-	b.watcher.Poll(func(device string, qps []packet.QP, err error) {
-		if err != nil {
-			b.warnOnce(fmt.Sprintf("%s: its QPs and their owners are unknown: %v", device, err))
-			qps = slices.DeleteFunc(b.host.Current(), func(q packet.QP) bool { return q.Device != device })
-		}
-		all = append(all, qps...)
-	})
-	changed, gone := b.host.Update(all, time.Now())
-	b.changesMu.Lock()
-	defer b.changesMu.Unlock()
-	for i := range changed {
-		b.changes.Add(&changed[i], 0)
-	}
-	b.hasChanges.Store(b.changes.Len() > 0)
-	return len(changed) > 0 || gone
-}
-
+// bind returns what the feeds are to select.
 func (b *binder) bind() []Selection {
 	bound := slices.Clone(b.asked)
-	if !b.needed.Load() {
+	if b.forFilters.Load() == nil {
 		return bound
 	}
-	qps := b.host.Current()
+	qps := b.own.Current()
 	for i, s := range bound {
-		if s.Filter == nil || !s.Filter.NeedsQPs() {
-			continue
-		}
 		var warnings []string
 		bound[i].Filter, warnings = s.Filter.Bind(qps)
+		if !b.rebinds.Load() {
+			bound[i] = b.sieve.loosen(i, s)
+		}
 		for _, warning := range warnings {
-			b.warnOnce(warning)
+			if b.blindSince.Load() == 0 {
+				b.warnOnce(warning)
+			}
 		}
 	}
 	return bound
@@ -144,29 +170,124 @@ func (b *binder) replace(selections []Selection) error {
 	return err
 }
 
+// run binds the filters again whenever a listing has shown a change.
 func (b *binder) run(ctx context.Context) {
-	wanted, stop := b.host.Serve()
-	defer stop()
-	var rest time.Duration
-	for stale := false; ; {
-		interval := tableInterval
-		if b.needed.Load() {
-			interval = filterInterval
+	if s := b.forFile; s != nil {
+		select {
+		case <-ctx.Done():
+		case <-s.Listed():
+			b.tellFailures(s)
 		}
-		if !wait(ctx, rest, nil) || !wait(ctx, interval-rest, wanted) {
+	}
+	for again := (<-chan time.Time)(nil); ; {
+		select {
+		case <-ctx.Done():
 			return
+		case <-b.own.Changed():
+		case <-again:
 		}
 		b.mu.Lock()
-		stale = b.list() || stale
-		rest = b.watcher.Rest()
-		if stale && b.needed.Load() {
-			err := b.rebind()
-			if stale = err != nil; stale {
-				b.warnOnce(fmt.Sprintf("the filter no longer follows new QPs: %v", err))
-			}
+		if again = nil; b.sieve.isSet() {
+			b.sieve.learn(&b.own)
+		} else {
+			again = b.follow()
 		}
 		b.mu.Unlock()
 	}
+}
+
+func (b *binder) tellFailures(s *journal.Subscription) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, device := range b.devices {
+		if err := s.Err(device); err != nil && !b.warned[err.Error()] {
+			b.warnOnce(fmt.Sprintf("%s: its QPs and their owners are unknown: %v", device, err))
+		}
+	}
+}
+
+// follow returns when to call it again though nothing has changed, or nil.
+func (b *binder) follow() <-chan time.Time {
+	gone := slices.ContainsFunc(b.own.Changes(), func(q packet.QP) bool { return !q.Destroyed.IsZero() })
+	if !b.rebinds.Load() {
+		return nil
+	}
+	if err := b.rebind(); err != nil {
+		b.warnOnce(fmt.Sprintf("the filter no longer follows new QPs: %v", err))
+		return time.After(rebindInterval)
+	}
+	if gone {
+		return time.After(qp.Linger)
+	}
+	return nil
+}
+
+// qps returns the QPs of the request's table, or else those that the filters know.
+func (b *binder) qps() []packet.QP { return cmp.Or(b.table, &b.own).Current() }
+
+// LastQPs returns the changes to the request's QPs that no batch has carried, for a capture that is ending.
+func (l *Live) LastQPs() []packet.QP {
+	b := l.binder
+	if b.forFile == nil {
+		return nil
+	}
+	awaitListing(b.forFile)
+	b.forFile.Sync()
+	return b.table.Changes()
+}
+
+// observe completes a batch: it sifts the frames, and adds the changed QPs.
+func (b *binder) observe(batch *packet.Batch, interfaces []packet.Interface) {
+	if s := b.forFilters.Load(); s != nil {
+		b.recordBlindness(s, batch, len(interfaces))
+		if b.sieve.isSet() {
+			s.Sync() // The kernel reported each QP before it sent or took a frame.
+			b.sieve.sift(batch, interfaces, &b.own)
+		} else if b.rebinds.Load() && hasHandshakeEnd(batch, interfaces) {
+			b.own.Hurry()
+		}
+	}
+	if b.forFile != nil && len(batch.Frames) > 0 {
+		b.forFile.Sync()
+	}
+	if b.table != nil {
+		batch.QPs = append(batch.QPs, b.table.Changes()...)
+	}
+}
+
+// recordBlindness makes a gap of the time for which the filters do not know the older QPs.
+func (b *binder) recordBlindness(s *journal.Subscription, batch *packet.Batch, interfaces int) {
+	since, now := b.blindSince.Load(), time.Now()
+	if since == 0 {
+		return
+	}
+	select {
+	case <-s.Listed():
+		b.blindSince.Store(0)
+	default:
+		if now.UnixNano()-since < int64(time.Second) {
+			return
+		}
+		b.blindSince.Store(now.UnixNano())
+	}
+	for i := range interfaces {
+		batch.Gaps = append(batch.Gaps, packet.Gap{From: since, To: now.UnixNano(), Reason: "the filter was waiting for the list of QPs", Interface: uint16(i)})
+	}
+}
+
+func hasHandshakeEnd(batch *packet.Batch, interfaces []packet.Interface) bool {
+	const madSize, mostHeaders = 256, 160
+	var p roce.Packet
+	for i := range batch.Frames {
+		frame := &batch.Frames[i]
+		if n := len(frame.Data); n < madSize || n > madSize+mostHeaders || !p.ParseLink(interfaces[frame.Interface].Link, frame.Data) {
+			continue
+		}
+		if kind, ok := p.CMKind(); ok && (kind == roce.CMRep || kind == roce.CMRTU) {
+			return true
+		}
+	}
+	return false
 }
 
 // wait reports false if the context ended.
@@ -178,29 +299,4 @@ func wait(ctx context.Context, d time.Duration, early <-chan struct{}) bool {
 	case <-time.After(d):
 	}
 	return true
-}
-
-// observe adds the changed QPs to a batch, and hurries the next listing if the batch
-// holds the end of a handshake.
-func (b *binder) observe(batch *packet.Batch, interfaces []packet.Interface) {
-	if b.hasChanges.Load() {
-		b.changesMu.Lock()
-		batch.QPs = append(batch.QPs, b.changes.Drain()...)
-		b.hasChanges.Store(false)
-		b.changesMu.Unlock()
-	}
-	if !b.needed.Load() {
-		return
-	}
-	const madSize, mostHeaders = 256, 160
-	var p roce.Packet
-	for i := range batch.Frames {
-		frame := &batch.Frames[i]
-		if n := len(frame.Data); n < madSize || n > madSize+mostHeaders || !p.ParseLink(interfaces[frame.Interface].Link, frame.Data) {
-			continue
-		}
-		if kind, ok := p.CMKind(); ok && (kind == roce.CMRep || kind == roce.CMRTU) {
-			b.host.Hurry()
-		}
-	}
 }

@@ -145,6 +145,6 @@ func (c *Collector) Finish(r *conn.Result) List {
 	for i := range c.list.Findings {
 		c.list.Findings[i].identify()
 	}
-	c.list.filters, c.list.Incident = filtersOf(c.Info), c.incident()
+	c.list.filters, c.list.Incident, c.list.qps = filtersOf(c.Info), c.incident(), c.Info.QPs
 	return c.list
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/packet"
 )
 
 // List is the findings of a capture. Its sentences are empty until Word is called.
@@ -23,6 +24,7 @@ type List struct {
 
 	omitted map[class]uint64
 	filters captureFilters
+	qps     []packet.QP
 }
 
 // CountOmitted takes on what another list of the same events leaves out. Both may tell of each, so the larger count stands.

@@ -122,6 +122,9 @@ func (l *List) IncidentVerdict(r *conn.Result) (string, conn.Severity) {
 	default:
 		seen = "The capture shows " + strings.TrimPrefix(l.allClear(r), "ok: ")
 	}
+	if !cause.Asked && r != nil && (r.RoCEFrames == 0 || in.Blind != "") {
+		seen += l.suspects(cause.Time)
+	}
 	return fmt.Sprintf("%s: %s. %s%s", severity, text.Line(cause.Text), seen, l.recorderCaveat()), severity
 }
 

@@ -16,6 +16,7 @@ func (l *List) Word(r *conn.Result) {
 	l.sort()
 	l.Findings = append([]Finding{}, l.Findings...)
 	l.putTriggerFirst()
+	l.addFailedQPs()
 	for i := range l.Findings {
 		l.Findings[i].word()
 	}

@@ -16,6 +16,9 @@ import (
 // Selection says which frames to take, and how much of each.
 type Selection struct {
 	Filter *filter.Filter
+	// Owners takes the place of a Filter that names QPs. With LearnsOwners, it is given the input's QPs as they come.
+	Owners       *filter.Follower
+	LearnsOwners bool
 	// Between, if set, gives the times to select. It is told the time of the input's first frame.
 	Between func(first int64) Window
 	// Limit is how many frames to select, or 0 for all.
@@ -96,6 +99,13 @@ func (s *Selection) Copy(reader *capfile.Reader, to Destination) (Totals, error)
 	return p.Totals, cmp.Or(err, to.Close(false, p.Cut))
 }
 
+func (s *Selection) matches(r *capfile.Record, decoded *roce.Packet) bool {
+	if s.Owners != nil {
+		return s.Owners.Match(decoded, r.Time)
+	}
+	return s.Filter.Match(decoded)
+}
+
 // trim leaves in the record what is to be taken of it.
 func (p *pass) trim(r *capfile.Record, decoded *roce.Packet) {
 	if p.redacts() {
@@ -111,6 +121,9 @@ func (p *pass) selectFrom(r *capfile.Record) (err error) {
 	for ; err == nil; r, err = p.reader.Next() {
 		p.Frames++
 		if r.Dropped != 0 || len(r.Gaps)+len(r.QPs) != 0 {
+			if p.LearnsOwners {
+				p.Owners.Add(r.QPs, r.Time)
+			}
 			if err := p.to.Note(r); err != nil {
 				return err
 			}
@@ -127,7 +140,7 @@ func (p *pass) selectFrom(r *capfile.Record) (err error) {
 			p.trim(r, &decoded)
 			p.to.Remember(r, &decoded)
 		}
-		if !p.Window.Holds(r.Time) || !p.Filter.Match(&decoded) {
+		if !p.Window.Holds(r.Time) || !p.matches(r, &decoded) {
 			continue
 		}
 		if p.Thinning != nil && !p.Thinning.Keep(r, &decoded) {

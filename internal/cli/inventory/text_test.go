@@ -10,12 +10,12 @@ import (
 
 func TestQPTableKeepsNamesAsText(t *testing.T) {
 	var out strings.Builder
-	err := WriteQPs(&out, []packet.QP{
-		{Device: "mlx5_0", Port: 1, LQPN: 1, Type: "GSI", State: "RTS", Owner: packet.Owner{Kernel: true, Command: "ib_core"}},
-		{
+	err := WriteQPs(&out, []QP{
+		{QP: packet.QP{Device: "mlx5_0", Port: 1, LQPN: 1, Type: "GSI", State: "RTS", Owner: packet.Owner{Kernel: true, Command: "ib_core"}}},
+		{QP: packet.QP{
 			Device: "mlx5_0", Port: 1, LQPN: 18, RQPN: 300, Type: "RC", State: "ERR", Peer: netip.MustParseAddrPort("192.0.2.2:7174"),
 			Owner: packet.Owner{PID: 4242, Command: "a\x1b[2J\nb", Job: packet.Job{Launcher: "mpi"}},
-		},
+		}},
 	})
 	const want = `DEVICE    LQPN      RQPN      TYPE  STATE  PEER            PID   RANK   COMMAND
 mlx5_0:1  0x000001  -         GSI   RTS    -               -     -      [ib_core]

@@ -110,3 +110,22 @@ func (m Moment) resolve(first, none int64) int64 {
 func (m Moment) after(other Moment) bool {
 	return m.kind == other.kind && m.kind != timeOfDay && m.resolve(0, 0) > other.resolve(0, 0)
 }
+
+// ParsePast reads a time that has passed: as ParseMoment does, or as how long ago it was. A time of day is the latest such.
+func ParsePast(s string, now time.Time) (time.Time, error) {
+	m, err := ParseMoment(strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(s), "-"), " ago"), now.Location())
+	switch {
+	case err != nil:
+		return time.Time{}, fmt.Errorf("%s is not a time: use a form like 10m for ten minutes ago, 14:05, '2026-01-31 14:05' or 2026-01-31T14:05:09Z", text.Quote(s))
+	case m.kind == sinceFirstFrame:
+		return now.Add(-m.offset), nil
+	case m.kind == absolute:
+		return m.time, nil
+	}
+	year, month, day := now.In(m.time.Location()).Date()
+	t := time.Date(year, month, day, m.time.Hour(), m.time.Minute(), m.time.Second(), m.time.Nanosecond(), m.time.Location())
+	if t.After(now) {
+		t = t.AddDate(0, 0, -1)
+	}
+	return t, nil
+}

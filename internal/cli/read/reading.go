@@ -34,10 +34,6 @@ type Job struct {
 
 // Check refuses what cannot work, before anything is read or written.
 func (j *Job) Check() error {
-	if j.Filter.NeedsQPs() {
-		return errors.New("lqpn, pid and comm follow this host's live QPs, so they cannot select from a file: " +
-			"use qpn and gid ('rocecap analyze' names the owners that a file records)")
-	}
 	if j.Since.after(j.Until) {
 		return errors.New("--since is later than --until, which selects nothing: swap them")
 	}
@@ -62,6 +58,11 @@ func isStandardInput(output string) bool {
 
 // Run does the job. After a failure in the input, the output still has all that came before it.
 func (j *Job) Run() error {
+	if j.Filter.NeedsQPs() {
+		if err := j.learnOwners(); err != nil {
+			return err
+		}
+	}
 	reader, err := capfile.Open(j.Paths)
 	if err != nil {
 		return err
@@ -73,6 +74,9 @@ func (j *Job) Run() error {
 	totals, err := j.Copy(reader, j.destination(reader.Info()))
 	for _, warning := range reader.Info().Warnings {
 		j.warn("%s", warning)
+	}
+	if err == nil && j.LearnsOwners && j.Limit == 0 && len(reader.Info().QPs) == 0 {
+		return errNoTable
 	}
 	if err == nil {
 		j.explainEmptiness(totals)

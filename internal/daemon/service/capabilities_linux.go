@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rocecap/rocecap/internal/host/kprobe"
 )
 
 // nameVariable carries the process's name across the exec, and marks that it happened.
@@ -15,22 +17,37 @@ const nameVariable = "ROCECAP_NARROWED_AS"
 
 // DropCapabilities gives up, for good and for any child, every capability
 // that the daemon does not need. It does nothing if there is none, or if the
-// process may not change its bounding set.
+// process may not change its bounding set. NVIDIA's ibdump needs CAP_SYS_ADMIN.
 //
 // Capabilities belong to threads, and with cgo Go cannot reach them all. So it
 // narrows one thread and executes the program again from there, with the same
 // pid. Call it before doing anything that should not happen twice.
-func DropCapabilities() error {
-	if name, again := os.LookupEnv(nameVariable); again {
+func DropCapabilities(runsIBDump bool) error {
+	name, again := os.LookupEnv(nameVariable)
+	if isOpener() {
+		if !again {
+			_ = narrow(1 << unix.CAP_SYS_ADMIN) // It returns only if it cannot, or need not.
+		}
+		serveAsOpener()
+	}
+	if again {
 		// The exec renamed the process to "exe". Restoring the name is optional, as /proc may be read-only.
 		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
-		return os.Unsetenv(nameVariable)
+		return errors.Join(useOpener(), os.Unsetenv(nameVariable))
 	}
+	keep := needed(kernelVersion())
+	if runsIBDump {
+		keep |= 1 << unix.CAP_SYS_ADMIN
+	}
+	return narrow(keep)
+}
+
+func narrow(keep capabilities) error {
 	failed := make(chan error)
 	go func() {
 		// Never unlocked: should the exec fail, the narrowed thread ends here.
 		runtime.LockOSThread()
-		failed <- narrowAndExec(needed(kernelVersion()))
+		failed <- narrowAndExec(keep)
 	}()
 	if err := <-failed; err != nil {
 		return fmt.Errorf("cannot give up capabilities: %w", err)
@@ -83,6 +100,12 @@ func narrowAndExec(keep capabilities) error {
 	if err != nil {
 		return err
 	}
+	env := append(os.Environ(), nameVariable+"="+strings.TrimSuffix(string(name), "\n"))
+	if held.has(unix.CAP_SYS_ADMIN) && !keep.has(unix.CAP_SYS_ADMIN) && kprobe.NeedsAdmin() {
+		if entry, err := startOpener(); err == nil { // Without it, the journal says that it may not probe.
+			env = append(env, entry)
+		}
+	}
 	for capability := range 64 {
 		if keep.has(capability) {
 			continue
@@ -103,5 +126,5 @@ func narrowAndExec(keep capabilities) error {
 		return err
 	}
 	// This path holds even if an upgrade has just replaced the file.
-	return unix.Exec("/proc/self/exe", os.Args, append(os.Environ(), nameVariable+"="+strings.TrimSuffix(string(name), "\n")))
+	return unix.Exec("/proc/self/exe", os.Args, env)
 }

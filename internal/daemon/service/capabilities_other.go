@@ -3,4 +3,4 @@
 package service
 
 // DropCapabilities does nothing: only Linux has them.
-func DropCapabilities() error { return nil }
+func DropCapabilities(bool) error { return nil }

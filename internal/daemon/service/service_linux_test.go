@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	fmt.Println("started")
-	fmt.Println("error:", DropCapabilities(), "marker:", os.Getenv(nameVariable), "args:", os.Args[1:])
+	fmt.Println("error:", DropCapabilities(false), "marker:", os.Getenv(nameVariable), "args:", os.Args[1:])
 	threads, _ := filepath.Glob("/proc/self/task/*/status")
 	for _, path := range threads {
 		status, _ := os.ReadFile(path)

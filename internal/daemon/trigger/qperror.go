@@ -1,18 +1,22 @@
 package trigger
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
-	// evidenceWait is how long a QP in the error state stays a suspect: frames and counters can lag behind the listing.
+	// evidenceWait is how long a QP in the error state stays a suspect: frames and counters can lag behind the journal.
 	evidenceWait  = 3 * time.Second
 	evidenceRetry = 250 * time.Millisecond
+	// counterMemory is how long after a firing a fatal counter is taken to be that failure's.
+	counterMemory = 10 * time.Second
 	// maxSuspects bounds the QPs that wait for evidence, and those remembered as reported.
 	maxSuspects = 1 << 14
 )
@@ -22,19 +26,30 @@ type qpName struct {
 	lqpn   uint32
 }
 
+// qpLife tells a QP from a later one of its name.
+type qpLife struct {
+	pid     int
+	created time.Time
+	// failed makes a suspect anew of a QP whose cause comes late.
+	failed bool
+}
+
 type suspect struct {
 	qp    packet.QP
 	since time.Time
 }
 
 // qpErrors tells failed QPs from those that pass through the error state on an orderly disconnect.
-// A fatal NAK always puts a QP there, so that fires without a listing.
+// A fatal NAK always puts a QP there, so that fires without the journal.
 type qpErrors struct {
 	fatalNAKs
 	suspects []suspect
-	// known has the PID of each QP that is a suspect or has been one, until it leaves the error state.
-	known   map[qpName]int
+	// known has each QP that is a suspect or has been one, until it leaves the error state.
+	known   map[qpName]qpLife
 	checked time.Time
+	// closed is the latest connected QP that its owner ended. On mlx5, that is all that a QP out of retries may show.
+	closed  *suspect
+	firedAt time.Time
 }
 
 func newQPErrors(r rule) detector { return &qpErrors{fatalNAKs: fatalNAKs{throttle{rule: r}}} }
@@ -45,48 +60,93 @@ func (e *qpErrors) endBatch(b *Batch) []Firing {
 	for i := range b.Changed {
 		e.note(&b.Changed[i], now)
 	}
-	if len(e.suspects) == 0 || len(e.suspects) == before && now.Sub(e.checked) < evidenceRetry {
+	if len(e.suspects) == 0 && e.closed == nil || len(e.suspects) == before && now.Sub(e.checked) < evidenceRetry {
 		return firings
 	}
 	e.checked = now
+	awaited := false
 	e.suspects = slices.DeleteFunc(e.suspects, func(s suspect) bool {
-		if now.Sub(s.since) > evidenceWait {
-			return true
-		}
 		why := b.Evidence(&s.qp)
-		if why.What == "" {
-			return false
+		what, wait := s.verdict(why, now)
+		if awaited = awaited || wait; what == "" {
+			return now.Sub(s.since) > evidenceWait
 		}
-		f := e.rule.firing(now, describeFailure(&s.qp, why.What))
+		f := e.rule.firing(now, text.QP(&s.qp)+" "+what)
 		f.qp, f.Flow, f.failure = fmt.Sprint(s.qp.Device, " ", s.qp.LQPN), why.Flow, true
 		// A QP fails only once, so this is new unless its NAK has fired already.
 		f.fault, f.anonymous = fault{flow: why.Flow, code: fatalCode}, !why.NAK
-		firings = append(firings, f)
+		firings, e.firedAt = append(firings, f), now
 		return true
 	})
-	return firings
+	if awaited {
+		return firings
+	}
+	return append(firings, e.checkClosed(b)...)
+}
+
+// isCounter reports evidence that is the port's, and may be about any of its QPs.
+func isCounter(why recorder.Trouble) bool {
+	return why.What != "" && why.Flow == recorder.Trouble{}.Flow
+}
+
+// verdict says what shows that the QP failed, or "". If it is known to have, wait gives its frames a moment to say why.
+func (s *suspect) verdict(why recorder.Trouble, now time.Time) (what string, wait bool) {
+	change, failed := s.qp.Failure()
+	switch reported := failed && change.Cause != packet.CauseListed; {
+	case !reported && now.Sub(s.since) > evidenceWait:
+		return "", false
+	case why.What != "" && !isCounter(why):
+	case reported && now.Sub(s.since) < evidenceRetry:
+		return "", true
+	case reported:
+		return text.Failure(change.Cause), false
+	case why.What == "" || !failed && len(s.qp.States) > 0: // The journal saw its owner ask for the error state.
+		return "", false
+	}
+	return "is in the error state after " + why.What, false
+}
+
+// checkClosed fires once if a fatal counter rose that no QP accounts for, while an owner was closing its QPs.
+func (e *qpErrors) checkClosed(b *Batch) []Firing {
+	closed := e.closed
+	if closed == nil || b.Now.Sub(e.firedAt) < counterMemory {
+		e.closed = nil
+		return nil
+	}
+	if why := b.Evidence(&closed.qp); isCounter(why) {
+		f := e.rule.firing(b.Now, "a QP failed, by "+why.What+", and "+text.QP(&closed.qp)+" was closed at that time")
+		f.failure, f.anonymous = true, true
+		e.closed, e.firedAt = nil, b.Now
+		return []Firing{f}
+	}
+	if b.Now.Sub(closed.since) > evidenceWait {
+		e.closed = nil
+	}
+	return nil
 }
 
 func (e *qpErrors) note(qp *packet.QP, now time.Time) {
 	name := qpName{qp.Device, qp.LQPN}
-	if qp.State != "ERR" {
+	change, failed := qp.Failure()
+	if ended := qp.State == "ERR" || qp.State == "RESET" || !qp.Destroyed.IsZero(); ended && !failed && qp.RQPN != 0 && len(qp.States) > 0 {
+		e.closed = &suspect{*qp, now}
+	}
+	if qp.State != "ERR" && !failed {
 		delete(e.known, name)
 		return
 	}
-	if pid, ok := e.known[name]; ok && pid == qp.PID || len(e.suspects) >= maxSuspects {
+	life := qpLife{qp.PID, qp.Created, failed}
+	// A job that disconnects thousands of QPs must not crowd out one that fails.
+	room := maxSuspects
+	if !failed && len(qp.States) > 0 {
+		room /= 2
+	}
+	if known, ok := e.known[name]; ok && known == life || len(e.suspects) >= room || now.Sub(cmp.Or(change.Time, now)) > counterMemory {
 		return
 	}
 	if e.known == nil || len(e.known) >= maxSuspects {
-		e.known = map[qpName]int{}
+		e.known = map[qpName]qpLife{}
 	}
-	e.known[name] = qp.PID
+	e.known[name] = life
 	e.suspects = append(e.suspects, suspect{*qp, now})
-}
-
-func describeFailure(qp *packet.QP, why string) string {
-	what := fmt.Sprintf("QP %#x of %s", qp.LQPN, qp.Device)
-	if qp.Owner != (packet.Owner{}) {
-		what += " (" + text.Owner(qp.Owner) + ")"
-	}
-	return what + " is in the error state after " + why
 }

@@ -2,118 +2,206 @@ package qp
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
 )
 
 const (
-	// linger is how long a QP must be missing from the listings to count as gone. A listing can leave
-	// out a QP that lives on, and filters should still select a QP's last frames and its peer's retries.
-	linger = 2 * time.Second
 	// lateFrames is how long after its end a QP may still be needed to explain a frame.
 	lateFrames = 10 * time.Second
-	// spareEntries is the least room for QPs that have gone. A host with many QPs gets more.
-	spareEntries = 8192
+	// maxChanges bounds the changes that wait in a Host.
+	maxChanges = 1 << 18
+	// AllDevices stands for the name of every device.
+	AllDevices = ""
 )
 
-// Host is the table of a live host. It keeps QPs after they have gone, since recovery destroys
-// a failed QP within seconds. Its zero value is empty, and any goroutine may use it.
+// Host is the QPs of some devices of a live host, and the changes to them that its user has not yet taken.
+// Its zero value is empty until the journal follows it. Any goroutine may use it.
 type Host struct {
-	mu       sync.Mutex
-	table    Table
-	current  map[name]*presence
-	listings uint64
-	requests
+	inventory  atomic.Pointer[Inventory]
+	hasChanges atomic.Bool
+	signal     sync.Once
+	changed    chan struct{}
+
+	// The inventory's mutex guards the rest.
+	devices []string
+	changes []*Entry
+	waiting map[*Entry]bool
+	omitted uint64
 }
 
-// name identifies a QP among those that exist at one time.
-type name struct {
-	device string
-	port   int
-	lqpn   uint32
-}
-
-// nameOf leaves out the port, which a QP gets only once it is set up. Only QPs 0 and 1 exist on every port.
-func nameOf(q *packet.QP) name {
-	if q.LQPN <= 1 {
-		return name{q.Device, q.Port, q.LQPN}
-	}
-	return name{device: q.Device, lqpn: q.LQPN}
-}
-
-type presence struct {
-	entry *Entry
-	// listing is the number of the last listing that had the QP, and missing the time of the first that lacked it.
-	listing uint64
-	missing time.Time
-}
-
-// Update takes a listing of all the QPs. It returns those that have appeared or changed, and whether any has gone.
-func (h *Host) Update(listing []packet.QP, now time.Time) (changed []packet.QP, gone bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.current == nil {
-		h.current = map[name]*presence{}
-	}
-	h.listings++
-	for i := range listing {
-		q := &listing[i]
-		p := h.current[nameOf(q)]
-		if p == nil {
-			p = new(presence)
-			h.current[nameOf(q)] = p
-			h.table.Limit = max(h.table.Limit, 2*len(h.current)+spareEntries)
-		} else if p.listing == h.listings {
-			continue // QPs that have no number cannot be told apart.
+// Attach adds devices to those that a Host shows, and has it collect their changes until detach is called.
+func (v *Inventory) Attach(h *Host, devices []string) (detach func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	h.inventory.Store(v)
+	h.devices = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.devices, devices))))
+	v.hosts[h]++
+	return sync.OnceFunc(func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.hosts[h]--; v.hosts[h] == 0 {
+			delete(v.hosts, h)
 		}
-		entry, isNew := h.table.Update(p.entry, q, now.UnixNano())
-		if *p = (presence{entry: entry, listing: h.listings}); isNew {
-			changed = append(changed, entry.QP())
-		}
-	}
-	for name, p := range h.current {
-		switch {
-		case p.listing == h.listings:
-		case p.missing.IsZero():
-			p.missing = now
-		case now.Sub(p.missing) >= linger:
-			h.table.MarkGone(p.entry, p.missing.UnixNano())
-			delete(h.current, name)
-			gone = true
-		}
-	}
-	return changed, gone
-}
-
-// Current returns the QPs that exist, or did a moment ago, in order of device, port and number.
-func (h *Host) Current() []packet.QP {
-	h.mu.Lock()
-	qps := make([]packet.QP, 0, len(h.current))
-	for e := range h.table.All() {
-		if e.Gone == Alive {
-			qps = append(qps, e.QP())
-		}
-	}
-	h.mu.Unlock()
-	slices.SortFunc(qps, func(a, b packet.QP) int {
-		return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.Port, b.Port), cmp.Compare(a.LQPN, b.LQPN))
 	})
+}
+
+func (h *Host) shows(e *Entry) bool {
+	return len(h.devices) > 0 && (h.devices[0] == AllDevices || slices.Contains(h.devices, e.port().device))
+}
+
+// locked calls do with the mutex held, unless the Host has never been attached.
+func (h *Host) locked(do func(*Inventory)) {
+	if v := h.inventory.Load(); v != nil {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		do(v)
+	}
+}
+
+func (h *Host) note(e *Entry) {
+	switch {
+	case !h.shows(e) || h.waiting[e]:
+		return
+	case len(h.changes) == maxChanges:
+		h.omitted++
+		return
+	case h.waiting == nil:
+		h.waiting = map[*Entry]bool{}
+	}
+	h.changes, h.waiting[e] = append(h.changes, e), true
+	if !h.hasChanges.Swap(true) {
+		select {
+		case h.wake() <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (h *Host) wake() chan struct{} {
+	h.signal.Do(func() { h.changed = make(chan struct{}, 1) })
+	return h.changed
+}
+
+// Changed is for the one goroutine that calls Changes, to sleep until there may be some.
+func (h *Host) Changed() <-chan struct{} { return h.wake() }
+
+// Changes returns the QPs that have appeared, changed or gone since the last call. It costs nothing if there are none.
+func (h *Host) Changes() []packet.QP {
+	if !h.hasChanges.Load() {
+		return nil
+	}
+	var entries []Entry
+	h.locked(func(*Inventory) {
+		entries = make([]Entry, len(h.changes))
+		for i, e := range h.changes {
+			entries[i] = *e
+		}
+		h.changes, h.waiting = nil, nil
+		h.hasChanges.Store(false)
+	})
+	return unpack(entries)
+}
+
+// Omitted counts the changes that were left out, because too many waited.
+func (h *Host) Omitted() (n uint64) {
+	h.locked(func(*Inventory) { n = h.omitted })
+	return n
+}
+
+// unpack is the slow part of reading, so it works on copies and without the mutex.
+func unpack(entries []Entry) []packet.QP {
+	qps := slices.Grow([]packet.QP(nil), len(entries))
+	for i := range entries {
+		qps = append(qps, entries[i].QP())
+	}
 	return qps
+}
+
+// goneSince copies the entries that had not gone before a time, and reports whether none of those was forgotten.
+func (h *Host) goneSince(from int64) (entries []Entry, complete bool) {
+	complete = true
+	h.locked(func(v *Inventory) {
+		for e := range v.table.All() {
+			if e.Gone >= from && h.shows(e) {
+				entries = append(entries, *e)
+			}
+		}
+		complete = v.table.forgotten == 0 || v.table.forgottenUntil < from
+	})
+	return entries, complete
+}
+
+// Alive returns the QPs that exist, in order of device, port and number.
+func (h *Host) Alive() []packet.QP { return h.sorted(Alive) }
+
+// Current is Alive with the QPs that went a moment ago, each ahead of any later QP of its number.
+func (h *Host) Current() []packet.QP { return h.sorted(time.Now().Add(-Linger).UnixNano()) }
+
+func (h *Host) sorted(from int64) []packet.QP {
+	entries, _ := h.goneSince(from)
+	slices.SortFunc(entries, func(a, b Entry) int {
+		p, q := a.port(), b.port()
+		return cmp.Or(cmp.Compare(p.device, q.device), cmp.Compare(p.number, q.number), cmp.Compare(a.LQPN, b.LQPN), cmp.Compare(a.place, b.place))
+	})
+	return unpack(entries)
 }
 
 // Since returns the QPs that frames from that time on may belong to, oldest first.
 // It also reports whether that is all of them, or some were forgotten for want of room.
 func (h *Host) Since(from time.Time) (qps []packet.QP, complete bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	needed := func(gone int64) bool { return !time.Unix(0, gone).Add(lateFrames).Before(from) }
-	for e := range h.table.All() {
-		if needed(e.Gone) {
-			qps = append(qps, e.QP())
+	entries, complete := h.goneSince(nanoseconds(from) - int64(lateFrames))
+	return unpack(entries), complete
+}
+
+// Existing yields the QPs that have existed at any time since then, oldest first.
+func (h *Host) Existing(since time.Time) iter.Seq[packet.QP] {
+	entries, _ := h.goneSince(nanoseconds(since))
+	return func(yield func(packet.QP) bool) {
+		for i := range entries {
+			if !yield(entries[i].QP()) {
+				return
+			}
 		}
 	}
-	return qps, h.table.forgotten == 0 || !needed(h.table.forgottenUntil)
+}
+
+// Working reports whether a port has, or lately had, a QP that does work for others than the process self.
+func (h *Host) Working(device string, port, self int) (working bool) {
+	from := time.Now().Add(-lateFrames).UnixNano()
+	h.locked(func(v *Inventory) {
+		working = slices.ContainsFunc(v.table.entries, func(e *Entry) bool {
+			t := e.traits.Value()
+			return e.Gone >= from && t.port.device == device && t.port.number == port && e.LQPN > 1 &&
+				(e.RQPN != 0 || !t.owner.Kernel) && t.owner.PID != self
+		})
+	})
+	return working
+}
+
+// Hurry asks for a listing as soon as the budget allows. Without the journal a QP of interest may not live long,
+// and even with it, only a listing shows a QP that the hardware has put in the error state without an event.
+func (h *Host) Hurry() {
+	h.locked(func(v *Inventory) {
+		for _, device := range h.devices {
+			v.wanted[device] = true
+		}
+		select {
+		case v.hurried <- struct{}{}:
+		default:
+		}
+	})
+}
+
+// Awaits reports whether a listing from after that time is still to come. It is for a caller of Hurry.
+func (h *Host) Awaits(since time.Time) (awaits bool) {
+	h.locked(func(v *Inventory) {
+		awaits = v.hosts[h] > 0 && slices.ContainsFunc(h.devices, func(device string) bool { return v.served[device].Before(since) })
+	})
+	return awaits
 }

@@ -16,6 +16,8 @@ type End struct {
 	Local, Remote bool
 	// At is the position of the connection's last frame.
 	At int64
+	// Time is when that frame was captured, or 0. It tells apart the QPs of one number that a file lists together.
+	Time int64
 }
 
 // Receiver returns the end that a flow goes to.
@@ -35,7 +37,10 @@ func (e *Entry) Matches(end End) bool {
 	if _, isLID := end.Addr.LID(); isLID || len(addrs) == 0 {
 		return end.Local || !end.Remote && end.QPN != nil && end.PeerQPN != nil && e.RQPN != 0 && e.RQPN != e.LQPN
 	}
-	peer, known := WireAddr(e.peer.Value())
+	if own, known := WireAddr(e.traits.Value().gid); known && own != end.Addr {
+		return false
+	}
+	peer, known := WireAddr(e.peer.Value().address())
 	return (!known || peer == end.Peer) && slices.Contains(addrs, end.Addr.IP())
 }
 
@@ -59,7 +64,7 @@ func (t *Table) Find(end End) *Entry {
 				switch {
 				case !e.Matches(end):
 					continue
-				case e.First > end.At:
+				case e.First > end.At || end.Time != 0 && e.history.created() > end.Time:
 					if after == nil || e.First < after.First {
 						after, tied = e, false
 					} else if e.First == after.First {

@@ -48,7 +48,7 @@ func (ps *ports) of(q *packet.QP) *port {
 		}
 	}
 	key := portKey{device: q.Device, number: q.Port, gidHash: ps.gidHash}
-	own, known := WireAddr(q.Local.Addr())
+	own, known := WireAddr(q.Address())
 	if known && !slices.Contains(q.PortGIDs, own.IP()) {
 		key.own = own.IP()
 	}
@@ -87,7 +87,7 @@ func (ps *ports) having(addr flow.Addr) [2][]*port {
 	return [2][]*port{ps.byAddr[addr], ps.unaddressed}
 }
 
-// WireAddr returns a QP's Local or Peer address as frames carry it, or false if that is unknown.
+// WireAddr returns a QP's own or its peer's address as frames carry it, or false if that is unknown.
 // The connection manager gives a connection to the loopback address one of the port's GIDs.
 func WireAddr(addr netip.Addr) (flow.Addr, bool) {
 	if addr = addr.WithZone("").Unmap(); !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback() {

@@ -14,7 +14,7 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// DefaultLimit is how many entries a Table holds unless told otherwise. They take under 100 MiB.
+// DefaultLimit is how many entries a Table holds unless told otherwise. They take about 100 MiB, and half as much again with their histories.
 const DefaultLimit = 1 << 20
 
 // The two indexes of a table.
@@ -63,9 +63,16 @@ func (t *Table) Drain() []packet.QP {
 func (t *Table) Add(q *packet.QP, at int64) *Entry {
 	p := t.ports.of(q)
 	var last *Entry
+	created := nanoseconds(q.Created)
 	for e := range t.chain(byLQPN, p, q.LQPN) {
-		last = e
-		break
+		// The time of creation tells a repeat of an earlier QP from a later one.
+		if again := *q; created != 0 && e.Gone != Alive && e.continuedBy(&again) && e.RQPN == q.RQPN {
+			e.set(q, p)
+			return e
+		}
+		if last = cmp.Or(last, e); created == 0 || e.history.created() < created || e.history.created() == created && e.RQPN == q.RQPN {
+			break
+		}
 	}
 	e, _ := t.update(last, *q, p, at)
 	return e

@@ -153,7 +153,7 @@ func TestAMillionQPsOfHostsThatUseTheSameNumbers(t *testing.T) {
 			table.Add(q, 0)
 		}
 	}
-	if used := heap() - start; used > 100<<20 || table.Forgotten() != 0 {
+	if used := heap() - start; used > 110<<20 || table.Forgotten() != 0 {
 		t.Errorf("%d MiB used, %d forgotten", used>>20, table.Forgotten())
 	}
 	for host := range hosts {

@@ -31,3 +31,13 @@ func (w *Watcher) Poll(listed func(device string, qps []packet.QP, err error)) {
 
 // Rest returns how long to wait before the next Poll, or 0.
 func (w *Watcher) Rest() time.Duration { return max(time.Until(w.restUntil), 0) }
+
+// Update takes a listing of all the QPs, for a Host that the journal does not follow.
+func (h *Host) Update(listing []packet.QP, now time.Time) {
+	if h.inventory.Load() == nil {
+		NewInventory().Attach(h, []string{AllDevices})()
+	}
+	if len(listing) > 0 {
+		h.inventory.Load().Take(&Listing{Device: listing[0].Device, QPs: listing, Began: now, Ended: now})
+	}
+}

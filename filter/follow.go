@@ -1,0 +1,193 @@
+package filter
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// clockError is how far a frame's time may be from the host's clock.
+const clockError = int64(10 * time.Millisecond)
+
+// Follower is a filter whose lqpn, pid and comm tests learn of QPs one by one, and hold for a frame only within a
+// QP's lifetime. Unlike Bind, a change costs the same however many QPs there are. It belongs to one goroutine.
+type Follower struct {
+	root  *node
+	tests []*followed
+	// now is the time of the frame that is being matched.
+	now int64
+}
+
+// Follow returns a Follower that knows no QPs yet.
+func (f *Filter) Follow() *Follower {
+	w := new(Follower)
+	if f.root != nil {
+		w.root = f.root.withFlowTests(false, func(n *node, _ bool) {
+			t := &followed{selects: n.test.owners.selector(), now: &w.now, last: map[qp.Name]*tenure{}, byFlow: map[Flow][]*tenure{}}
+			n.test, w.tests = Test{Field: FieldFlow, owners: n.test.owners, followed: t}, append(w.tests, t)
+		})
+	}
+	return w
+}
+
+// Loosened returns a filter without lqpn, pid and comm tests, which selects all that f could under any QPs.
+func (f *Filter) Loosened() *Filter {
+	if !f.NeedsQPs() {
+		return f
+	}
+	return &Filter{text: f.text, root: f.root.withFlowTests(false, func(n *node, inverted bool) {
+		n.test, n.negated = Test{Field: FieldOpcode, Ranges: []Range{{0, math.MaxUint8}}}, inverted
+	})}
+}
+
+// withFlowTests copies a tree, and lets change alter its flow tests. inverted tells if the nodes above negate a test.
+func (n *node) withFlowTests(inverted bool, change func(test *node, inverted bool)) *node {
+	c := &node{kind: n.kind, negated: n.negated, test: n.test, at: n.at}
+	for _, operand := range n.operands {
+		c.operands = append(c.operands, operand.withFlowTests(inverted != n.negated, change))
+	}
+	if n.kind == leaf && n.test.Field == FieldFlow {
+		change(c, inverted)
+	}
+	return c
+}
+
+// Add takes QPs that have appeared, changed or gone, in that order, as learned at a time in Unix nanoseconds.
+func (w *Follower) Add(qps []packet.QP, at int64) {
+	for _, t := range w.tests {
+		for i := range qps {
+			t.add(&qps[i], at)
+		}
+	}
+}
+
+// Forget lets go of the QPs that went before a time. Over many calls, it takes little time for each QP.
+func (w *Follower) Forget(before int64) {
+	for _, t := range w.tests {
+		if t.added > len(t.last)/2+len(t.byFlow)/2+64 {
+			t.forget(before)
+		}
+	}
+}
+
+// Match is Filter.Match for a frame of that time.
+func (w *Follower) Match(p *roce.Packet, at int64) bool {
+	w.now = at
+	return w.root == nil || w.root.match(p)
+}
+
+// followed is one test's knowledge of QPs.
+type followed struct {
+	selects func(*packet.QP) bool
+	now     *int64
+	// last has the latest QP of each name, selected or not. byFlow has the selected ones, with Flow.Local 0.
+	last   map[qp.Name]*tenure
+	byFlow map[Flow][]*tenure
+	added  int
+}
+
+// tenure is the time for which a connection had its QP's number.
+type tenure struct {
+	// created is 0 if unknown. The QP sends nothing after destroyed, and frames to it are another's after until.
+	created, from, destroyed, until int64
+	rqpn, pid                       uint32
+	flows                           []Flow
+	locals                          []roce.GID
+}
+
+func (t *followed) add(q *packet.QP, at int64) {
+	name := qp.NameOf(q)
+	last, next := t.last[name], &tenure{from: math.MinInt64, destroyed: math.MaxInt64, until: math.MaxInt64, rqpn: q.RQPN, pid: uint32(q.PID)}
+	if !q.Created.IsZero() {
+		next.created = q.Created.UnixNano()
+		next.from = next.created - clockError
+	}
+	switch {
+	case last == nil:
+	case next.created < last.created && (next.created != 0 || !q.Destroyed.IsZero()):
+		return // A file may tell of a QP again after its successor.
+	case last.isContinuedBy(next):
+		next.from = last.from
+		t.unindex(last)
+	case next.created > last.created:
+		last.until = min(last.until, next.created)
+	default:
+		next.from = connectedAt(q, at)
+		last.until = min(last.until, next.from)
+	}
+	if !q.Destroyed.IsZero() {
+		next.destroyed, next.until = q.Destroyed.UnixNano()+clockError, q.Destroyed.Add(qp.Linger).UnixNano()
+	}
+	if t.last[name] = next; t.selects(q) {
+		next.flows, next.locals = appendFlows(nil, q, 0), localGIDs(q)
+		for _, f := range next.flows {
+			t.byFlow[f] = append(t.byFlow[f], next)
+		}
+	}
+	t.added++
+}
+
+func (t *tenure) isContinuedBy(next *tenure) bool {
+	sameQP := t.created == next.created && (t.created != 0 || t.pid == next.pid || t.pid == 0)
+	return sameQP && (t.rqpn == 0 || t.rqpn == next.rqpn)
+}
+
+func connectedAt(q *packet.QP, otherwise int64) int64 {
+	for _, change := range slices.Backward(q.States) {
+		if change.State == "RTR" {
+			return change.Time.UnixNano() - clockError
+		}
+	}
+	return otherwise
+}
+
+func (t *followed) unindex(old *tenure) {
+	for _, f := range old.flows {
+		list := t.byFlow[f]
+		for i, candidate := range slices.Backward(list) { // It is among the latest.
+			if candidate == old {
+				list = slices.Delete(list, i, i+1)
+				break
+			}
+		}
+		if t.byFlow[f] = list; len(list) == 0 {
+			delete(t.byFlow, f)
+		}
+	}
+}
+
+func (t *followed) forget(before int64) {
+	isOver := func(one *tenure) bool { return one.until < before }
+	maps.DeleteFunc(t.last, func(_ qp.Name, one *tenure) bool { return isOver(one) })
+	for f, list := range t.byFlow {
+		if t.byFlow[f] = slices.DeleteFunc(list, isOver); len(t.byFlow[f]) == 0 {
+			delete(t.byFlow, f)
+		}
+	}
+	t.added = 0
+}
+
+func (t *followed) hasRole(p *roce.Packet, role Role, qpn uint32, local *roce.GID) bool {
+	f := Flow{Role: role, QPN: qpn}
+	if t.has(f, p, local) {
+		return true
+	}
+	f.Peer = p.Dst
+	return role == RoleOut && f.Peer != roce.GID{} && t.has(f, p, local)
+}
+
+func (t *followed) has(f Flow, p *roce.Packet, local *roce.GID) bool {
+	now := *t.now
+	for _, one := range slices.Backward(t.byFlow[f]) {
+		lives := one.from <= now && now < one.until && (f.Role == RoleIn || now < one.destroyed)
+		if lives && (p.Version == roce.IB || slices.Contains(one.locals, *local)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,158 @@
+package finding
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// QPError is a QP that entered the error state without its owner asking. It rests on the QP journal and needs no frame.
+const QPError Kind = "qp-error"
+
+// fewOwners is how many processes a sentence names.
+const fewOwners = 3
+
+type failedQP struct {
+	qp     *packet.QP
+	change packet.StateChange
+}
+
+// addFailedQPs explains an incident whose frames do not. It adds a finding for the first QP that failed, of each owner.
+func (l *List) addFailedQPs() {
+	triggers := fired(l.Incident)
+	if lead := l.Lead(); len(triggers) == 0 || lead != nil && lead.Severity == conn.Error {
+		return
+	}
+	var failed []failedQP
+	for i := range l.qps {
+		if change, ok := l.qps[i].Failure(); ok && triggers[0].Time.Sub(change.Time) <= triggerLag {
+			failed = append(failed, failedQP{&l.qps[i], change})
+		}
+	}
+	slices.SortStableFunc(failed, func(x, y failedQP) int { return x.change.Time.Compare(y.change.Time) })
+	var found []Finding
+	places := map[packet.Owner]int{}
+	for _, one := range failed {
+		if place, ok := places[one.qp.Owner]; ok {
+			found[place].Count++
+		} else if len(found) == MaxListed {
+			l.omitted[class{QPError, conn.Error}]++
+		} else {
+			places[one.qp.Owner], found = len(found), append(found, one.finding())
+		}
+	}
+	l.Findings = append(found, l.Findings...)
+}
+
+func (e failedQP) finding() Finding {
+	f := Finding{Kind: QPError, Severity: conn.Error, Count: 1, Time: e.change.Time, end: e.change.Time, Evidence: e}
+	if own, peer := e.qp.Address(), e.qp.PeerAddress(); own.IsValid() && peer.IsValid() {
+		f.Src, f.Dst = flow.Addr(own.As16()), flow.Addr(peer.As16())
+	}
+	if e.qp.RQPN != 0 {
+		f.QPN = new(e.qp.RQPN)
+	}
+	if e.qp.Owner != (packet.Owner{}) {
+		f.Owner = new(e.qp.Owner)
+	}
+	return f
+}
+
+func (e failedQP) Describe(f *Finding) (what, advice string) {
+	when := "at"
+	if e.change.Cause == packet.CauseListed {
+		when = "by"
+	}
+	what = fmt.Sprintf("%s %s %s %s", text.QP(e.qp), text.Failure(e.change.Cause), when, e.change.Time.UTC().Format("15:04:05.000 MST"))
+	if f.Count > 1 {
+		what += fmt.Sprintf(", and %s of that owner failed too", text.Count(f.Count-1, "more QP"))
+	}
+	switch e.change.Cause {
+	case packet.CauseAccess:
+		return what, "The peer used a wrong key or address, or memory without that right: look at the peer's process."
+	case packet.CauseInvalidRequest:
+		return what, "The peer sent a request that this QP could not take: compare the two ends' settings."
+	case packet.CauseFatal:
+		return what, "See the kernel log for the device's reason."
+	}
+	return what, "The device gives no reason: the application's first failed completion has it, and the peer may have an incident of that time."
+}
+
+// endOf returns when a connected QP stopped working at its owner's wish, or the zero time.
+func endOf(q *packet.QP) time.Time {
+	if last := len(q.States) - 1; last >= 0 && (q.State == "ERR" || q.State == "RESET") {
+		return q.States[last].Time
+	}
+	return q.Destroyed
+}
+
+// suspects says who had QPs when something fired, for an incident in which nothing shows what failed.
+// mlx5 raises no event when the retries run out, so all that is left of such a QP is that its owner ended it soon after.
+func (l *List) suspects(at time.Time) string {
+	var ended, working []*packet.QP
+	for i := range l.qps {
+		q := &l.qps[i]
+		switch end := endOf(q); {
+		case q.RQPN == 0 || q.Created.After(at):
+		case end.IsZero() || end.Sub(at) > triggerLag:
+			working = append(working, q)
+		case at.Sub(end) <= triggerLag:
+			ended = append(ended, q)
+		}
+	}
+	slices.SortStableFunc(ended, func(x, y *packet.QP) int { return cmp.Compare(endOf(x).Sub(at).Abs(), endOf(y).Sub(at).Abs()) })
+	switch {
+	case len(ended) > 0:
+		return fmt.Sprintf(" Nothing shows which QP was hit, if any, but these were closed within %s of it: %s.", text.Duration(triggerLag), byOwner(ended))
+	case len(working) > 0:
+		return " Nothing shows which QP was hit, if any. Connected then: " + byOwner(working) + "."
+	}
+	return ""
+}
+
+// byOwner describes QPs in the order of their owners' first.
+func byOwner(qps []*packet.QP) string {
+	var owners []packet.Owner
+	groups := map[packet.Owner][]*packet.QP{}
+	for _, q := range qps {
+		if groups[q.Owner] == nil {
+			owners = append(owners, q.Owner)
+		}
+		groups[q.Owner] = append(groups[q.Owner], q)
+	}
+	var parts []string
+	for _, owner := range owners[:min(len(owners), fewOwners)] {
+		parts = append(parts, describeGroup(groups[owner]))
+	}
+	if more := len(owners) - fewOwners; more > 0 {
+		parts = append(parts, "those of "+text.Count(more, "more owner"))
+	}
+	return strings.Join(parts, "; ")
+}
+
+func describeGroup(qps []*packet.QP) string {
+	if len(qps) == 1 {
+		return text.QP(qps[0])
+	}
+	s := text.Count(len(qps), "QP")
+	if owner := qps[0].Owner; owner != (packet.Owner{}) {
+		s += " (" + text.Owner(owner) + ")"
+	}
+	peers := map[string]bool{}
+	for _, q := range qps {
+		peers[q.PeerAddress().String()] = true
+	}
+	if peer := qps[0].PeerAddress(); peer.IsValid() && len(peers) == 1 {
+		return s + " to " + text.Line(peer.String())
+	} else if peer.IsValid() {
+		return s + " to " + text.Count(len(peers), "peer")
+	}
+	return s
+}

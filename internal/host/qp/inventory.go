@@ -1,0 +1,212 @@
+package qp
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"github.com/rocecap/rocecap/packet"
+)
+
+const (
+	// Linger is how long a QP must be missing from the listings to count as gone, since a listing can leave out one
+	// that lives on. For as long after its end, filters still select a QP's last frames and its peer's retries.
+	Linger = 2 * time.Second
+	// spareEntries is the least room for QPs that have gone. A host with many QPs gets more.
+	spareEntries = 8192
+)
+
+// Inventory is the QPs of all of a live host's devices, which a Host reads. It keeps QPs after they have gone, since
+// recovery destroys a failed QP within seconds. Any goroutine may use it.
+type Inventory struct {
+	mu      sync.Mutex
+	table   Table
+	current map[Name]*Entry
+	// missing has the time of the first listing that lacked a QP.
+	missing map[Name]time.Time
+	// edited has the QPs that have changed since the listing under way began. It is nil between listings.
+	edited map[Name]bool
+	hosts  map[*Host]int
+
+	// wanted has the devices that Hurry has asked for, and served when each one's last listing began.
+	wanted  map[string]bool
+	served  map[string]time.Time
+	hurried chan struct{}
+}
+
+// NewInventory returns an empty one.
+func NewInventory() *Inventory {
+	return &Inventory{
+		current: map[Name]*Entry{}, missing: map[Name]time.Time{}, hosts: map[*Host]int{},
+		wanted: map[string]bool{}, served: map[string]time.Time{}, hurried: make(chan struct{}, 1),
+	}
+}
+
+// Name identifies a QP among those that exist at one time.
+type Name struct {
+	device string
+	port   int32
+	lqpn   uint32
+}
+
+// NameOf leaves out the port, which a QP gets only once it is set up. Only QPs 0 and 1 exist on every port.
+func NameOf(q *packet.QP) Name {
+	if q.LQPN <= 1 {
+		return Name{q.Device, int32(q.Port), q.LQPN}
+	}
+	return Name{device: q.Device, lqpn: q.LQPN}
+}
+
+// Edit calls change with the living QP that has the name of id, or else with id. Unless change returns false, the
+// inventory takes the result: as a later QP if its Created differs, and as gone if it has Destroyed.
+func (v *Inventory) Edit(id *packet.QP, at time.Time, change func(q *packet.QP, known bool) bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	name, q := NameOf(id), *id
+	last := v.current[name]
+	if last != nil {
+		q = last.QP()
+	}
+	if change(&q, last != nil) {
+		v.put(name, &q, at)
+		if v.edited != nil {
+			v.edited[name] = true
+		}
+	}
+}
+
+func (v *Inventory) put(name Name, q *packet.QP, at time.Time) {
+	v.table.Limit = max(v.table.Limit, 2*len(v.current)+spareEntries)
+	entry, changed := v.table.Update(v.current[name], q, at.UnixNano())
+	delete(v.missing, name)
+	if v.current[name] = entry; !q.Destroyed.IsZero() {
+		v.table.MarkGone(entry, q.Destroyed.UnixNano())
+		delete(v.current, name)
+	}
+	// A QP without a port has no frames yet, and a file would take it for another once it has one.
+	if changed && (q.Port != 0 || entry.Gone != Alive) {
+		for h := range v.hosts {
+			h.note(entry)
+		}
+	}
+}
+
+// Listing is what the kernel said of a device's QPs.
+type Listing struct {
+	Device       string
+	QPs          []packet.QP
+	Began, Ended time.Time
+	// Journaled is set if the journal has had every call, so that any other change is the device's doing.
+	Journaled bool
+	// Hidden reports whether a QP that no listing shows may still exist.
+	Hidden func(*packet.QP) bool
+}
+
+// BeginListing is called before the kernel is asked. What Edit learns from then on outranks the answer.
+func (v *Inventory) BeginListing() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.edited = map[Name]bool{}
+}
+
+// Take ends a listing. It reports whether QPs are missing that only a later listing can show to have gone.
+func (v *Inventory) Take(l *Listing) (unsure bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	listed := make(map[Name]bool, len(l.QPs))
+	for _, q := range l.QPs {
+		name := NameOf(&q)
+		// QPs that have no number cannot be told apart.
+		if !listed[name] && v.merge(name, &q, l) {
+			v.put(name, &q, l.Ended)
+		}
+		listed[name] = true
+	}
+	for name, e := range v.current {
+		if name.device != l.Device || listed[name] || v.edited[name] {
+			continue
+		}
+		q := e.QP()
+		switch since, missed := v.missing[name]; {
+		case (q.DEVX || q.Type == "DRIVER") && l.Hidden(&q):
+		case !missed:
+			v.missing[name], unsure = l.Ended, true
+		case l.Ended.Sub(since) < Linger:
+			unsure = true
+		default:
+			q.Destroyed = since.UTC()
+			v.put(name, &q, since)
+		}
+	}
+	v.edited, v.served[l.Device] = nil, l.Began
+	return unsure
+}
+
+// Skip ends a listing that failed.
+func (v *Inventory) Skip(device string, began time.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.edited, v.served[device] = nil, began
+}
+
+// merge adds to a listed QP what else is known of it. It returns false if the listing is out of date.
+func (v *Inventory) merge(name Name, listed *packet.QP, l *Listing) bool {
+	last, edited := v.current[name], v.edited[name]
+	if last == nil {
+		return !edited
+	}
+	known := last.QP()
+	if !Same(listed, &known) || edited && !known.Created.IsZero() {
+		return !edited
+	}
+	switch {
+	case edited:
+		known.RQPN = cmp.Or(known.RQPN, listed.RQPN)
+		known.State = cmp.Or(known.State, listed.State)
+	case l.Journaled:
+		Enter(&known, packet.StateChange{State: listed.State, Time: l.Ended.UTC(), Cause: packet.CauseListed})
+	case last.history == "":
+		return true
+	}
+	if !edited {
+		known.State = listed.State
+	}
+	*listed = Complete(known, listed)
+	return true
+}
+
+// Same reports whether a listed QP can be the one that the journal knows under its name.
+func Same(listed, known *packet.QP) bool {
+	return listed.Kernel == known.Kernel && (listed.PID == 0 || known.PID == 0 || listed.PID == known.PID) &&
+		(listed.RQPN == 0 || known.RQPN == 0 || listed.RQPN == known.RQPN)
+}
+
+// Complete fills the blanks of a QP from its listing.
+func Complete(known packet.QP, listed *packet.QP) packet.QP {
+	known.Port, known.RQPN = cmp.Or(known.Port, listed.Port), cmp.Or(known.RQPN, listed.RQPN)
+	known.Job, known.Cgroup = cmp.Or(known.Job, listed.Job), cmp.Or(known.Cgroup, listed.Cgroup)
+	if !known.Local.IsValid() && listed.Local.IsValid() {
+		known.Local, known.Peer = listed.Local, listed.Peer
+		if known.Kernel { // The connection manager names the module that it works for.
+			known.Owner = listed.Owner
+		}
+	}
+	if known.Owner == (packet.Owner{}) {
+		known.Owner = listed.Owner
+	}
+	if len(listed.PortGIDs) > 0 {
+		known.PortGIDs = listed.PortGIDs
+	}
+	return known
+}
+
+// Hurried tells that Wanted has something new.
+func (v *Inventory) Hurried() <-chan struct{} { return v.hurried }
+
+// Wanted reports whether a listing of the device has been asked for since the last call.
+func (v *Inventory) Wanted(device string) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	defer delete(v.wanted, device)
+	return v.wanted[device]
+}
