@@ -82,20 +82,17 @@ func TestARoundOfCountersIsOneQuery(t *testing.T) {
 	c.do(func() {
 		files = slices.DeleteFunc(c.sampler.PortCounters(), func(k Counter) bool { return !Selects(Loss, k.Name) })
 	})
-	// A thread that is preempted outlasts the kernel's cache, so only the best round counts.
-	least := 3 * len(files)
-	for range 20 {
-		time.Sleep(15 * time.Millisecond)
+	for range 2 {
+		time.Sleep(15 * time.Millisecond) // for the kernel's cache to expire
 		before := c.driver.Commands("mlx5_0")
 		c.do(func() {
 			for _, k := range files {
 				_, _ = k.Read(time.Now()) // A failure would cost nothing.
 			}
 		})
-		least = min(least, c.driver.Commands("mlx5_0").Since(before).Total())
-	}
-	if len(files) != 8 || least != 3 {
-		t.Errorf("%d counters cost %d commands, want 8 for 3", len(files), least)
+		if cost := c.driver.Commands("mlx5_0").Since(before); len(files) != 8 || cost[standin.ForHWCounters] != 3 {
+			t.Errorf("%d counters cost %v, want 8 for 3", len(files), cost)
+		}
 	}
 }
 

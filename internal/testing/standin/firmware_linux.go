@@ -25,8 +25,6 @@ const (
 	// mlx5e_get_stats, where the firmware has no monitor counters.
 	netdevStatisticsCost = 4
 
-	// cacheLifespan is the kernel's 10 ms, in the ticks of Debian's kernel.
-	cacheLifespan = 12 * time.Millisecond
 	// CommandTime is an assumption. Only the listing of QPs is made to take it.
 	CommandTime = 200 * time.Microsecond
 )
@@ -56,6 +54,9 @@ const (
 	ForEthtool     Purpose = "ethtool"
 	ForNetdev      Purpose = "netdev statistics"
 	ForQPs         Purpose = "QPs"
+	// ForSlowRounds are what hw_counters cost more because a round of readings took longer than the kernel caches them.
+	// On a busy machine, the stand-in's own answers make it so.
+	ForSlowRounds Purpose = "slow rounds"
 )
 
 // Total counts all of them.
@@ -70,7 +71,7 @@ func (c Commands) Total() (total int) {
 func (c Commands) Since(before Commands) Commands {
 	later := Commands{}
 	for purpose, n := range c {
-		if n > before[purpose] {
+		if n != before[purpose] {
 			later[purpose] = n - before[purpose]
 		}
 	}
@@ -96,8 +97,8 @@ type driverDevice struct {
 	index    uint32
 	ports    []*driverPort
 	commands Commands
-	// cached is when the kernel last got all of the driver's counters, by their folder.
-	cached map[string]time.Time
+	// caches are those of the device's own counters, and of each port's.
+	caches []counterCache
 }
 
 type driverPort struct {
@@ -129,7 +130,7 @@ func (m *Machine) LoadDriver(firmware Firmware) (*Driver, error) {
 }
 
 func (d *Driver) addDevice(described *Device) error {
-	device := &driverDevice{Device: described, index: uint32(len(d.devices)), commands: Commands{}, cached: map[string]time.Time{}}
+	device := &driverDevice{Device: described, index: uint32(len(d.devices)), commands: Commands{}, caches: make([]counterCache, 1+len(described.Ports))}
 	for i := range described.Ports {
 		port := &driverPort{Port: &described.Ports[i], device: device, number: i + 1, counterSets: map[uint32]bool{}, ethtool: map[string]uint64{}}
 		device.ports = append(device.ports, port)
@@ -199,17 +200,11 @@ func (d *Driver) countRead(c *call) {
 	}
 	switch {
 	case folder == "hw_counters" && name != "lifespan":
-		if time.Since(device.cached[match[2]]) > cacheLifespan {
-			device.commands[ForHWCounters] += hwCountersCost
-			// Only for its first counter does mlx5 say that it returned them all, and only then are they cached.
-			if strings.TrimPrefix(name, "vport_") == "rx_write_requests" {
-				device.cached[match[2]] = time.Now()
-			}
-		}
-		// rdma_counter_get_hwstat_value adds in the sets that are bound to QPs, and has no cache.
+		sets := 0
 		if number > 0 {
-			device.commands[ForCounterSets] += len(device.ports[number-1].counterSets)
+			sets = len(device.ports[number-1].counterSets)
 		}
+		device.caches[number].countRead(name, sets, device.commands)
 	case folder == "counters":
 		device.commands[ForCounters] += standardCounterCost
 	case number > 0 && folder == "" && slices.Contains([]string{"state", "phys_state", "rate", "lid", "sm_lid", "sm_sl", "lid_mask_count", "cap_mask"}, name):
