@@ -7,17 +7,17 @@ import (
 
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
-
-// StandbyReason is the Reason of the gaps in which a sniffer stood by.
-const StandbyReason = "the sniffer stood by, to stay within its budget"
 
 const (
 	// linkPercent is a port's share of the PCIe link towards the host, which the copies of both directions take.
 	linkPercent = 1
 	// While it stands by, a sniffer polls the port this often, and more closely while it expects a retry.
 	pollInterval, closePollInterval = 100 * time.Millisecond, 20 * time.Millisecond
+	// lossPollInterval is for the other counters of loss, each of which costs a firmware command. They predict nothing.
+	lossPollInterval = time.Second
 	// counterAge is how long the kernel caches a port's counters.
 	counterAge = 12 * time.Millisecond
 	// tellInterval keeps a port whose load comes and goes from filling the log.
@@ -87,7 +87,7 @@ func (s *sniffer) steerToBudget() {
 	}
 	wanted := s.standby.wantsFlow()
 	if !wanted && pause.reason == "" {
-		pause.reason, pause.since = StandbyReason, time.Now()
+		pause.reason, pause.since = packet.StandbyReason, time.Now()
 	}
 	if q != nil && !q.draining() && q.sniffing != wanted {
 		var err error
@@ -173,8 +173,11 @@ func (s *sniffer) standBy() {
 // portWatch reads the counters that tell whether a port is calm, or in trouble.
 type portWatch struct {
 	sampler *counters.Sampler
-	trouble []counters.Series
-	polled  time.Time
+	// duplicates are read at each poll, and the other counters of loss at lossPolled.
+	duplicates, loss   []counters.Series
+	polled, lossPolled time.Time
+	// retried is set if a retry since lossPolled has had its burst, and explains a rise of the others.
+	retried bool
 	// traffic is the reading at trafficAt.
 	traffic   counters.Traffic
 	trafficAt time.Time
@@ -183,8 +186,10 @@ type portWatch struct {
 func newPortWatch(target rdma.Target) *portWatch {
 	w := &portWatch{sampler: counters.NewSampler(target)}
 	for _, c := range w.sampler.PortCounters() {
-		if counters.Selects(counters.Loss, c.Name) {
-			w.trouble = append(w.trouble, counters.Series{Counter: c})
+		if slices.ContainsFunc(duplicateCounters, func(glob string) bool { return counters.Selects(glob, c.Name) }) {
+			w.duplicates = append(w.duplicates, counters.Series{Counter: c})
+		} else if counters.Selects(counters.Loss, c.Name) {
+			w.loss = append(w.loss, counters.Series{Counter: c})
 		}
 	}
 	return w
@@ -195,22 +200,26 @@ func (w *portWatch) poll(now time.Time, interval time.Duration) (news portNews, 
 	if now.Sub(w.polled) < interval {
 		return news, traffic
 	}
-	retried := w.sampler.TimedOut(now)
-	for i := range w.trouble {
-		c := &w.trouble[i]
-		if move, _ := c.Poll(now); move.Rise() > 0 { // One that cannot be read shows no trouble.
-			news.troubled = true
-			retried = retried || slices.ContainsFunc(duplicateCounters, func(glob string) bool { return counters.Selects(glob, c.Name) })
-		}
-	}
-	if retried {
-		news.troubled, news.timeout = true, span{w.polled.Add(-counterAge), time.Now()}
+	if sent, received := w.sampler.TimedOut(now), anyRose(w.duplicates, now); sent || received {
+		w.retried, news.troubled, news.timeout = true, true, span{w.polled.Add(-counterAge), time.Now()}
 	}
 	w.polled = now
+	if now.Sub(w.lossPolled) >= lossPollInterval {
+		news.troubled = anyRose(w.loss, now) && !w.retried || news.troubled
+		w.lossPolled, w.retried = now, false
+	}
 	if now.Sub(w.trafficAt) >= pollInterval {
 		before := w.traffic
 		w.traffic, w.trafficAt = w.sampler.Traffic(now), now
 		news.hasTraffic, traffic = true, w.traffic.RateSince(before)
 	}
 	return news, traffic
+}
+
+func anyRose(all []counters.Series, now time.Time) (rose bool) {
+	for i := range all {
+		move, _ := all[i].Poll(now) // One that cannot be read shows no trouble.
+		rose = rose || move.Rise() > 0
+	}
+	return rose
 }

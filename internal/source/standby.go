@@ -3,12 +3,8 @@ package source
 import (
 	"slices"
 
-	"github.com/rocecap/rocecap/offload"
 	"github.com/rocecap/rocecap/packet"
 )
-
-// StandbyReason is the Reason of the gaps in which a sniffer stood by.
-const StandbyReason = offload.StandbyReason
 
 // sniffer is a source for which the NIC copies frames across PCIe.
 type sniffer interface {

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/testing/standin"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -103,7 +103,7 @@ func (h busyHost) wantWithinBudget(rail int, since time.Time) {
 // pausesIn returns the gaps in which the sniffer stood by.
 func pausesIn(t *testing.T, path string) (pauses []interval) {
 	t.Helper()
-	pattern := regexp.MustCompile(`gap rocecap=1 from=(\S+) to=(\S+) frames=unknown reason="` + source.StandbyReason)
+	pattern := regexp.MustCompile(`gap rocecap=1 from=(\S+) to=(\S+) frames=unknown reason="` + packet.StandbyReason)
 	for _, gap := range pattern.FindAllStringSubmatch(string(content(t, path)), -1) {
 		from, err := time.Parse(time.RFC3339Nano, gap[1])
 		must(t, err)
@@ -133,7 +133,9 @@ func TestAStallOnABusyPortStillHasItsRetries(t *testing.T) {
 	i := d.incident("rails", 1)
 	stop()
 	i.firedBy(t, "event", "stall")
-	if tries := psnsTo(railQP(0), framesOf(t, i.capture)); len(tries) < 3 || i.found(t, "stall").QPN != railQP(0) || len(pausesIn(t, i.capture)) == 0 {
+	// If a pause follows the last try too closely, the finding is a loss whose outcome is unknown.
+	named := slices.ContainsFunc(i.Analysis.Findings, func(f finding) bool { return f.QPN == railQP(0) && strings.Contains(f.Summary, "PSN 20 sent") })
+	if tries := psnsTo(railQP(0), framesOf(t, i.capture)); len(tries) < 3 || !named || len(pausesIn(t, i.capture)) == 0 {
 		t.Errorf("the incident has %d tries and the pauses %v: %+v", len(tries), pausesIn(t, i.capture), i)
 	}
 	t.Logf("after %v: %s", time.Since(began), i.Verdict)
