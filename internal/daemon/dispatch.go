@@ -31,6 +31,7 @@ func (t *tap) dispatch(batch *packet.Batch) {
 	defer t.mu.Unlock()
 	var active uint32
 	for slot, r := range t.rails() {
+		r.wire.BeginBatch(batch.QPs, t.qps.Current)
 		if r.active {
 			active |= 1 << slot
 			r.takeGaps(batch.Gaps)

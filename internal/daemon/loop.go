@@ -59,6 +59,8 @@ func (t *tap) controlLoop() {
 		case <-t.woken:
 			t.reconcile(time.Now())
 			t.endUnreadBatch()
+		case <-t.qps.Changed():
+			t.endUnreadBatch()
 		case <-t.lossWanted:
 			t.askForLoss()
 		case <-t.supervisor.Ended():
@@ -87,6 +89,7 @@ func (t *tap) controlLoop() {
 	t.closeSource("")
 	t.remove(func(*rail) bool { return true })
 	t.closeSampler()
+	t.followQPs()
 	t.saves.Wait()
 	t.saveHandshakes(time.Time{})
 	t.saves.Wait()
@@ -138,7 +141,7 @@ func (t *tap) recordTimeline(now time.Time) {
 // endUnreadBatch stands in for a reader that is absent or asleep.
 func (t *tap) endUnreadBatch() {
 	if now := time.Now(); t.supervisor.Live() == nil || t.supervisor.Sleeping() {
-		t.dispatch(&packet.Batch{Horizon: now.UnixNano()})
+		t.dispatch(&packet.Batch{Horizon: now.UnixNano(), QPs: t.qps.Changes()})
 	}
 }
 
@@ -171,6 +174,7 @@ func (t *tap) follow(c source.Change) {
 	}
 	if t.sampler == nil {
 		t.sampler = counters.NewSampler(t.locator.Target)
+		t.followQPs()
 		t.report(nil)
 	}
 	for _, r := range t.rails() {

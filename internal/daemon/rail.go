@@ -89,7 +89,7 @@ func newRail(t *tap, c assignment) (*rail, error) {
 		if r.recorder, err = recorder.New(c.Recorder.Memory); err != nil {
 			return nil, fmt.Errorf("policy %s: %w", c.Name, err)
 		}
-		r.batch = trigger.Batch{QPs: t.qps.Current, Evidence: r.evidence}
+		r.batch = trigger.Batch{Evidence: r.evidence}
 	}
 	if c.Record != nil {
 		t.mu.Lock()

@@ -24,7 +24,7 @@ func (d *Daemon) Status() control.Status {
 	}
 	d.mu.Unlock()
 	status.Fleet, status.Log = d.fleet.Status(), logStatus(d.logQueue)
-	status.Disk = control.Disk(d.store.Usage())
+	status.Disk, status.Journal = control.Disk(d.store.Usage()), d.JournalStatus()
 
 	var refreshing sync.WaitGroup
 	for _, t := range taps {

@@ -44,7 +44,7 @@ func startLive(feeds []*feed, binder *binder, watches []*silenceWatch, notify fu
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	l.endWatchers = cancel
-	if len(binder.watcher.Devices) > 0 {
+	if len(binder.devices) > 0 {
 		l.watchers.Go(func() { binder.run(ctx) })
 	}
 	l.watchers.Go(func() { l.watchSilence(ctx, watches) })
@@ -74,9 +74,9 @@ func Describe(interfaces []packet.Interface) string {
 // Ports lists the RDMA ports among the targets.
 func (l *Live) Ports() []rdma.Port { return l.ports }
 
-// QPs returns the targets' QPs as last listed, with those that have just gone.
+// QPs returns the targets' QPs as far as they are known, with those that have just gone.
 // It is empty unless the request or a filter asked for them.
-func (l *Live) QPs() []packet.QP { return l.binder.host.Current() }
+func (l *Live) QPs() []packet.QP { return l.binder.qps() }
 
 // Select replaces the filters without a pause in the capture. Frames that were
 // judged by the old ones may still be read afterwards.
@@ -128,7 +128,7 @@ func (l *Live) Stats() (all []packet.Stats, err error) {
 		}
 		all = append(all, stats...)
 	}
-	return all, nil
+	return l.binder.sieve.correct(all), nil
 }
 
 // ReportOutages has the sources that recover by themselves report an outage that is not over, in their next batches.
@@ -164,5 +164,6 @@ func (l *Live) Close() error {
 	if l.merger != nil {
 		l.merger.close()
 	}
+	defer l.binder.close()
 	return cmp.Or(err, l.eachFeed((*feed).close))
 }

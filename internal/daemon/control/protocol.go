@@ -5,8 +5,9 @@ import "time"
 // A connection carries one request and one reply, each a line of JSON. Closing it before the reply cancels the
 // request.
 type request struct {
-	Command string `json:"command"`
-	Policy  string `json:"policy,omitempty"`
+	Command string    `json:"command"`
+	Policy  string    `json:"policy,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
 }
 
 type reply struct {

@@ -96,6 +96,10 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn) {
 		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	}()
+	if req.Command == commandQPs {
+		s.sendQPs(ctx, conn, req.Since)
+		return
+	}
 	send(conn, s.answer(ctx, req))
 }
 

@@ -33,6 +33,7 @@ type Status struct {
 	ReloadFailures  uint64         `json:"reload_failures"`
 	LastReloadError string         `json:"last_reload_error"` // "" once a reload has succeeded
 	Log             LogStatus      `json:"log"`
+	Journal         JournalStatus  `json:"journal"`
 	Policies        []PolicyStatus `json:"policies"`
 	Fleet           *FleetStatus   `json:"fleet,omitempty"`
 }

@@ -27,6 +27,7 @@ func WriteStatus(w io.Writer, s Status, now time.Time) error {
 	if s.Log.Lost > 0 {
 		t.field("log", "%s lost", text.Count(s.Log.Lost, "line"))
 	}
+	t.journal(s.Journal)
 	if s.Fleet != nil {
 		t.fleet(s.Fleet)
 	}

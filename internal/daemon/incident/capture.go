@@ -20,7 +20,7 @@ import (
 const (
 	frameBytes   = 48
 	droppedBytes = 12
-	commentBytes = 256 // a gap's, a context frame's or a QP's
+	commentBytes = 256 // a gap's or a context frame's
 	sampleBytes  = 72
 	// closingBytes is always reserved, for the statistics, a few QPs and a short JSON file.
 	closingBytes = 64 << 10
@@ -61,7 +61,7 @@ func create(job *Job) (*captureFile, error) {
 	about := capfile.Incident{ID: pending.ID(), Triggers: []capfile.Trigger{job.First.Recorded()}}
 	header.Comments = append(slices.Clip(header.Comments), about.Title())
 	c := &captureFile{pending: pending, context: job.Context, lost: make([]loss, len(header.Interfaces))}
-	c.size = int64(2*len(header.Filter) + commentBytes*(len(header.QPs)+4*len(header.Interfaces)))
+	c.size = int64(2*len(header.Filter)+commentBytes*4*len(header.Interfaces)) + capfile.QPBytes(header.QPs)
 	if c.writer, err = pending.Create(header, c.size+closingBytes); err != nil {
 		return nil, err
 	}
@@ -183,7 +183,7 @@ func (c *captureFile) close(ending *Ending, doc *document) error {
 	c.measure()
 	c.recordLoss()
 	qps, counters, timeline, recorded := ending.QPs, ending.Counters, ending.Timeline, doc.recorded
-	need := timeline.Size() + int64(commentBytes*(len(qps)+len(counters)+2*len(recorded.Triggers)))
+	need := capfile.QPBytes(qps) + timeline.Size() + int64(commentBytes*(len(counters)+2*len(recorded.Triggers)))
 	for _, counter := range counters {
 		need += int64(sampleBytes * len(counter.Samples))
 	}

@@ -6,25 +6,41 @@ import (
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// rebindInterval is how often a filter that names QPs is bound again regardless, as a QP that has gone is no change.
-const rebindInterval = 5 * time.Second
+// oldestFrame is how long a frame may wait to be read.
+const oldestFrame = time.Minute
 
 // matches fires on the frames that a filter selects.
 type matches struct {
 	throttle
-	filter  *filter.Filter
-	boundAt time.Time
+	filter *filter.Filter
+	// owners takes the place of a filter that names QPs, from the first batch on.
+	owners *filter.Follower
 }
 
-func (d *matches) endBatch(b *Batch) []Firing {
-	if d.filter.NeedsQPs() && (len(b.Changed) > 0 || b.Now.Sub(d.boundAt) >= rebindInterval) {
-		d.filter, _ = d.filter.Bind(b.QPs()) // A trigger may well wait for a process that is not there yet.
-		d.boundAt = b.Now
+func (d *matches) match(p *roce.Packet, at int64) bool {
+	if d.owners != nil {
+		return d.owners.Match(p, at)
 	}
-	return d.throttle.endBatch(b)
+	return d.filter.Match(p)
+}
+
+// BeginBatch takes the QPs that have changed, ahead of the batch's frames. all returns every QP.
+func (w *Wire) BeginBatch(changed []packet.QP, all func() []packet.QP) {
+	for _, d := range w.filters {
+		if d.owners == nil && d.filter.NeedsQPs() {
+			d.owners = d.filter.Follow()
+			d.owners.Add(all(), time.Now().UnixNano())
+		}
+		if d.owners != nil && len(changed) > 0 {
+			now := time.Now()
+			d.owners.Add(changed, now.UnixNano())
+			d.owners.Forget(now.Add(-oldestFrame).UnixNano())
+		}
+	}
 }
 
 // fireFor fires for a frame, unless its fault has just fired.

@@ -33,9 +33,8 @@ type refusalDetector interface {
 type Batch struct {
 	Now    time.Time
 	Stalls []recorder.Stall
-	// Changed has the QPs that have appeared or changed, and QPs returns all of them.
+	// Changed has the QPs that have appeared or changed.
 	Changed []packet.QP
-	QPs     func() []packet.QP
 	// Evidence says why a QP in the error state failed, if anything says that it did.
 	Evidence func(*packet.QP) recorder.Trouble
 	// LinksDown are the outages that have begun.
@@ -78,7 +77,7 @@ func (w *Wire) Frame(f *packet.Frame, p *roce.Packet, service roce.ServiceID) (f
 		return nil
 	}
 	for _, d := range w.filters {
-		if !d.filter.Match(p) {
+		if !d.match(p, f.Time) {
 			continue
 		}
 		if firing, ok := d.fireFor(f.Time, p, service); ok {
