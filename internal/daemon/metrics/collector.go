@@ -33,7 +33,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.counter("log_lines_lost_total", "Lines of the log that stderr did not take.", s.Log.Lost)
 	all.gauge("journal_listing_only", "1 while QPs are only listed, as the kernel's calls cannot be followed, else 0.", oneIf(s.Journal.Reason != ""))
 	all.counter("journal_events_total", "Changes to QPs that the kernel reported.", s.Journal.Events)
-	all.counter("journal_events_lost_total", "Reports of the kernel that the journal did not get.", s.Journal.Lost.N)
+	if s.Journal.Lost.Known {
+		all.counter("journal_events_lost_total", "Reports of the kernel that the journal did not get; absent when unknown.", s.Journal.Lost.N)
+	}
 	all.counter("journal_unwritten_total", "Changes to QPs that are missing from the journal on disk.", s.Journal.Unwritten)
 	if s.Fleet != nil {
 		collectFleet(all, s.Fleet)

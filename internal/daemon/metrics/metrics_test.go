@@ -35,7 +35,9 @@ var fleet = control.FleetStatus{Error: "NATS is away", Pending: 2, Uploads: 3, U
 
 func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, string) {
 	t.Helper()
-	s, err := Listen("127.0.0.1:0", func() control.Status { return control.Status{Policies: policies, Fleet: &fleet} }, slog.New(slog.DiscardHandler))
+	s, err := Listen("127.0.0.1:0", func() control.Status {
+		return control.Status{Policies: policies, Fleet: &fleet, Journal: control.JournalStatus{Lost: packet.Exactly(0)}}
+	}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
