@@ -56,6 +56,7 @@ func TestSoftRoCE(t *testing.T) {
 			t.Run("CleanRuns", func(t *testing.T) { testCleanRuns(t, fabric) })
 			t.Run("Failures", func(t *testing.T) { testFailures(t, fabric) })
 			if lab.GuestKernel() == lab.Linux612 { // nothing in these depends on the kernel
+				t.Run("Timeline", testTimelineOnSoftRoCE)
 				t.Run("Fleet", func(t *testing.T) { testFleetOnSoftRoCE(t, fabric) })
 				t.Run("TenFailures", func(t *testing.T) { testTenFailures(t, fabric) })
 			}
