@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,9 +18,11 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
+var capturingKinds = slices.DeleteFunc(slices.Clone(source.Kinds), func(kind string) bool { return kind == string(source.None) })
+
 func captureCommand() *cobra.Command {
 	job := capture.Job{Request: source.Request{Selections: make([]source.Selection, 1)}}
-	var devices []string
+	var devices source.Devices
 	cmd := &cobra.Command{
 		Use:   "capture {-d DEV[:PORT] | -i NETDEV} [flags] [FILTER]",
 		Short: "Capture RoCE frames to a file, or print a line for each",
@@ -32,13 +35,18 @@ A filter joins these tests with and, or, not and parentheses:
   lqpn N   pid N   comm NAME      (both directions of this host's QPs)`,
 		Example: `  rocecap capture -i eth2 -w out.pcapng 'gid 192.0.2.1 and qpn 0x12,0x13'
   rocecap capture -d mlx5_0 -w job.pcapng 'pid 4242'
+  rocecap capture -d all -s headers -w rails.pcapng
   rocecap capture -i eth2 'nak or rnr or cm'
   rocecap capture -i eth2 -s headers -w - | wireshark -k -i -`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			job.Request.Targets = append(job.Request.Targets, devices...)
-			if err := completeJob(&job, cmd, args); err != nil {
+			if err := completeJob(&job, devices, cmd, args); err != nil {
 				return usageError{err}
 			}
+			targets, matched, err := devices.Targets()
+			if err != nil {
+				return err
+			}
+			job.Request.Targets, job.Request.Optional = append(job.Request.Targets, targets...), matched
 			ctx := untilInterrupted(cmd)
 			session, err := capture.Start(ctx, job)
 			if err != nil {
@@ -50,14 +58,14 @@ A filter joins these tests with and, or, not and parentheses:
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringArrayVarP(&devices, "device", "d", nil, "capture on this RDMA device, as `DEV[:PORT]`; may be repeated")
+	flags.VarP(devicesFlag{&devices}, "device", "d", "capture on these RDMA devices: `DEV[:PORT]`, a glob, a list or all; may be repeated")
 	flags.StringArrayVarP(&job.Request.Targets, "interface", "i", nil, "capture on this `NETDEV`; may be repeated")
 	flags.StringVarP(&job.Path, "write", "w", "", "write to this `FILE`, or with - to stdout")
 	flags.VarP(parsed(&job.Sink.Limit, text.ParseCount, "N", ""), "count", "c", "stop after this many frames")
 	flags.Var(parsed(&job.Duration, parseDuration, "TIME", ""), "duration", "stop after this long, such as 30s")
 	flags.VarP(parsed(&job.Request.Selections[0].Snap, packet.ParseSnap, "SNAP", "full"), "snap", "s", "keep full frames, headers only, or this many bytes")
 	flags.VarP(parsed(&job.Request.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for frames that wait to be written")
-	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
+	flags.Var(parsed(&job.Request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(capturingKinds, ", "))
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
 	flags.BoolVar(&job.Request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
 	flags.BoolVar(&job.Request.Decap, "decap", false, "strip ERSPAN, GRE and VXLAN wrappers")
@@ -68,18 +76,23 @@ A filter joins these tests with and, or, not and parentheses:
 }
 
 // completeJob adds what depends on more than one flag, and checks the whole.
-func completeJob(job *capture.Job, cmd *cobra.Command, args []string) (err error) {
+func completeJob(job *capture.Job, devices source.Devices, cmd *cobra.Command, args []string) (err error) {
 	job.Output, job.Console = cmd.OutOrStdout(), console.New(queueStderr(cmd))
 	if err := checkWrite(cmd, job.Path, &job.Format); err != nil {
 		return err
 	}
 	switch {
-	case len(job.Request.Targets) == 0:
+	case len(job.Request.Targets)+len(devices) == 0:
 		return errors.New("nothing to capture on: add -d DEVICE or -i NETDEV (see 'rocecap devices')")
+	case job.Request.Kind == source.None:
+		return errors.New("source none takes no frames, so there would be nothing to capture: use it with 'rocecap top', or in a policy")
 	case job.Request.Kind == source.AFXDP && !job.Request.Mirror:
 		return source.ErrNeedsMirror
 	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, pipe.Stdout)):
 		return errors.New("--stats-json and the frames would go to the same place: give it a file of its own")
+	}
+	if err := checkDisturbance(&job.Request, devices.HasAll()); err != nil {
+		return err
 	}
 	job.Request.Selections[0].Filter, err = parseFilter(cmd, strings.Join(args, " "))
 	return err

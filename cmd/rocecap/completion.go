@@ -35,7 +35,7 @@ func addCompletionCommand(root *cobra.Command) {
 func completeTree(cmd *cobra.Command) {
 	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
 		flags.VisitAll(func(flag *pflag.Flag) {
-			_ = cmd.RegisterFlagCompletionFunc(flag.Name, flagCompletion(flag)) // This fails only if the flag has its own.
+			_ = cmd.RegisterFlagCompletionFunc(flag.Name, flagCompletion(cmd, flag)) // This fails only if the flag has its own.
 		})
 	}
 	if cmd.ValidArgsFunction == nil && cmd.ValidArgs == nil {
@@ -46,10 +46,13 @@ func completeTree(cmd *cobra.Command) {
 	}
 }
 
-func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
+func flagCompletion(cmd *cobra.Command, flag *pflag.Flag) cobra.CompletionFunc {
 	placeholder, _ := pflag.UnquoteUsage(flag)
 	switch flag.Name {
 	case "device":
+		if _, takesLists := flag.Value.(devicesFlag); takesLists {
+			return offer(func(_ *cobra.Command, typed string) []string { return complete.DeviceLists(typed) })
+		}
 		return offer(func(_ *cobra.Command, typed string) []string { return complete.DevicesAndPorts(typed) })
 	case "interface", "netdev":
 		return offer(func(*cobra.Command, string) []string { return complete.Netdevs() })
@@ -60,7 +63,12 @@ func flagCompletion(flag *pflag.Flag) cobra.CompletionFunc {
 	case "policy":
 		return offer(policies)
 	case "source":
-		return oneOf(source.Kinds...)
+		if cmd.Name() == "top" {
+			return oneOf(source.Kinds...)
+		}
+		return oneOf(capturingKinds...)
+	case "arm":
+		return oneOf(topArms...)
 	case "sort":
 		return oneOf(top.Orders...)
 	case "snap":

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -32,6 +35,21 @@ func (f *parsedFlag[T]) Set(text string) error {
 		return err
 	}
 	*f.value, f.text = value, text
+	return nil
+}
+
+// devicesFlag is -d where it takes patterns and lists.
+type devicesFlag struct{ *source.Devices }
+
+func (f devicesFlag) String() string        { return strings.Join(*f.Devices, ",") }
+func (f devicesFlag) Type() string          { return "stringArray" } // Completion then offers the flag again.
+func (f devicesFlag) Set(list string) error { return f.Add(list) }
+
+// checkDisturbance refuses to do to all ports what can drop a link.
+func checkDisturbance(request *source.Request, allPorts bool) error {
+	if allPorts && (request.Mirror || request.Force || request.Kind == source.XDP) {
+		return errors.New("--mirror, --force and --source xdp can disturb a port, so they never apply to all: name the port, with -d DEVICE or -i NETDEV")
+	}
 	return nil
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,7 +23,7 @@ const shortestInterval = 100 * time.Millisecond
 func topCommand() *cobra.Command {
 	job := top.Job{Options: monitor.Options{Interval: time.Second}}
 	options, request := &job.Options, &job.Options.Request
-	var devices []string
+	request.Budgeted = true
 	cmd := &cobra.Command{
 		Use:   "top [-d DEV[:PORT] | -i NETDEV] [flags] [FILTER]",
 		Short: "Show what is going through each port, and whose it is",
@@ -30,15 +31,16 @@ func topCommand() *cobra.Command {
 retransmissions, NAKs and CNPs. Without -d or -i it shows every RDMA port.
 Press ? for the keys. A FILTER is as in 'rocecap capture'.
 
-It captures headers. On a hardware NIC that opens a sniffer, which copies every
-frame over PCIe and can slow RDMA. With --no-capture, or where nothing can
-capture, it shows the ports' rates and counters, and who owns their QPs.`,
+It captures headers. On a hardware NIC that opens a sniffer, which stands by while
+the port is too busy to copy over PCIe. With --arm always it never does, which can
+slow RDMA. On standby, with --no-capture, or where nothing can capture, top shows
+the ports' rates and counters, and who owns their QPs.`,
 		Example: `  rocecap top
   rocecap top --no-capture
   rocecap top -d mlx5_0 --sort retransmissions 'gid 192.0.2.0/24'
+  rocecap top -d 'mlx5_[0-3]' --arm always
   rocecap top --once --json --interval 5s`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			request.Targets = append(devices, request.Targets...)
 			if err := checkTop(options, args); err != nil {
 				return usageError{err}
 			}
@@ -51,13 +53,14 @@ capture, it shows the ports' rates and counters, and who owns their QPs.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringArrayVarP(&devices, "device", "d", nil, "show this RDMA device, as `DEV[:PORT]`; may be repeated")
+	flags.VarP(devicesFlag{&options.Devices}, "device", "d", "show these RDMA devices: `DEV[:PORT]`, a glob, a list or all; may be repeated")
 	flags.StringArrayVarP(&request.Targets, "interface", "i", nil, "show this `NETDEV`; may be repeated")
 	flags.Var(parsed(&options.Interval, parseDuration, "TIME", "1s"), "interval", "measure over this long")
 	flags.Var(parsed(&job.Order, top.ParseOrder, "KEY", top.Orders[0]), "sort", "sort connections by "+strings.Join(top.Orders, ", "))
 	flags.BoolVar(&options.Once, "once", false, "print one interval, and exit")
 	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each interval")
 	flags.BoolVar(&options.NoCapture, "no-capture", false, "open no source: show counters and QP owners only")
+	flags.Var(parsed(&request.Budgeted, parseArm, "WHEN", topArms[0]), "arm", "auto: a sniffer stands by while the port is too busy; always: it never does")
 	flags.Var(parsed(&request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
 	flags.VarP(parsed(&request.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for each port's frames that wait to be counted")
 	flags.BoolVar(&request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
@@ -68,7 +71,10 @@ capture, it shows the ports' rates and counters, and who owns their QPs.`,
 
 func checkTop(options *monitor.Options, args []string) error {
 	request := &options.Request
-	chosen := request.Kind != "" && request.Kind != source.Auto
+	chosen := request.Kind != "" && request.Kind != source.Auto && request.Kind != source.None
+	if request.Kind == source.None && !options.NoCapture && (len(args) > 0 || request.Mirror || request.Force) {
+		return errors.New("--source none takes no frames: leave it out, or else the FILTER, --mirror and --force")
+	}
 	switch {
 	case options.Interval < shortestInterval:
 		return fmt.Errorf("--interval %v is too short to measure: use %v or more", options.Interval, shortestInterval)
@@ -76,8 +82,17 @@ func checkTop(options *monitor.Options, args []string) error {
 		return errors.New("--no-capture opens no source: leave it out, or else the FILTER, --source, --mirror and --force")
 	case request.Kind == source.AFXDP && !request.Mirror:
 		return source.ErrNeedsMirror
-	case len(request.Targets) == 0 && (request.Mirror || request.Force || request.Kind == source.XDP):
-		return errors.New("--mirror, --force and --source xdp can disturb a port, so they never apply to all: add -d DEVICE or -i NETDEV")
 	}
-	return nil
+	return checkDisturbance(request, options.Devices.HasAll() || len(options.Devices)+len(request.Targets) == 0)
+}
+
+// topArms are the values of --arm, the default first.
+var topArms = []string{"auto", "always"}
+
+func parseArm(s string) (budgeted bool, err error) {
+	arm := strings.ToLower(strings.TrimSpace(s))
+	if !slices.Contains(topArms, arm) {
+		return false, fmt.Errorf("%s is not a way to arm top's sniffer: use %s", text.Quote(s), strings.Join(topArms, " or "))
+	}
+	return arm == topArms[0], nil
 }

@@ -26,11 +26,17 @@ func (o *opening) startIBDump(t rdma.Target) error {
 
 // awaitIBDumps comes after all have been started, so that the waits on quiet ports overlap.
 func (o *opening) awaitIBDumps() error {
-	for _, f := range o.feeds {
-		if dump, ok := f.source.(*offload.IBDump); ok {
-			if err := dump.AwaitStart(); err != nil {
+	for _, f := range slices.Clone(o.feeds) {
+		dump, ok := f.source.(*offload.IBDump)
+		if !ok {
+			continue
+		}
+		if err := dump.AwaitStart(); err != nil {
+			if err := o.leaveOut(f.interfaces[0].Name, err); err != nil {
 				return err
 			}
+			o.feeds = slices.DeleteFunc(o.feeds, func(other *feed) bool { return other == f })
+			_ = f.close() // It has ended, and said why.
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/rocecap/rocecap/internal/source/decap"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/offload"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
@@ -21,6 +22,9 @@ type opening struct {
 	holdFlag   func(netdev string) (heldFlag, error)
 	// capturedBy names the interfaces that capture each port.
 	capturedBy map[string][]string
+	// required are the labels of the targets that must open, and leftOut the failures of the others.
+	required []string
+	leftOut  []error
 }
 
 // Open starts capturing. On failure it leaves nothing attached or changed.
@@ -101,15 +105,39 @@ func devicesOf(targets []rdma.Target, filtersByQP bool) []string {
 }
 
 func (o *opening) open(targets []rdma.Target) error {
+	for i, name := range o.Targets {
+		if !slices.Contains(o.Optional, name) {
+			o.required = append(o.required, label(targets[i]))
+		}
+	}
 	for _, t := range targets {
-		if err := o.add(t); err != nil {
+		if err := o.leaveOut(label(t), o.add(t)); err != nil {
 			return err
 		}
 	}
 	if err := o.awaitIBDumps(); err != nil {
 		return err
 	}
+	if len(o.feeds)+len(o.netdevs) == 0 {
+		if others := len(o.leftOut) - 1; others > 0 {
+			return fmt.Errorf("%w; nor can %s capture: see 'rocecap doctor'", o.leftOut[0], text.Count(others, "other port"))
+		}
+		return o.leftOut[0]
+	}
+	for _, cause := range o.leftOut {
+		o.Notify("left out: " + cause.Error())
+	}
 	return o.openNetdevs()
+}
+
+// leaveOut returns the failure to open a target, unless that is optional.
+func (o *opening) leaveOut(name string, err error) error {
+	if err == nil || slices.Contains(o.required, name) {
+		return err
+	}
+	o.leftOut = append(o.leftOut, err)
+	delete(o.capturedBy, name)
+	return nil
 }
 
 func (o *opening) add(t rdma.Target) error {

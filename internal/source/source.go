@@ -65,6 +65,8 @@ type Selection struct {
 type Request struct {
 	// Targets are RDMA devices, their ports as DEV:PORT, or netdevs.
 	Targets []string
+	// Optional are those of Targets that are left out, with a notice, if they cannot capture and another can.
+	Optional []string
 	// Kind is Auto if empty.
 	Kind Kind
 	// Selections are numbered as in a frame's Filters.

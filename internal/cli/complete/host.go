@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -33,6 +34,21 @@ func DevicesAndPorts(typed string) (names []string) {
 		}
 	}
 	return plain(names)
+}
+
+// DeviceLists adds "all", and completes the last name of a list.
+func DeviceLists(typed string) (lists []string) {
+	last := strings.LastIndex(typed, ",") + 1
+	names := DevicesAndPorts(typed[last:])
+	if last == 0 {
+		return append(names, config.AllDevices)
+	}
+	for _, name := range names {
+		if !slices.Contains(config.SplitDevices(typed[:last]), name) {
+			lists = append(lists, typed[:last]+name)
+		}
+	}
+	return lists
 }
 
 // Ports lists the port numbers of a device, or with "" of the first.

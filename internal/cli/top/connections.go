@@ -85,6 +85,9 @@ func connectionCells(c *monitor.Connection) []string {
 	if lately, total := c.Sums(); c.Measured() {
 		copy(cells[4:], []string{count(total.Retransmissions), count(total.NAKs), count(total.RNRs), count(total.CNPs),
 			mixText(cmp.Or(lately.Operations, total.Operations))})
+		for i := 4; c.Partial && i < 8; i++ {
+			cells[i] += "+"
+		}
 	}
 	kind := c.Transport
 	if c.State != nil {
@@ -183,6 +186,8 @@ func searchable(c *monitor.Connection) string {
 
 func nothingToList(s *monitor.Sample) string {
 	switch {
+	case s.Opening:
+		return "Opening the sources..."
 	case !slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil }):
 		if slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.QPs != nil }) {
 			return "No QPs to list."
@@ -190,6 +195,8 @@ func nothingToList(s *monitor.Sample) string {
 		return "Nothing is captured, and no QP is known."
 	case s.Seconds == 0:
 		return "Measuring the first interval..."
+	case slices.ContainsFunc(s.Ports, func(p monitor.Port) bool { return p.Capture != nil && p.Capture.Paused }):
+		return "The connections are unknown while the sniffer stands by."
 	case s.Filter != "":
 		return "No connection has had a frame that matches the FILTER."
 	}

@@ -26,6 +26,7 @@ RETX      Request frames sent again. This, NAK, RNR and CNP count both
           directions since top started
 OPS       Messages: Write, Read, Send, Atomic and Other, in percent
 !         A retransmission or NAK in this interval, or a QP in error
++         At least so many: the sniffer has stood by, as the port was too busy
 -         Unknown`
 
 func (s *screen) View() tea.View {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/cli/top/monitor"
-	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -27,12 +26,17 @@ func heading(s *monitor.Sample) string {
 // warnings sum up, over all ports, what top costs the host and what it has not seen. They are shown above everything
 // else.
 func warnings(s *monitor.Sample, width int) (lines []line) {
-	var sniffers, frames, gaps, evicted uint64
+	var sniffers, budgeted, paused, frames, gaps, evicted uint64
 	when := "earlier"
 	for _, p := range s.Ports {
 		if c := p.Capture; c != nil {
 			frames, gaps, evicted = frames+c.Dropped.N+c.Missed.N, gaps+c.Gaps, evicted+c.Evicted
-			if c.Sniffer {
+			switch {
+			case c.Paused || c.StandingBy:
+				paused++
+			case c.Budgeted:
+				budgeted++
+			case c.Sniffer:
 				sniffers++
 			}
 			if c.Lossy {
@@ -43,6 +47,13 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 	add := func(format, what string) { lines = append(lines, wrap(fmt.Sprintf(format, what), caution, width)...) }
 	if sniffers > 0 {
 		add("Sniffer open on %s: it can slow RDMA. --no-capture shows counters only.", text.Count(sniffers, "port"))
+	}
+	if budgeted > 0 {
+		add("Sniffer open on %s, within a budget. --no-capture shows counters only.", text.Count(budgeted, "port"))
+	}
+	if paused > 0 {
+		add("Standby on %s, too busy to copy: rates and faults of connections are unknown. --arm always captures anyway, and can slow RDMA.",
+			text.Count(paused, "port"))
 	}
 	if lost := lossText(frames, gaps); lost != "" {
 		add("The capture, not the network, %s: figures read low.", lost+" (last: "+when+")")
@@ -64,19 +75,15 @@ func lossText(frames, gaps uint64) string {
 	return strings.Join(parts, " and ")
 }
 
-func isError(c monitor.Counter) bool {
-	return c.Class != counters.Congestion && c.Class != monitor.Sniffer
-}
-
 func portCells(p *monitor.Port) []string {
-	netdev, errors, qps, source := unknown, unknown, unknown, "none"
+	netdev, errors, qps, source := unknown, unknown, unknown, unknown
 	if p.Netdev != nil {
 		netdev = text.Line(*p.Netdev)
 	}
 	if p.Counters != nil {
 		var n uint64
 		for _, c := range p.Counters {
-			if isError(c) {
+			if c.IsError() {
 				n += c.Total
 			}
 		}
@@ -85,8 +92,13 @@ func portCells(p *monitor.Port) []string {
 	if p.QPs != nil {
 		qps = strconv.Itoa(*p.QPs)
 	}
-	if p.Capture != nil {
-		source = p.Capture.Source
+	switch c := p.Capture; {
+	case c != nil && c.StandingBy:
+		source = "standby"
+	case c != nil:
+		source = c.Source
+	case p.NoCapture != nil:
+		source = "none"
 	}
 	return []string{text.Line(p.Name), text.Line(p.State), rate(p.Out), rate(p.In), errors, qps, source, netdev}
 }
@@ -101,7 +113,7 @@ func portTable(ports []monitor.Port, width int) []line {
 	lines := []line{{cut(table.format(table.titles()), width), bar}}
 	for i, p := range ports {
 		l := line{text: cut(table.format(portCells(&ports[i])), width)}
-		if slices.ContainsFunc(p.Counters, func(c monitor.Counter) bool { return isError(c) && c.Interval > 0 }) {
+		if slices.ContainsFunc(p.Counters, func(c monitor.Counter) bool { return c.IsError() && c.Interval > 0 }) {
 			l.style = trouble
 		}
 		lines = append(lines, l)

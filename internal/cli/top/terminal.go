@@ -25,7 +25,7 @@ func (j Job) show(ctx context.Context, m *monitor.Monitor) error {
 		// results are the outcomes of the snapshots. Only one snapshot is made at a time.
 		results []string
 	)
-	view := newScreen(m.First(), j.Order)
+	view := newScreen(m.Outline(), j.Order)
 	view.color = os.Getenv("NO_COLOR") == ""
 	view.save = func() {
 		work.Go(func() {
@@ -36,6 +36,7 @@ func (j Job) show(ctx context.Context, m *monitor.Monitor) error {
 	}
 	program = tea.NewProgram(view, tea.WithOutput(j.Output), tea.WithoutSignalHandler(), tea.WithFPS(framesPerSecond))
 	work.Go(func() {
+		program.Send(m.Open())
 		_ = m.Run(running, func(s *monitor.Sample) error { program.Send(s); return nil }) // Run fails only if the callback does.
 		program.Quit()
 	})

@@ -30,10 +30,10 @@ type Job struct {
 // Run shows samples until the context ends, the user quits, or nobody reads them.
 func (j Job) Run(ctx context.Context) error {
 	onScreen := !j.JSON && !j.Options.Once && console.IsTerminal(j.Output) && os.Getenv("TERM") != "dumb" && !inBackground(j.Output)
-	if j.Options.Record = onScreen; !onScreen {
+	if j.Options.Interactive = onScreen; !onScreen {
 		j.Options.Notify = j.Console.Line
 	}
-	m, err := monitor.Start(j.Options)
+	m, err := monitor.New(j.Options)
 	if err != nil {
 		return err
 	}
@@ -49,6 +49,7 @@ func (j Job) print(ctx context.Context, m *monitor.Monitor) error {
 	if p := pipe.From(ctx, out); p != nil {
 		out = p
 	}
+	m.Open()
 	separator := ""
 	return m.Run(ctx, func(s *monitor.Sample) error {
 		j.Order.sort(s.Connections)

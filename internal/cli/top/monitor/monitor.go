@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
@@ -20,7 +22,9 @@ import (
 
 // Options say what to measure.
 type Options struct {
-	// Request has no targets for every RDMA port. Its selections and notices are the Monitor's to set.
+	// Devices come before the request's targets. With neither, it is every RDMA port.
+	Devices source.Devices
+	// Request's selections and notices are the Monitor's to set.
 	Request  source.Request
 	Filter   *filter.Filter
 	Interval time.Duration
@@ -28,8 +32,8 @@ type Options struct {
 	Once bool
 	// NoCapture opens no source.
 	NoCapture bool
-	// Record keeps the recent past for Save.
-	Record bool
+	// Interactive keeps the recent past for Save, and ends without a last sample.
+	Interactive bool
 	// Notify gets each line for the user as it arises, from any goroutine. It may be nil.
 	Notify func(line string)
 }
@@ -39,17 +43,17 @@ type Monitor struct {
 	options Options
 	ports   []*port
 	qps     *qp.Watcher
+	listing listing
 	// sampledAt is when the interval began.
 	sampledAt time.Time
-	first     *Sample
 
 	// saving is held by Save, so that Close lets a file be finished.
 	saving sync.Mutex
 	closed bool
 }
 
-// Start opens what sources it can. It fails only if there is nothing to watch.
-func Start(options Options) (*Monitor, error) {
+// New finds the ports, and opens nothing yet. It fails only if there is nothing to watch.
+func New(options Options) (*Monitor, error) {
 	if runtime.GOOS != "linux" {
 		return nil, errors.New("top needs Linux: run it on the host that has the RDMA ports")
 	}
@@ -62,42 +66,60 @@ func Start(options Options) (*Monitor, error) {
 		return nil, err
 	}
 	m.qps = newWatcher(m.ports)
-	m.refreshQPs()
-	for _, p := range m.ports {
-		p.open()
-	}
-	m.first = m.samplePorts()
-	var capturing []string
-	for i, p := range m.ports {
-		if live := p.tap.supervisor.Live(); live != nil {
-			m.first.Ports[i].Capture = describe(live)
-			capturing = append(capturing, p.name+" ("+describe(live).Source+")")
-		} else {
-			m.first.Connections = p.appendQPs(m.first.Connections)
-		}
-	}
-	if len(capturing) > 0 {
-		options.Notify("capturing on " + strings.Join(capturing, ", ") + ", snap headers")
-	}
 	return m, nil
 }
 
+// Outline returns what is known before Open: the ports and their states.
+func (m *Monitor) Outline() *Sample {
+	s := m.newSample(time.Now())
+	s.Opening = true
+	for _, p := range m.ports {
+		state := p.target.Port.State
+		if p.target.Device == nil {
+			state = netdevState(p.target.Netdev)
+		}
+		s.Ports = append(s.Ports, Port{Name: p.name, Netdev: unlessZero(p.target.Netdev), State: state})
+	}
+	return s
+}
+
+// Open opens what sources it can, and returns the ports as they are then, with nothing measured yet.
+func (m *Monitor) Open() *Sample {
+	var all sync.WaitGroup
+	for _, p := range m.ports {
+		all.Go(p.open)
+	}
+	all.Wait()
+	m.refreshQPs(briefListing)
+	first := m.samplePorts()
+	var capturing []string
+	for i, p := range m.ports {
+		if live := p.tap.supervisor.Live(); live != nil {
+			first.Ports[i].Capture = p.tap.describe(live)
+			capturing = append(capturing, p.name+" ("+first.Ports[i].Capture.Source+")")
+		} else {
+			first.Connections = p.appendQPs(first.Connections, p.qps)
+		}
+	}
+	if len(capturing) > 0 {
+		m.options.Notify("capturing on " + strings.Join(capturing, ", ") + ", snap headers")
+	}
+	return first
+}
+
 func (m *Monitor) findPorts() error {
-	names := m.options.Request.Targets
-	if len(names) == 0 {
-		devices, err := rdma.Devices()
-		if err != nil {
-			return err
-		}
-		for _, device := range devices {
-			for _, p := range device.Ports {
-				names = append(names, p.String())
-			}
-		}
+	devices := m.options.Devices
+	everything := len(devices)+len(m.options.Request.Targets) == 0
+	if everything {
+		devices = source.Devices{config.AllDevices}
 	}
-	if len(names) == 0 {
-		return fmt.Errorf("%s; or name a netdev with -i", source.NoDevices)
+	names, _, err := devices.Targets()
+	if everything && errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("%w; or name a netdev with -i", err)
+	} else if err != nil {
+		return err
 	}
+	names = append(names, m.options.Request.Targets...)
 	for _, name := range names {
 		target, err := rdma.Resolve(name)
 		if err != nil {
@@ -112,10 +134,7 @@ func (m *Monitor) findPorts() error {
 	return nil
 }
 
-// First returns the ports as they were at the start, with nothing measured yet.
-func (m *Monitor) First() *Sample { return m.first }
-
-// Run hands over a sample for each interval. When the context ends it detaches, and hands over a last, shorter one.
+// Run follows Open, and hands over a sample for each interval. When the context ends it detaches, and hands over a last, shorter one.
 func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 	// Stop on another goroutine, so that the sources detach even while emit blocks.
 	defer context.AfterFunc(ctx, m.stop)()
@@ -129,13 +148,19 @@ func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 	for {
 		select {
 		case <-listings:
-			m.refreshQPs()
+			m.refreshQPs(0)
+			continue
+		case l, more := <-m.listing.results:
+			m.takeListed(l, more)
 			continue
 		case <-ctx.Done():
 		case <-intervals.C:
 		}
 		last := m.options.Once || ctx.Err() != nil
-		if err := emit(m.sample(last)); err != nil || last {
+		if last && m.options.Interactive {
+			return nil
+		}
+		if err := emit(m.sample(ctx, last)); err != nil || last {
 			return err
 		}
 	}
@@ -149,23 +174,30 @@ func (m *Monitor) stop() {
 	all.Wait()
 }
 
-func (m *Monitor) sample(last bool) *Sample {
+func (m *Monitor) sample(ctx context.Context, last bool) *Sample {
 	if last {
 		m.stop()
-		m.listQPs() // no later sample would correct an old listing
 	} else {
-		m.refreshQPs()
+		m.refreshQPs(min(briefListing, m.options.Interval/2))
 	}
 	s := m.samplePorts()
+	if last {
+		m.listQPsAtLast(ctx)
+	}
 	for i, p := range m.ports {
+		p.sampleQPs(&s.Ports[i]) // again, after the last listing
 		s.Connections = p.appendConnections(s.Connections, &s.Ports[i], last)
 	}
 	return s
 }
 
+func (m *Monitor) newSample(now time.Time) *Sample {
+	return &Sample{Schema: Schema, Time: now.UTC(), Filter: m.options.Filter.String(), Connections: []Connection{}}
+}
+
 func (m *Monitor) samplePorts() *Sample {
 	now := time.Now()
-	s := &Sample{Schema: Schema, Time: now.UTC(), Filter: m.options.Filter.String(), Connections: []Connection{}}
+	s := m.newSample(now)
 	if !m.sampledAt.IsZero() {
 		s.Seconds = now.Sub(m.sampledAt).Seconds()
 	}

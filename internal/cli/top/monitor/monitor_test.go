@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,12 +76,39 @@ func TestOnlyTheLastSampleCutsARestShort(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		return []packet.QP{{LQPN: 0x11}}, nil
 	}
-	m.listQPs()
+	m.refreshQPs(time.Hour)
 	m.qps.List = rdma.QPs
-	if got := m.sample(false).Connections; len(got) != 1 {
+	if got := m.sample(t.Context(), false).Connections; len(got) != 1 {
 		t.Errorf("during a rest there are %+v, want the QP of the listing before", got)
 	}
-	if got := m.sample(true).Connections; len(got) != 0 {
+	if got := m.sample(t.Context(), true).Connections; len(got) != 0 {
 		t.Errorf("the last sample has %+v, of a device that is gone", got)
+	}
+}
+
+func TestASlowListingHoldsNoSampleUp(t *testing.T) {
+	m := &Monitor{options: Options{Notify: func(string) {}, Filter: &filter.Filter{}, Interval: time.Millisecond}}
+	m.ports = []*port{newPort(rdma.Target{Device: &rdma.Device{Name: "crowded"}}, &m.options)}
+	m.options.NoCapture, m.qps = true, newWatcher(m.ports)
+	finish := make(chan struct{})
+	m.qps.List = func(string) ([]packet.QP, error) {
+		<-finish
+		return []packet.QP{{LQPN: 0x11}}, nil
+	}
+	m.Open()
+	samples, listed := 0, errors.New("the QP is listed")
+	err := m.Run(t.Context(), func(s *Sample) error {
+		if samples++; samples == 3 {
+			close(finish)
+		}
+		if known := s.Ports[0].QPs != nil; known && samples > 3 && len(s.Connections) == 1 {
+			return listed
+		} else if known {
+			return fmt.Errorf("sample %d claims to know the QPs: %+v", samples, s)
+		}
+		return nil
+	})
+	if !errors.Is(err, listed) {
+		t.Error(err)
 	}
 }

@@ -12,6 +12,7 @@ const mostNotes = 8
 // These identify the warnings that are withdrawn once they no longer hold.
 const (
 	netdevIsDown = " is down: "
+	portIsDown   = ": the port is down ("
 	qpsUnknown   = ": its QPs and their owners are unknown: "
 )
 

@@ -1,7 +1,9 @@
 package monitor
 
 import (
+	"errors"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/offload"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
@@ -27,6 +30,8 @@ type port struct {
 
 	// noCapture is why no source is open.
 	noCapture string
+	// mayOpenLater is set if the sniffer failed to open for a reason that may pass, such as a reset.
+	mayOpenLater bool
 
 	sampler             *counters.Sampler
 	risen               []Counter
@@ -47,8 +52,9 @@ func nameOf(t rdma.Target) string {
 func newPort(target rdma.Target, options *Options) *port {
 	p := &port{name: nameOf(target), target: target, options: options, request: options.Request, sampler: newSampler(target)}
 	p.notes.notify, p.tap.supervisor = options.Notify, source.NewSupervisor(&p.tap)
+	p.tap.budgeted = options.Request.Budgeted
 	p.request.Targets, p.request.Notify = nil, p.notes.add
-	if options.Record {
+	if options.Interactive {
 		p.tap.owners = new(qp.Host)
 	}
 	return p
@@ -59,12 +65,22 @@ func (p *port) open() {
 		p.noCapture = "--no-capture was given"
 		return
 	}
+	if p.request.Kind == source.None {
+		p.noCapture = "--source none was given"
+		return
+	}
 	if err := p.tap.supervisor.Open(p.request); err != nil {
+		// Another try at XDP could drop the link each time.
+		sniffer := !p.request.Mirror && p.target.Device != nil && !p.target.Device.Software && slices.Contains([]source.Kind{"", source.Auto, source.Verbs}, p.request.Kind)
+		p.mayOpenLater = sniffer && !errors.Is(err, offload.ErrNoSniffer) && !errors.Is(err, os.ErrPermission)
 		p.cannotCapture(err.Error())
 		return
 	}
 	p.noCapture = ""
-	if describe(p.tap.supervisor.Live()).Sniffer {
+	switch c := p.tap.describe(p.tap.supervisor.Live()); {
+	case c.Budgeted:
+		p.options.Notify(p.name + ": a sniffer is open, which stands by while the port is too busy to copy; --no-capture shows counters only")
+	case c.Sniffer:
 		p.options.Notify(p.name + ": a sniffer is open, which copies every frame over PCIe and can slow RDMA; --no-capture shows counters only")
 	}
 }
@@ -87,12 +103,12 @@ func netdevState(name string) string {
 	return "DOWN"
 }
 
-// reopen tries to get a lost source back, if that is due. A port that never had one is left alone.
+// reopen tries to get a lost source back, if that is due. A port that can have none is left alone.
 func (p *port) reopen(state string) {
 	switch s := p.tap.supervisor; {
 	case state == gone:
 		s.ResetBackOff()
-	case s.Outage().Reason != "" && s.Due(time.Now()):
+	case (s.Outage().Reason != "" || p.mayOpenLater) && s.Due(time.Now()):
 		if p.open(); p.noCapture == "" {
 			p.options.Notify(p.name + ": capturing again")
 		}
@@ -128,15 +144,22 @@ func (p *port) sample(devices []rdma.Device) Port {
 	p.reopen(s.State)
 	s.NoCapture = unlessZero(p.noCapture)
 	live := p.tap.supervisor.Live()
-	p.sampleCounters(&s, live != nil && describe(live).Sniffer)
-	if p.qpsKnown {
-		s.QPs = new(len(p.qps))
-	}
+	p.sampleCounters(&s, live != nil && p.tap.describe(live).Sniffer)
+	p.burstOnTrouble(&s)
 	if s.State == "UP" || s.State == "ACTIVE" {
 		p.notes.withdraw(netdevIsDown)
+		p.notes.withdraw(portIsDown)
+	}
+	p.sampleQPs(&s)
+	return s
+}
+
+// sampleQPs also takes the notes, since a listing that fails adds one.
+func (p *port) sampleQPs(s *Port) {
+	if s.QPs = nil; p.qpsKnown {
+		s.QPs = new(len(p.qps))
 	}
 	s.Notes = p.notes.list()
-	return s
 }
 
 // appendConnections closes a failed source only once its last interval is taken: that may show why it failed.
@@ -152,21 +175,30 @@ func (p *port) appendConnections(connections []Connection, s *Port, last bool) [
 		}
 	}
 	if s.Capture = capture; capture == nil && len(tallies) == 0 {
-		return p.appendQPs(connections)
+		return p.appendQPs(connections, p.qps)
 	}
+	paused := capture != nil && capture.Paused
 	connections = slices.Grow(connections, len(tallies))
 	for i := range tallies {
-		connections = append(connections, p.connection(&tallies[i], elapsed))
+		connections = append(connections, p.connection(&tallies[i], elapsed, paused))
+	}
+	// A filter cannot be applied to QPs, and would seem to have selected them all.
+	if paused && p.options.Filter.String() == "" {
+		return p.appendQPs(connections, p.unseenQPs(connections[len(connections)-len(tallies):]))
 	}
 	return connections
 }
 
-func (p *port) connection(t *conn.Tally, elapsed time.Duration) Connection {
+// connection gives no rates for an interval with a pause, since they would pass for the connection's own.
+func (p *port) connection(t *conn.Tally, elapsed time.Duration, paused bool) Connection {
 	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended}
+	if c.Partial = p.tap.everPaused; paused {
+		c.IdleSeconds, elapsed = nil, 0
+	}
 	for i := range c.Ends {
 		end := &t.Ends[i]
 		c.Ends[i] = End{Address: new(end.Address.String()), QPN: end.QPN, Local: p.isLocal(t, i), Owner: end.Owner,
-			BitsPerSecond: bitsPerSecond(t.Lately[i].WireBytes, elapsed), Interval: &t.Lately[i], Total: &t.Total[i]}
+			BitsPerSecond: bitsPerSecond(t.Lately[i].WireBytes, elapsed), Interval: unlessUnseen(&t.Lately[i], paused), Total: &t.Total[i]}
 	}
 	local := func(e End) bool { return e.Local != nil && *e.Local }
 	if local(c.Ends[1]) && !local(c.Ends[0]) {

@@ -13,8 +13,9 @@ import (
 
 const (
 	listingInterval = time.Second
-	restFactor      = 10
-	maxRest         = 10 * time.Second
+	// Listing gets a twentieth of the firmware's time at most.
+	restFactor = 20
+	maxRest    = time.Hour
 )
 
 func newWatcher(ports []*port) *qp.Watcher {
@@ -25,23 +26,6 @@ func newWatcher(ports []*port) *qp.Watcher {
 		}
 	}
 	return w
-}
-
-// refreshQPs lists the QPs unless the watcher is resting.
-func (m *Monitor) refreshQPs() {
-	if m.qps.Rest() == 0 {
-		m.listQPs()
-	}
-}
-
-func (m *Monitor) listQPs() {
-	m.qps.Poll(func(device string, qps []packet.QP, err error) {
-		for _, p := range m.ports {
-			if p.target.Device != nil && p.target.Device.Name == device {
-				p.setQPs(qps, err)
-			}
-		}
-	})
 }
 
 // setQPs takes the listing of the port's device, or why there is none.
@@ -61,15 +45,15 @@ func (p *port) setQPs(qps []packet.QP, err error) {
 	p.tap.setQPs(p.qps)
 }
 
-// appendQPs lists the port's QPs in place of the connections that cannot be seen.
-func (p *port) appendQPs(connections []Connection) []Connection {
+// appendQPs lists QPs of the port in place of the connections that cannot be seen.
+func (p *port) appendQPs(connections []Connection, qps []packet.QP) []Connection {
 	address := func(a netip.AddrPort) *string {
 		if !a.IsValid() || a.Addr().IsUnspecified() {
 			return nil
 		}
 		return new(a.Addr().String())
 	}
-	for _, q := range p.qps {
+	for _, q := range qps {
 		connections = append(connections, Connection{Port: p.name, Transport: q.Type, State: unlessZero(q.State), Ends: [2]End{
 			{Address: address(q.Local), QPN: new(q.LQPN), Local: new(true), Owner: unlessZero(q.Owner)},
 			{Address: address(q.Peer), QPN: unlessZero(q.RQPN)},

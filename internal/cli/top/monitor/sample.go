@@ -19,6 +19,8 @@ type Sample struct {
 	Filter      string       `json:"filter"`
 	Ports       []Port       `json:"ports"`
 	Connections []Connection `json:"connections"`
+	// Opening marks the Monitor's Outline.
+	Opening bool `json:"-"`
 }
 
 // Port is an RDMA port, or a netdev that has none.
@@ -53,13 +55,19 @@ type Counter struct {
 // Capture is what a port's source has seen, and what it has not.
 type Capture struct {
 	Source string `json:"source"`
-	// Sniffer is set while the NIC copies every frame for us, which can slow RDMA.
-	Sniffer bool `json:"sniffer"`
+	// Sniffer is set if the NIC copies frames for us, which can slow RDMA. Copies is "headers" or "whole", where known.
+	Sniffer bool    `json:"sniffer"`
+	Copies  *string `json:"copies"`
+	// A Budgeted sniffer stands by while the port is too busy. StandingBy is its state at the interval's end, and Paused
+	// is set if it stood by at any time in the interval.
+	Budgeted   bool `json:"budgeted"`
+	StandingBy bool `json:"standing_by"`
+	Paused     bool `json:"paused"`
 	// Seconds is the time that Interval covers. Frames come in batches, so it differs a little from the sample's.
-	Seconds  float64     `json:"seconds"`
-	Interval conn.Counts `json:"interval"`
-	Total    conn.Counts `json:"total"`
-	// Lossy is set if Dropped, Missed or Gaps rose in this interval, or the source was lost. They and the rest count from the start.
+	Seconds  float64      `json:"seconds"`
+	Interval *conn.Counts `json:"interval"`
+	Total    conn.Counts  `json:"total"`
+	// Lossy is set if Dropped, Missed or Gaps rose in this interval, or the source paused or was lost. They and the rest count from the start.
 	Lossy   bool         `json:"lossy"`
 	Dropped packet.Count `json:"dropped"`
 	Missed  packet.Count `json:"missed"`
@@ -68,7 +76,7 @@ type Capture struct {
 	Expired uint64       `json:"expired"`
 }
 
-// Connection is a connection as one port sees it or, on a port with no source, one of the port's QPs.
+// Connection is a connection as one port sees it or, on a port with no source or one that stands by, one of the port's QPs.
 type Connection struct {
 	Port string `json:"port"`
 	// ID stays from one sample to the next, and is unique within the port. A QP listed in place of a connection has none.
@@ -81,6 +89,8 @@ type Connection struct {
 	Ends        [2]End   `json:"ends"`
 	IdleSeconds *float64 `json:"idle_seconds"`
 	Ended       bool     `json:"ended"`
+	// Partial is set once the port's sniffer has stood by: the totals are then the least that there were.
+	Partial bool `json:"partial"`
 }
 
 // End is one queue pair, and what it sent.
@@ -102,7 +112,12 @@ func (c *Connection) Sums() (interval, total conn.Counts) {
 	if !c.Measured() {
 		return interval, total
 	}
-	return c.Ends[0].Interval.Plus(*c.Ends[1].Interval), c.Ends[0].Total.Plus(*c.Ends[1].Total)
+	for i := range c.Ends {
+		if lately := c.Ends[i].Interval; lately != nil {
+			interval = interval.Plus(*lately)
+		}
+	}
+	return interval, c.Ends[0].Total.Plus(*c.Ends[1].Total)
 }
 
 // unlessZero returns nil for a value that is zero because it is unknown.

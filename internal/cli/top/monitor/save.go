@@ -29,6 +29,7 @@ func (m *Monitor) Save(dir string) (path string, frames uint64, err error) {
 		if m.closed {
 			break
 		}
+		p.tap.recordPause()
 		if history := p.tap.snapshot(&header); history != nil {
 			defer history.snapshot.Close()
 			streams = append(streams, history.read)

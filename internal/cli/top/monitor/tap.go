@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -21,7 +22,10 @@ const historyMemory = 32 << 20
 type tap struct {
 	supervisor *source.Supervisor
 	// owners is nil unless the past is kept.
-	owners *qp.Host
+	owners   *qp.Host
+	budgeted bool
+	// live is the latest source, for other goroutines than the supervisor's.
+	live atomic.Pointer[source.Live]
 
 	mu         sync.Mutex
 	interfaces []packet.Interface
@@ -34,16 +38,27 @@ type tap struct {
 	// These count from the start. takenGaps is what gaps was when the interval began.
 	dropped, missed packet.Count
 	gaps, takenGaps uint64
+	batches         uint64
+
+	// paused is set if the sniffer has stood by in this interval. unwatched sums such intervals.
+	paused    bool
+	unwatched time.Duration
+	// everPaused belongs to the Monitor's goroutine.
+	everPaused bool
 }
 
-func describe(live *source.Live) *Capture {
+func (t *tap) describe(live *source.Live) *Capture {
 	var kinds []string
 	for _, i := range live.Interfaces() {
 		kinds = append(kinds, i.Source)
 	}
 	slices.Sort(kinds)
-	return &Capture{Source: strings.Join(slices.Compact(kinds), ","),
-		Sniffer: slices.Contains(kinds, string(source.Verbs)) || slices.Contains(kinds, string(source.SnifferFlag))}
+	return &Capture{
+		Source:   strings.Join(slices.Compact(kinds), ","),
+		Sniffer:  slices.ContainsFunc(kinds, func(kind string) bool { return source.Kind(kind).IsSniffer() }),
+		Budgeted: t.budgeted && slices.Contains(kinds, string(source.Verbs)),
+		Copies:   unlessZero(live.Copies()), StandingBy: live.StandingBy(),
+	}
 }
 
 // Opened starts the analysis or, after an outage, records the gap.
@@ -65,6 +80,7 @@ func (t *tap) Opened(live *source.Live) (err error) {
 	} else {
 		t.addGap(t.supervisor.Outage().Gap(now))
 	}
+	t.live.Store(live)
 	t.interfaces, t.readAt, t.takenAt = live.Interfaces(), now, now
 	return nil
 }
@@ -73,7 +89,8 @@ func (t *tap) Opened(live *source.Live) (err error) {
 func (t *tap) Consume(batch *packet.Batch) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.readAt = time.Now()
+	t.readAt, t.paused = time.Now(), t.paused || t.live.Load().StandingBy()
+	t.batches++
 	for _, gap := range batch.Gaps {
 		t.addGap(gap)
 	}
@@ -123,9 +140,16 @@ func (t *tap) take(last bool) (c *Capture, tallies []conn.Tally, elapsed time.Du
 	if t.analysis == nil {
 		return nil, nil, 0
 	}
-	taken := t.analysis.Take(time.Now(), last)
 	live := t.supervisor.Live()
+	standingBy := live != nil && live.StandingBy()
+	paused := t.paused || standingBy
+	if t.paused = standingBy; paused {
+		// A connection that nobody was watching has not been silent, and must not expire.
+		t.everPaused, t.unwatched = true, t.unwatched+t.readAt.Sub(t.takenAt)
+	}
+	taken := t.analysis.Take(time.Now().Add(-t.unwatched), last)
 	if live == nil {
+		t.takenAt = t.readAt
 		return nil, taken.Tallies, 0
 	}
 	failed := t.supervisor.Failure() != nil
@@ -133,9 +157,9 @@ func (t *tap) take(last bool) (c *Capture, tallies []conn.Tally, elapsed time.Du
 		t.readAt = time.Now()
 	}
 	elapsed = t.readAt.Sub(t.takenAt)
-	c = describe(live)
-	c.Seconds, c.Interval, c.Total, c.Evicted, c.Expired = elapsed.Seconds(), taken.Lately, taken.Total, taken.Evicted, taken.Expired
-	c.Gaps, c.Lossy = t.gaps, failed || t.gaps > t.takenGaps
+	c = t.describe(live)
+	c.Seconds, c.Interval, c.Total, c.Evicted, c.Expired = elapsed.Seconds(), unlessUnseen(&taken.Lately, paused), taken.Total, taken.Evicted, taken.Expired
+	c.Gaps, c.Paused, c.Lossy = t.gaps, paused, failed || paused || t.gaps > t.takenGaps
 	if counts, err := t.supervisor.TakeCounts(); err == nil { // Otherwise the loss is shown as unknown.
 		t.dropped, t.missed = t.dropped.Plus(packet.Exactly(counts.Dropped[0])), t.missed.Plus(counts.Missed)
 		c.Dropped, c.Missed = t.dropped, t.missed
