@@ -53,6 +53,11 @@ type Interface struct {
 	Notes []string
 }
 
+// IsSniffer reports whether the Source of an Interface is one for which the NIC makes copies of the port's frames.
+func IsSniffer(source string) bool {
+	return source == "verbs" || source == "sniffer-flag" || source == "ibdump"
+}
+
 // Stats counts the frames of one interface.
 type Stats struct {
 	// Seen counts the frames of any kind that reached the filter.

@@ -45,10 +45,16 @@ func (p *Packet) CheckICRC() ICRCStatus {
 		return ICRCGood
 	case p.wrapped && p.wrapper.Truncated: // a new frame check sequence may stand where the ICRC was
 		return ICRCUnchecked
+	case p.doubted:
+		return ICRCUnchecked
 	default:
 		return ICRCBad
 	}
 }
+
+// DoubtICRC tells that the frame may have been copied before its ICRC was filled in. Until the next parse, a wrong one
+// counts as unchecked.
+func (p *Packet) DoubtICRC() { p.doubted = true }
 
 func (p *Packet) isFirstFragment() bool {
 	return p.ipv4 && binary.BigEndian.Uint16(p.frame[p.network+6:])&ipv4MoreFragments != 0

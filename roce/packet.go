@@ -89,6 +89,8 @@ type Packet struct {
 	ipv4 bool // else the network header has the layout of a GRH
 	// wrapped says that wrapper is this frame's, and not an earlier one's.
 	wrapped bool
+	// doubted is set by DoubtICRC.
+	doubted bool
 	frame   []byte
 	// Offsets into frame. Only for version IB does a method assume what comes before network.
 	network, bth int
@@ -170,7 +172,7 @@ func (p *Packet) parseGRH(frame []byte, version Version, network, bth int) bool 
 
 func (p *Packet) parseBTH(frame []byte, network, bth int) {
 	header := (*[bthLen]byte)(frame[bth:])
-	p.frame, p.network, p.bth, p.wrapped = frame, network, bth, false
+	p.frame, p.network, p.bth, p.wrapped, p.doubted = frame, network, bth, false, false
 	p.Opcode = Opcode(header[0])
 	p.PKey = binary.BigEndian.Uint16(header[2:])
 	p.QPN = binary.BigEndian.Uint32(header[4:]) & mask24

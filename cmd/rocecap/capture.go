@@ -69,7 +69,7 @@ A filter joins these tests with and, or, not and parentheses:
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
 	flags.BoolVar(&job.Request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
 	flags.BoolVar(&job.Request.Decap, "decap", false, "strip ERSPAN, GRE and VXLAN wrappers")
-	flags.BoolVar(&job.Request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
+	flags.BoolVar(&job.Request.Force, "force", false, "attach XDP even to a hardware port that is in use")
 	flags.BoolVar(&job.Sink.NoContext, "no-context", false, "leave out the CM messages that the filter did not select")
 	flags.StringVar(&job.StatsPath, "stats-json", "", "write the final counts to this `FILE`, or with - to stdout")
 	return cmd

@@ -64,7 +64,7 @@ the ports' rates and counters, and who owns their QPs.`,
 	flags.Var(parsed(&request.Kind, source.ParseKind, "NAME", "auto"), "source", "how to capture: "+strings.Join(source.Kinds, ", "))
 	flags.VarP(parsed(&request.BufferSize, text.ParseSize, "SIZE", "48MiB"), "buffer", "B", "memory for each port's frames that wait to be counted")
 	flags.BoolVar(&request.Mirror, "mirror", false, "the port only receives a switch's copies: be promiscuous, and end RoCE frames in XDP")
-	flags.BoolVar(&request.Force, "force", false, "attach XDP even to a hardware port with connected QPs")
+	flags.BoolVar(&request.Force, "force", false, "attach XDP even to a hardware port that is in use")
 	flags.StringVar(&job.Daemon.Socket, "socket", config.DefaultSocket, "ask the daemon at this `PATH` for snapshots")
 	return cmd
 }

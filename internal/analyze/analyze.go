@@ -127,7 +127,7 @@ func (a *analysis) feed(reader *capfile.Reader) error {
 	for {
 		record, err := reader.Next()
 		switch {
-		case err == nil && p.ParseWrapped(record.Link, record.Data):
+		case err == nil && record.Parse(&p):
 			a.Add(record, &p)
 		case err == nil:
 			a.Add(record, nil)

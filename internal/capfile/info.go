@@ -27,6 +27,9 @@ type Record struct {
 	// out. Those that follow the last frame are in Info.Trailing.
 	Gaps []packet.Gap
 	QPs  []packet.QP
+
+	// sniffed marks a frame that a NIC copied.
+	sniffed bool
 }
 
 // TrackerInput returns the record as a flow tracker takes it. It is valid for as long as the record is.

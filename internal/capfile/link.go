@@ -40,9 +40,10 @@ type link struct {
 	clock    clock
 	snap     uint32
 	// fcs is the length of the checksum that ends each frame.
-	fcs    uint32
-	frames uint64
-	loss   loss
+	fcs     uint32
+	sniffed bool
+	frames  uint64
+	loss    loss
 }
 
 // snapOf takes the snap lengths that programs write by default to mean whole frames.
@@ -61,6 +62,7 @@ func (f *file) setFrame(l *link, data []byte, length uint32, time int64) {
 	r := &f.record
 	r.Data, r.Time, r.Length = data[:len(data):len(data)], time, max(length, uint32(len(data)))
 	r.Dropped, r.Filters, r.Interface, r.Direction = 0, 0, l.index, packet.DirectionUnknown
+	r.sniffed = l.sniffed
 	r.File, r.Link, r.Context, r.ContextTime, r.Comments = f.index, l.linkType, false, 0, nil
 }
 

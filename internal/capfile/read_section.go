@@ -91,6 +91,7 @@ func (i *Interface) applyComments(comments []annotation) {
 func (f *file) addLink(l link, described Interface) (err error) {
 	if l.index, err = f.catalog.claim(described); err == nil {
 		l.linkType, l.loss.rocecap = described.Link, described.Rocecap
+		l.sniffed = packet.IsSniffer(described.Source)
 		f.links = append(f.links, l)
 	}
 	return err

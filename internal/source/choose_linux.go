@@ -58,24 +58,9 @@ func hasSnifferFlag(t rdma.Target) bool {
 	})
 }
 
-// checkXDP refuses a hardware port that has connected QPs, since attaching XDP drops its link for a moment.
 func checkXDP(t rdma.Target) error {
-	if !isHardware(t) {
-		return nil
-	}
-	const risk = "attaching XDP drops the link for a moment; add --force to do it anyway"
-	qps, err := rdma.QPs(t.Device.Name)
-	if err != nil {
-		return fmt.Errorf("%s may have connected QPs (%w), and %s", label(t), err, risk)
-	}
-	connected := 0
-	for _, qp := range qps {
-		if qp.Port == t.Port.Number && qp.RQPN != 0 && (qp.State == "RTR" || qp.State == "RTS") {
-			connected++
-		}
-	}
-	if connected > 0 {
-		return fmt.Errorf("%s has %d connected QPs, and %s", label(t), connected, risk)
+	if risk := XDPRisk(t); risk != "" {
+		return fmt.Errorf("%s, and attaching XDP drops the link for a moment; add --force to do it anyway", risk)
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func ParseKind(text string) (Kind, error) {
 }
 
 // IsSniffer reports whether the source has the NIC copy the port's frames, and so sees a hardware port's own RDMA.
-func (k Kind) IsSniffer() bool { return k == Verbs || k == SnifferFlag || k == IBDump }
+func (k Kind) IsSniffer() bool { return packet.IsSniffer(string(k)) }
 
 // Selection is a filter, and how much to keep of the frames that it selects.
 // One with a nil Filter selects nothing.

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/rocecap/rocecap/internal/testing/mockibdump"
 	"github.com/rocecap/rocecap/internal/testing/standin"
 )
 
@@ -114,5 +115,28 @@ func TestAHostWithNoRDMADevice(t *testing.T) {
 	_, o := h.wantVerdicts("verbs=absent sniffer-flag=absent tc=blocked xdp=blocked packet=blocked")
 	if capture := h.rocecap("capture", "-i", "plain0", "--duration", "1s"); o.status != 1 || o.lastLine() != capture.lastLine() {
 		t.Errorf("without privileges, doctor gives %+v and capture %+v", o, capture)
+	}
+}
+
+func TestWhatEachPortWillGet(t *testing.T) {
+	infiniBand, unplugged := standin.ConnectX5(1), standin.ConnectX5(2)
+	infiniBand.Ports[0], unplugged.NoNode = standin.Port{InfiniBand: true, LID: 1}, true
+	mock := mockibdump.Build(t)
+	made := standin.Host{Devices: append(connectX5(), infiniBand, unplugged, standin.ConnectX3(0))}
+	h := boot(t, made, false, append([]string{"env"}, mock.Env()...)...)
+	for _, args := range [][]string{{}, {"--probe"}} {
+		targets, _ := h.doctor(args...)
+		for i, want := range []string{"whole: only mlx5", "headers: cross PCIe", "none: settles for source none", "none: keeps trying"} {
+			get, detail, _ := strings.Cut(want, ": ")
+			if got := targets[i].Frames; got.Get != get || len(args) == 0 && !strings.Contains(got.Detail, detail) {
+				t.Errorf("doctor %v: %s gets %+v, want %s", args, targets[i].Name, got, want)
+			}
+		}
+		if !strings.HasSuffix(targets[2].verdicts(), " ibdump=ready") || strings.Contains(targets[1].verdicts(), "ibdump") {
+			t.Errorf("ibdump is for InfiniBand only, and is not probed: %+v", targets)
+		}
+	}
+	if log, _ := mock.Log(); len(log) > 0 {
+		t.Errorf("doctor ran ibdump: %q", log)
 	}
 }

@@ -72,6 +72,7 @@ type target struct {
 	Name, Device, Netdev, Auto, Problem string
 	Capturable                          bool
 	Warnings                            []string
+	Frames                              struct{ Get, Detail string }
 	Sources                             []struct {
 		Source, Status, Detail string
 		Probed                 bool

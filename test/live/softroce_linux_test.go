@@ -14,6 +14,8 @@ import (
 
 	"github.com/rocecap/rocecap/internal/testing/lab"
 	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -175,6 +177,17 @@ func testOwnerFilters(t *testing.T) {
 	jobs = append(jobs, startJob(t, latecomer, 7003))
 	if jobs[1].qp.LQPN == jobs[1].qp.RQPN {
 		t.Fatalf("both ends have one QPN, which would hide mistakes: %+v", jobs[1].qp)
+	}
+	// The guard against XDP goes by these, since a job may have no QP that can be listed.
+	users, err := rdma.Users(lab.A.Device)
+	must(t, err)
+	for _, j := range jobs {
+		if !slices.ContainsFunc(users, func(o packet.Owner) bool { return o.PID == j.PID() }) {
+			t.Errorf("pid %d is not among the device's users %+v", j.PID(), users)
+		}
+	}
+	if slices.ContainsFunc(users, func(o packet.Owner) bool { return o.Kernel || o.PID == 0 || o.PID == spare.PID() }) {
+		t.Errorf("the device's users %+v include the kernel, or another device's", users)
 	}
 	counted(t)
 	all := captureDevice(t).ready()

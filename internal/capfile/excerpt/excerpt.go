@@ -128,7 +128,7 @@ func (p *pass) selectFrom(r *capfile.Record) (err error) {
 				return err
 			}
 		}
-		if !decoded.ParseWrapped(r.Link, r.Data) {
+		if !r.Parse(&decoded) {
 			if p.Window.Holds(r.Time) {
 				p.Cut.Add(r)
 			}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -131,6 +132,7 @@ func (e examiner) examine(ctx context.Context, name string) Target {
 	// Drop the warnings that repeat why verbs failed.
 	result.Warnings = slices.DeleteFunc(result.Warnings, result.check(source.Verbs).says)
 	result.conclude(s)
+	result.Frames = result.frames(s)
 	return result
 }
 
@@ -171,4 +173,27 @@ func (t *Target) conclude(s subject) {
 	default:
 		t.Problem = cmp.Or(first.Detail, t.Name+" has no source that can see its traffic")
 	}
+}
+
+// frames follows conclude.
+func (t *Target) frames(s subject) *Frames {
+	const whole, budget = "whole frames cross PCIe", "; 'arm: auto' and top stand by while the port is too busy"
+	verbs := t.check(source.Verbs)
+	switch {
+	case !t.Capturable && verbs.lasting && s.hardware() && !s.Device.IWARP:
+		return &Frames{"none", "the daemon settles for source none, and like top works from counters and QPs"}
+	case !t.Capturable:
+		return &Frames{"none", "the daemon keeps trying, and top shows counters and QPs"}
+	case t.Auto == source.SnifferFlag:
+		return &Frames{"whole", whole + ", however busy the port is"}
+	case t.Auto != source.Verbs:
+		return &Frames{"filtered", "they pass through the kernel anyway, so nothing more crosses PCIe"}
+	case verbs.copies == "headers":
+		return &Frames{"headers", "with a short snap length only headers cross PCIe" + budget}
+	case verbs.Probed:
+		return &Frames{"whole", whole + ", since the device cannot discard the rest" + budget}
+	case strings.HasPrefix(s.Device.Driver, "mlx5"):
+		return &Frames{"headers", "with a short snap length only headers cross PCIe, if the firmware agrees" + budget}
+	}
+	return &Frames{"whole", whole + ", since only mlx5 can discard the rest" + budget}
 }

@@ -59,17 +59,34 @@ func (e examiner) inspect(s subject) []Check {
 	tc := s.onNetdev(source.TC, "sees both directions, and filters in the kernel", func() error { return e.tcObstacle(s) })
 	xdp := s.onNetdev(source.XDP, "attaching it may drop the carrier for a moment", func() error { return e.xdpObstacle(s) })
 	socket := s.onNetdev(source.Packet, "needs no BPF, and copies every frame to the filter", packetObstacle)
-	return []Check{e.inspectVerbs(s), inspectFlag(s, tc, socket), tc, xdp, socket}
+	checks := []Check{e.inspectVerbs(s), inspectFlag(s, tc, socket), tc, xdp, socket}
+	if offload.IBDumpFits(s.Device, s.Port) {
+		checks = append(checks, inspectIBDump(s))
+	}
+	return checks
+}
+
+func inspectIBDump(s subject) Check {
+	program, err := offload.CheckIBDump(s.Device, s.Port)
+	if err != nil {
+		return Check{Source: source.IBDump, Status: blocked, Detail: err.Error()}
+	}
+	detail := "--source ibdump would run " + program + ", which copies every frame whole and keeps one core busy"
+	if doubt := offload.IBDumpDoubt(s.Device); doubt != "" {
+		detail += "; but " + doubt
+	}
+	return Check{Source: source.IBDump, Status: ready, Detail: detail}
 }
 
 func (e examiner) inspectVerbs(s subject) Check {
 	if s.Device == nil {
 		return Check{Source: source.Verbs, Status: absent, Detail: s.Netdev + " has no RDMA device"}
 	}
+	check := Check{Source: source.Verbs, Status: ready, Detail: "only opening it shows whether the provider and the firmware take a sniffer flow"}
 	if err := (offload.SnifferOptions{Device: s.Device, Port: s.Port, BufferSize: e.BufferSize}).Check(); err != nil {
-		return Check{Source: source.Verbs, Status: blocked, Detail: err.Error()}
+		check.block(err)
 	}
-	return Check{Source: source.Verbs, Status: ready, Detail: "only opening it shows whether the provider and the firmware take a sniffer flow"}
+	return check
 }
 
 // inspectFlag needs the verdicts on the two sources that can read the flag's copies.

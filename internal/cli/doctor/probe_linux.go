@@ -2,12 +2,10 @@ package doctor
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/rdma"
 )
 
 // probe opens and closes a source as a capture would, unless the check has
@@ -16,9 +14,13 @@ func (e examiner) probe(s subject, check *Check) {
 	if check.Status != ready && check.Status != blind {
 		return
 	}
+	if check.Source == source.IBDump {
+		check.Detail += "; not probed, as it is run only when asked for by name"
+		return
+	}
 	announcement := fmt.Sprintf("%s: opening source %s for a moment", s.name, check.Source)
 	if check.Source == source.XDP {
-		if risk := e.xdpRisk(s, rdma.QPs); risk != "" && !e.Force {
+		if risk := e.xdpRisk(s); risk != "" {
 			check.Detail += "; not probed, as " + risk
 			return
 		}
@@ -27,10 +29,10 @@ func (e examiner) probe(s subject, check *Check) {
 	e.Announce(announcement)
 
 	check.Probed = true
-	notes, err := e.openAndClose(s, check.Source)
+	notes, err := e.openAndClose(s, check)
 	switch {
 	case err != nil:
-		check.Status, check.Detail = blocked, err.Error()
+		check.block(err)
 	case check.Status == blind:
 		check.Detail = "opens, but " + check.Detail
 	default:
@@ -38,11 +40,11 @@ func (e examiner) probe(s subject, check *Check) {
 	}
 }
 
-func (e examiner) openAndClose(s subject, kind source.Kind) (notes []string, err error) {
+func (e examiner) openAndClose(s subject, check *Check) (notes []string, err error) {
 	live, err := source.Open(source.Request{
 		Targets:    []string{s.name},
-		Kind:       kind,
-		Selections: []source.Selection{{Filter: e.everything}},
+		Kind:       check.Source,
+		Selections: []source.Selection{{Filter: e.everything, Snap: packet.SnapHeaders}},
 		BufferSize: e.BufferSize,
 		Force:      e.Force,
 		Notify:     func(string) {},
@@ -53,19 +55,17 @@ func (e examiner) openAndClose(s subject, kind source.Kind) (notes []string, err
 	for _, opened := range live.Interfaces() {
 		notes = append(notes, opened.Notes...)
 	}
+	check.copies = live.Copies()
 	return notes, live.Close()
 }
 
 // xdpRisk says why attaching XDP could disturb traffic, and how to attach it anyway.
-func (e examiner) xdpRisk(s subject, list func(device string) ([]packet.QP, error)) string {
-	if s.hardware() {
-		qps, err := list(s.Device.Name)
-		if err != nil {
-			return "the port's QPs cannot be listed and XDP could break them: add --force to try"
-		}
-		if slices.ContainsFunc(qps, func(qp packet.QP) bool { return qp.RQPN != 0 }) {
-			return "the device has connected QPs that XDP could break: add --force to try"
-		}
+func (e examiner) xdpRisk(s subject) string {
+	if e.Force {
+		return ""
+	}
+	if risk := source.XDPRisk(s.Target); risk != "" {
+		return risk + ", and XDP drops the link for a moment: add --force to try"
 	}
 	if len(e.Targets) == 0 {
 		return "it was not asked for by name: run 'rocecap doctor --probe " + s.name + "'"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/source"
+	"github.com/rocecap/rocecap/offload"
 )
 
 // Options say what to examine, and how closely.
@@ -70,7 +71,9 @@ type Target struct {
 	Auto       source.Kind `json:"auto,omitzero"`
 	Reason     string      `json:"reason,omitzero"`
 	Problem    string      `json:"problem,omitzero"`
-	Warnings   []string    `json:"warnings"`
+	// Frames is nil if there is no such target.
+	Frames   *Frames  `json:"frames,omitzero"`
+	Warnings []string `json:"warnings"`
 	// Counters is nil unless the target has an RDMA port.
 	Counters *counters.Coverage `json:"counters,omitzero"`
 	// Sources is empty if there is no such target.
@@ -83,6 +86,21 @@ type Check struct {
 	Status Status      `json:"status"`
 	// Probed says that opening the source was really tried.
 	Probed bool   `json:"probed"`
+	Detail string `json:"detail"`
+
+	// copies is what a probe's sniffer copied, and lasting is set if a daemon would give this source up.
+	copies  string
+	lasting bool
+}
+
+func (c *Check) block(err error) {
+	c.Status, c.Detail, c.lasting = blocked, err.Error(), errors.Is(err, offload.ErrNoSniffer)
+}
+
+// Frames is what the daemon and top get of a target's frames, with source auto and snap headers.
+type Frames struct {
+	// Get is "headers" or "whole" for what a NIC copies across PCIe, "filtered" if the kernel has the frames anyway, or "none".
+	Get    string `json:"get"`
 	Detail string `json:"detail"`
 }
 

@@ -27,6 +27,9 @@ func WriteText(w io.Writer, r Report) error {
 		for _, c := range t.Sources {
 			row(string(c.Source), c.Status, c.Detail)
 		}
+		if t.Frames != nil {
+			row("frames", Status(t.Frames.Get), t.Frames.Detail)
+		}
 		for _, line := range t.Counters.Lines() {
 			row("counters", "", line)
 		}

@@ -102,6 +102,9 @@ func (t *tap) Consume(batch *packet.Batch) error {
 			t.analysis.Add(f, link, nil)
 			continue
 		}
+		if f.Direction == packet.DirectionOut && packet.IsSniffer(t.interfaces[f.Interface].Source) {
+			p.DoubtICRC()
+		}
 		t.analysis.Add(f, link, &p)
 		if t.history != nil {
 			t.history.Add(f, link, &p)
