@@ -43,6 +43,7 @@ func Open(request Request) (*Live, error) {
 	o := &opening{Request: request, selections: binder.bound, capturedBy: map[string][]string{}}
 	o.holdFlag = func(netdev string) (heldFlag, error) { return offload.HoldSnifferFlag(netdev, request.Notify) }
 	if err := o.open(targets); err != nil {
+		defer binder.close()
 		for _, f := range o.feeds {
 			_ = f.close() // The failure to open is the one to report.
 		}

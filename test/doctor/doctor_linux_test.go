@@ -125,7 +125,8 @@ func TestWhatEachPortWillGet(t *testing.T) {
 	made := standin.Host{Devices: append(connectX5(), infiniBand, unplugged, standin.ConnectX3(0))}
 	h := boot(t, made, false, append([]string{"env"}, mock.Env()...)...)
 	for _, args := range [][]string{{}, {"--probe"}} {
-		targets, _ := h.doctor(args...)
+		targets, o := h.doctor(args...)
+		wantAll(t, o.stdout, `"from": "listing"`, "the module ib_core is not loaded")
 		for i, want := range []string{"whole: only mlx5", "headers: cross PCIe", "none: settles for source none", "none: keeps trying"} {
 			get, detail, _ := strings.Cut(want, ": ")
 			if got := targets[i].Frames; got.Get != get || len(args) == 0 && !strings.Contains(got.Detail, detail) {

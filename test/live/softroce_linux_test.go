@@ -220,4 +220,7 @@ func testVerbsOnSoftRoCE(t *testing.T) {
 	_, err := lab.StartFabric()
 	must(t, err)
 	captureDevice(t, "--source", "verbs").refuses(1, lab.A.Device, "sniffer", "tc")
+	if said := run(t, proc.Here, rocecap(t, "doctor", lab.A.Device)).exits(0).Stdout(); !strings.Contains(said, "QPs come from the journal") {
+		t.Errorf("doctor said:\n%s", said)
+	}
 }

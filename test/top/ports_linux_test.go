@@ -47,7 +47,7 @@ func TestTheScreenComesBeforeTheSources(t *testing.T) {
 	slow := filepath.Join(t.TempDir(), "ibdump")
 	must(t, syscall.Mkfifo(slow, 0o700))
 	m := standin.ForTest(t, standin.Host{Devices: []standin.Device{device}})
-	term := openTerminal(t, m.Start, "PATH="+filepath.Dir(slow), "--source", "ibdump")
+	term := openUnder(t, m.Start, []string{"PATH=" + filepath.Dir(slow)}, "--source", "ibdump")
 	term.shows(`^mlx5_0:1 +ACTIVE +- +- +- +- +- `, "Opening the sources")
 	must(t, os.WriteFile(slow, nil, 0o700))
 	term.shows(`^mlx5_0:1 +ACTIVE .* none `, "counters only")

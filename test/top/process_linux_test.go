@@ -137,11 +137,15 @@ type sample struct {
 		QPs         *int
 		NoCapture   string `json:"no_capture"`
 		Capture     *struct {
-			Source          string
-			Sniffer, Lossy  bool
-			Seconds         float64
-			Interval, Total counts
-			Dropped, Missed *int
+			Source           string
+			Sniffer, Lossy   bool
+			Seconds          float64
+			Copies           string
+			Budgeted, Paused bool
+			StandingBy       bool `json:"standing_by"`
+			Gaps             int
+			Interval, Total  counts
+			Dropped, Missed  *int
 		}
 	}
 	Connections []connection
@@ -154,6 +158,7 @@ type counter struct {
 
 type connection struct {
 	Port, Paired, State string
+	Partial             bool
 	Ends                [2]struct {
 		Address string
 		QPN     uint32

@@ -30,7 +30,12 @@ const wrapper = `before=$(stty -g); sh -c 'echo $$ >pid; exec "$@"' sh "$@"; sta
 
 func openTerminal(t *testing.T, start proc.Launcher, env string, args ...string) *terminal {
 	t.Helper()
-	return openUnder(t, start, []string{env}, args...)
+	term := openUnder(t, start, []string{env}, args...)
+	proc.Eventually(t, "the sources to open", func() bool {
+		screen := term.tmux("capture-pane", "-p")
+		return strings.Contains(screen, "q quit") && !strings.Contains(screen, "Opening the sources")
+	})
+	return term
 }
 
 // openUnder gives env more to do ahead of top.
@@ -159,7 +164,7 @@ func TestEveryWayOutClosesTheSnifferAndRestoresTheTerminal(t *testing.T) {
 			m := standin.ForTest(t, standin.Host{Devices: []standin.Device{sniffable(t)}})
 			env := map[bool]string{true: "NO_COLOR=", false: "NO_COLOR=1"}[signal == 0]
 			term := openTerminal(t, m.Start, env)
-			term.shows(`^Sniffer open on 1 port: it can slow RDMA. --no-capture shows counters only.$`, `^mlx5_0:1 ACTIVE .* verbs +eth0$`, ` RC$`)
+			term.shows(`^Sniffer open on 1 port, within a budget. --no-capture shows counters only.$`, `^mlx5_0:1 ACTIVE .* verbs +eth0$`, ` RC$`)
 			if colored := regexp.MustCompile("\x1b\\[[0-9;]*3[0-8][;m]").MatchString(term.tmux("capture-pane", "-p", "-e")); colored != (signal == 0) {
 				t.Errorf("with %s, color is %v", env, colored)
 			}

@@ -135,6 +135,9 @@ func (s *Session) Run(ctx context.Context) (output.Totals, error) {
 	if risen := s.risenCounters(); len(risen) > 0 {
 		s.file.AddCounters(risen)
 	}
+	if s.job.Request.QPs != nil {
+		s.file.AddQPs(s.source.LastQPs())
+	}
 	totals, sinkErr := s.sink.Close(stats)
 	closeErr := s.source.Close()
 

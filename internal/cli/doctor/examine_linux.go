@@ -14,6 +14,7 @@ import (
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/host/journal"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/loader"
@@ -54,10 +55,32 @@ func Examine(ctx context.Context, options Options) (Report, error) {
 			report.Targets = append(report.Targets, e.examine(ctx, name))
 		}
 	}
+	if i := slices.IndexFunc(report.Targets, func(t Target) bool { return t.Device != "" }); i >= 0 && ctx.Err() == nil {
+		report.QPs = e.examineQPs(report.Targets[i].Device)
+	}
 	if ctx.Err() != nil {
 		return Report{}, errors.New("interrupted before every source was checked")
 	}
 	return report, nil
+}
+
+func (e examiner) examineQPs(device string) *QPs {
+	status := journal.Foresee()
+	if e.Probe {
+		e.Announce("attaching the journal's probes for a moment")
+		status = journal.Check(device)
+	}
+	qps := &QPs{From: "journal", DEVX: status.FollowsDEVX(), Detail: "eBPF follows every QP, with its peer and parameters"}
+	if status.Mode != journal.ModeProbes {
+		qps.From, qps.Detail = "listing", "polling misses brief QPs, DEVX QPs, and the peers of those without CM"
+		if status.Reason != "" {
+			qps.Detail += "; there is no journal, as " + status.Reason
+		}
+	} else if qps.DEVX {
+		qps.Detail += ", DEVX included"
+	}
+	qps.Detail = strings.Join(append([]string{qps.Detail}, status.Notes...), "; ")
+	return qps
 }
 
 func kernelRelease() string {

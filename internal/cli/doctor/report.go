@@ -50,9 +50,20 @@ type Report struct {
 	Kernel  string   `json:"kernel"`
 	Probed  bool     `json:"probed"`
 	Notes   []string `json:"notes"`
+	// QPs is nil unless a target has an RDMA device.
+	QPs     *QPs     `json:"qps,omitzero"`
 	Targets []Target `json:"targets"`
 
 	named bool
+}
+
+// QPs is how rocecap learns of the host's QPs.
+type QPs struct {
+	// From is "journal" or "listing".
+	From string `json:"from"`
+	// DEVX is set if the QPs that are made through mlx5's DEVX are seen too.
+	DEVX   bool   `json:"devx"`
+	Detail string `json:"detail"`
 }
 
 // Target is the verdict on one port or netdev.

@@ -16,6 +16,9 @@ func WriteText(w io.Writer, r Report) error {
 	for _, note := range r.Notes {
 		out.Linef("%s", note)
 	}
+	if r.QPs != nil {
+		out.Linef("QPs come from the %s: %s", r.QPs.From, r.QPs.Detail)
+	}
 	for _, t := range r.Targets {
 		out.Linef("")
 		out.Linef("%s", t.heading())

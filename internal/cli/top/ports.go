@@ -9,6 +9,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -75,6 +76,10 @@ func lossText(frames, gaps uint64) string {
 	return strings.Join(parts, " and ")
 }
 
+func isError(c monitor.Counter) bool {
+	return c.Class != counters.Congestion && c.Class != monitor.Sniffer
+}
+
 func portCells(p *monitor.Port) []string {
 	netdev, errors, qps, source := unknown, unknown, unknown, unknown
 	if p.Netdev != nil {
@@ -83,7 +88,7 @@ func portCells(p *monitor.Port) []string {
 	if p.Counters != nil {
 		var n uint64
 		for _, c := range p.Counters {
-			if c.IsError() {
+			if isError(c) {
 				n += c.Total
 			}
 		}
@@ -113,7 +118,7 @@ func portTable(ports []monitor.Port, width int) []line {
 	lines := []line{{cut(table.format(table.titles()), width), bar}}
 	for i, p := range ports {
 		l := line{text: cut(table.format(portCells(&ports[i])), width)}
-		if slices.ContainsFunc(p.Counters, func(c monitor.Counter) bool { return c.IsError() && c.Interval > 0 }) {
+		if slices.ContainsFunc(p.Counters, func(c monitor.Counter) bool { return isError(c) && c.Interval > 0 }) {
 			l.style = trouble
 		}
 		lines = append(lines, l)

@@ -16,9 +16,9 @@ const (
 	qpsUnknown   = ": its QPs and their owners are unknown: "
 )
 
-// noWarning matches the lines that are printed but not kept as notes. The source has a column of its own, and
-// timestamps do not matter to top.
-var noWarning = regexp.MustCompile(`^\S+: (?:chose source |(?:hardware|software) timestamps)`)
+// noWarning matches the lines that are printed but not kept as notes. The source and its standby have a column of their
+// own, and timestamps do not matter to top.
+var noWarning = regexp.MustCompile(`^\S+: (?:chose source |opened with headers |the sniffer stands by while |standing by, |the port is calm|(?:hardware|software) timestamps)`)
 
 // notes are a port's latest warnings.
 type notes struct {

@@ -5,20 +5,8 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
-	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/packet"
 )
-
-// IsError reports whether the counter is one of faults, and not of congestion or of the sniffer's own drops.
-func (c Counter) IsError() bool { return c.Class != counters.Congestion && c.Class != Sniffer }
-
-// burstOnTrouble has a sniffer that stands by look for a moment, so that a fault gets its connection's name.
-func (p *port) burstOnTrouble(s *Port) {
-	live := p.tap.supervisor.Live()
-	if live != nil && slices.ContainsFunc(s.Counters, func(c Counter) bool { return c.IsError() && c.Interval > 0 }) {
-		live.Burst()
-	}
-}
 
 // unlessUnseen returns nil for counts that a pause has left at zero.
 func unlessUnseen(counts *conn.Counts, paused bool) *conn.Counts {

@@ -145,7 +145,6 @@ func (p *port) sample(devices []rdma.Device) Port {
 	s.NoCapture = unlessZero(p.noCapture)
 	live := p.tap.supervisor.Live()
 	p.sampleCounters(&s, live != nil && p.tap.describe(live).Sniffer)
-	p.burstOnTrouble(&s)
 	if s.State == "UP" || s.State == "ACTIVE" {
 		p.notes.withdraw(netdevIsDown)
 		p.notes.withdraw(portIsDown)
