@@ -104,9 +104,14 @@ func (t *tap) step(now time.Time) {
 		t.nextHostCheck = now.Add(untilNext(hostInterval))
 		t.saveHandshakes(now)
 		t.collectCounts()
-		t.checkLink(now)
-		if t.linkEvents == nil {
+		heard := t.linkEvents != nil
+		if !heard {
 			t.linkEvents = source.WatchLinks(t.done)
+		}
+		if heard && t.link.state == source.LinkUp && t.locator.StaysUp() {
+			t.noteUse(now)
+		} else {
+			t.checkLink(now)
 		}
 	}
 	t.recordTimeline(now)

@@ -40,6 +40,14 @@ func (l *Locator) Link() LinkState {
 	if !l.Target.Port.InfiniBand {
 		state = netdevLink(l.index)
 	}
+	return l.worse(state)
+}
+
+// StaysUp is a cheaper Link, for a caller that last found the link up and hears of the netdev's changes.
+func (l *Locator) StaysUp() bool { return l.Err == nil && l.worse(LinkUp) == LinkUp }
+
+// worse returns the netdev's state or the RDMA port's.
+func (l *Locator) worse(state LinkState) LinkState {
 	if l.Target.Device == nil {
 		return state
 	}
