@@ -13,16 +13,67 @@ import (
 	"os/exec"
 
 	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/packet"
 )
 
-const verbsFrameSize = 128
+const verbsFrameSize, verbsLongFrame = 128, 4096
 
-// verbsSuite measures the verbs source against loops that take one completion at a time.
-func verbsSuite(ctx context.Context, s *setup) (err error) {
+// verbsSuite measures the verbs source against loops that take one completion at a time, and what it copies.
+func verbsSuite(ctx context.Context, s *setup) error {
+	if err := verbsReaders(ctx, s); err != nil {
+		return err
+	}
+	return verbsCopies(ctx, s)
+}
+
+func bootFlood(frameSize int) (*standin.Machine, error) {
 	device := standin.ConnectX5(0)
 	device.Ports[0].MTU = 4200
-	device.Ports[0].Feed = standin.Feed{Frames: sendFrames(scatteredQPNs(16), 256, verbsFrameSize), Total: math.MaxInt, Flood: true}
-	host, err := standin.Boot(standin.Host{Devices: []standin.Device{device}})
+	device.Ports[0].Feed = standin.Feed{Frames: sendFrames(scatteredQPNs(16), 256, frameSize), Total: math.MaxInt, Flood: true}
+	return standin.Boot(standin.Host{Devices: []standin.Device{device}})
+}
+
+// verbsCopies has the stand-in count the bytes that would cross PCIe for the receives that rocecap posts.
+func verbsCopies(ctx context.Context, s *setup) (err error) {
+	host, err := bootFlood(verbsLongFrame)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, host.Close()) }()
+	snaps := []packet.Snap{packet.SnapFull, packet.SnapHeaders}
+	copied, rates := make([]sample, len(snaps)), make([]sample, len(snaps))
+	err = s.interleave(ctx, len(snaps), func(_, i int) error {
+		reading, err := runVerbsReader(ctx, host, verbsReader{Name: batchedReader, Snap: snaps[i]})
+		if err != nil {
+			return err
+		}
+		progress, err := host.Progress("mlx5_0", 1)
+		copied[i] = append(copied[i], float64(progress.Bytes)/float64(progress.Delivered))
+		rates[i] = append(rates[i], float64(reading.Frames)/reading.Elapsed.Seconds()/1e3)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, `
+Modelled, not measured on a NIC: the stand-in counts what it writes of each %d-byte frame, a completion of 64 bytes, and 16
+for each scatter entry. It takes data for a null memory region to stay on the card, and leaves out PCIe's own framing.
+`, verbsLongFrame)
+	rows := [][]string{{"Snap", "PCIe bytes a frame (modelled)", "thousand frames a second"}}
+	for i, snap := range snaps {
+		rows = append(rows, []string{snap.String(), fmt.Sprintf("%.0f", copied[i].median()), rates[i].String()})
+	}
+	if err := printTable(s.out, rows); err != nil {
+		return err
+	}
+	return printTargets(s.out, []target{{
+		name:     "An eighth of the PCIe bytes with headers only (modelled)",
+		measured: copied[1].median(), reference: copied[0].median(), unit: "bytes a frame", limit: 1.0 / 8,
+	}})
+}
+
+func verbsReaders(ctx context.Context, s *setup) (err error) {
+	host, err := bootFlood(verbsFrameSize)
 	if err != nil {
 		return err
 	}
@@ -44,7 +95,7 @@ each frame, and write nothing. Median (quartiles) of %d rounds of %v.
 	names := []string{batchedReader, plainGoReader, plainCReader}
 	readings := make([][]verbsReading, len(names))
 	err = s.interleave(ctx, len(names), func(_, i int) error {
-		reading, err := runVerbsReader(ctx, host, verbsReader{names[i], first.Depth})
+		reading, err := runVerbsReader(ctx, host, verbsReader{Name: names[i], Slots: first.Depth})
 		readings[i] = append(readings[i], reading)
 		return err
 	})

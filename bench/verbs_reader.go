@@ -32,6 +32,8 @@ type verbsReader struct {
 	Name string
 	// Slots is the depth of a plain loop's queue.
 	Slots int
+	// Snap is that of rocecap.
+	Snap packet.Snap
 }
 
 const (
@@ -71,7 +73,7 @@ func (r verbsReader) measure() (verbsReading, error) {
 	}
 	open := r.openPlain
 	if r.Name == batchedReader {
-		open = openBatched
+		open = r.openBatched
 	}
 	var frames uint64
 	read, err := open(selection, &frames)
@@ -97,10 +99,10 @@ func (r verbsReader) measure() (verbsReading, error) {
 }
 
 // openBatched returns a function that reads a little, and adds the frames that matched.
-func openBatched(selection *filter.Filter, frames *uint64) (func() error, error) {
+func (r verbsReader) openBatched(selection *filter.Filter, frames *uint64) (func() error, error) {
 	live, err := source.Open(source.Request{
 		Targets: []string{"mlx5_0"}, Kind: source.Verbs, BufferSize: verbsBuffer,
-		Selections: []source.Selection{{Filter: selection}},
+		Selections: []source.Selection{{Filter: selection, Snap: r.Snap}},
 	})
 	var batch packet.Batch
 	return func() error {

@@ -3,6 +3,7 @@ package offload
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -44,6 +45,7 @@ func TestSnifferOnSoftRoCE(t *testing.T) {
 		}
 		t.Run("every byte", testEveryByte)
 		t.Run("overrun", testOverrun)
+		t.Run("sleep", testSleep)
 		t.Run("refusals", testRefusals)
 		t.Run("link flap", testLinkFlap)
 		t.Run("removal", testRemoval)
@@ -84,7 +86,7 @@ func openLabSniffer(t *testing.T) *labSniffer {
 	target := targetB()
 	target.Port.InfiniBand = true
 	l := &labSniffer{t: t, lastTime: time.Now().UnixNano()}
-	options := SnifferOptions{Device: target.Device, Port: target.Port, Slots: labSlots, Notify: func(line string) {
+	options := SnifferOptions{Device: target.Device, Port: target.Port, Slots: labSlots, Snap: packet.SnapHeaders, Notify: func(line string) {
 		l.linesMu.Lock()
 		defer l.linesMu.Unlock()
 		l.lines = append(l.lines, line)
@@ -218,6 +220,32 @@ func testOverrun(t *testing.T) {
 	}
 	l.send(1000, labSlots/2)
 	l.expect(1000, labSlots/2)
+}
+
+func testSleep(t *testing.T) {
+	l := openLabSniffer(t)
+	if note := l.copyNote(); l.Copies() != "whole" || !strings.Contains(note, "ibv_alloc_null_mr") {
+		t.Errorf("Soft-RoCE has no null region, but the sniffer copies %s: %q", l.Copies(), note)
+	}
+	// Only a driver that announces its removal, and has a clock, is slept on with no limit.
+	l.options.Device.Driver = "mlx5_core"
+	for name, wake := range map[string]func(){"a frame": func() { l.send(0, 1) }, "a call": l.ReportOutage} {
+		l.queue.clock = nil
+		for range 2 {
+			l.readUntil("empty batch", func() bool { return len(l.batch.Frames) == 0 })
+		}
+		l.queue.clock = newDeviceClock(1, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		const delay = 1500 * time.Millisecond
+		began := time.Now()
+		var waking sync.WaitGroup
+		waking.Go(func() { time.Sleep(delay); wake() })
+		if l.Await(ctx); ctx.Err() != nil || time.Since(began) < delay {
+			t.Errorf("%s after %v: it slept for %v", name, delay, time.Since(began))
+		}
+		cancel()
+		waking.Wait()
+	}
 }
 
 func testRefusals(t *testing.T) {

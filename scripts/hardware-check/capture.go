@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/google/gopacket/pcapgo"
@@ -43,7 +42,11 @@ type captured struct {
 	// sendsOut and sendsIn count rping's messages, each once.
 	sendsOut, sendsIn int
 	goodICRC, badICRC int
-	first, last       time.Time
+	// long counts the frames that a copy of headers only would cut, and wrongLengths those whose headers give another length.
+	long, wrongLengths int
+	// fromLID and toLID count the frames of an InfiniBand port.
+	fromLID, toLID int
+	first, last    time.Time
 	// inboundQPNs are the QPs here that frames were addressed to.
 	inboundQPNs map[uint32]bool
 }
@@ -75,12 +78,6 @@ func (r *rig) startCapture(ctx context.Context, source string, args ...string) (
 		return nil, errors.Join(p.wait(), ctx.Err())
 	}
 	return &capture{p, folder}, nil
-}
-
-// stop ends a capture gently, and may be repeated.
-func (c *capture) stop() error {
-	_ = c.Cmd.Process.Signal(syscall.SIGTERM)
-	return c.wait()
 }
 
 // finish stops the capture and reads it. Frames from the port's GIDs count as outgoing.
@@ -132,6 +129,17 @@ func (h *captured) read(file io.Reader, port rdma.Port) error {
 		}
 		if h.last = info.Timestamp; h.first.IsZero() {
 			h.first = h.last
+		}
+		const head, longestTrailer = 384, 32
+		if declared := p.HeaderEnd() + p.PayloadLen(); declared > head {
+			if h.long++; info.Length < declared || info.Length > declared+longestTrailer {
+				h.wrongLengths++
+			}
+		}
+		if lrh, ok := p.LRH(); ok && lrh.SLID == port.LID {
+			h.fromLID++
+		} else if ok {
+			h.toLID++
 		}
 		switch p.CheckICRC() {
 		case roce.ICRCGood:

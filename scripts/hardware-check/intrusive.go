@@ -53,16 +53,25 @@ func (r *rig) overflow(ctx context.Context) (finding, error) {
 // bandwidthRow is perftest's result: bytes, iterations, peak, average, message rate.
 var bandwidthRow = regexp.MustCompile(`(?m)^\s*\d+\s+\d+\s+[\d.]+\s+([\d.]+)\s+[\d.]+`)
 
-func (r *rig) bandwidth(ctx context.Context) (gbits float64, err error) {
+// startWriting fills the link for 4 s.
+func (r *rig) startWriting(ctx context.Context, args ...string) (*process, error) {
 	if !r.peer.IsValid() {
-		return 0, errNoPeer
+		return nil, errNoPeer
 	}
 	time.Sleep(2 * time.Second) // for the peer's loop to start the next server
-	out, err := r.run(ctx, "ib_write_bw", "-d", r.Device.Name, "-i", strconv.Itoa(r.Port.Number), "-F", "-D", "4", "--report_gbits", r.peer.String())
+	command := []string{"ib_write_bw", "-d", r.Device.Name, "-i", strconv.Itoa(r.Port.Number), "-F", "-D", "4", "--report_gbits"}
+	return r.start(ctx, append(append(command, args...), r.peer.String())...)
+}
+
+func (r *rig) bandwidth(ctx context.Context) (gbits float64, err error) {
+	writer, err := r.startWriting(ctx)
+	if err == nil {
+		err = writer.wait()
+	}
 	if err != nil {
 		return 0, err
 	}
-	row := bandwidthRow.FindStringSubmatch(out)
+	row := bandwidthRow.FindStringSubmatch(writer.text())
 	if row == nil {
 		return 0, errors.New("ib_write_bw printed no result")
 	}
@@ -77,17 +86,28 @@ func (r *rig) cost(ctx context.Context) (finding, error) {
 	if alone == 0 {
 		return finding{}, errors.New("ib_write_bw moved too little to measure")
 	}
-	// The sniffer copies everything even so, and the file stays small.
-	c, err := r.startCapture(ctx, "auto", "-s", "headers", "nak")
+	headers, h, err := r.sniffedBandwidth(ctx, "headers")
 	if err != nil {
 		return finding{}, err
 	}
-	sniffed, err := r.bandwidth(ctx)
-	h, finishErr := c.finish(r.Port)
-	if err = errors.Join(err, finishErr); err != nil {
+	whole, _, err := r.sniffedBandwidth(ctx, "full")
+	if err != nil {
 		return finding{}, err
 	}
-	return found(sniffed > 0.9*alone, "%.2f Gb/s alone and %.2f with source %s, which saw %d frames and missed %v", alone, sniffed, h.Source, h.Seen, h.Missed)
+	const noise = 0.98
+	return found(headers > 0.9*alone && headers > noise*whole, "%.2f Gb/s alone, %.2f with whole frames and %.2f with headers; source %s saw %d frames of those and missed %v",
+		alone, whole, headers, h.Source, h.Seen, h.Missed)
+}
+
+func (r *rig) sniffedBandwidth(ctx context.Context, snap string) (gbits float64, h captured, err error) {
+	// The sniffer copies every frame even so, and the file stays small.
+	c, err := r.startCapture(ctx, "auto", "-s", snap, "nak")
+	if err != nil {
+		return 0, h, err
+	}
+	gbits, err = r.bandwidth(ctx)
+	h, finishErr := c.finish(r.Port)
+	return gbits, h, errors.Join(err, finishErr)
 }
 
 // link returns the netdev for a point that changes it, if the point can then be settled.

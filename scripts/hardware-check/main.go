@@ -49,7 +49,7 @@ func run() error {
 	r := &rig{}
 	flag.StringVar(&r.rocecap, "rocecap", "./rocecap", "the program to check")
 	device := flag.String("device", "", "the RDMA `DEVICE[:PORT]`")
-	peer := flag.String("peer", "", "the `ADDRESS` of a host that runs 'rping -s -P'")
+	peer := flag.String("peer", "", "the `ADDRESS` of a host that runs 'rping -s -P -S 2048'")
 	flag.StringVar(&r.vf, "vf", "", "the RDMA `DEVICE` of one of its virtual functions")
 	intrusive := flag.String("intrusive", "", "intrusive `POINTS` to add, with commas, or all")
 	path := flag.String("report", "hardware-check.txt", "the `FILE` to write")
@@ -120,7 +120,7 @@ func (r *rig) aim(device, peer string) (err error) {
 }
 
 func (r *rig) announce(chosen []string, path string) {
-	fmt.Printf("This opens sniffers on %v for a few seconds each, which can slow its RDMA traffic.\n", r.Port)
+	fmt.Printf("This opens sniffers on %v for up to a minute each, which can slow its RDMA traffic.\n", r.Port)
 	if r.peer.IsValid() {
 		fmt.Printf("It sends test traffic to %v and nowhere else.\n", r.peer)
 	} else {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/offload"
@@ -26,7 +25,7 @@ type point struct {
 }
 
 var points = []point{
-	{"opens", "a sniffer opens on a hardware Ethernet port, and not on InfiniBand on mlx5 or on a software device",
+	{"opens", "a sniffer opens on a hardware port, but for InfiniBand on mlx5, which is not tried",
 		"open a sniffer, and record the refusal if there is one", "", (*rig).opens},
 	{"count", "the sniffer's queue can have a counter set of its own", "see whether a capture knows how many frames it missed", "", (*rig).count},
 	{"both-ways", "the capture has both directions, unaltered", "capture 200 rping trips, count their messages and check the ICRCs", "", (*rig).bothWays},
@@ -41,22 +40,38 @@ var points = []point{
 	{"vf", "a capture on the physical function sees the traffic of its VFs", "capture while rping runs on VF, if one is given", "", (*rig).seesVF},
 	{"flag", "the sniffer private flag copies both directions", "if the driver has it, set it, capture rping and restore it", "", (*rig).flag},
 	{"flag-verbs", "the private flag and a verbs sniffer work together", "capture with both at once", "", (*rig).flagAndVerbs},
+	{"headers", "mlx5 discards the rest of a frame into a null memory region, and reports its true length",
+		"capture the headers of 200 rping trips of 2 KiB, and check the lengths", "", (*rig).headers},
+	{"pcie", "sysfs shows the PCIe link, which sets the budget", "open a budgeted sniffer, and record its budget", "", (*rig).pcie},
+	{"wakes", "a frame wakes a reader that sleeps on the completion channel", "let a sniffer sleep, and run rping", "", (*rig).wakes},
+	{"reflow", "a queue can lose and regain its flow without harm, and gets frames again within 15 ms",
+		"make and destroy a flow 20 times while rping runs", "", (*rig).reflow},
+	{"traffic", "the port's byte counters leave out the netdev's own traffic", "send 200 pings, and compare both", "", (*rig).traffic},
+	{"firmware", "an idle daemon costs at most 40 firmware commands a second", "run one for 45 s, and count them in debugfs", "", (*rig).firmware},
+	{"pfc", "a priority with PFC counts its pauses, their duration and its discards", "list the netdev's counters", "", (*rig).pfc},
+	{"switchdev", "in switchdev mode the uplink port is the one on the wire, and its vport_ counters stand still",
+		"capture rping there, and read the counters", "", (*rig).switchdev},
+	{"devx", "the journal has a QP that was made through DEVX, with its owner and its peer", "run a daemon, and ucx_info beside it", "", (*rig).devx},
 
 	{"overflow", "frames that find the queue full are counted exactly, and raise the port's out_of_buffer",
 		"pause a capture with a small buffer during 2,000 rping trips", "raises out_of_buffer, which monitoring may alert on", (*rig).overflow},
-	{"cost", "a sniffer takes less than a tenth of the bandwidth",
-		"run ib_write_bw for 4 s without a capture and 4 s with one", "fills the link", (*rig).cost},
+	{"cost", "a sniffer of headers takes less than a tenth of the bandwidth, and no more than one of whole frames",
+		"run ib_write_bw for 4 s without a capture, and 4 s with each", "fills the link", (*rig).cost},
 	{"oversize", "the sniffer survives a frame longer than its buffers",
 		"start at MTU 1500, ping at MTU 9000, restore the MTU, then capture rping", "changes the MTU, which can break connections", (*rig).oversize},
 	{"xdp", "an RDMA connection survives the attaching of XDP", "attach and detach XDP while rping runs", "drops the carrier twice", (*rig).xdp},
+	{"ibdump", "NVIDIA's ibdump gives both directions through a pipe, and detaches when it is told to end",
+		"capture with source ibdump, twice for 15 s", "has ibdump send firmware commands, and copy every frame", (*rig).ibdump},
+	{"timeouts", "each retry raises the counter of ACK time-outs, at even intervals", "take the netdev down for 30 s while ib_write_bw runs",
+		"breaks the port's connections, and removes its static routes and IPv6 addresses", (*rig).timeouts},
 	// It goes last, as the peer may stay out of reach.
 	{"flap", "the sniffer survives a link flap", "take the netdev down and up, then capture rping",
 		"breaks the port's connections, and removes its static routes and IPv6 addresses", (*rig).flap},
 }
 
 func (r *rig) opens(ctx context.Context) (finding, error) {
-	expected := !r.Device.Software && (!r.Port.InfiniBand || !strings.HasPrefix(r.Device.Driver, "mlx5"))
-	if err := offload.CheckSniffer(r.Device, r.Port); err != nil && !r.Device.Software {
+	expected := !r.Device.Software && (!r.Port.InfiniBand || !r.isMlx5())
+	if err := offload.CheckSniffer(r.Device, r.Port); err != nil && expected {
 		return finding{}, err // The host is in the way, and the device has had no say.
 	}
 	c, err := r.startCapture(ctx, "verbs", "-s", "headers")

@@ -144,3 +144,9 @@ func (r *rig) holdConnection(ctx context.Context) (*process, error) {
 	}
 	return p, nil
 }
+
+// stop ends a process gently, and may be repeated.
+func (p *process) stop() error {
+	_ = p.Cmd.Process.Signal(syscall.SIGTERM)
+	return p.wait()
+}

@@ -35,6 +35,7 @@ type busyHost struct {
 func newBusyHost(t *testing.T, ports int) busyHost {
 	t.Helper()
 	testenv.Root(t)
+	testenv.Binary(t) // The time that building takes must not count towards a budget.
 	const ucSendOnly = 0x24
 	var bulk [][]byte
 	for psn := range 512 {
