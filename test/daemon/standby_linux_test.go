@@ -32,7 +32,7 @@ type busyHost struct {
 }
 
 // newBusyHost gives each port unreliable sends, which may repeat without being retries. Wire.Send adds a retry.
-func newBusyHost(t *testing.T, ports int) busyHost {
+func newBusyHost(t *testing.T, ports int, failures ...standin.Failure) busyHost {
 	t.Helper()
 	testenv.Root(t)
 	testenv.Binary(t) // The time that building takes must not count towards a budget.
@@ -42,7 +42,7 @@ func newBusyHost(t *testing.T, ports int) busyHost {
 		b := roce.Builder{Src: requester, Dst: responder, PKey: 0xffff, Opcode: ucSendOnly, QPN: 0x77, PSN: uint32(psn), Payload: make([]byte, 4096)}
 		bulk = append(bulk, b.Append(nil))
 	}
-	host := standin.Host{Files: map[string]string{}}
+	host := standin.Host{Files: map[string]string{}, Failures: failures}
 	for rail := range ports {
 		device := standin.ConnectX5(uint8(rail))
 		device.Ports[0].Feed = standin.Feed{Frames: bulk, Paced: true, Occasional: [][]byte{request(railQP(rail), 20, 4096)}}
@@ -186,6 +186,23 @@ func TestAPauseThatIsNotOverIsInTheIncidentAndATriggerBringsABurst(t *testing.T)
 		t.Errorf("%d flows were made since %d, and the pauses are %v", h.rail(0).Flows-flows, fired.UnixNano(), pauses)
 	}
 	d.stop()
+}
+
+func TestAFlowThatCannotBeTakenOrGivenBackGetsANewQueue(t *testing.T) {
+	for call, nth := range map[string]int{"ibv_destroy_flow": 1, "ibv_create_flow": 2} {
+		t.Run(call, func(t *testing.T) {
+			t.Parallel()
+			h := newBusyHost(t, 1, standin.Failure{Call: call, Errno: syscall.ENOMEM, Nth: nth})
+			must(t, h.wires[0].SetRate(5*busyRate))
+			d := newDaemon(t, h.Start, railPolicy("all", "")).start()
+			d.untilState("rails", "standby")
+			must(t, h.wires[0].SetRate(calmRate))
+			d.await("a new queue", func() bool { return strings.Contains(d.Stderr(), "now with headers only") })
+			before := d.untilState("rails", "capturing")
+			d.until("rails", "frames", func(p policyStatus) bool { return p.Matched > before.Matched })
+			d.stop()
+		})
+	}
 }
 
 func TestArmAlwaysNeverStandsBy(t *testing.T) {
