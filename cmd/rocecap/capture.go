@@ -85,7 +85,7 @@ func completeJob(job *capture.Job, devices source.Devices, cmd *cobra.Command, a
 	case len(job.Request.Targets)+len(devices) == 0:
 		return errors.New("nothing to capture on: add -d DEVICE or -i NETDEV (see 'rocecap devices')")
 	case job.Request.Kind == source.None:
-		return errors.New("source none takes no frames, so there would be nothing to capture: use it with 'rocecap top', or in a policy")
+		return source.ErrNoFrames
 	case job.Request.Kind == source.AFXDP && !job.Request.Mirror:
 		return source.ErrNeedsMirror
 	case job.StatsPath != "" && samefile.Paths(job.StatsPath, cmp.Or(job.Path, pipe.Stdout)):

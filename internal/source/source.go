@@ -38,6 +38,9 @@ var Kinds = []string{string(Auto), string(Verbs), string(SnifferFlag), string(TC
 // ErrNeedsMirror is the refusal of AFXDP on any other port.
 var ErrNeedsMirror = errors.New("source afxdp takes frames away from the host, so it is for mirror ports only: add --mirror, or use --source xdp")
 
+// ErrNoFrames is the refusal of None by a command that has nothing but frames to give.
+var ErrNoFrames = errors.New("source none takes no frames, so there would be nothing to capture: use it with 'rocecap top', or in a policy")
+
 // NoDevices is what to say on a host without RDMA.
 const NoDevices = "no RDMA devices: load the card's RDMA driver (such as mlx5_ib), or add a software one with " +
 	"'rdma link add rxe0 type rxe netdev NETDEV'; 'rocecap capture -i NETDEV' and 'rocecap demo' need none"

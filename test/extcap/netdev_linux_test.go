@@ -92,6 +92,7 @@ func TestEveryRefusalOpensTheFIFOAndIsOneLine(t *testing.T) {
 		{down: netlab.Near, want: "ip link set near up", status: 1},
 		{down: netlab.Far, want: "cable", status: 1},
 		{args: "--netdev absent", want: `"absent"`, status: 1},
+		{args: "--source none", want: "takes no frames", status: 2},
 		{args: "--source afxdp", want: "mirror", status: 1},
 		{args: "--source magic", want: "not a source", status: 2},
 		{args: "--snap most", want: "headers", status: 2},

@@ -25,11 +25,16 @@ var sourceLabels = map[source.Kind]string{
 	source.XDP:         "xdp: the same, in the driver; attaching can drop the link",
 	source.AFXDP:       "afxdp: for a mirror port; attaching can drop the link",
 	source.Packet:      "packet: a packet socket, where BPF cannot load",
+	source.IBDump:      "ibdump: NVIDIA's program, for InfiniBand on mlx5; it can slow RDMA",
 }
 
 func sourceChoices(onNetdev bool) (choices []choice) {
+	unfit := source.AFXDP
+	if onNetdev {
+		unfit = source.IBDump
+	}
 	for _, name := range source.Kinds {
-		if kind := source.Kind(name); sourceLabels[kind] != "" && (onNetdev || kind != source.AFXDP) {
+		if kind := source.Kind(name); kind != unfit && kind != source.None {
 			choices = append(choices, choice{name, sourceLabels[kind]})
 		}
 	}

@@ -31,6 +31,9 @@ func (r Request) parse() (source.Request, error) {
 	selected, filterErr := r.bothFilters()
 	snap, snapErr := packet.ParseSnap(orDefault(r.Snap, "full"))
 	kind, kindErr := source.ParseKind(orDefault(r.Source, string(source.Auto)))
+	if kind == source.None {
+		kindErr = source.ErrNoFrames
+	}
 	size, sizeErr := text.ParseSize(orDefault(r.Buffer, "0"))
 	if err := cmp.Or(targetErr, filterErr, snapErr, kindErr, sizeErr); err != nil {
 		return source.Request{}, RequestError{err}
