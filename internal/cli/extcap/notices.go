@@ -28,7 +28,7 @@ var routine = regexp.MustCompile(`^` + linePrefix + `(?:` + strings.Join([]strin
 	`the capture, not the network, lost frames`,
 	`using a packet socket in place of BPF`,
 	`\S+ is promiscuous`,
-	`\S+: (?:chose source |(?:hardware|software) timestamps|the device gives no count|AF_XDP on )`,
+	`\S+: (?:chose source |(?:hardware|software) timestamps|(?:the device|ibdump) gives no count|AF_XDP on |opened with )`,
 }, "|") + `)`)
 
 // onlyIfEmpty matches warnings that some hosts always give, and that matter only if no frame came.
