@@ -129,7 +129,9 @@ func (p *probes) failures() map[string]error {
 	defer p.mu.Unlock()
 	all := map[string]error{}
 	for module, a := range p.modules {
-		all[module] = a.err
+		if a.inode == moduleInode(module) { // Nothing tells of a module that is removed.
+			all[module] = a.err
+		}
 	}
 	return all
 }
