@@ -69,7 +69,7 @@ func (w *Follower) Add(qps []packet.QP, at int64) {
 // Forget lets go of the QPs that went before a time. Over many calls, it takes little time for each QP.
 func (w *Follower) Forget(before int64) {
 	for _, t := range w.tests {
-		if t.added > len(t.last)/2+len(t.byFlow)/2+64 {
+		if t.added > t.kept+64 {
 			t.forget(before)
 		}
 	}
@@ -88,7 +88,8 @@ type followed struct {
 	// last has the latest QP of each name, selected or not. byFlow has the selected ones, with Flow.Local 0.
 	last   map[qp.Name]*tenure
 	byFlow map[Flow][]*tenure
-	added  int
+	// added counts the changes since forget, which left kept QPs.
+	added, kept int
 }
 
 // tenure is the time for which a connection had its QP's number.
@@ -169,7 +170,7 @@ func (t *followed) forget(before int64) {
 			delete(t.byFlow, f)
 		}
 	}
-	t.added = 0
+	t.added, t.kept = 0, len(t.last)
 }
 
 func (t *followed) hasRole(p *roce.Packet, role Role, qpn uint32, local *roce.GID) bool {

@@ -37,7 +37,11 @@ Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --unti
 			if err := completeRead(&job, cmd, filterText); err != nil {
 				return usageError{err}
 			}
-			return pipe.UnlessClosed(job.Run())
+			err := job.Run()
+			if errors.Is(err, read.ErrNoTable) {
+				return usageError{err}
+			}
+			return pipe.UnlessClosed(err)
 		},
 	}
 	parseMoment := func(text string) (read.Moment, error) { return read.ParseMoment(text, time.Local) }

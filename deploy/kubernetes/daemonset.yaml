@@ -66,13 +66,13 @@ spec:
             timeoutSeconds: 15
             failureThreshold: 5
           resources:
-            # Memory: what 'rocecap check' reports, plus 512Mi a policy for analyzing an incident.
+            # Memory: what 'rocecap check' reports, here for eight ports, plus 512Mi for analyzing an incident.
             # No CPU limit, since a throttled daemon drops frames.
             requests:
               cpu: 100m
-              memory: 768Mi
+              memory: 2560Mi
             limits:
-              memory: 768Mi
+              memory: 2560Mi
           volumeMounts:
             # A whole folder: a subPath mount would never see a change.
             - name: config

@@ -15,6 +15,7 @@ spec:
             capabilities:
               drop: [ALL]
               # IPC_LOCK lifts the memlock limit, which a pod cannot set.
+              # The QP journal's probes need kernel.perf_event_paranoid of 2 or less, or else SYS_ADMIN and SETPCAP.
               # For the tc source, add SYS_RESOURCE before Linux 5.11 and SYS_ADMIN before 5.8.
               add: [BPF, PERFMON, NET_ADMIN, NET_RAW, IPC_LOCK, SYS_PTRACE, DAC_OVERRIDE]
             seccompProfile:

@@ -186,3 +186,32 @@ func TestQPReaderRefusesDamageAndSkipsNewKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestTheJournalsFieldsSurviveAFile(t *testing.T) {
+	at := time.Unix(1_700_000_000, 123456789).UTC()
+	want := connectedQPs(2, 300)
+	for i := range want {
+		q := &want[i]
+		q.GID, q.PeerGID, q.DEVX, q.Created, q.Destroyed = portGIDs[1], portGIDs[0], true, at, at.Add(time.Hour)
+		q.SQPSN, q.RQPSN, q.Cgroup = packet.SetTo[uint32](0), packet.SetTo[uint32](1<<24-1), strings.Repeat("\x01", i)
+		q.Path = packet.Path{MTU: 4096, Timeout: packet.SetTo[uint8](20), RNRRetries: packet.SetTo[uint8](0), TrafficClass: packet.SetTo[uint8](255)}
+		for range 1 + i%16 {
+			q.States = append(q.States, packet.StateChange{State: "ERR", Time: at, Cause: []string{"", packet.CauseInvalidRequest}[i%2]})
+		}
+	}
+	queue := newQPQueue()
+	queue.add(want)
+	written := queue.drain(nil)
+	var got []packet.QP
+	var reader qpReader
+	for _, value := range options(t, written) {
+		comment, err := parseAnnotation(string(value))
+		noError(t, err)
+		qps, err := reader.Read(comment)
+		noError(t, err)
+		got = append(got, qps...)
+	}
+	if !reflect.DeepEqual(got, want) || int64(len(written)) > QPBytes(want) {
+		t.Errorf("%d of %d QPs came back, in %d bytes where %d were foreseen: %+v", len(got), len(want), len(written), QPBytes(want), got[:1])
+	}
+}

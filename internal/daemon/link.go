@@ -17,7 +17,7 @@ const (
 	mostOutages = 64
 	// recentUse is how long after its last traffic a port still counts as in use.
 	recentUse = 5 * time.Minute
-	// trafficInterval is how often the byte counters are read of a port that is not being captured.
+	// trafficInterval is how often the byte counters are read. A source that is open may be none, or stand by.
 	trafficInterval = 10 * time.Second
 )
 
@@ -128,11 +128,8 @@ func (t *tap) noteUse(now time.Time) {
 		t.use.at = now
 	}
 	t.use.frames = frames
-	if !watched || t.supervisor.Live() != nil || t.sampler == nil || now.Before(t.use.nextBytes) {
+	if !watched || t.sampler == nil || now.Before(t.use.nextBytes) {
 		return
-	}
-	if t.use.bytes.From == "" {
-		t.sampler.PortCounters() // finds the files for PortTraffic
 	}
 	bytes := t.sampler.PortTraffic(now)
 	if rate := bytes.RateSince(t.use.bytes); rate.In+rate.Out > 0 {

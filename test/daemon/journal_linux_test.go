@@ -166,7 +166,7 @@ func testBriefJob(t *testing.T, d *daemon) {
 
 func testFirstFrame(t *testing.T) {
 	path, brief := filepath.Join(t.TempDir(), "brief.pcapng"), os.Getenv(briefVariable)
-	capture := proc.Start(t, proc.Here, exec.Command(lab.Binary(t), "capture", "-i", lab.A.Device, "-f", "comm wanted or comm second", "-w", path))
+	capture := proc.Start(t, proc.Here, exec.Command(lab.Binary(t), "capture", "-i", lab.A.Device, "-w", path, "comm wanted or comm second"))
 	capture.AwaitStderr("capturing on")
 	succeed(t, brief, "job", "other")
 	began := time.Now()
@@ -201,7 +201,7 @@ func testFailureWithoutFrames(t *testing.T, d *daemon, fabric lab.Fabric) {
 	if qps := qpsOf(t, d.ask("qps", "--json", since(began)), "rping"); len(qps) != 2 || qps[0].State != "ERR" || qps[0].Peer != lab.B.Address+":7174" {
 		t.Errorf("the QPs of rping are %+v", qps)
 	}
-	t.Setenv("OMPI_COMM_WORLD_RANK", "5")
+	must(t, os.Setenv("OMPI_COMM_WORLD_RANK", "5")) //nolint:usetesting // the guest runs only this test
 	job, err := fabric.Connect(t.Context(), lab.Workload{Verb: lab.Write, Name: "train", Timeout: 14, Retries: 2})
 	must(t, err)
 	succeed(t, lab.Binary(t), "qps", "--socket", d.path("socket")) // by when the daemon has read the rank

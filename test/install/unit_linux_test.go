@@ -3,6 +3,7 @@ package install
 import (
 	"fmt"
 	"net"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -59,6 +60,7 @@ func testUnit(t *testing.T, c clone) {
 		h.mentions(t, "cat "+status, "NoNewPrivs:\t1", "Seccomp:\t2", fmt.Sprintf("CapEff:\t%016x", documentedCapabilities))
 		h.eventually(t, "test $(systemctl show rocecap --value --property WatchdogTimestampMonotonic) -gt 0")
 	})
+	t.Run("Journal", func(t *testing.T) { testJournal(t, h) })
 	t.Run("KernelSources", func(t *testing.T) { testKernelSources(t, h, frames) })
 	t.Run("Hook", func(t *testing.T) { testHook(t, h) })
 	t.Run("BadConfiguration", func(t *testing.T) {
@@ -77,6 +79,20 @@ func testUnit(t *testing.T, c clone) {
 
 const documentedCapabilities = uint64(1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW |
 	1<<unix.CAP_IPC_LOCK | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_DAC_OVERRIDE)
+
+// testJournal needs the guest's kernel to refuse probes without CAP_SYS_ADMIN, as Debian's does.
+func testJournal(t *testing.T, h host) {
+	h.prints(t, "cat /proc/sys/kernel/perf_event_paranoid", "3")
+	h.mentions(t, "cat /proc/$(pidof rocecap-probes)/status", fmt.Sprintf("CapEff:\t%016x", 1<<unix.CAP_SYS_ADMIN))
+	must(t, exec.Command("modprobe", "ib_core").Run())
+	h.write(t, "/etc/systemd/system/openibd.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=true\nExecStop=sh -c '! pidof rocecap rocecap-probes'")
+	h.run(t, "systemctl daemon-reload; systemctl start openibd; systemctl stop openibd")
+	h.prints(t, "systemctl show openibd --value --property Result", "success")
+	h.run(t, "systemctl start openibd rocecap; systemctl restart openibd")
+	h.eventually(t, "rocecap status | grep 'following ib_core'")
+	must(t, exec.Command("modprobe", "ib_uverbs").Run())
+	h.eventually(t, "rocecap status | grep 'following ib_core, ib_uverbs'")
+}
 
 func testKernelSources(t *testing.T, h host, frames [][]byte) {
 	sources := []string{"tc", "xdp", "afxdp", "packet"}

@@ -169,7 +169,7 @@ func TestMessages(t *testing.T) {
 		want   string
 	}{
 		{nil, 2, "nothing to read"},
-		{[]string{path, "-f", "pid 1"}, 2, "live QPs"},
+		{[]string{path, "-f", "pid 1"}, 2, "need a QP table"},
 		{[]string{path, "--since", "teatime"}, 2, "not a time"},
 		{[]string{path, "--json", "-w", "-"}, 2, "choose one"},
 		{[]string{path, "-f", "cnp"}, 0, "none of the 1 RoCE frames"},

@@ -9,7 +9,8 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 )
 
-var errNoTable = errors.New("lqpn, pid and comm need a QP table, and the input has none: " +
+// ErrNoTable is the refusal of a filter that names QPs.
+var ErrNoTable = errors.New("lqpn, pid and comm need a QP table, and the input has none: " +
 	"only rocecap's own pcapng files of an RDMA port do, so use qpn and gid")
 
 // learnOwners reads the files a first time, since a file may tell of a QP only after its first frames.
@@ -32,7 +33,7 @@ func (j *Job) learnOwners() error {
 	}
 	j.Owners.Add(reader.Info().Trailing.QPs, last)
 	if errors.Is(err, io.EOF) && len(reader.Info().QPs) == 0 {
-		return errNoTable
+		return ErrNoTable
 	}
 	return nil // The second reading gets as far, and reports the damage.
 }

@@ -76,7 +76,7 @@ func (j *Job) Run() error {
 		j.warn("%s", warning)
 	}
 	if err == nil && j.LearnsOwners && j.Limit == 0 && len(reader.Info().QPs) == 0 {
-		return errNoTable
+		return ErrNoTable
 	}
 	if err == nil {
 		j.explainEmptiness(totals)

@@ -4,13 +4,12 @@ import "time"
 
 // maintain deletes old files and enforces the limits, even while nothing is being written.
 func (s *Store) maintain() {
-	tick := time.Tick(time.Second)
 	scanned := time.Now()
 	for {
 		select {
 		case <-s.stop:
 			return
-		case <-tick:
+		case <-time.After(time.Until(time.Now().Truncate(time.Second).Add(time.Second))): // with the daemon's other wake-ups
 		}
 		s.restoreFolders()
 		s.mu.Lock()

@@ -128,7 +128,7 @@ func (v *Inventory) Take(l *Listing) (unsure bool) {
 		}
 		q := e.QP()
 		switch since, missed := v.missing[name]; {
-		case (q.DEVX || q.Type == "DRIVER") && l.Hidden(&q):
+		case isUnlisted(&q) && l.Hidden(&q):
 		case !missed:
 			v.missing[name], unsure = l.Ended, true
 		case l.Ended.Sub(since) < Linger:
@@ -140,6 +140,11 @@ func (v *Inventory) Take(l *Listing) (unsure bool) {
 	}
 	v.edited, v.served[l.Device] = nil, l.Began
 	return unsure
+}
+
+// isUnlisted reports a QP that the kernel may leave out: the driver's own kind, or that of another pid namespace.
+func isUnlisted(q *packet.QP) bool {
+	return q.DEVX || q.Type == "DRIVER" || !q.Kernel && q.PID == 0 && q.Command != ""
 }
 
 // Skip ends a listing that failed.
