@@ -28,6 +28,7 @@ const (
 	answersCut
 	answersFiltered
 	answerDropped
+	answerInPause
 )
 
 // awaited is an answer that never came.
@@ -64,6 +65,8 @@ func (a *awaited) doubted(f *Finding, c *capture) bool {
 		f.doubt = doubt{reason: answersFiltered, hidden: a.answer.Opcode}
 	case a.due != nil && c.loss.During(*a.due):
 		f.doubt = doubt{reason: answerDropped}
+	case a.due != nil && c.loss.PausedAfter(a.due.From):
+		f.doubt = doubt{reason: answerInPause}
 	default:
 		return false
 	}
@@ -81,6 +84,8 @@ func (d doubt) advice() string {
 			answers = "READ responses"
 		}
 		return "The capture's filter leaves out " + answers + " to this QP, so the outcome is unknown: use a filter that keeps them."
+	case answerInPause:
+		return "The sniffer stood by just when the answer was due, so the outcome is unknown: see whether the QP failed afterwards."
 	default:
 		return "The capture lost frames just when the answer was due, so the outcome is unknown: capture with a larger buffer or a narrower filter."
 	}

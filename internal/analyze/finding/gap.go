@@ -78,6 +78,9 @@ func (l *captureLoss) Describe(*Finding) (what, advice string) {
 	if l.Gaps > 0 {
 		parts = append(parts, fmt.Sprintf("has %s in time (%s)", text.Count(l.Gaps, "gap"), text.Quote(l.Reason)))
 	}
-	return "The capture " + strings.Join(parts, " and "),
-		"The network is not blamed for these. For a whole capture use a larger buffer, a narrower filter or headers only."
+	remedy := "use a larger buffer, a narrower filter or headers only."
+	if l.Dropped == 0 && l.Pauses >= l.Gaps {
+		remedy = "use arm: always, which costs more than the sniffer's budget."
+	}
+	return "The capture " + strings.Join(parts, " and "), "The network is not blamed for these. For a whole capture " + remedy
 }
