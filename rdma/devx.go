@@ -3,6 +3,7 @@ package rdma
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/rocecap/rocecap/packet"
@@ -24,15 +25,6 @@ func DEVXUsers(device string) (users []packet.Owner) {
 	if driver, _ := os.Readlink(filepath.Join(deviceDir(device), "device", "driver")); !strings.HasPrefix(filepath.Base(driver), "mlx5_core") {
 		return nil
 	}
-	index, err := deviceField(device)
-	if err != nil {
-		return nil
-	}
-	owners := processes{}
-	_ = dumpTable(cmdContexts, attrContexts, func(entry attributes) { // A kernel before 5.13 names nobody.
-		if owner := owners.of(entry); owner.PID != 0 && owner.PID != os.Getpid() {
-			users = append(users, owner)
-		}
-	}, index)
-	return users
+	users, _ = Users(device) // Then nobody can be named.
+	return slices.DeleteFunc(users, func(owner packet.Owner) bool { return owner.PID == 0 || owner.PID == os.Getpid() })
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
@@ -73,4 +74,26 @@ func TestStaleConnectionIsNotLentToANewQP(t *testing.T) {
 			t.Errorf("pid %d: peer %v", pid, qp.Peer)
 		}
 	}
+}
+
+func TestCgroupIn(t *testing.T) {
+	for cgroups, want := range map[string]string{
+		"0::/\n": "", "0::/slurm/job_7:a\n": "/slurm/job_7:a", "2:cpu:/\n1:memory:/kubepods/pod1\n0::/\n": "/kubepods/pod1", "": "",
+	} {
+		if got := cgroupIn(cgroups); got != want {
+			t.Errorf("%q: got %q, want %q", cgroups, got, want)
+		}
+	}
+}
+
+func TestASlowListingIsPaidForInFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		budget.paid = time.Time{}
+		began := time.Now()
+		time.Sleep(time.Minute)
+		chargeListing(began)
+		if want := (listingShare-1)*time.Minute - listingShare*listingCredit; ListingRest() != want {
+			t.Errorf("a rest of %s, want %s", ListingRest(), want)
+		}
+	})
 }

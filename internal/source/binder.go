@@ -29,8 +29,6 @@ const (
 // kernel could be changed between a QP's set-up and its first frame. With only listings, the feeds get bound filters.
 type binder struct {
 	devices []string
-	watcher struct{ Devices []string }
-	host    *qp.Host
 	notify  func(string)
 	// install is set once the feeds are open.
 	install func([]Selection) error
@@ -54,7 +52,6 @@ type binder struct {
 
 func newBinder(devices []string, request *Request) *binder {
 	b := &binder{devices: devices, table: request.QPs, notify: request.Notify, warned: map[string]bool{}}
-	b.watcher.Devices, b.host = devices, cmp.Or(b.table, &b.own)
 	if b.table != nil && len(devices) > 0 {
 		b.forFile = journal.Follow(b.table, devices...)
 	}

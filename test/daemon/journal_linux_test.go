@@ -176,7 +176,7 @@ func testFirstFrame(t *testing.T) {
 	succeed(t, brief, "job", "second")
 	capture.Signal(syscall.SIGINT)
 	capture.WantExit(0)
-	if want := fmt.Sprintf("matched %d, written %[1]d, dropped 0", 2*briefFrames); !strings.Contains(capture.Stderr(), want) {
+	if want := fmt.Sprintf(" %d matched, %[1]d written, 0 dropped", 2*briefFrames); !strings.Contains(capture.Stderr(), want) {
 		t.Errorf("no %q in %s", want, capture.Stderr())
 	}
 	var psns []int
@@ -242,7 +242,7 @@ func testDriversComeAndGo(t *testing.T, d *daemon) {
 	}
 	succeed(t, "rdma", "link", "delete", "rxe2")
 	succeed(t, "rdma", "dev", "set", "rxe3", "name", "rxe4")
-	d.untilPorts("rxe0:1 watching", "rxe1:1 watching", "rxe2:1 gone", "rxe3:1 gone", "rxe4:1 watching")
+	d.untilPorts("rxe0:1 watching", "rxe1:1 watching", "rxe2:1 gone", "rxe4:1 watching")
 }
 
 func testChurn(t *testing.T, d *daemon, fabric lab.Fabric) {

@@ -1,9 +1,7 @@
 package journal
 
 import (
-	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -30,15 +28,10 @@ func Foresee() Status {
 func (s Status) FollowsDEVX() bool { return slices.Contains(s.Modules, devxModule) }
 
 func obstacle(module string) error {
-	loadable := inodeOf(filepath.Join("/sys/module", module, "initstate")) != 0
-	switch {
-	case moduleInode(module) == 0:
-		return errors.New("the module " + module + " is not loaded")
-	case inodeOf("/sys/kernel/btf/vmlinux") == 0:
-		return errNoBTF
-	case loadable && inodeOf("/sys/kernel/btf/"+module) == 0:
-		return errors.New("the module " + module + " has no BTF: build it with CONFIG_DEBUG_INFO_BTF_MODULES")
-	case !privilege.Has(unix.CAP_SYS_ADMIN) && (kprobe.NeedsAdmin() || !privilege.Has(unix.CAP_BPF) || !privilege.Has(unix.CAP_PERFMON)):
+	if err := missing(module); err != nil {
+		return err
+	}
+	if !privilege.Has(unix.CAP_SYS_ADMIN) && (kprobe.NeedsAdmin() || !privilege.Has(unix.CAP_BPF) || !privilege.Has(unix.CAP_PERFMON)) {
 		return explain(os.ErrPermission)
 	}
 	return nil

@@ -98,7 +98,14 @@ func inodeOf(path string) uint64 {
 	return stat.Ino
 }
 
-func moduleInode(module string) uint64 { return inodeOf(filepath.Join("/sys/module", module)) }
+// moduleInode is 0 until a module has got as far as its BTF, which comes after its folder.
+func moduleInode(module string) uint64 {
+	folder := filepath.Join("/sys/module", module)
+	if state, _ := os.ReadFile(filepath.Join(folder, "initstate")); string(state) == "coming\n" && inodeOf("/sys/kernel/btf/"+module) == 0 {
+		return 0
+	}
+	return inodeOf(folder)
+}
 
 // attachModule attaches all of a module's hooks or none.
 func (p *probes) attachModule(module string, types *btf.Cache) *attachment {
@@ -112,7 +119,7 @@ func (p *probes) attachModule(module string, types *btf.Cache) *attachment {
 		if err == nil {
 			err = a.attach(kprobe.Point{Function: h.function}, h.start)
 		}
-		if missing := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.EINVAL); err != nil && (!h.optional || !missing) {
+		if absent := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.EINVAL); err != nil && (!h.optional || !absent) {
 			a.close()
 			a.err = explain(err)
 			break
@@ -133,16 +140,16 @@ func (a *attachment) attach(point kprobe.Point, program string) error {
 }
 
 func (p *probes) load(a *attachment, module string, types *btf.Cache) error {
+	if err := missing(module); err != nil {
+		return err
+	}
 	kernel, err := types.Kernel()
 	if err != nil {
-		return errNoBTF
+		return fmt.Errorf("read the kernel's BTF: %w", err)
 	}
 	options := ebpf.CollectionOptions{MapReplacements: p.shared.Maps, Programs: ebpf.ProgramOptions{KernelTypes: kernel}}
-	switch own, err := types.Module(module); {
-	case err == nil:
+	if own, err := types.Module(module); err == nil { // Otherwise it is built into the kernel.
 		options.Programs.ExtraRelocationTargets = []*btf.Spec{own}
-	case inodeOf(filepath.Join("/sys/module", module, "initstate")) != 0: // Otherwise it is built into the kernel.
-		return fmt.Errorf("the module %s has no BTF: build it with CONFIG_DEBUG_INFO_BTF_MODULES", module)
 	}
 	spec := p.spec.Copy()
 	maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool {
@@ -154,7 +161,21 @@ func (p *probes) load(a *attachment, module string, types *btf.Cache) error {
 	return nil
 }
 
-var errNoBTF = errors.New("this kernel has no BTF: use one with CONFIG_DEBUG_INFO_BTF, Linux 5.11 or later")
+// missing returns what the host lacks for probes on a module, apart from privilege.
+func missing(module string) error {
+	loadable := inodeOf(filepath.Join("/sys/module", module, "initstate")) != 0
+	switch {
+	case moduleInode(module) == 0:
+		return fmt.Errorf("the module %s is not loaded", module)
+	case inodeOf("/sys/kernel/btf/vmlinux") == 0:
+		return errors.New("this kernel has no BTF: use one with CONFIG_DEBUG_INFO_BTF, Linux 5.11 or later")
+	case loadable && inodeOf("/sys/kernel/btf/"+module) == 0:
+		return fmt.Errorf("the module %s has no BTF: build it with CONFIG_DEBUG_INFO_BTF_MODULES", module)
+	case registers == [6]uint32{}:
+		return fmt.Errorf("the probes do not know the registers of %s", runtime.GOARCH)
+	}
+	return nil
+}
 
 func explain(err error) error {
 	switch {

@@ -112,7 +112,8 @@ func (j *journal) subscribe(host *qp.Host, devices []string) *Subscription {
 		if j.devices[name] == nil {
 			j.devices[name] = &device{stale: true}
 		}
-		j.devices[name].followers++
+		d := j.devices[name]
+		d.followers, d.stale = d.followers+1, d.stale || d.err != nil
 	}
 	j.announceListed()
 	signal(j.wake)

@@ -51,7 +51,7 @@ func (j *journal) dueIn(name string, d *device) (time.Duration, bool) {
 	case d.stale:
 	case errors.Is(d.err, errors.ErrUnsupported):
 		return 0, false
-	case d.err != nil && (j.probes.Load() != nil || !errors.Is(d.err, os.ErrNotExist)):
+	case d.err != nil && !errors.Is(d.err, os.ErrNotExist):
 		interval = retryInterval
 	case j.probes.Load() == nil && slices.ContainsFunc(j.subscriptions, isEager):
 		interval = eagerInterval

@@ -3,10 +3,8 @@ package journal
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 	"unsafe"
@@ -38,13 +36,8 @@ type probes struct {
 }
 
 func openProbes() (_ *probes, err error) {
-	switch {
-	case moduleInode(coreModule) == 0:
-		return nil, errors.New("the module ib_core is not loaded")
-	case inodeOf("/sys/kernel/btf/vmlinux") == 0:
-		return nil, errNoBTF
-	case registers == [6]uint32{}:
-		return nil, fmt.Errorf("its probes do not know the registers of %s", runtime.GOARCH)
+	if err := missing(coreModule); err != nil {
+		return nil, err
 	}
 	p := &probes{modules: map[string]*attachment{}}
 	if p.spec, err = bpf.JournalSpec(); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -65,7 +66,7 @@ func (s *Subscription) Status() Status {
 	var holders []packet.Owner
 	for _, name := range slices.Sorted(maps.Keys(j.devices)) {
 		d := j.devices[name]
-		if holders = append(holders, d.holders...); d.err != nil {
+		if holders = append(holders, d.holders...); d.err != nil && !errors.Is(d.err, os.ErrNotExist) {
 			status.Notes = append(status.Notes, text.Line(d.err.Error()))
 		}
 	}

@@ -29,10 +29,11 @@ type Host struct {
 	changed    chan struct{}
 
 	// The inventory's mutex guards the rest.
-	devices []string
-	changes []*Entry
-	waiting map[*Entry]bool
-	omitted uint64
+	// devices are all that it has ever followed, and followed those that it does, once for each Attach.
+	devices, followed []string
+	changes           []*Entry
+	waiting           map[*Entry]bool
+	omitted           uint64
 }
 
 // Attach adds devices to those that a Host shows, and has it collect their changes until detach is called.
@@ -42,9 +43,14 @@ func (v *Inventory) Attach(h *Host, devices []string) (detach func()) {
 	h.inventory.Store(v)
 	h.devices = slices.Compact(slices.Sorted(slices.Values(slices.Concat(h.devices, devices))))
 	v.hosts[h]++
+	h.followed = append(h.followed, devices...)
 	return sync.OnceFunc(func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
+		for _, device := range devices {
+			i := slices.Index(h.followed, device)
+			h.followed = slices.Delete(h.followed, i, i+1)
+		}
 		if v.hosts[h]--; v.hosts[h] == 0 {
 			delete(v.hosts, h)
 		}
@@ -188,7 +194,7 @@ func (h *Host) Working(device string, port, self int) (working bool) {
 // and even with it, only a listing shows a QP that the hardware has put in the error state without an event.
 func (h *Host) Hurry() {
 	h.locked(func(v *Inventory) {
-		for _, device := range h.devices {
+		for _, device := range h.followed {
 			v.wanted[device] = true
 		}
 		select {
@@ -201,7 +207,7 @@ func (h *Host) Hurry() {
 // Awaits reports whether a listing from after that time is still to come. It is for a caller of Hurry.
 func (h *Host) Awaits(since time.Time) (awaits bool) {
 	h.locked(func(v *Inventory) {
-		awaits = v.hosts[h] > 0 && slices.ContainsFunc(h.devices, func(device string) bool { return v.served[device].Before(since) })
+		awaits = slices.ContainsFunc(h.followed, func(device string) bool { return v.served[device].Before(since) })
 	})
 	return awaits
 }

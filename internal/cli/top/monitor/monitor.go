@@ -14,7 +14,6 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
@@ -42,8 +41,6 @@ type Options struct {
 type Monitor struct {
 	options Options
 	ports   []*port
-	qps     *qp.Watcher
-	listing listing
 	// sampledAt is when the interval began.
 	sampledAt time.Time
 
@@ -65,7 +62,6 @@ func New(options Options) (*Monitor, error) {
 	if err := m.findPorts(); err != nil {
 		return nil, err
 	}
-	m.qps = newWatcher(m.ports)
 	return m, nil
 }
 
@@ -90,7 +86,8 @@ func (m *Monitor) Open() *Sample {
 		all.Go(p.open)
 	}
 	all.Wait()
-	m.refreshQPs(briefListing)
+	m.followQPs()
+	m.refreshQPs()
 	first := m.samplePorts()
 	var capturing []string
 	for i, p := range m.ports {
@@ -140,19 +137,8 @@ func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 	defer context.AfterFunc(ctx, m.stop)()
 	intervals := time.NewTicker(m.options.Interval)
 	defer intervals.Stop()
-	// A short-lived QP must be listed while it lives, however long the interval.
-	var listings <-chan time.Time
-	if m.options.Interval >= 2*listingInterval {
-		listings = time.Tick(listingInterval)
-	}
 	for {
 		select {
-		case <-listings:
-			m.refreshQPs(0)
-			continue
-		case l, more := <-m.listing.results:
-			m.takeListed(l, more)
-			continue
 		case <-ctx.Done():
 		case <-intervals.C:
 		}
@@ -160,7 +146,7 @@ func (m *Monitor) Run(ctx context.Context, emit func(*Sample) error) error {
 		if last && m.options.Interactive {
 			return nil
 		}
-		if err := emit(m.sample(ctx, last)); err != nil || last {
+		if err := emit(m.sample(last)); err != nil || last {
 			return err
 		}
 	}
@@ -174,18 +160,17 @@ func (m *Monitor) stop() {
 	all.Wait()
 }
 
-func (m *Monitor) sample(ctx context.Context, last bool) *Sample {
+func (m *Monitor) sample(last bool) *Sample {
 	if last {
 		m.stop()
-	} else {
-		m.refreshQPs(min(briefListing, m.options.Interval/2))
 	}
 	s := m.samplePorts()
 	if last {
-		m.listQPsAtLast(ctx)
+		m.listQPsAtLast()
 	}
+	m.refreshQPs()
 	for i, p := range m.ports {
-		p.sampleQPs(&s.Ports[i]) // again, after the last listing
+		p.sampleQPs(&s.Ports[i]) // again, now that they are up to date
 		s.Connections = p.appendConnections(s.Connections, &s.Ports[i], last)
 	}
 	return s
@@ -203,7 +188,7 @@ func (m *Monitor) samplePorts() *Sample {
 	}
 	m.sampledAt = now
 	var devices []rdma.Device
-	if len(m.qps.Devices) > 0 {
+	if slices.ContainsFunc(m.ports, func(p *port) bool { return p.target.Device != nil }) {
 		devices, _ = rdma.Devices() // A port that is not among them is shown as gone.
 	}
 	for _, p := range m.ports {
@@ -220,6 +205,7 @@ func (m *Monitor) Close() error {
 		_, err := p.tap.supervisor.Close("") // The last sample has reported any failure.
 		failures = append(failures, err)
 	}
+	m.stopFollowingQPs()
 	m.saving.Lock()
 	defer m.saving.Unlock()
 	m.closed = true

@@ -1,19 +1,13 @@
 package monitor
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
-	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/host/counters"
-	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/rdma"
 )
 
 func TestCountersOfTroubleAddUp(t *testing.T) {
@@ -62,53 +56,5 @@ func TestTheLastNoteIsTheLastEvent(t *testing.T) {
 	}
 	if !slices.Equal(told, []string{"down", "up", "down"}) || !slices.Equal(n.list(), []string{"up", "down"}) {
 		t.Errorf("told %q, and kept %q", told, n.list())
-	}
-}
-
-func TestOnlyTheLastSampleCutsARestShort(t *testing.T) {
-	m := &Monitor{options: Options{Notify: func(string) {}}}
-	m.options.Filter = &filter.Filter{}
-	p := newPort(rdma.Target{Device: &rdma.Device{Name: "unplugged"}}, &m.options)
-	m.ports = []*port{p}
-	m.qps = newWatcher(m.ports)
-	m.qps.RestFactor, m.qps.MaxRest = 1e6, time.Hour
-	m.qps.List = func(string) ([]packet.QP, error) {
-		time.Sleep(time.Millisecond)
-		return []packet.QP{{LQPN: 0x11}}, nil
-	}
-	m.refreshQPs(time.Hour)
-	m.qps.List = rdma.QPs
-	if got := m.sample(t.Context(), false).Connections; len(got) != 1 {
-		t.Errorf("during a rest there are %+v, want the QP of the listing before", got)
-	}
-	if got := m.sample(t.Context(), true).Connections; len(got) != 0 {
-		t.Errorf("the last sample has %+v, of a device that is gone", got)
-	}
-}
-
-func TestASlowListingHoldsNoSampleUp(t *testing.T) {
-	m := &Monitor{options: Options{Notify: func(string) {}, Filter: &filter.Filter{}, Interval: time.Millisecond}}
-	m.ports = []*port{newPort(rdma.Target{Device: &rdma.Device{Name: "crowded"}}, &m.options)}
-	m.options.NoCapture, m.qps = true, newWatcher(m.ports)
-	finish := make(chan struct{})
-	m.qps.List = func(string) ([]packet.QP, error) {
-		<-finish
-		return []packet.QP{{LQPN: 0x11}}, nil
-	}
-	m.Open()
-	samples, listed := 0, errors.New("the QP is listed")
-	err := m.Run(t.Context(), func(s *Sample) error {
-		if samples++; samples == 3 {
-			close(finish)
-		}
-		if known := s.Ports[0].QPs != nil; known && samples > 3 && len(s.Connections) == 1 {
-			return listed
-		} else if known {
-			return fmt.Errorf("sample %d claims to know the QPs: %+v", samples, s)
-		}
-		return nil
-	})
-	if !errors.Is(err, listed) {
-		t.Error(err)
 	}
 }

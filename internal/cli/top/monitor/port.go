@@ -11,6 +11,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/host/journal"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/offload"
@@ -38,6 +39,10 @@ type port struct {
 	traffic             counters.Traffic
 	qps                 []packet.QP
 	qpsKnown, qpsFailed bool
+	// following keeps host up to date, and is nil without an RDMA device. qpsAt is when host was last read.
+	following *journal.Subscription
+	host      qp.Host
+	qpsAt     time.Time
 
 	notes notes
 }
@@ -55,7 +60,7 @@ func newPort(target rdma.Target, options *Options) *port {
 	p.tap.budgeted = options.Request.Budgeted
 	p.request.Targets, p.request.Notify = nil, p.notes.add
 	if options.Interactive {
-		p.tap.owners = new(qp.Host)
+		p.tap.owners = &p.host
 	}
 	return p
 }

@@ -6,57 +6,40 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/rdma"
 )
 
-const (
-	listingInterval = time.Second
-	// Listing gets a twentieth of the firmware's time at most.
-	restFactor = 20
-	maxRest    = time.Hour
-)
-
-func newWatcher(ports []*port) *qp.Watcher {
-	w := &qp.Watcher{List: rdma.QPs, RestFactor: restFactor, MaxRest: maxRest}
-	for _, p := range ports {
-		if device := p.target.Device; device != nil && !slices.Contains(w.Devices, device.Name) {
-			w.Devices = append(w.Devices, device.Name)
-		}
-	}
-	return w
-}
-
-// setQPs takes the listing of the port's device, or why there is none.
-func (p *port) setQPs(qps []packet.QP, err error) {
-	if err != nil {
+// takeQPs gives the analysis every QP of the interval, and counts those that exist.
+func (p *port) takeQPs() {
+	now := time.Now()
+	isForeign := func(q packet.QP) bool { return q.Port != p.target.Port.Number || q.LQPN <= 1 || q.PID == os.Getpid() }
+	p.host.Changes() // The whole table is read instead.
+	p.tap.setQPs(slices.DeleteFunc(slices.Collect(p.host.Existing(p.qpsAt)), isForeign))
+	p.qpsAt = now
+	if err := p.following.Err(p.target.Device.Name); err != nil {
 		if !p.qpsFailed {
 			p.notes.add(p.name + qpsUnknown + err.Error())
 		}
 		p.qps, p.qpsKnown, p.qpsFailed = nil, false, true
 		return
 	}
-	p.qpsKnown, p.qpsFailed = true, false
+	p.qpsKnown, p.qpsFailed = p.isListed(), false
 	p.notes.withdraw(qpsUnknown)
-	p.qps = slices.DeleteFunc(slices.Clone(qps), func(q packet.QP) bool {
-		return q.Port != p.target.Port.Number || q.LQPN <= 1 || q.PID == os.Getpid()
-	})
-	p.tap.setQPs(p.qps)
+	p.qps = slices.DeleteFunc(p.host.Alive(), isForeign)
 }
 
 // appendQPs lists QPs of the port in place of the connections that cannot be seen.
 func (p *port) appendQPs(connections []Connection, qps []packet.QP) []Connection {
-	address := func(a netip.AddrPort) *string {
-		if !a.IsValid() || a.Addr().IsUnspecified() {
+	address := func(a netip.Addr) *string {
+		if !a.IsValid() || a.IsUnspecified() {
 			return nil
 		}
-		return new(a.Addr().String())
+		return new(a.String())
 	}
 	for _, q := range qps {
 		connections = append(connections, Connection{Port: p.name, Transport: q.Type, State: unlessZero(q.State), Ends: [2]End{
-			{Address: address(q.Local), QPN: new(q.LQPN), Local: new(true), Owner: unlessZero(q.Owner)},
-			{Address: address(q.Peer), QPN: unlessZero(q.RQPN)},
+			{Address: address(q.Address()), QPN: new(q.LQPN), Local: new(true), Owner: unlessZero(q.Owner)},
+			{Address: address(q.PeerAddress()), QPN: unlessZero(q.RQPN)},
 		}})
 	}
 	return connections

@@ -128,9 +128,6 @@ func (t *tap) setQPs(qps []packet.QP) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.qps = qps
-	if t.owners != nil {
-		t.owners.Update(qps, time.Now())
-	}
 	if t.analysis != nil {
 		t.analysis.SetQPs(qps)
 	}
