@@ -52,17 +52,17 @@ func intercept() (listener, error) {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
-	ifEqual := func(value uint32, then, otherwise uint8) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: value, Jt: then, Jf: otherwise}
+	skipUnless := func(value uint32, skipped uint8) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: value, Jf: skipped}
 	}
 	stop, allow := unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF}, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}
 	filter := []unix.SockFilter{load(0)}
 	for _, number := range []uint32{unix.SYS_READ, unix.SYS_PREAD64, unix.SYS_SENDTO, unix.SYS_RECVFROM} {
-		filter = append(filter, ifEqual(number, 0, 1), stop)
+		filter = append(filter, skipUnless(number, 1), stop)
 	}
 	filter = append(filter,
-		ifEqual(unix.SYS_IOCTL, 0, 4), load(argument(1)), ifEqual(unix.SIOCETHTOOL, 0, 1), stop, allow,
-		ifEqual(unix.SYS_SOCKET, 0, 5), load(argument(0)), ifEqual(unix.AF_NETLINK, 0, 3), load(argument(2)), ifEqual(unix.NETLINK_RDMA, 0, 1), stop, allow)
+		skipUnless(unix.SYS_IOCTL, 4), load(argument(1)), skipUnless(unix.SIOCETHTOOL, 1), stop, allow,
+		skipUnless(unix.SYS_SOCKET, 5), load(argument(0)), skipUnless(unix.AF_NETLINK, 3), load(argument(2)), skipUnless(unix.NETLINK_RDMA, 1), stop, allow)
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 	// Without the second flag, a signal would make a call start again after it has had its effect here.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
