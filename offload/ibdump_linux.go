@@ -29,8 +29,7 @@ const (
 	ibdumpTimeError = int64(10 * time.Microsecond)
 	lidInterval     = 10 * time.Second
 
-	ibdumpHadToWait = "ibdump had to wait for rocecap"
-	ibdumpCutShort  = "frames that ibdump counted did not arrive"
+	ibdumpCutShort = "frames that ibdump counted did not arrive"
 )
 
 // mstName matches the device names that ibdump's register access understands. udev may have given another.
@@ -86,7 +85,7 @@ func StartIBDump(options SnifferOptions) (*IBDump, error) {
 	if err != nil {
 		return nil, d.onPort(err)
 	}
-	go d.receive()
+	go d.receive(1 << logSlots)
 	return d, nil
 }
 
@@ -124,9 +123,13 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 // receive empties the pipe until ibdump has gone.
-func (d *IBDump) receive() {
-	output := &ibdumpOutput{IBDump: d, readAt: d.startedAt.UnixNano()}
-	frames, err := d.copyFrames(output)
+func (d *IBDump) receive(slots uint64) {
+	output := &ibdumpOutput{IBDump: d, readAt: d.startedAt.UnixNano(), holdUp: holdUp{slots: slots}}
+	err := d.copyFrames(output)
+	if gap, ok := output.holdUp.atEnd(time.Now().UnixNano(), output.frames); ok {
+		d.backlog.addGap(gap)
+	}
+	frames := output.frames
 	asked := d.stopped.Load()
 	d.process.terminate()
 	_, _ = io.Copy(io.Discard, d.process.stdout) // It cannot end while it waits to write.
@@ -147,20 +150,20 @@ func (d *IBDump) receive() {
 }
 
 // copyFrames returns an error only for output that is wrong. Why it ended is for the process to say.
-func (d *IBDump) copyFrames(output *ibdumpOutput) (frames uint64, err error) {
+func (d *IBDump) copyFrames(output *ibdumpOutput) error {
 	reader, err := capfile.OpenStream("ibdump's output", output)
 	if err == nil {
 		defer func() { _ = reader.Close() }()
 	}
-	for previous := int64(0); err == nil; frames++ {
+	for previous := int64(0); err == nil; output.frames++ {
 		var record *capfile.Record
 		if record, err = reader.Next(); err != nil {
 			break
 		}
 		if record.Link != packet.LinkERF || len(record.Data) < erfHeaderLen {
-			return frames, errors.New("ibdump wrote frames that are not InfiniBand: check that the program is NVIDIA's")
+			return errors.New("ibdump wrote frames that are not InfiniBand: check that the program is NVIDIA's")
 		}
-		if frames == 0 {
+		if output.frames == 0 {
 			close(d.flowing)
 		}
 		frame := packet.Frame{Data: record.Data, Time: record.Time, Length: record.Length}
@@ -171,16 +174,18 @@ func (d *IBDump) copyFrames(output *ibdumpOutput) (frames uint64, err error) {
 		d.backlog.add(frame)
 	}
 	if errors.Is(err, io.EOF) || output.silent() {
-		return frames, nil
+		return nil
 	}
-	return frames, text.Error("ibdump's output is no sound pcap: check that the program is NVIDIA's, and that no wrapper prints to stdout", err)
+	return text.Error("ibdump's output is no sound pcap: check that the program is NVIDIA's, and that no wrapper prints to stdout", err)
 }
 
-// ibdumpOutput reads the pipe, and marks the times at which it was full.
+// ibdumpOutput reads the pipe, and marks the times at which a full one may have cost frames.
 type ibdumpOutput struct {
 	*IBDump
 	readAt int64
 	bytes  int
+	frames uint64
+	holdUp holdUp
 }
 
 func (o *ibdumpOutput) silent() bool { return o.bytes == 0 }
@@ -191,8 +196,8 @@ func (o *ibdumpOutput) Read(b []byte) (int, error) {
 		return n, io.EOF
 	}
 	now := time.Now().UnixNano()
-	if o.process.wasBlocked(n) {
-		o.backlog.addGap(packet.Gap{From: o.readAt, To: now, Reason: ibdumpHadToWait})
+	if gap, ok := o.holdUp.read(o.readAt, now, o.frames, o.process.wasBlocked(n)); ok {
+		o.backlog.addGap(gap)
 	}
 	o.readAt, o.bytes = now, o.bytes+n
 	return n, nil

@@ -32,7 +32,7 @@ func Choose(t rdma.Target) (kind Kind, reason string, err error) {
 	if err := offload.CheckSniffer(t.Device, t.Port); err != nil {
 		return withoutVerbs(t, err)
 	}
-	return Verbs, "a hardware NIC's own RDMA bypasses its netdev; the sniffer copies every frame over PCIe, and can slow RDMA", nil
+	return Verbs, "a hardware NIC's own RDMA bypasses its netdev; the sniffer's copies cross PCIe, and can slow RDMA", nil
 }
 
 // chooseUnfiltered never takes a BPF source, since those pass only RoCE. Verbs is expected, and so has no reason.
