@@ -38,7 +38,7 @@ func (r *rig) headers(ctx context.Context) (finding, error) {
 	if err != nil {
 		return finding{}, err
 	}
-	_, err = r.run(ctx, append(command, "-S", strconv.Itoa(longMessage))...)
+	err = r.run(ctx, append(command, "-S", strconv.Itoa(longMessage))...)
 	h, finishErr := c.finish(r.Port)
 	if err = errors.Join(err, finishErr); err != nil {
 		return finding{}, fmt.Errorf("%w; the peer's rping needs -S %d", err, longMessage)
@@ -97,7 +97,9 @@ func (r *rig) wakes(ctx context.Context) (finding, error) {
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	began := time.Now()
-	sniffer.(packet.Awaiter).Await(limited)
+	if sleeper, ok := sniffer.(packet.Awaiter); ok {
+		sleeper.Await(limited)
+	}
 	slept := time.Since(began)
 	if err := errors.Join(rping.wait(), sniffer.Read(&batch)); err != nil {
 		return finding{}, err
@@ -172,7 +174,7 @@ func (r *rig) traffic(ctx context.Context) (finding, error) {
 	sampler := counters.NewSampler(r.Target)
 	defer sampler.Close()
 	port, netdev := sampler.PortTraffic(time.Now()), sampler.NetdevTraffic(time.Now())
-	if _, err := r.run(ctx, "ping", "-q", "-c", strconv.Itoa(trips), "-i", "0.01", "-s", "1400", "-I", r.Netdev, r.peer.String()); err != nil {
+	if err := r.run(ctx, "ping", "-q", "-c", strconv.Itoa(trips), "-i", "0.01", "-s", "1400", "-I", r.Netdev, r.peer.String()); err != nil {
 		return finding{}, err
 	}
 	byPort, byNetdev := sampler.PortTraffic(time.Now()).RateSince(port), sampler.NetdevTraffic(time.Now()).RateSince(netdev)

@@ -200,7 +200,7 @@ func (r *rig) loopback(ctx context.Context) (finding, error) {
 	if time.Sleep(time.Second); server.Exited() {
 		return finding{}, errors.Join(errors.New("rping does not listen"), server.wait())
 	}
-	if _, err := r.run(ctx, append(common, "-c", "-I", local.String())...); err != nil {
+	if err := r.run(ctx, append(common, "-c", "-I", local.String())...); err != nil {
 		return finding{}, err
 	}
 	h, err := c.finish(r.Port)

@@ -83,13 +83,12 @@ func (p *process) end() {
 	_ = p.wait()
 }
 
-func (r *rig) run(ctx context.Context, command ...string) (string, error) {
+func (r *rig) run(ctx context.Context, command ...string) error {
 	p, err := r.start(ctx, command...)
 	if err != nil {
-		return "", err
+		return err
 	}
-	err = p.wait()
-	return p.text(), err
+	return p.wait()
 }
 
 // await reports whether the condition came true in time.
@@ -124,7 +123,7 @@ func (r *rig) rpingCommand(port rdma.Port, count int) ([]string, error) {
 func (r *rig) rping(ctx context.Context, port rdma.Port, count int) error {
 	command, err := r.rpingCommand(port, count)
 	if err == nil {
-		_, err = r.run(ctx, command...)
+		err = r.run(ctx, command...)
 	}
 	return err
 }

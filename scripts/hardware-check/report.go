@@ -51,7 +51,7 @@ func (r *rig) check(ctx context.Context, chosen []string) string {
 	}
 	r.log = nil
 	for _, command := range [][]string{{r.rocecap, "doctor", r.Port.String()}, {r.rocecap, "devices"}, {"ofed_info", "-s"}} {
-		_, _ = r.run(ctx, command...) // The log has the outcome.
+		_ = r.run(ctx, command...) // The log has the outcome.
 	}
 	r.writeLog(&details, "the host")
 	return summary.String() + details.String()
