@@ -124,7 +124,10 @@ func (b *binder) bind() []Selection {
 	if b.forFilters.Load() == nil {
 		return bound
 	}
-	qps := b.own.Current()
+	var qps []packet.QP
+	if needQPs(bound) {
+		qps = b.own.Current()
+	}
 	for i, s := range bound {
 		var warnings []string
 		bound[i].Filter, warnings = s.Filter.Bind(qps)
@@ -228,7 +231,9 @@ func (l *Live) LastQPs() []packet.QP {
 	if b.forFile == nil {
 		return nil
 	}
-	awaitListing(b.forFile)
+	if !awaitListing(b.forFile) {
+		b.notify("the file lacks the QPs that were there before the capture, as their listing had not ended: 'rocecap qps' names their owners")
+	}
 	b.forFile.Sync()
 	return b.table.Changes()
 }
@@ -243,9 +248,6 @@ func (b *binder) observe(batch *packet.Batch, interfaces []packet.Interface) {
 		} else if b.rebinds.Load() && hasHandshakeEnd(batch, interfaces) {
 			b.own.Hurry()
 		}
-	}
-	if b.forFile != nil && len(batch.Frames) > 0 {
-		b.forFile.Sync()
 	}
 	if b.table != nil {
 		batch.QPs = append(batch.QPs, b.table.Changes()...)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rocecap/rocecap/bpf"
 	"github.com/rocecap/rocecap/internal/host/qp"
@@ -110,7 +111,7 @@ func (j *journal) subscribe(host *qp.Host, devices []string) *Subscription {
 	j.subscriptions = append(j.subscriptions, s)
 	for _, name := range s.devices {
 		if j.devices[name] == nil {
-			j.devices[name] = &device{stale: true}
+			j.devices[name] = &device{stale: true, followedAt: time.Now()}
 		}
 		d := j.devices[name]
 		d.followers, d.stale = d.followers+1, d.stale || d.err != nil

@@ -23,7 +23,8 @@ const (
 
 // device is how far the listing of one device has got. The journal's mutex guards it.
 type device struct {
-	followers int
+	followers  int
+	followedAt time.Time
 	// stale asks for a listing as soon as may be, and unsure for one that confirms which QPs have gone.
 	stale, unsure bool
 	// missed is set if a change may have gone unreported since the last listing began.

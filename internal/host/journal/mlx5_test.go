@@ -3,6 +3,7 @@ package journal
 import (
 	"net/netip"
 	"reflect"
+	"runtime"
 	"testing"
 	"time"
 
@@ -127,5 +128,30 @@ func TestAQPThatIsConnectedAgainKeepsItsEarlierPeer(t *testing.T) {
 	}
 	if got, _ := b.host.Since(epoch); len(got) != 2 || got[0].RQPN != 20 || got[1].RQPN != 30 || len(b.host.Alive()) != 1 {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestAHundredThousandQPsTakeLittleMemory(t *testing.T) {
+	const count = 100_000
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	b, before := newBench(), heap()
+	for i := range uint32(count) {
+		e := bpf.QPEvent{Kind: bpf.QPCreated, Qpn: 2 + i, Type: 2, Port: 1, Rqpn: 9 + i, SqPsn: i, RqPsn: i, HasGids: true}
+		b.send("mlx5_0", e)
+		e.Data[30], e.Data[31] = byte(i>>8&3), byte(i) // one of 1,024 peers
+		for e.Kind, e.State = bpf.QPModified, 1; e.State <= 3; e.State++ {
+			e.Mask = hasState | []uint32{0, hasRQPN | hasAddress | hasRQPSN, hasSQPSN | hasTimeout}[e.State-1]
+			b.send("mlx5_0", e)
+		}
+	}
+	b.host.Changes()
+	used := heap() - before
+	if t.Logf("%d bytes a QP", used/count); used > 300*count || len(b.host.Alive()) != count {
+		t.Error("that is too much, or some are missing")
 	}
 }

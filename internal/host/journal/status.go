@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/text"
@@ -22,6 +23,9 @@ const (
 	// ModeIdle means that no RDMA device is being followed.
 	ModeIdle = "idle"
 )
+
+// slowListing is how long the first listing may take before that is worth a note.
+const slowListing = 10 * time.Second
 
 // Status is how well the journal knows the QPs. Its texts are safe to print.
 type Status struct {
@@ -66,6 +70,9 @@ func (s *Subscription) Status() Status {
 	var holders []packet.Owner
 	for _, name := range slices.Sorted(maps.Keys(j.devices)) {
 		d := j.devices[name]
+		if d.listedAt.IsZero() && time.Since(d.followedAt) > slowListing {
+			status.Notes = append(status.Notes, "the older QPs of "+text.Line(name)+" are still being listed")
+		}
 		if holders = append(holders, d.holders...); d.err != nil && !errors.Is(d.err, os.ErrNotExist) {
 			status.Notes = append(status.Notes, text.Line(d.err.Error()))
 		}
