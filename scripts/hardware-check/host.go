@@ -143,41 +143,68 @@ func (r *rig) switchdev(ctx context.Context) (finding, error) {
 	return found(h.whole() && len(rises) == 0, "on %v (%s), %v; %d vport_ counters rose, and the traffic was %.0f frames a second", r.Port, r.Port.Netdev, h, len(rises), rate.Frames)
 }
 
+// journalEntry is the part of "rocecap qps --json" that the journal adds.
+type journalEntry struct {
+	DEVX    bool
+	RQPN    uint32
+	PeerGID string `json:"peer_gid"`
+}
+
+// journalled runs a job beside a daemon. It returns the job's QPs, and the modules that the journal follows.
+func (r *rig) journalled(ctx context.Context, command ...string) (qps []journalEntry, modules []string, err error) {
+	d, err := r.startDaemon(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = d.stop() }()
+	job, err := r.start(ctx, command...)
+	if err == nil {
+		err = job.wait()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	time.Sleep(2 * time.Second) // for the journal to hear of its end
+	ask := func(answer any, args ...string) error {
+		out, err := exec.CommandContext(ctx, r.rocecap, append(args, "--json", "--socket", d.socket)...).Output()
+		if err != nil {
+			return fmt.Errorf("rocecap %s: %w", args[0], err)
+		}
+		return json.Unmarshal(out, answer)
+	}
+	var status struct{ Journal struct{ Modules []string } }
+	err = errors.Join(ask(&qps, "qps", "--since", "1m", "--pid", strconv.Itoa(job.Cmd.Process.Pid)), ask(&status, "status"))
+	return qps, status.Journal.Modules, err
+}
+
+func (r *rig) journal(ctx context.Context) (finding, error) {
+	command, err := r.rpingCommand(r.Port, trips)
+	if err != nil {
+		return finding{}, err
+	}
+	qps, modules, err := r.journalled(ctx, command...)
+	if err != nil {
+		return finding{}, err
+	}
+	followed := slices.Contains(modules, "ib_core") && (!r.isMlx5() || slices.Contains(modules, "mlx5_core"))
+	return found(followed && len(qps) == 1 && !qps[0].DEVX && qps[0].PeerGID != "", "it follows %v, and rping had the QPs %+v", modules, qps)
+}
+
 func (r *rig) devx(ctx context.Context) (finding, error) {
 	if !r.isMlx5() {
 		return finding{}, errors.New("needs mlx5")
 	}
-	if _, err := exec.LookPath("ucx_info"); err != nil {
-		return finding{}, errors.New("needs ucx_info, which is not installed")
+	if _, err := exec.LookPath("ucx_perftest"); err != nil {
+		return finding{}, errors.New("needs ucx_perftest, which is not installed")
 	}
-	d, err := r.startDaemon(ctx)
-	if err != nil {
-		return finding{}, err
-	}
-	defer func() { _ = d.stop() }()
 	// It connects an endpoint to itself, so nothing leaves the port.
-	ucx, err := r.start(ctx, "env", "UCX_TLS=rc_x", "UCX_IB_MLX5_DEVX=y", "UCX_NET_DEVICES="+r.Port.String(), "ucx_info", "-e", "-u", "t")
-	if err == nil {
-		err = ucx.wait()
-	}
+	qps, _, err := r.journalled(ctx, "env", "UCX_TLS=rc_x", "UCX_IB_MLX5_DEVX=y", "UCX_NET_DEVICES="+r.Port.String(),
+		"ucx_perftest", "-l", "-t", "ucp_put_lat", "-n", strconv.Itoa(trips))
 	if err != nil {
 		return finding{}, err
 	}
-	time.Sleep(2 * time.Second) // for the journal to hear of its end
-	listing, err := exec.CommandContext(ctx, r.rocecap, "qps", "--json", "--since", "1m", "--pid", strconv.Itoa(ucx.Cmd.Process.Pid), "--socket", d.socket).Output()
-	if err != nil {
-		return finding{}, fmt.Errorf("rocecap qps: %w", err)
-	}
-	type entry struct {
-		DEVX    bool
-		RQPN    uint32
-		PeerGID string `json:"peer_gid"`
-	}
-	var qps []entry
-	if err := json.Unmarshal(listing, &qps); err != nil {
-		return finding{}, err
-	}
-	return found(slices.ContainsFunc(qps, func(q entry) bool { return q.DEVX && q.RQPN != 0 && (q.PeerGID != "" || r.Port.InfiniBand) }), "ucx_info had the QPs %+v", qps)
+	connected := func(q journalEntry) bool { return q.DEVX && q.RQPN != 0 && (q.PeerGID != "" || r.Port.InfiniBand) }
+	return found(slices.ContainsFunc(qps, connected), "ucx_perftest had the QPs %+v", qps)
 }
 
 // ibdump captures twice, since a sniffer that the first run left attached would spoil the second.

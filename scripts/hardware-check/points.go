@@ -51,7 +51,8 @@ var points = []point{
 	{"pfc", "a priority with PFC counts its pauses, their duration and its discards", "list the netdev's counters", "", (*rig).pfc},
 	{"switchdev", "in switchdev mode the uplink port is the one on the wire, and its vport_ counters stand still",
 		"capture rping there, and read the counters", "", (*rig).switchdev},
-	{"devx", "the journal has a QP that was made through DEVX, with its owner and its peer", "run a daemon, and ucx_info beside it", "", (*rig).devx},
+	{"journal", "the driver's modules have BTF, and the journal has an ordinary QP once, with its peer", "run a daemon, and rping beside it", "", (*rig).journal},
+	{"devx", "the journal has a QP that was made through DEVX, with its owner and its peer", "run a daemon, and ucx_perftest in loopback beside it", "", (*rig).devx},
 
 	{"overflow", "frames that find the queue full are counted exactly, and raise the port's out_of_buffer",
 		"pause a capture with a small buffer during 2,000 rping trips", "raises out_of_buffer, which monitoring may alert on", (*rig).overflow},
