@@ -174,7 +174,7 @@ func TestDevicesAsPeopleTypeThem(t *testing.T) {
 		"ALL": "all", "mlx5_*": "mlx5_*", "mlx5_[0,2]": "mlx5_[0,2]", "'mlx5_?:1'": "mlx5_?:1", "'*'": "*",
 		"mlx5_0,mlx5_1:2": "mlx5_0 mlx5_1:2", "mlx5_0 , mlx5_1,": "mlx5_0 mlx5_1", "[mlx5_0, 'bnxt_re*']": "mlx5_0 bnxt_re*",
 		"\n    - mlx5_0\n    - mlx5_1:1": "mlx5_0 mlx5_1:1",
-		"al": `mistake: did you mean "all"`, "[]": "mistake: lists 0 devices", "mlx5_[0": "mistake: is not an RDMA device",
+		"al":                             `mistake: did you mean "all"`, "[]": "mistake: lists 0 devices", "mlx5_[0": "mistake: is not an RDMA device",
 		"mlx5_{0..7}": "mistake: a glob like", "mlx5_0 mlx5_1": "mistake: is not an RDMA device", "[mlx5_0: 1]": "mistake: no space after the colon",
 	} {
 		c, err := loadText(t, "c.yaml", "policies:\n- name: a\n  device: "+typed)

@@ -12,7 +12,8 @@ import (
 // setPolicies replaces the tap's policies. One that keeps its name keeps its
 // slot, since the frames still in the source's buffer carry the slot's number.
 func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure error) {
-	t.poll, t.pollsIdle = all.PollInterval, all.PollsIdlePorts
+	reloaded := t.config != all
+	t.config = all
 	t.remove(func(r *rail) bool {
 		return !slices.ContainsFunc(configs, func(c assignment) bool { return c.Name == r.Name })
 	})
@@ -43,7 +44,7 @@ func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure err
 		r.policy.addRail(r)
 		t.mu.Unlock()
 	}
-	if live := t.supervisor.Live(); live != nil && live.FellBack() != nil {
+	if live := t.supervisor.Live(); reloaded && live != nil && live.FellBack() != nil {
 		t.closeSource("nothing could capture on the port") // to try again
 	}
 	t.supervisor.ResetBackOff()
@@ -52,7 +53,7 @@ func (t *tap) setPolicies(configs []assignment, all *config.Config) (failure err
 	t.reconcile(time.Now())
 	t.recordTimeline(time.Now())
 	t.collectCounts()
-	if largest := slices.MaxFunc(configs, func(a, b assignment) int { return cmp.Compare(a.Buffer, b.Buffer) }); t.supervisor.Live() != nil && largest.Buffer != t.buffer {
+	if largest := slices.MaxFunc(configs, func(a, b assignment) int { return cmp.Compare(a.Buffer, b.Buffer) }); reloaded && t.supervisor.Live() != nil && largest.Buffer != t.buffer {
 		t.log.Warn("the new buffer size waits for a restart, since reopening the source would lose frames", "target", t.name)
 	}
 	return failure

@@ -51,14 +51,17 @@ func (t *tap) wake() {
 
 // interval is the time between steps. It is long if nothing needs polling, to keep an idle daemon cheap.
 func (t *tap) interval() time.Duration {
+	if t.config == nil {
+		return hostInterval
+	}
 	t.dozing.Store(true) // before the look, so that no frame slips between the two
-	if !t.pollsIdle && t.locator.Err == nil && t.timeline.Idle() && t.isQuiet() {
+	if !t.config.PollsIdlePorts && t.locator.Err == nil && t.timeline.Idle() && t.isQuiet() {
 		return hostInterval
 	}
 	t.dozing.Store(false)
 	for _, r := range t.rails() {
 		if t.supervisor.Live() == nil || r.counters != nil || r.MaxRate > 0 || r.OnTrigger {
-			return min(t.poll, hostInterval)
+			return min(t.config.PollInterval, hostInterval)
 		}
 	}
 	return hostInterval

@@ -26,8 +26,7 @@ const (
 type loopState struct {
 	locator       *source.Locator
 	sampler       *counters.Sampler // nil while the device is away
-	poll          time.Duration
-	pollsIdle     bool
+	config        *config.Config    // nil until the tap has policies
 	nextHostCheck time.Time
 	lastBusy      [packet.MaxFilters]time.Time
 	ending        bool

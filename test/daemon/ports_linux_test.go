@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/testing/lab"
 	"github.com/rocecap/rocecap/internal/testing/standin"
@@ -148,8 +149,9 @@ func TestPatternsChooseThePorts(t *testing.T) {
 		spare.State != "idle" || blind.State != "watching" || blind.Source != "none" || !strings.Contains(blind.Fallback, "InfiniBand") {
 		t.Errorf("the status is %+v", p)
 	}
-	if !strings.Contains(d.Stderr(), "nothing can capture on this port") {
-		t.Error("the log does not tell of the port that has no frames")
+	time.Sleep(3 * somePolls) // The daemon looks at a new device twice.
+	if strings.Count(d.Stderr(), "nothing can capture on this port") != 1 {
+		t.Error("the log does not tell once of the port that has no frames")
 	}
 	for _, c := range []struct {
 		device, state string
