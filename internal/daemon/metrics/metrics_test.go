@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/host/journal"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -36,7 +37,7 @@ var fleet = control.FleetStatus{Error: "NATS is away", Pending: 2, Uploads: 3, U
 func get(t *testing.T, path string, policies ...control.PolicyStatus) (int, string) {
 	t.Helper()
 	s, err := Listen("127.0.0.1:0", func() control.Status {
-		return control.Status{Policies: policies, Fleet: &fleet, Journal: control.JournalStatus{Lost: packet.Exactly(0)}}
+		return control.Status{Policies: policies, Fleet: &fleet, Journal: control.JournalStatus{Status: journal.Status{Lost: packet.Exactly(0)}}}
 	}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
