@@ -43,7 +43,7 @@ type Reader struct {
 	ready      heads
 	lastRound  bool
 	lastRecord int64 // the time of the latest round that had any
-	awaited bool
+	awaited    bool
 	dropTotals []uint32 // by interface
 }
 
