@@ -28,7 +28,7 @@ func (h host) policies(t *testing.T) []policyStatus {
 // untilMatched waits for that many policies to have matched that many frames.
 func (h host) untilMatched(t *testing.T, policies, frames int) {
 	t.Helper()
-	h.eventually(t, fmt.Sprintf(`test "$(rocecap status --json | grep -Eo '"matched": ?%d,' | wc -l)" = %d`, frames, policies))
+	h.eventually(t, fmt.Sprintf(`test "$(rocecap status | grep -c 'frames .* matched %d,')" = %d`, frames, policies))
 }
 
 // testUnit runs the packaged unit under systemd, with all its restrictions.
@@ -84,12 +84,16 @@ const documentedCapabilities = uint64(1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON | 1<
 func testJournal(t *testing.T, h host) {
 	h.prints(t, "cat /proc/sys/kernel/perf_event_paranoid", "3")
 	h.mentions(t, "cat /proc/$(pidof rocecap-probes)/status", fmt.Sprintf("CapEff:\t%016x", 1<<unix.CAP_SYS_ADMIN))
+	// The stand-in hides the kernel's modules and its source of probes.
+	h.run(t, "mkdir /run/sys; mount -t sysfs sysfs /run/sys; for part in module bus; do mount --bind /run/sys/$part /sys/$part; done")
+	defer h.run(t, "umount /sys/module /sys/bus; systemctl restart rocecap")
 	must(t, exec.Command("modprobe", "ib_core").Run())
 	h.write(t, "/etc/systemd/system/openibd.service", "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=true\nExecStop=sh -c '! pidof rocecap rocecap-probes'")
 	h.run(t, "systemctl daemon-reload; systemctl start openibd; systemctl stop openibd")
 	h.prints(t, "systemctl show openibd --value --property Result", "success")
 	h.run(t, "systemctl start openibd rocecap; systemctl restart openibd")
-	h.eventually(t, "rocecap status | grep 'following ib_core'")
+	h.eventually(t, "rocecap status | grep -E 'following|only listed'")
+	h.mentions(t, "rocecap status", "following ib_core")
 	must(t, exec.Command("modprobe", "ib_uverbs").Run())
 	h.eventually(t, "rocecap status | grep 'following ib_core, ib_uverbs'")
 }
@@ -104,7 +108,7 @@ func testKernelSources(t *testing.T, h host, frames [][]byte) {
 	}
 	h.write(t, "/etc/rocecap/config.yaml", config)
 	h.run(t, "systemctl reload rocecap")
-	h.eventually(t, fmt.Sprintf(`test "$(rocecap status --json | grep -o '"capturing"' | wc -l)" = %d`, len(sources)))
+	h.eventually(t, fmt.Sprintf(`test "$(rocecap status | grep -c '^[a-z]*: capturing')" = %d`, len(sources)))
 
 	for _, source := range sources {
 		must(t, h.machine.Do(func() error { return send("out-"+source, frames) }))
