@@ -4,10 +4,12 @@ import "github.com/cilium/ebpf"
 
 //go:generate sh -c "go tool bpf2go -no-global-types -type qp_event -type qp_event_kind -type qp_call -type qp_call_key -cflags \"-O2 -Wall -Werror -mcpu=v2 -idirafter /usr/include/$DOLLAR(gcc -print-multiarch)\" journal src/journal.c"
 
-// The records of the journal's programs, which src/journal.c explains.
 type (
-	QPEvent   = journalQpEvent
-	QPCall    = journalQpCall
+	// QPEvent is a record of the journal's ring. src/journal.c explains its fields.
+	QPEvent = journalQpEvent
+	// QPCall is a call whose return is awaited.
+	QPCall = journalQpCall
+	// QPCallKey is the key of a QPCall.
 	QPCallKey = journalQpCallKey
 )
 

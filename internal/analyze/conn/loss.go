@@ -70,7 +70,8 @@ func (l *spanList) add(s Span) {
 		}
 		spans = spans[:maxSpans/2]
 	}
-	*l = append(spans, s)
+	spans = append(spans, s)
+	*l = spans
 }
 
 func (l *spanList) overlaps(s Span) bool {

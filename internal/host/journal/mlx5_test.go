@@ -85,7 +85,7 @@ func TestADEVXQPIsFollowedThroughItsCommands(t *testing.T) {
 	b.command(map[field]uint32{opcode: 0x507, qpn: 0x123})
 	b.command(map[field]uint32{opcode: 0x501, qpn: 0x123})
 
-	second := func(n time.Duration) time.Time { return epoch.Add(n * time.Second) }
+	second := func(n int) time.Time { return epoch.Add(time.Duration(n) * time.Second) }
 	want := []packet.QP{{
 		Device: "mlx5_0", Port: 1, PortGIDs: []netip.Addr{own}, LQPN: 0x123, RQPN: 0xabcdef, Type: "RC", State: "ERR", Owner: rank, DEVX: true,
 		GID: own, PeerGID: peer, SQPSN: packet.SetTo[uint32](0xfffffe), RQPSN: packet.SetTo[uint32](7), Created: second(1), Destroyed: second(8),
