@@ -22,6 +22,7 @@ const (
 var (
 	devicePattern = regexp.MustCompile(`^[\w.+@-]{1,63}(:0*[1-9]\d{0,3})?$`)
 	globPattern   = regexp.MustCompile(`^[\w.+@:,^*?\[\]-]{1,127}$`)
+	numberRange   = regexp.MustCompile(`\[(\d\d+-\d+|\d+-\d\d+)\]`)
 	// listItem keeps a comma between brackets, where it is part of a glob.
 	listItem = regexp.MustCompile(`(\[[^\]]*\]|[^,])+`)
 )
@@ -46,6 +47,9 @@ func (p Policy) Target() string { return strings.Join(p.Targets(), ",") }
 func (p Policy) SpansPorts() bool {
 	return len(p.Devices) > 1 || slices.ContainsFunc(p.Devices, IsPattern)
 }
+
+// Disturbs reports whether the policy may take a port's frames or its link away, which must not hit a port by chance.
+func (p Policy) Disturbs() bool { return p.Mirror || p.Force }
 
 // readDevices takes one name, a list, or names with commas between them.
 func readDevices(s section) (devices []string) {
@@ -92,6 +96,9 @@ func parseDevice(s string) (string, error) {
 	words := []string{AllDevices, AutoDevice}
 	if _, near := text.Nearest(s, words); near && !strings.ContainsAny(s, "0123456789*?[") {
 		return oneOf(words...)(s)
+	}
+	if numberRange.MatchString(s) {
+		return "", fmt.Errorf("%s: brackets in a glob stand for one character: write a list such as [mlx5_?, mlx5_10, mlx5_11], or all", text.Quote(s))
 	}
 	if _, err := path.Match(s, ""); devicePattern.MatchString(s) || err == nil && IsPattern(s) && globPattern.MatchString(s) {
 		return s, nil

@@ -175,6 +175,7 @@ func TestDevicesAsPeopleTypeThem(t *testing.T) {
 		"mlx5_0,mlx5_1:2": "mlx5_0 mlx5_1:2", "mlx5_0 , mlx5_1,": "mlx5_0 mlx5_1", "[mlx5_0, 'bnxt_re*']": "mlx5_0 bnxt_re*",
 		"\n    - mlx5_0\n    - mlx5_1:1": "mlx5_0 mlx5_1:1",
 		"al":                             `mistake: did you mean "all"`, "[]": "mistake: lists 0 devices", "mlx5_[0": "mistake: is not an RDMA device",
+		"mlx5_[0-11]": "mistake: one character", "all\n  mirror: true": "mistake: name each port", "mlx5_*\n  force: yes": "mistake: name each port",
 		"mlx5_{0..7}": "mistake: a glob like", "mlx5_0 mlx5_1": "mistake: is not an RDMA device", "[mlx5_0: 1]": "mistake: no space after the colon",
 	} {
 		c, err := loadText(t, "c.yaml", "policies:\n- name: a\n  device: "+typed)

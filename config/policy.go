@@ -95,6 +95,8 @@ func readPort(s section, p *Policy) {
 	read(s, "buffer", &p.Buffer, sizeBetween(mebibyte, 2<<30))
 	read(s, "max_rate", &p.MaxRate, parseRate)
 	switch {
+	case p.Disturbs() && slices.ContainsFunc(p.Devices, func(name string) bool { return IsPattern(name) && name != AutoDevice }):
+		s.fail("device", "mirror and force can cut off a port that is in use, so name each port, and no pattern")
 	case p.Mirror && (p.Source == "verbs" || p.Source == "sniffer-flag" || p.Source == sourceIBDump):
 		s.fail("source", "%s captures a host's own RDMA traffic, not a mirror's: use auto, xdp or afxdp, or remove mirror", p.Source)
 	case p.Mirror && p.Source == sourceNone:

@@ -62,13 +62,16 @@ func list(path ...string) ([]string, error) {
 	for i, entry := range entries {
 		names[i] = entry.Name()
 	}
-	slices.SortFunc(names, compareNames)
+	slices.SortFunc(names, CompareNames)
 	return names, err
 }
 
-func compareNames(a, b string) int {
+// CompareNames puts mlx5_2 before mlx5_10, with or without a port's number.
+func CompareNames(a, b string) int {
+	a, portA, _ := strings.Cut(a, ":")
+	b, portB, _ := strings.Cut(b, ":")
 	stemA, stemB := strings.TrimRight(a, "0123456789"), strings.TrimRight(b, "0123456789")
-	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b))
+	return cmp.Or(strings.Compare(stemA, stemB), len(a)-len(b), strings.Compare(a, b), len(portA)-len(portB), strings.Compare(portA, portB))
 }
 
 // numbered returns, in order, those names in a folder that are numbers.

@@ -103,9 +103,21 @@ func (t *tap) openSource(selections []source.Selection) error {
 	err := t.supervisor.Open(request)
 	if err != nil {
 		t.installed = nil
+		t.beginOutages("its source could not be opened")
 	}
 	t.collectCounts() // to learn whether the source counts what it misses
 	return err
+}
+
+// beginOutages is for the rails that have never had a source, and so have no outage yet.
+func (t *tap) beginOutages(reason string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, r := range t.rails() {
+		if r.outage.Reason == "" {
+			r.outage = packet.Gap{From: time.Now().UnixNano(), Reason: reason}
+		}
+	}
 }
 
 // Opened prepares the policies for a new source's frames.

@@ -59,6 +59,8 @@ type Daemon struct {
 	changing sync.Mutex // held for a whole reload
 	stopped  bool
 	devices  source.DeviceWatch
+	// lookAgain is set if the last listing of the devices failed, or had one without its ports.
+	lookAgain bool
 
 	mu                      sync.Mutex
 	config                  *config.Config

@@ -21,6 +21,9 @@ func (h fleetHost) Policies() (all []fleet.Policy) {
 	for _, t := range h.daemon.currentTaps() {
 		if label := t.currentLabel(); label != "" && !t.mirror {
 			addresses[t] = addressesOf(label)
+			t.mu.Lock()
+			t.addresses = addresses[t]
+			t.mu.Unlock()
 		}
 	}
 	for _, p := range h.daemon.currentPolicies() {
@@ -70,7 +73,7 @@ func (h fleetHost) Snapshot(name string, ask fleet.Ask) *fleet.Snapshot {
 // answer starts a snapshot of all the policy's ports for another host, since one serves the requests for any of them.
 // It bypasses the gate, so that the request does not arm the policy, lengthen its own incidents or start a cooldown.
 func (p *policy) answer(ask fleet.Ask) *fleet.Snapshot {
-	rails, since := p.railsWithPast()
+	rails, since, asked := p.railsWithPast(ask.GID)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if rails = slices.DeleteFunc(p.recording(), func(r *rail) bool { return !slices.Contains(rails, r) }); len(rails) == 0 {
@@ -86,28 +89,30 @@ func (p *policy) answer(ask fleet.Ask) *fleet.Snapshot {
 		if <-open.done; len(open.written) == 0 {
 			return nil, open.err
 		}
-		return open.written[0], nil
+		// There are several if there was no room to join the ports.
+		i := slices.IndexFunc(open.written, func(in *incident.Incident) bool { return slices.Contains(in.Ports, asked) })
+		return open.written[max(i, 0)], nil
 	}}
 }
 
-// railsWithPast returns the rails that have something to show, and since when all of them have been taking frames.
-// That is zero if one is not.
-func (p *policy) railsWithPast() (rails []*rail, since time.Time) {
-	whole := true
+// railsWithPast returns the rails that have something to show, since when each address has been captured, and the
+// port that has the given one.
+func (p *policy) railsWithPast(gid netip.Addr) (rails []*rail, since map[netip.Addr]time.Time, port string) {
+	since = map[netip.Addr]time.Time{}
 	for _, r := range p.currentRails() {
 		r.tap.mu.Lock()
 		if r.recorder != nil && (r.active || r.recorder.Stats().Oldest != 0) {
 			rails = append(rails, r)
-			if state, _ := r.state(); state != control.Capturing {
-				whole = false
-			} else if r.activeSince.After(since) {
-				since = r.activeSince
+		}
+		if state, _ := r.state(); state == control.Capturing {
+			for _, address := range r.tap.addresses {
+				since[address] = r.activeSince
 			}
+		}
+		if slices.Contains(r.tap.addresses, gid) {
+			port = r.tap.label
 		}
 		r.tap.mu.Unlock()
 	}
-	if !whole {
-		since = time.Time{}
-	}
-	return rails, since
+	return rails, since, port
 }

@@ -84,11 +84,19 @@ func (p *policy) offer(r *rail, firing trigger.Firing) trigger.Decision {
 	return decision
 }
 
-// snapshot starts or joins an incident, with all the policy's ports.
+// snapshot starts or joins an incident, with all the policy's ports that have had a link.
 func (p *policy) snapshot() (*openIncident, error) {
+	spare := slices.DeleteFunc(p.currentRails(), func(r *rail) bool {
+		r.tap.mu.Lock()
+		defer r.tap.mu.Unlock()
+		return !r.isSpare()
+	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	rails, firing := p.recording(), trigger.Snapshot(time.Now())
+	if used := slices.DeleteFunc(slices.Clone(rails), func(r *rail) bool { return slices.Contains(spare, r) }); len(used) > 0 {
+		rails = used
+	}
 	if len(rails) == 0 {
 		return nil, fmt.Errorf("policy %s holds nothing: %w", p.name, errNoPort)
 	}

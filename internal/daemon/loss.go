@@ -153,6 +153,9 @@ func (t *tap) countDrops() {
 // takeGaps keeps a source's gaps until the frames reach their ends.
 func (r *rail) takeGaps(gaps []packet.Gap) {
 	for _, gap := range gaps {
+		if to := time.Unix(0, gap.To); gap.Reason == packet.StandbyReason && to.After(r.activeSince) {
+			r.activeSince = to
+		}
 		if !gap.Dropped && gap.Frames.Known {
 			r.counts.Missed = r.counts.Missed.Plus(gap.Frames)
 		}

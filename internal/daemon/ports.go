@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,7 +32,7 @@ func hasPattern(p config.Policy) bool { return slices.ContainsFunc(p.Devices, co
 func (d *Daemon) followPorts() {
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	if !slices.ContainsFunc(d.config.Policies, hasPattern) || !d.devices.Changed() && !slices.ContainsFunc(d.taps, (*tap).hasExpired) {
+	if !slices.ContainsFunc(d.config.Policies, hasPattern) || !d.devices.Changed() && !d.lookAgain && !slices.ContainsFunc(d.taps, (*tap).hasExpired) {
 		return
 	}
 	plan, err := d.plan(d.config)
@@ -54,12 +56,13 @@ type plan struct {
 func (d *Daemon) plan(c *config.Config) (*plan, error) {
 	var devices []rdma.Device
 	if slices.ContainsFunc(c.Policies, hasPattern) {
-		d.devices.Changed()
 		for _, t := range d.taps {
 			_ = t.do(func() error { t.follow(t.locator.Refresh(time.Now(), false)); return nil }) // No tap ends during a change.
 		}
 		var err error
-		if devices, err = rdma.Devices(); err != nil {
+		devices, err = rdma.Devices()
+		d.lookAgain = err != nil || slices.ContainsFunc(devices, func(device rdma.Device) bool { return len(device.Ports) == 0 })
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -70,12 +73,21 @@ func (d *Daemon) plan(c *config.Config) (*plan, error) {
 			p = d.policies[i]
 		}
 		pl.policies = append(pl.policies, p)
-		for _, target := range source.Expand(wanted.Targets(), devices) {
-			d.place(pl, assignment{wanted, p, target, !slices.Contains(wanted.Targets(), target)})
+		targets := source.Expand(wanted.Targets(), devices)
+		if len(targets) > 1 && wanted.Disturbs() && hasPattern(wanted) {
+			return nil, ConfigError{fmt.Errorf("policy %s: with mirror or force, auto needs a host with one RDMA port: name one of %s", wanted.Name, strings.Join(targets, ", "))}
+		}
+		for _, target := range targets {
+			a := assignment{wanted, p, target, !slices.Contains(wanted.Targets(), target)}
+			if a.matched && a.Source == string(source.IBDump) && !isInfiniBand(target, devices) {
+				a.Source = string(source.Auto)
+			}
+			d.place(pl, a)
 		}
 		for _, r := range p.currentRails() {
-			if hasPattern(wanted) && r.lingers() && r.tap.capturesAs(&wanted) {
-				pl.add(r.tap, assignment{wanted, p, r.target, true})
+			if a := (assignment{wanted, p, r.target, true}); hasPattern(wanted) && r.lingers() {
+				a.Source, a.Mirror = r.Source, r.Mirror
+				pl.add(r.tap, a)
 			}
 		}
 	}
@@ -86,6 +98,12 @@ func (d *Daemon) plan(c *config.Config) (*plan, error) {
 	}
 	pl.shareDisk()
 	return pl, nil
+}
+
+func isInfiniBand(target string, devices []rdma.Device) bool {
+	return slices.ContainsFunc(devices, func(d rdma.Device) bool {
+		return slices.ContainsFunc(d.Ports, func(port rdma.Port) bool { return port.InfiniBand && port.String() == target })
+	})
 }
 
 // shareDisk shortens the routine files of policies on many ports, whose open files could otherwise take the whole budget.

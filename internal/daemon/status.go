@@ -3,7 +3,6 @@ package daemon
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/version"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // Status reports on the daemon and each policy, in the configuration's order.
@@ -70,9 +70,7 @@ func (p *policy) status() control.PolicyStatus {
 		s.Ports = append(s.Ports, r.status())
 		r.tap.mu.Unlock()
 	}
-	slices.SortStableFunc(s.Ports, func(a, b control.PortStatus) int {
-		return cmp.Or(len(a.Port)-len(b.Port), strings.Compare(a.Port, b.Port))
-	})
+	slices.SortStableFunc(s.Ports, func(a, b control.PortStatus) int { return rdma.CompareNames(a.Port, b.Port) })
 	s.PortStatus = control.Sum(s.Ports)
 	s.Add(past)
 	s.LinkDown = s.LinkDown || s.State == control.Idle && len(s.Ports) > 0 // A spare port is no fault, unless all are.

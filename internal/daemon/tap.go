@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,8 +59,9 @@ type tap struct {
 
 	mu sync.Mutex
 	// slots are the rails by their bit in a frame's Filters. Only the control loop changes them.
-	slots [packet.MaxFilters]*rail
-	label string // what name resolves to, or ""
+	slots     [packet.MaxFilters]*rail
+	label     string       // what name resolves to, or ""
+	addresses []netip.Addr // as the fleet last found them
 	// awaySince is zero while the port is there.
 	awaySince time.Time
 	hardware  bool

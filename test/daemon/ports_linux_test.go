@@ -3,6 +3,7 @@ package daemon
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -167,6 +168,57 @@ func TestPatternsChooseThePorts(t *testing.T) {
 		if p := d.untilState("rails", c.state); !slices.Equal(portsIn(p, "capturing"), c.want) {
 			t.Errorf("%s: the status is %+v", c.device, p)
 		}
+	}
+	d.stop()
+}
+
+func TestAPortThatIsBlindNeitherHidesNorSpoilsAnothersFault(t *testing.T) {
+	for name, blind := range map[string]func(*standin.Device){
+		"could not be opened": func(d *standin.Device) { d.NoNode = true },
+		"nothing can capture": func(d *standin.Device) { d.Ports[0].InfiniBand, d.Ports[0].Netdev, d.Ports[0].GIDs = true, "", nil },
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.Root(t)
+			t.Parallel()
+			host := standin.Host{Devices: []standin.Device{standin.ConnectX5(0), standin.ConnectX5(1)}}
+			// So few tries prove a stall only if the capture lost nothing then.
+			frames := slices.Concat(exchanges(mainQP, 0, 20, 64), slices.Repeat([][]byte{request(mainQP, 20, 64)}, 3), exchanges(0x500, 0, 100, 64))
+			host.Devices[0].Ports[0].Feed = standin.Feed{Frames: frames, Hold: true, Lossless: true, Interval: 5 * time.Millisecond}
+			blind(&host.Devices[1])
+			m := standin.ForTest(t, host)
+			d := newDaemon(t, m.Start, railPolicy("all", "")).start().ready(1)
+			d.until("rails", "two ports", func(p policyStatus) bool { return len(p.Ports) == 2 })
+			must(t, m.Release())
+			d.untilMatched("rails", len(frames))
+			i := d.snapshot("rails")
+			if stall := i.found(t, "stall"); stall.Severity != "error" || !slices.Equal(i.Ports, []string{"mlx5_0:1", "mlx5_1:1"}) {
+				t.Errorf("the incident is %+v", i)
+			}
+			wantGap(t, i.capture)
+			if file := string(content(t, i.capture)); !strings.Contains(file, name) {
+				t.Error("the file does not say why the port has no frames")
+			}
+			d.stop()
+		})
+	}
+}
+
+func TestADeviceWhosePortsComeLateIsTakenUp(t *testing.T) {
+	c := newRails(t, 2, 0)
+	move := func(from, to string) {
+		must(t, c.Do(func() error { return os.Rename("/sys/class/infiniband/"+from, "/sys/class/infiniband/"+to) }))
+	}
+	move("mlx5_1/ports/1", "mlx5_1/hidden")
+	move("mlx5_1", "mlx5_0/hidden")
+	d := newDaemon(t, c.Start, railPolicy("all", "")).start().ready(1)
+	move("mlx5_0/hidden", "mlx5_1")
+	time.Sleep(7 * somePolls)
+	move("mlx5_1/hidden", "mlx5_1/ports/1")
+	d.ready(2)
+
+	move("mlx5_1", "mlx5_0/hidden")
+	if p := d.until("rails", "a port to go", func(p policyStatus) bool { return len(portsIn(p, "gone")) == 1 }); p.State != "capturing" || p.Error != "" {
+		t.Errorf("the status is %+v", p)
 	}
 	d.stop()
 }

@@ -32,12 +32,16 @@ type Host interface {
 type Ask struct {
 	ID, Host    string
 	From, Fault time.Time
+	// GID is the address that was asked.
+	GID netip.Addr
 }
 
 // Snapshot is an incident that is being written for another host.
 type Snapshot struct {
-	// Until is how far it will reach, and Since when the policy last began capturing, or zero if it is not.
-	Since, Until time.Time
+	// Until is how far it will reach.
+	Until time.Time
+	// Since has, for the addresses of each port that is capturing, when that last began.
+	Since map[netip.Addr]time.Time
 	// CutShort reports whether it has ended before Until, as at a reload.
 	CutShort func() bool
 	// Wait returns once it is published.

@@ -27,8 +27,9 @@ type sharedSnapshot struct {
 	from, fault, until time.Time
 	cutShort           func() bool
 	ids                []string
-	// delayed is set if the first request proved to have been delayed, so that its fault is earlier than was thought.
-	delayed bool
+	since              map[netip.Addr]time.Time
+	// watched is for how long before the fault every port that was asked had been capturing.
+	watched time.Duration
 	// entry is nil while it is being written.
 	entry *entry
 }
@@ -77,10 +78,11 @@ func (s *session) serve(r *request, subject string) (refusal Outcome, served []s
 	fault := now.Add(-r.Age)
 	refusal, counted := NoHistory, false
 	for _, p := range s.policies {
-		if !slices.ContainsFunc(p.GIDs, func(gid netip.Addr) bool { return s.names.ask(gid) == subject }) {
+		i := slices.IndexFunc(p.GIDs, func(gid netip.Addr) bool { return s.names.ask(gid) == subject })
+		if i < 0 {
 			continue
 		}
-		ask := Ask{ID: r.ID, Host: r.Host, Fault: fault, From: fault.Add(-min(r.Before, p.Before))}
+		ask := Ask{ID: r.ID, Host: r.Host, GID: p.GIDs[i], Fault: fault, From: fault.Add(-min(r.Before, p.Before))}
 		outcome := s.share(p.Name, ask, fault.Add(r.After))
 		switch {
 		case outcome != "":
@@ -120,8 +122,9 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 			continue
 		case slices.Contains(a.ids, ask.ID):
 			if a.ids[0] == ask.ID && a.fault.Sub(ask.Fault) > timeTolerance {
-				m.markDelayed(a)
+				m.lowerWatched(a, 0) // The first request was delayed, so its fault is earlier than was thought.
 			}
+			m.lowerWatched(a, a.watchedAt(ask.GID))
 			return Obeyed
 		case a.cutShort():
 		case !a.from.After(ask.From.Add(ask.Fault.Sub(ask.From)/2)) && !a.until.Before(end) && len(a.ids) < maxShared:
@@ -134,6 +137,7 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 	switch {
 	case covering != nil:
 		covering.ids = append(covering.ids, ask.ID)
+		m.lowerWatched(covering, covering.watchedAt(ask.GID))
 		if e := covering.entry; e != nil {
 			e.IDs = covering.ids
 			m.enqueue(e)
@@ -145,10 +149,18 @@ func (m *Member) share(policy string, ask Ask, end time.Time) Outcome {
 	return ""
 }
 
-// markDelayed withdraws the claim that the policy was capturing before the fault.
-func (m *Member) markDelayed(a *sharedSnapshot) {
-	if a.delayed = true; a.entry != nil && a.entry.Part.Watched > 0 {
-		a.entry.Part.Watched = 0
+func (a *sharedSnapshot) watchedAt(gid netip.Addr) time.Duration {
+	since, capturing := a.since[gid]
+	if !capturing {
+		return 0
+	}
+	return max(0, min(a.fault.Sub(since), a.fault.Sub(a.from)))
+}
+
+// lowerWatched narrows the claim that the policy was capturing before the fault.
+func (m *Member) lowerWatched(a *sharedSnapshot, most time.Duration) {
+	if a.watched = min(a.watched, most); a.entry != nil && a.entry.Part.Watched > a.watched {
+		a.entry.Part.Watched = a.watched
 		m.changed(a.entry)
 		m.enqueue(a.entry)
 	}
@@ -166,7 +178,8 @@ func (m *Member) snapshot(policy string, ask Ask) bool {
 	if snapshot == nil {
 		return false
 	}
-	a := &sharedSnapshot{policy: policy, from: ask.From, fault: ask.Fault, until: snapshot.Until, cutShort: snapshot.CutShort, ids: []string{ask.ID}}
+	a := &sharedSnapshot{policy: policy, from: ask.From, fault: ask.Fault, until: snapshot.Until, cutShort: snapshot.CutShort, ids: []string{ask.ID}, since: snapshot.Since}
+	a.watched = a.watchedAt(ask.GID)
 	m.answers = append(m.answers, a)
 	m.writing++
 	go m.finish(a, ask, snapshot)
@@ -184,8 +197,8 @@ func (m *Member) finish(a *sharedSnapshot, ask Ask, snapshot *Snapshot) {
 	a.entry.IDs = a.ids
 	if err != nil {
 		a.entry.Part.Problem = shortened(err.Error())
-	} else if !snapshot.Since.IsZero() && !a.delayed {
-		a.entry.Part.Watched = max(0, min(ask.Fault.Sub(snapshot.Since), ask.Fault.Sub(ask.From)))
+	} else {
+		a.entry.Part.Watched = a.watched
 	}
 	m.enqueue(a.entry)
 	m.writing--

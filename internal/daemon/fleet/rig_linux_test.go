@@ -106,7 +106,7 @@ func (h *simulated) Snapshot(_ string, ask Ask) *Snapshot {
 	defer h.mu.Unlock()
 	h.asks = append(h.asks, ask)
 	until := time.Now().Add(h.after)
-	return &Snapshot{Since: until.Add(-time.Hour), Until: until, CutShort: func() bool { return false }, Wait: func() (*incident.Incident, error) {
+	return &Snapshot{Since: map[netip.Addr]time.Time{ask.GID: until.Add(-time.Hour)}, Until: until, CutShort: func() bool { return false }, Wait: func() (*incident.Incident, error) {
 		time.Sleep(time.Until(until))
 		written := h.write(ask.ID, ask.Fault)
 		written.Addresses = []netip.Addr{address(0), address(1)} // which it must not ask in turn

@@ -66,6 +66,7 @@ type Ending struct {
 type Incident struct {
 	ID, Policy, Path, JSONPath string
 	Verdict, Severity          string
+	Ports                      []string
 	// Trigger says what fired first.
 	Trigger string
 	Time    time.Time
@@ -115,7 +116,7 @@ func (c *Capture) publish() (*Incident, error) {
 	_ = c.pending.Restore() // for the analysis: publishing tries again, and tells of a failure
 	encoded, addresses, err := judge(c.pending.Path(), doc)
 	in := &Incident{
-		ID: doc.ID, Policy: doc.Policy, Addresses: addresses,
+		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: addresses,
 		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
 	}
 	if err == nil {

@@ -10,11 +10,13 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // Publish makes one incident of the captures of its ports, of which there should have been so many. id is as in a Job.
 // If there is no room to join them, each becomes an incident of its own.
 func Publish(captures []*Capture, id string, expected int) (published []*Incident, err error) {
+	slices.SortFunc(captures, func(a, b *Capture) int { return rdma.CompareNames(a.doc.Ports[0], b.doc.Ports[0]) })
 	if len(captures) > 1 {
 		if joined, err := join(captures, id); err == nil {
 			for _, c := range captures {
