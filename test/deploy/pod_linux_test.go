@@ -55,9 +55,9 @@ func (p runningPod) wantProbes(readiness int) {
 	rocecap(p.t, slices.Concat(p.Liveness.Exec.Command[1:], []string{"--socket", p.socket})...)
 }
 
-func TestWaitingPodIsAliveButNotReady(t *testing.T) {
+func TestAPodOnANodeWithoutRDMAIsReady(t *testing.T) {
 	t.Parallel()
-	startPod(t, nil).wantProbes(http.StatusServiceUnavailable)
+	startPod(t, nil).wantProbes(http.StatusOK)
 }
 
 func unprivilegedCapabilities(t *testing.T) []string {
