@@ -111,7 +111,7 @@ type analysis struct {
 func start(options Options, limits flow.Limits, info *capfile.Info) (a *analysis, err error) {
 	a = &analysis{collector: finding.NewCollector(info)}
 	a.collector.Incident = options.Incident
-	measure := conn.Options{Limits: limits, Observe: a.collector.Observe}
+	measure := conn.Options{Limits: limits, Info: info, Observe: a.collector.Observe}
 	for _, open := range protocols {
 		if p, wanted := open(options); wanted {
 			a.protocols, measure.Decoders = append(a.protocols, p), append(measure.Decoders, p.Decoder)

@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/testing/lab"
+	"github.com/rocecap/rocecap/internal/testing/natslab"
 	"github.com/rocecap/rocecap/internal/testing/standin"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
 )
@@ -248,6 +251,56 @@ func TestAHostWithNoPortIsHealthyAndIdle(t *testing.T) {
 	if _, err := d.try("snapshot"); err == nil || !strings.Contains(err.Error(), "no port") {
 		t.Errorf("a snapshot gave %v", err)
 	}
+	d.stop()
+}
+
+func TestAnIncidentWithoutFramesOutlivesAKill(t *testing.T) {
+	c := newRails(t, 1, 0)
+	d := newDaemon(t, c.Start, "policies: [{name: rails, device: all, source: none, recorder: {after: 1h}, triggers: [{counter: qp-errors}]}]").start()
+	d.untilState("rails", "watching")
+	c.set(fatalCounter, 1)
+	d.await("an unfinished file", func() bool {
+		files := d.glob("rails/incidents/.*.pcapng")
+		return len(files) > 0 && strings.Contains(string(content(t, files[0])), "rose from 0 to 1")
+	})
+	d.Signal(syscall.SIGKILL)
+	d.AwaitExit()
+	d.start().untilState("rails", "watching")
+	if i := d.incident("rails", 1); !strings.Contains(string(content(t, i.capture)), "rose from 0 to 1") {
+		t.Errorf("the incident is %+v", i)
+	}
+	d.stop()
+}
+
+func TestAPeerAnswersForThePortThatWasAsked(t *testing.T) {
+	testenv.Root(t)
+	t.Parallel()
+	host := standin.Host{Devices: []standin.Device{standin.ConnectX5(0), standin.ConnectX5(1), standin.ConnectX5(2)}}
+	for rail := range 2 {
+		host.Devices[rail].Ports[0].Feed = standin.Feed{Frames: exchanges(railQP(rail), 0, 150, 4096), Lossless: true}
+	}
+	host.Devices[2].Ports[0] = standin.Port{InfiniBand: true, LID: 4}
+	m := standin.ForTest(t, host)
+	must(t, m.Run(exec.Command("ip", "link", "set", "lo", "up")))
+	server := natslab.Start(t, natslab.Options{Launch: m.Start})
+	// There is no room to join the ports.
+	settings := fmt.Sprintf("disk_budget: 2MiB\nfleet: {url: %q, host: a}\n", server.URL())
+	d := newDaemon(t, m.Start, settings+railPolicy("all", "    snap: full\n    arm: always")).start().ready(2).joined()
+	d.untilMatched("rails", 600)
+	o := operator{t, m.Start, server.URL(), t.TempDir()}
+	o.fleet("snapshot", "--gid", "192.0.2.2")
+	d.uploaded(1)
+	listing := o.fleet("incidents", "--json")
+	var listed []struct{ ID string }
+	if must(t, json.Unmarshal([]byte(listing), &listed)); len(listed) != 1 || !strings.Contains(listing, "watched_ns") {
+		t.Fatalf("the fleet has %s", listing)
+	}
+	o.fleet("fetch", listed[0].ID, "-o", o.folder)
+	files, err := filepath.Glob(o.folder + "/*.pcapng.zst")
+	if must(t, err); len(files) != 1 {
+		t.Fatalf("fetch gave %v", files)
+	}
+	wantPSNs(t, "the upload", psnsTo(railQP(1), framesOf(t, files[0])), series(0, 150))
 	d.stop()
 }
 

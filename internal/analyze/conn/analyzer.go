@@ -23,6 +23,8 @@ var FileLimits = flow.Limits{Flows: 1 << 21, Troubled: 1 << 17, Timed: 1 << 14, 
 // Options adjusts an Analyzer.
 type Options struct {
 	Limits flow.Limits
+	// Info describes the interfaces. It may be nil.
+	Info *capfile.Info
 	// Observe may be nil.
 	Observe  func(*Observation)
 	Decoders []Decoder
@@ -50,6 +52,7 @@ type Analyzer struct {
 	unnoted    Notes
 
 	qps    qp.Table
+	ports  ports
 	losses CaptureLoss
 	cut    cutAnswers
 	// stalled are the ends of the connection that is being closed, if they have stalled.
@@ -113,7 +116,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 		return
 	}
 	if r.Dropped != 0 || len(r.Gaps) != 0 {
-		a.losses.record(r, a.previous)
+		a.losses.record(r, a.previous, a.portOf)
 		a.tracker.AddGap()
 	}
 	for i := range r.QPs {
@@ -141,7 +144,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 			a.observe(Observation{Event: CorruptCM, Frame: &step.Frame, unborn: unborn(flow.RouteOf(p), nil)})
 		}
 	} else {
-		a.count(step, p, r.Length, in.Corrupt)
+		a.count(step, p, r.Length, in.Corrupt, a.portOf(r.Interface))
 		a.plot(step, p, r.Length, in.Corrupt)
 		if step.Cut {
 			a.addCutAnswer(r, flow.RouteOf(p))
@@ -170,7 +173,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 			a.qps.Add(&qps[i], int64(a.tracker.Now().Frame)+1)
 		}
 	}
-	a.losses.finish(info, a.latest)
+	a.losses.finish(info, a.latest, a.portOf)
 	a.tracker.Finish(info.End)
 	for i := range info.LinksDown {
 		a.observe(Observation{Event: LinkWentDown, LinkDown: &info.LinksDown[i]})

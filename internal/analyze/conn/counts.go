@@ -36,6 +36,7 @@ type counts struct {
 	series uint16
 	// severity is the rank of the worst finding about the flow.
 	severity uint8
+	seenOn   Port
 	// headers indexes those of the flow's first frame that was no CNP, or is 0. port is the one that CM connected to.
 	headers, port uint16
 }
@@ -85,8 +86,13 @@ var operations = func() (table [32]uint8) {
 	return table
 }()
 
-func (a *Analyzer) count(s *flow.Step, p *roce.Packet, length uint32, corrupt bool) {
+func (a *Analyzer) count(s *flow.Step, p *roce.Packet, length uint32, corrupt bool, on Port) {
 	c := &a.counts[s.ID]
+	if c.n[nFrames] == 0 {
+		c.seenOn = on
+	} else if c.seenOn != on {
+		c.seenOn = AnyPort
+	}
 	if c.n[nFrames] == math.MaxUint16 || uint64(max(c.bytes, c.payload))+uint64(max(length, s.Size)) > math.MaxUint32 {
 		a.widen(s.ID).add(c)
 		c.n, c.payload, c.bytes = [counters]uint16{}, 0, 0

@@ -34,35 +34,39 @@ type CaptureLoss struct {
 }
 
 // record notes the losses that a frame tells of. before is the time of the frame before it.
-func (l *CaptureLoss) record(r *capfile.Record, before int64) {
+func (l *CaptureLoss) record(r *capfile.Record, before int64, portOf func(uint16) Port) {
 	l.Frames.Add(r.Number)
 	if r.Dropped != 0 {
 		l.Dropped += uint64(r.Dropped)
-		l.spans.add(Span{min(before, r.Time), r.Time})
+		l.spans.add(Span{min(before, r.Time), r.Time}, portOf(r.Interface))
 	}
 	for _, gap := range r.Gaps {
-		l.addGap(gap)
+		l.addGap(gap, portOf(gap.Interface))
 	}
 }
 
-func (l *CaptureLoss) addGap(gap packet.Gap) {
+func (l *CaptureLoss) addGap(gap packet.Gap, on Port) {
 	l.Gaps++
 	if l.Reason == "" {
 		l.Reason = gap.Reason
 	}
 	if gap.Reason == packet.StandbyReason {
 		l.Pauses++
-		l.pauses.add(Span{gap.From, gap.To})
+		l.pauses.add(Span{gap.From, gap.To}, on)
 	} else {
-		l.spans.add(Span{gap.From, gap.To})
+		l.spans.add(Span{gap.From, gap.To}, on)
 	}
 }
 
-type spanList []Span
+// spanList has the spans of each port.
+type spanList map[Port][]Span
 
 // add joins neighbours when it is out of room, which errs on the side of doubt.
-func (l *spanList) add(s Span) {
-	spans := *l
+func (l *spanList) add(s Span, on Port) {
+	if *l == nil {
+		*l = spanList{}
+	}
+	spans := (*l)[on]
 	if len(spans) == maxSpans {
 		for i := range maxSpans / 2 {
 			x, y := spans[2*i], spans[2*i+1]
@@ -70,28 +74,32 @@ func (l *spanList) add(s Span) {
 		}
 		spans = spans[:maxSpans/2]
 	}
-	spans = append(spans, s)
-	*l = spans
+	(*l)[on] = append(spans, s)
 }
 
-func (l *spanList) overlaps(s Span) bool {
-	return slices.ContainsFunc(*l, func(lost Span) bool { return lost.From <= s.To && lost.To > s.From })
+func (l *spanList) overlaps(s Span, on Port) bool {
+	for port, spans := range *l {
+		if port.meets(on) && slices.ContainsFunc(spans, func(lost Span) bool { return lost.From <= s.To && lost.To > s.From }) {
+			return true
+		}
+	}
+	return false
 }
 
-// During reports whether the capture may have lost frames within a span.
-func (l *CaptureLoss) During(s Span) bool { return l.spans.overlaps(s) }
+// During reports whether the capture may have lost a port's frames within a span.
+func (l *CaptureLoss) During(s Span, on Port) bool { return l.spans.overlaps(s, on) }
 
 // PausedAfter reports whether a sniffer stood by too soon after a request to have seen its answer. On a busy port it
 // comes back only for a moment around each retry, so the rest of the time until the next one cannot count.
-func (l *CaptureLoss) PausedAfter(request int64) bool {
-	return l.pauses.overlaps(Span{request, request + answerTime})
+func (l *CaptureLoss) PausedAfter(request int64, on Port) bool {
+	return l.pauses.overlaps(Span{request, request + answerTime}, on)
 }
 
 // finish takes in what only the end of the file tells. end is the time of the last frame.
-func (l *CaptureLoss) finish(info *capfile.Info, end int64) {
+func (l *CaptureLoss) finish(info *capfile.Info, end int64, portOf func(uint16) Port) {
 	recorded := l.Gaps
 	for _, gap := range info.Gaps {
-		l.addGap(gap)
+		l.addGap(gap, portOf(gap.Interface))
 	}
 	l.Gaps = max(recorded, uint64(len(info.Gaps)))
 	l.Placed = info.Dropped.Known && (info.LossIsPlaced || info.Dropped.N == 0)
@@ -100,7 +108,7 @@ func (l *CaptureLoss) finish(info *capfile.Info, end int64) {
 		if info.LossIsPlaced {
 			from = end
 		}
-		l.spans.add(Span{from, math.MaxInt64})
+		l.spans.add(Span{from, math.MaxInt64}, AnyPort)
 	}
 	l.Dropped = max(l.Dropped, info.Dropped.N)
 }

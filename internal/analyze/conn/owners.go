@@ -39,14 +39,14 @@ func (a *Analyzer) ends(f *flow.Flow) (ends [2]End, known bool) {
 		ends[0].QPN = new(key.Source - 1)
 	}
 	local, remote := a.places(f)
-	return ends, a.name(&ends, local, remote, a.lastOf(f))
+	return ends, a.name(&ends, local, remote, a.lastOf(f), a.portName(f))
 }
 
 // name fills in the owners, and a QPN that no frame showed. It reports whether the QP table has either end.
-func (a *Analyzer) name(ends *[2]End, local, remote [2]bool, at flow.Moment) (known bool) {
+func (a *Analyzer) name(ends *[2]End, local, remote [2]bool, at flow.Moment, port string) (known bool) {
 	for _, i := range []int{1, 0} {
 		end, peer := &ends[i], &ends[1-i]
-		e := a.qps.Find(qp.End{Addr: end.Address, Peer: peer.Address, QPN: end.QPN, PeerQPN: peer.QPN, Local: local[i], Remote: remote[i], At: int64(at.Frame), Time: a.WallTime(at.Time)})
+		e := a.qps.Find(qp.End{Addr: end.Address, Peer: peer.Address, QPN: end.QPN, PeerQPN: peer.QPN, Local: local[i], Remote: remote[i], Port: port, At: int64(at.Frame), Time: a.WallTime(at.Time)})
 		if e == nil {
 			continue
 		}
@@ -70,6 +70,7 @@ func (a *Analyzer) peerQPN(f *flow.Flow) (uint32, bool) {
 	find := func(end qp.End, local, remote bool) *qp.Entry {
 		now := a.tracker.Now()
 		end.Local, end.Remote, end.At, end.Time = local, remote, int64(now.Frame), a.WallTime(now.Time)
+		end.Port = a.portName(f)
 		return a.qps.Find(end)
 	}
 	if e := find(qp.Receiver(&key), f.Inbound(), f.Outbound()); e != nil && e.RQPN != 0 {

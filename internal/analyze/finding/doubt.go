@@ -40,6 +40,7 @@ type awaited struct {
 	cut bool
 	// due is when it would have come, or nil if one missed answer would not explain the finding.
 	due *conn.Span
+	on  conn.Port
 }
 
 // awaitedBy returns the answer that an episode's request should have had.
@@ -52,7 +53,7 @@ func awaitedBy(f conn.Flow, e *flow.Episode) awaited {
 		b.Opcode = roce.OpAtomicAck
 	}
 	b.Opcode |= e.Request.Opcode.Transport()
-	return awaited{answer: b, heard: f.Heard()}
+	return awaited{answer: b, heard: f.Heard(), on: f.Port()}
 }
 
 // doubted reports whether the capture could have missed the answer. If so, the finding becomes a warning that says why.
@@ -63,9 +64,9 @@ func (a *awaited) doubted(f *Finding, c *capture) bool {
 		f.doubt = doubt{reason: answersCut, snap: c.cuts.Longest}
 	case c.filters.hide(&a.answer, connection.Ends[from].QPN, a.heard):
 		f.doubt = doubt{reason: answersFiltered, hidden: a.answer.Opcode}
-	case a.due != nil && c.loss.During(*a.due):
+	case a.due != nil && c.loss.During(*a.due, a.on):
 		f.doubt = doubt{reason: answerDropped}
-	case a.due != nil && c.loss.PausedAfter(a.due.From):
+	case a.due != nil && c.loss.PausedAfter(a.due.From, a.on):
 		f.doubt = doubt{reason: answerInPause}
 	default:
 		return false

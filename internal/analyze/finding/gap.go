@@ -19,6 +19,7 @@ type missing struct {
 	sample roce.Builder
 	// holes are when an unreliable flow's frames went missing. They were lost if the capture lost none then.
 	holes []conn.Span
+	on    conn.Port
 }
 
 func missingRule(o *conn.Observation) *Finding {
@@ -28,7 +29,7 @@ func missingRule(o *conn.Observation) *Finding {
 		return nil
 	}
 	notes := f.Notes()
-	m := &missing{f.Sample(false), notes.Holes}
+	m := &missing{f.Sample(false), notes.Holes, f.Port()}
 	m.sample.Opcode, _ = f.Transport()
 	if !f.Reliable() && m.holes == nil {
 		m.holes = []conn.Span{{From: f.WallTime(f.First().Time), To: f.WallTime(f.Last().Time)}}
@@ -37,7 +38,8 @@ func missingRule(o *conn.Observation) *Finding {
 }
 
 func (m *missing) review(f *Finding, c *capture) bool {
-	if m.holes != nil && c.loss.Placed && !c.filters.selective() && !slices.ContainsFunc(m.holes, c.loss.During) {
+	lostThen := func(hole conn.Span) bool { return c.loss.During(hole, m.on) }
+	if m.holes != nil && c.loss.Placed && !c.filters.selective() && !slices.ContainsFunc(m.holes, lostThen) {
 		f.Kind, f.Severity = Loss, conn.Warning
 	}
 	if !c.filters.selective() {

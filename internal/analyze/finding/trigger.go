@@ -122,6 +122,9 @@ func (l *List) IncidentVerdict(r *conn.Result) (string, conn.Severity) {
 	default:
 		seen = "The capture shows " + strings.TrimPrefix(l.allClear(r), "ok: ")
 	}
+	if r != nil && r.RoCEFrames > 0 && in.Blind != "" {
+		seen += " Not all was being captured: " + text.Line(in.Blind) + "."
+	}
 	if !cause.Asked && r != nil && (r.RoCEFrames == 0 || in.Blind != "") {
 		seen += l.suspects(cause.Time)
 	}

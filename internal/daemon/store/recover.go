@@ -23,7 +23,7 @@ func (s *Store) recoverAll() {
 		if k.incident {
 			err = s.recoverIncident(k)
 		} else if err = s.finishOrUndoCompression(k); err == nil {
-			err = s.recoverCapture(k, false)
+			err = s.recoverCapture(k)
 		}
 		if err != nil {
 			s.log.Warn("cannot recover an unfinished file; the next start tries again", "policy", k.policy, "id", k.id, "error", err)
@@ -32,7 +32,7 @@ func (s *Store) recoverAll() {
 }
 
 // recoverCapture publishes the whole blocks of an unfinished capture, if there is one.
-func (s *Store) recoverCapture(k key, evenEmpty bool) error {
+func (s *Store) recoverCapture(k key) error {
 	path := s.hidden(k, extCapture)
 	info := regular(path)
 	if info == nil || exists(s.published(k, extCapture)) {
@@ -47,7 +47,7 @@ func (s *Store) recoverCapture(k key, evenEmpty bool) error {
 	if err != nil {
 		return err
 	}
-	if frames == 0 && (!evenEmpty || end == 0) {
+	if frames == 0 && (!k.incident || end == 0) { // An incident's title tells what fired.
 		return remove(path)
 	}
 	if end < info.Size() {
@@ -72,7 +72,7 @@ func (s *Store) recoverIncident(k key) error {
 		}
 		described = json.Valid(document)
 	}
-	if err := s.recoverCapture(k, described); err != nil {
+	if err := s.recoverCapture(k); err != nil {
 		return err
 	}
 	if regular(s.published(k, extCapture)) == nil || exists(s.published(k, extJSON)) {

@@ -2,6 +2,7 @@ package qp
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/rocecap/rocecap/internal/flow"
 )
@@ -14,6 +15,8 @@ type End struct {
 	// Local and Remote tell whether the frames' direction puts this end on the capturing host or off it.
 	// That is all there is to go by if Addr is a LID, or if none of a QP's addresses is known.
 	Local, Remote bool
+	// Port, unless empty, is the RDMA port that captured them. It tells apart the QPs of one number on different InfiniBand rails.
+	Port string
 	// At is the position of the connection's last frame.
 	At int64
 	// Time is when that frame was captured, or 0. It tells apart the QPs of one number that a file lists together.
@@ -35,6 +38,9 @@ func (e *Entry) Matches(end End) bool {
 	}
 	addrs := e.port().addrs
 	if _, isLID := end.Addr.LID(); isLID || len(addrs) == 0 {
+		if device, _, named := strings.Cut(end.Port, ":"); named && device != e.port().device {
+			return false
+		}
 		return end.Local || !end.Remote && end.QPN != nil && end.PeerQPN != nil && e.RQPN != 0 && e.RQPN != e.LQPN
 	}
 	if own, known := WireAddr(e.traits.Value().gid); known && own != end.Addr {
