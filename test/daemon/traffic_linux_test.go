@@ -116,7 +116,7 @@ func newVerbsTraffic(t *testing.T, random *rand.Rand) verbsTraffic {
 	}
 	feed.Frames = numbered(0, total)
 	device := standin.ConnectX5(0)
-	device.Ports[0].Feed = feed
+	device.Ports[0].Feed, device.MaxReceives = feed, 128 // so that a burst can overrun the queue
 	machine := standin.ForTest(t, standin.Host{Devices: []standin.Device{device}})
 	must(t, machine.Do(func() error { return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}) }))
 	return verbsTraffic{connectX{machine, t}}
