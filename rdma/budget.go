@@ -1,6 +1,9 @@
 package rdma
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 )
@@ -8,49 +11,53 @@ import (
 const (
 	// listingShare is the inverse of the share of time that listings may take. The driver asks the firmware about each QP.
 	listingShare = 20
-	// listingCredit is how much listing a process may save up, so that a small host answers a hurry at once.
-	listingCredit = 50 * time.Millisecond
-	// fewQPs are listed without a rest between the replies.
-	fewQPs = 256
+	// listingCredit is how much listing a process starts with and may save up, so that a few thousand QPs take no rest.
+	listingCredit = time.Second
+	// askingCredit is how much more only the questions about single QPs may take. That puts them ahead of a listing.
+	askingCredit = time.Second
 )
 
-// budget is when the process's listings so far will have been paid for.
-var budget struct {
-	sync.Mutex
+// budget keeps some work within its share of the time.
+type budget struct {
+	mu sync.Mutex
+	// paid is when the work so far will have been paid for.
 	paid time.Time
 }
 
-func chargeListing(began time.Time) {
-	budget.Lock()
-	defer budget.Unlock()
-	if earliest := began.Add(-listingShare * listingCredit); budget.paid.Before(earliest) {
-		budget.paid = earliest
+func (b *budget) charge(began time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if earliest := began.Add(-listingShare * listingCredit); b.paid.Before(earliest) {
+		b.paid = earliest
 	}
-	budget.paid = budget.paid.Add(listingShare * time.Since(began))
+	b.paid = b.paid.Add(listingShare * time.Since(began))
 }
 
-// ListingRest returns how long to wait before calling PacedQPs again, so that all the calls of this process together
-// take at most a twentieth of the time.
-func ListingRest() time.Duration {
-	budget.Lock()
-	defer budget.Unlock()
-	return max(time.Until(budget.paid), 0)
+// rest returns how long to wait before work that may overdraw the budget by so much.
+func (b *budget) rest(overdraft time.Duration) time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return max(time.Until(b.paid.Add(-listingShare*overdraft)), 0)
 }
 
-// dumpQPs visits a device's QPs. The kernel makes each reply only when the one before has been read, so
-// resting between them spreads the firmware's work.
-func dumpQPs(device field, paced bool, visit func(entry attributes)) error {
-	asked, seen := time.Now(), 0
-	defer func() { chargeListing(asked) }()
-	return request(cmdQPs, true, func(reply attributes) {
-		chargeListing(asked)
-		for _, entry := range reply.get(attrQPs).all() {
-			visit(entry)
-			seen++
-		}
-		if paced && seen > fewQPs {
-			time.Sleep(ListingRest())
-		}
-		asked = time.Now()
-	}, device)
+// await looks again after each rest, since others may have spent meanwhile.
+func (b *budget) await(overdraft time.Duration) {
+	for rest := b.rest(overdraft); rest > 0; rest = b.rest(overdraft) {
+		time.Sleep(rest)
+	}
+}
+
+// cardBudgets has a *budget for each card's firmware.
+var cardBudgets sync.Map
+
+// budgetOf gives the functions of one PCI device the same budget. All software devices share one.
+func budgetOf(device string) *budget {
+	function := filepath.Join(deviceDir(device), "device")
+	bus, err := os.Readlink(filepath.Join(function, "physfn"))
+	if err != nil {
+		bus, _ = os.Readlink(function)
+	}
+	card, _, _ := strings.Cut(filepath.Base(bus), ".")
+	b, _ := cardBudgets.LoadOrStore(card, new(budget))
+	return b.(*budget)
 }

@@ -19,8 +19,8 @@ type connection struct {
 	connected   bool
 }
 
-// addConnections gives QPs their addresses, and a kernel QP the module that asked for it in place of rdma_cm.
-func addConnections(qps []packet.QP, device field, owners processes) error {
+// readConnections returns them by the number of their QP.
+func readConnections(device field, owners processes) (map[uint32]connection, error) {
 	byLQPN := map[uint32]connection{}
 	err := dumpTable(cmdCMIDs, attrCMIDs, func(entry attributes) {
 		if lqpn := uint32(entry.number(attrLQPN)); lqpn != 0 && !byLQPN[lqpn].connected {
@@ -33,16 +33,12 @@ func addConnections(qps []packet.QP, device field, owners processes) error {
 		}
 	}, device)
 	if err != nil && !errors.Is(err, syscall.EINVAL) { // Linux 4.16 lists QPs but not these
-		return err
+		return nil, err
 	}
-	for i := range qps {
-		if c, ok := byLQPN[qps[i].LQPN]; ok {
-			c.describe(&qps[i])
-		}
-	}
-	return nil
+	return byLQPN, nil
 }
 
+// describe gives a QP its addresses, and a kernel QP the module that asked for it in place of rdma_cm.
 func (c connection) describe(qp *packet.QP) {
 	// An identifier can outlive its QP, whose number then goes to somebody else.
 	if c.owner.Kernel != qp.Kernel || !c.connected && c.owner.PID != qp.PID {

@@ -88,12 +88,12 @@ func TestCgroupIn(t *testing.T) {
 
 func TestASlowListingIsPaidForInFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		budget.paid = time.Time{}
+		var b budget
 		began := time.Now()
 		time.Sleep(time.Minute)
-		chargeListing(began)
-		if want := (listingShare-1)*time.Minute - listingShare*listingCredit; ListingRest() != want {
-			t.Errorf("a rest of %s, want %s", ListingRest(), want)
+		b.charge(began)
+		if want := (listingShare-1)*time.Minute - listingShare*listingCredit; b.rest(0) != want || b.rest(askingCredit) != want-listingShare*askingCredit {
+			t.Errorf("a rest of %s, want %s", b.rest(0), want)
 		}
 	})
 }

@@ -2,14 +2,9 @@ package rdma
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/netip"
-	"slices"
 	"strconv"
-	"syscall"
 
-	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -26,66 +21,7 @@ var (
 //
 // A process that is stuck delays one call by a moment, and has no Job until it moves again. QPs is safe to call from
 // several goroutines. On a kernel that cannot list QPs, the error matches errors.ErrUnsupported.
-func QPs(device string) ([]packet.QP, error) { return namedListing(device, false) }
-
-// PacedQPs is QPs for the background. It takes up to twenty times as long, to keep within the budget of ListingRest.
-func PacedQPs(device string) ([]packet.QP, error) { return namedListing(device, true) }
-
-func namedListing(device string, paced bool) ([]packet.QP, error) {
-	qps, err := listQPs(device, paced)
-	if err != nil {
-		return nil, fmt.Errorf("list the QPs of %s: %w", text.Line(device), err)
-	}
-	return qps, nil
-}
-
-func listQPs(name string, paced bool) ([]packet.QP, error) {
-	device, err := deviceField(name)
-	if err != nil {
-		return nil, err
-	}
-	var qps []packet.QP
-	owners := processes{}
-	orphans := map[int]uint64{} // from the place in qps to the protection domain
-	err = dumpQPs(device, paced, func(entry attributes) {
-		qp := packet.QP{
-			Device: name,
-			Port:   int(entry.number(attrPort)),
-			LQPN:   uint32(entry.number(attrLQPN)),
-			RQPN:   uint32(entry.number(attrRQPN)),
-			Type:   QPType(entry.number(attrType)),
-			State:  QPState(entry.number(attrState)),
-			Owner:  owners.of(entry),
-		}
-		if qp.Owner == (packet.Owner{}) && entry.get(attrPDNumber) != nil {
-			orphans[len(qps)] = entry.number(attrPDNumber)
-		}
-		qps = append(qps, qp)
-	})
-	if errors.Is(err, syscall.EINVAL) { // either the command or, by now, the device is unknown
-		_, err = deviceField(name)
-		err = cmp.Or(err, errNoNetlink)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if len(orphans) > 0 {
-		domains := domainOwners(device, owners)
-		for i, domain := range orphans {
-			qps[i].Owner = domains[domain]
-		}
-	}
-	if err := addConnections(qps, device, owners); err != nil {
-		return nil, err
-	}
-	addJobs(qps, owners)
-	addPortGIDs(qps)
-
-	order := func(a, b packet.QP) int { return cmp.Or(a.Port-b.Port, cmp.Compare(a.LQPN, b.LQPN)) }
-	slices.SortStableFunc(qps, order)
-	// A dump resumes by position, so a new QP can make it repeat one. QPs without a number are all distinct.
-	return slices.CompactFunc(qps, func(a, b packet.QP) bool { return order(a, b) == 0 && a.LQPN != 0 }), nil
-}
+func QPs(device string) ([]packet.QP, error) { return NewLister(device).All(nil) }
 
 // QPType names a value of the kernel's enum ib_qp_type.
 func QPType(value uint64) string { return nameOf(qpTypes, value) }

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// listingPatience is how long a filter that names QPs, or the end of a capture, waits for the first listing.
+	// listingPatience is how long a filter that names QPs, or the end of a capture, waits for the journal to settle.
 	listingPatience = 3 * time.Second
+	listingPoll     = 2 * time.Millisecond
 	// rebindInterval is how soon to try again when a filter could not be changed.
 	rebindInterval = time.Second
 	mostWarnings   = 100
@@ -26,7 +27,8 @@ const (
 // binder has the journal follow the devices' QPs, and keeps the filters that name QPs in step with it.
 //
 // With the journal's probes, the feeds get loosened filters, and a sieve picks from what those select. No table in the
-// kernel could be changed between a QP's set-up and its first frame. With only listings, the feeds get bound filters.
+// kernel could be changed between a QP's set-up and its first frame. With only listings, the feeds get bound filters,
+// unless the listing is slow: the frames that those would discard are what tells which QPs to ask for.
 type binder struct {
 	devices []string
 	notify  func(string)
@@ -35,15 +37,17 @@ type binder struct {
 
 	// table is the request's, or nil. Batches carry its changes.
 	table   *qp.Host
-	forFile *journal.Subscription
+	forFile atomic.Pointer[journal.Subscription]
 	// own is for the filters. forFilters is set once one has named QPs.
 	own        qp.Host
 	forFilters atomic.Pointer[journal.Subscription]
 	sieve      sieve
 	// rebinds is set while bound filters are installed.
 	rebinds atomic.Bool
-	// blindSince is when the part of the wait for the first listing began that is not yet on the record, or 0.
-	blindSince atomic.Int64
+	// outrun tells that bound filters are installed although the listing has become slow.
+	outrun chan struct{}
+	// seeker belongs to the reading goroutine.
+	seeker seeker
 
 	mu           sync.Mutex // held while filters are changed
 	asked, bound []Selection
@@ -51,9 +55,9 @@ type binder struct {
 }
 
 func newBinder(devices []string, request *Request) *binder {
-	b := &binder{devices: devices, table: request.QPs, notify: request.Notify, warned: map[string]bool{}}
+	b := &binder{devices: devices, table: request.QPs, notify: request.Notify, warned: map[string]bool{}, outrun: make(chan struct{}, 1)}
 	if b.table != nil && len(devices) > 0 {
-		b.forFile = journal.Follow(b.table, devices...)
+		b.forFile.Store(journal.Follow(b.table, devices...))
 	}
 	b.ask(request.Selections)
 	b.bound = b.bind()
@@ -61,24 +65,20 @@ func newBinder(devices []string, request *Request) *binder {
 }
 
 func (b *binder) close() {
-	for _, s := range []*journal.Subscription{b.forFile, b.forFilters.Swap(nil)} {
+	for _, s := range []*journal.Subscription{b.forFile.Swap(nil), b.forFilters.Swap(nil)} {
 		if s != nil {
 			s.Close()
 		}
 	}
-	b.forFile = nil
 }
 
 func needQPs(selections []Selection) bool {
 	return slices.ContainsFunc(selections, func(s Selection) bool { return s.Filter.NeedsQPs() })
 }
 
-func awaitListing(s *journal.Subscription) bool {
-	select {
-	case <-s.Listed():
-		return true
-	case <-time.After(listingPatience):
-		return false
+func settle(s *journal.Subscription) {
+	for began := time.Now(); !s.Settled() && time.Since(began) < listingPatience; {
+		time.Sleep(listingPoll)
 	}
 }
 
@@ -89,14 +89,14 @@ func (b *binder) ask(selections []Selection) {
 		return
 	}
 	if s == nil {
-		if s = journal.Follow(&b.own, b.devices...); !awaitListing(s) {
-			b.blindSince.Store(time.Now().UnixNano())
-		}
+		s = journal.Follow(&b.own, b.devices...)
+		settle(s)
 		b.forFilters.Store(s)
 		b.tellLimits(s)
 	}
 	s.SetEager(needed)
-	if b.rebinds.Store(needed && !s.Journaled()); s.Journaled() {
+	sifts := s.Journaled() || s.Behind() || b.sieve.isSet()
+	if b.rebinds.Store(needed && !sifts); sifts {
 		b.sieve.set(selections, &b.own)
 	}
 }
@@ -121,7 +121,8 @@ func (b *binder) warnOnce(line string) {
 // bind returns what the feeds are to select.
 func (b *binder) bind() []Selection {
 	bound := slices.Clone(b.asked)
-	if b.forFilters.Load() == nil {
+	following := b.forFilters.Load()
+	if following == nil {
 		return bound
 	}
 	var qps []packet.QP
@@ -135,7 +136,7 @@ func (b *binder) bind() []Selection {
 			bound[i] = b.sieve.loosen(i, s)
 		}
 		for _, warning := range warnings {
-			if b.blindSince.Load() == 0 {
+			if !following.Behind() {
 				b.warnOnce(warning)
 			}
 		}
@@ -172,26 +173,25 @@ func (b *binder) replace(selections []Selection) error {
 
 // run binds the filters again whenever a listing has shown a change.
 func (b *binder) run(ctx context.Context) {
-	if s := b.forFile; s != nil {
-		select {
-		case <-ctx.Done():
-		case <-s.Listed():
-			b.tellFailures(s)
-		}
+	var listed <-chan struct{}
+	forFile := b.forFile.Load()
+	if forFile != nil {
+		listed = forFile.Listed()
 	}
 	for again := (<-chan time.Time)(nil); ; {
 		select {
 		case <-ctx.Done():
 			return
+		case <-listed:
+			listed = nil
+			b.tellFailures(forFile)
+			continue
 		case <-b.own.Changed():
+		case <-b.outrun:
 		case <-again:
 		}
 		b.mu.Lock()
-		if again = nil; b.sieve.isSet() {
-			b.sieve.learn(&b.own)
-		} else {
-			again = b.follow()
-		}
+		again = b.follow()
 		b.mu.Unlock()
 	}
 }
@@ -208,8 +208,17 @@ func (b *binder) tellFailures(s *journal.Subscription) {
 
 // follow returns when to call it again though nothing has changed, or nil.
 func (b *binder) follow() <-chan time.Time {
-	gone := slices.ContainsFunc(b.own.Changes(), func(q packet.QP) bool { return !q.Destroyed.IsZero() })
-	if !b.rebinds.Load() {
+	if b.rebinds.Load() && b.forFilters.Load().Behind() {
+		b.ask(b.asked)
+	}
+	gone := false
+	if b.sieve.isSet() {
+		b.sieve.learn(&b.own)
+	} else {
+		gone = slices.ContainsFunc(b.own.Changes(), func(q packet.QP) bool { return !q.Destroyed.IsZero() })
+	}
+	// Bound filters are still installed just after the change to the sieve.
+	if !b.rebinds.Load() && !needQPs(b.bound) {
 		return nil
 	}
 	if err := b.rebind(); err != nil {
@@ -228,49 +237,42 @@ func (b *binder) qps() []packet.QP { return cmp.Or(b.table, &b.own).Current() }
 // LastQPs returns the changes to the request's QPs that no batch has carried, for a capture that is ending.
 func (l *Live) LastQPs() []packet.QP {
 	b := l.binder
-	if b.forFile == nil {
+	s := b.forFile.Load()
+	if s == nil {
 		return nil
 	}
-	if !awaitListing(b.forFile) {
-		b.notify("the file lacks the QPs that were there before the capture, as their listing had not ended: 'rocecap qps' names their owners")
+	if settle(s); s.Behind() {
+		b.notify("the listing of QPs has not ended, so the file may lack those that received no captured frame: 'rocecap qps' names their owners")
 	}
-	b.forFile.Sync()
+	s.Sync()
 	return b.table.Changes()
 }
 
 // observe completes a batch: it sifts the frames, and adds the changed QPs.
 func (b *binder) observe(batch *packet.Batch, interfaces []packet.Interface) {
-	if s := b.forFilters.Load(); s != nil {
-		b.recordBlindness(s, batch, len(interfaces))
+	forFilters := b.forFilters.Load()
+	if s := cmp.Or(b.forFile.Load(), forFilters); s != nil && s.Behind() {
+		b.seeker.seek(batch, interfaces, cmp.Or(b.table, &b.own))
+	} else {
+		b.seeker = seeker{}
+	}
+	if s := forFilters; s != nil {
+		if !s.Journaled() && (b.rebinds.Load() || b.sieve.isSet()) && hasHandshakeEnd(batch, interfaces) {
+			b.own.Hurry()
+		}
+		if b.rebinds.Load() && s.Behind() {
+			select {
+			case b.outrun <- struct{}{}:
+			default:
+			}
+		}
 		if b.sieve.isSet() {
 			s.Sync() // The kernel reported each QP before it sent or took a frame.
-			b.sieve.sift(batch, interfaces, &b.own)
-		} else if b.rebinds.Load() && hasHandshakeEnd(batch, interfaces) {
-			b.own.Hurry()
+			b.sieve.sift(batch, interfaces, &b.own, s.Behind())
 		}
 	}
 	if b.table != nil {
 		batch.QPs = append(batch.QPs, b.table.Changes()...)
-	}
-}
-
-// recordBlindness makes a gap of the time for which the filters do not know the older QPs.
-func (b *binder) recordBlindness(s *journal.Subscription, batch *packet.Batch, interfaces int) {
-	since, now := b.blindSince.Load(), time.Now()
-	if since == 0 {
-		return
-	}
-	select {
-	case <-s.Listed():
-		b.blindSince.Store(0)
-	default:
-		if now.UnixNano()-since < int64(time.Second) {
-			return
-		}
-		b.blindSince.Store(now.UnixNano())
-	}
-	for i := range interfaces {
-		batch.Gaps = append(batch.Gaps, packet.Gap{From: since, To: now.UnixNano(), Reason: "the filter was waiting for the list of QPs", Interface: uint16(i)})
 	}
 }
 

@@ -28,6 +28,8 @@ type sieve struct {
 	selections [packet.MaxFilters]Selection
 	followers  [packet.MaxFilters]*filter.Follower
 	interfaces []sifting
+	// blindness is nil unless the journal is behind.
+	blindness *blindness
 }
 
 // sifting is the state of one interface.
@@ -75,6 +77,9 @@ func (s *sieve) learnLocked(host *qp.Host) {
 	if len(changes) == 0 {
 		return
 	}
+	if s.blindness != nil {
+		s.blindness.learn(changes)
+	}
 	for _, follower := range &s.followers {
 		if now := time.Now(); follower != nil {
 			follower.Add(changes, now.UnixNano())
@@ -83,11 +88,16 @@ func (s *sieve) learnLocked(host *qp.Host) {
 	}
 }
 
-func (s *sieve) sift(batch *packet.Batch, interfaces []packet.Interface, host *qp.Host) {
+func (s *sieve) sift(batch *packet.Batch, interfaces []packet.Interface, host *qp.Host, behind bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.interfaces == nil {
 		s.interfaces = make([]sifting, len(interfaces))
+	}
+	if !behind {
+		s.blindness = nil
+	} else if s.blindness == nil {
+		s.blindness = newBlindness(host.Current())
 	}
 	s.learnLocked(host)
 	var p roce.Packet
@@ -95,7 +105,13 @@ func (s *sieve) sift(batch *packet.Batch, interfaces []packet.Interface, host *q
 	for _, f := range batch.Frames {
 		state := &s.interfaces[f.Interface]
 		f.Dropped, state.dropped = f.Dropped+state.dropped, 0
-		if f.Filters&sifted == 0 || !p.ParseWrapped(interfaces[f.Interface].Link, f.Data) || s.judge(&f, &p, state) {
+		stays := true
+		if filters := f.Filters; filters&sifted != 0 && p.ParseWrapped(interfaces[f.Interface].Link, f.Data) {
+			if stays = s.judge(&f, &p, state); behind {
+				s.blindness.note(batch, &f, &p, f.Filters != filters)
+			}
+		}
+		if stays {
 			kept = append(kept, f)
 		} else {
 			state.dropped = f.Dropped

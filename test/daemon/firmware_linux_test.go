@@ -20,8 +20,9 @@ const firmwarePorts = 8
 // loadedHost is eight idle ports with the shipped policy on them.
 type loadedHost struct {
 	*standin.Machine
-	driver *standin.Driver
-	daemon *daemon
+	driver  *standin.Driver
+	started time.Time
+	daemon  *daemon
 }
 
 func newLoadedHost(t *testing.T, firmware standin.Firmware, counters func() map[string]uint64, settings string) loadedHost {
@@ -38,7 +39,8 @@ func newLoadedHost(t *testing.T, firmware standin.Firmware, counters func() map[
 	driver, err := m.LoadDriver(firmware)
 	must(t, err)
 	_, policies, _ := strings.Cut(string(content(t, filepath.Join(testenv.RepoDir(t), "examples", "config.yaml"))), "\npolicies:")
-	return loadedHost{m, driver, newDaemon(t, m.Start, settings+"policies:"+policies).start().ready(firmwarePorts)}
+	testenv.Binary(t) // Building it must not count as time that the daemon had.
+	return loadedHost{m, driver, time.Now(), newDaemon(t, m.Start, settings+"policies:"+policies).start().ready(firmwarePorts)}
 }
 
 func (h loadedHost) commands() (all []standin.Commands) {
@@ -81,25 +83,20 @@ func TestIdlePortsSpareTheirFirmware(t *testing.T) {
 
 func TestListingQPsTakesATwentiethOfTheFirmware(t *testing.T) {
 	const qps, slack = 100_000, 600 // The kernel queries 300 QPs for each reply.
+	const allowance = time.Second
 	h := newLoadedHost(t, standin.Firmware{QPs: qps}, standin.MLX5Counters, "")
+	start := h.started
 	for rail, cost := range h.commands() {
 		if cost[standin.ForQPs] > qps/2 {
 			t.Errorf("mlx5_%d had listed %d QPs before every port was captured", rail, cost[standin.ForQPs])
 		}
 	}
-	start, before := time.Now(), h.commands()
 	time.Sleep(10 * time.Second)
-	listed := 0
-	for rail, after := range h.commands() {
-		queries, allowed := after.Since(before[rail])[standin.ForQPs], int(time.Since(start)/20/standin.CommandTime)+slack
-		if listed += after[standin.ForQPs]; queries > allowed {
-			t.Errorf("mlx5_%d queried %d QPs in %v, want at most %d", rail, queries, time.Since(start), allowed)
-		} else if queries > 0 {
-			t.Logf("mlx5_%d queried %d QPs in %v", rail, queries, time.Since(start))
+	for rail, cost := range h.commands() {
+		queries, allowed := cost[standin.ForQPs], int((allowance+time.Since(start)/20)/standin.CommandTime)+slack
+		if t.Logf("mlx5_%d queried %d QPs in %v", rail, queries, time.Since(start)); queries == 0 || queries > allowed {
+			t.Errorf("want some, and at most %d", allowed)
 		}
-	}
-	if listed == 0 {
-		t.Error("no QP was listed")
 	}
 	h.daemon.stop()
 }

@@ -53,6 +53,7 @@ func TestJournal(t *testing.T) {
 
 		t.Run("BriefJob", func(t *testing.T) { testBriefJob(t, d) })
 		t.Run("FirstFrame", testFirstFrame)
+		t.Run("ByNumber", func(t *testing.T) { testAskingByNumber(t, fabric) })
 		t.Run("Failure", func(t *testing.T) { testFailureWithoutFrames(t, d, fabric) })
 		t.Run("Drivers", func(t *testing.T) { testDriversComeAndGo(t, d) })
 		t.Run("Churn", func(t *testing.T) { testChurn(t, d, fabric) })

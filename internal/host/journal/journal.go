@@ -13,7 +13,6 @@ import (
 
 	"github.com/rocecap/rocecap/bpf"
 	"github.com/rocecap/rocecap/internal/host/qp"
-	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/rdma"
 )
 
@@ -27,9 +26,9 @@ var shared struct {
 
 type journal struct {
 	inventory *qp.Inventory
-	// list is rdma.PacedQPs, except in tests.
-	list   func(device string) ([]packet.QP, error)
-	probes atomic.Pointer[probes] // nil while there are none
+	// newLister is rdma.NewLister, except in tests.
+	newLister func(device string) lister
+	probes    atomic.Pointer[probes] // nil while there are none
 	// using keeps the probes from being closed.
 	using sync.RWMutex
 	// wake has the lister look at all that follows, and loaded has the keeper look for new modules.
@@ -52,10 +51,10 @@ type journal struct {
 
 // Subscription keeps a qp.Host up to date. Its methods may be called from any goroutine.
 type Subscription struct {
-	journal *journal
-	devices []string
-	detach  func()
-	eager   atomic.Bool
+	journal       *journal
+	devices       []string
+	detach        func()
+	eager, behind atomic.Bool
 	// listed is closed once each of the devices has had a listing, or has refused one.
 	listed   chan struct{}
 	isListed bool
@@ -69,7 +68,7 @@ func Follow(host *qp.Host, devices ...string) *Subscription {
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.journal == nil {
-		shared.journal = start(rdma.PacedQPs)
+		shared.journal = start(func(device string) lister { return rdma.NewLister(device) })
 	}
 	j := shared.journal
 	if j.probes.Load() == nil && !slices.Equal(devices, []string{qp.AllDevices}) && len(devices) > 0 {
@@ -78,15 +77,15 @@ func Follow(host *qp.Host, devices ...string) *Subscription {
 	return j.subscribe(host, devices)
 }
 
-func start(list func(string) ([]packet.QP, error)) *journal {
+func start(newLister func(string) lister) *journal {
 	j := &journal{
-		inventory: qp.NewInventory(), list: list, devices: map[string]*device{},
+		inventory: qp.NewInventory(), newLister: newLister, devices: map[string]*device{},
 		wake: make(chan struct{}, 1), loaded: make(chan struct{}, 1), active: make(chan struct{}, 1),
 	}
 	j.scribe = scribe{inventory: j.inventory, identify: rdma.Identify, deviceAt: rdma.DeviceAt}
 	ctx, stop := context.WithCancel(context.Background())
 	j.stop = stop
-	go j.keepListing(ctx) // Nothing waits for it, as a listing may take long and cannot be cut short.
+	go j.keepListing(ctx) // Nothing waits for the listings, which may take long and cannot be cut short.
 	j.running.Go(func() { j.keepProbes(ctx) })
 	return j
 }
@@ -111,12 +110,12 @@ func (j *journal) subscribe(host *qp.Host, devices []string) *Subscription {
 	j.subscriptions = append(j.subscriptions, s)
 	for _, name := range s.devices {
 		if j.devices[name] == nil {
-			j.devices[name] = &device{stale: true, followedAt: time.Now()}
+			j.devices[name] = &device{lister: j.newLister(name), stale: true, behind: true, followedAt: time.Now()}
 		}
 		d := j.devices[name]
 		d.followers, d.stale = d.followers+1, d.stale || d.err != nil
 	}
-	j.announceListed()
+	j.announce()
 	signal(j.wake)
 	return s
 }
@@ -170,6 +169,21 @@ func (s *Subscription) Journaled() bool { return s.journal.probes.Load() != nil 
 
 // Listed is closed once the QPs that existed at the start are in the Host, or Err tells why they are not.
 func (s *Subscription) Listed() <-chan struct{} { return s.listed }
+
+// Behind reports whether QPs may be missing from the Host for long. Those of interest are then worth a Seek.
+func (s *Subscription) Behind() bool { return s.behind.Load() }
+
+// Settled reports whether the Host has all that can be had soon: each question has its answer, and each device's first
+// listing has ended or has used up its allowance.
+func (s *Subscription) Settled() bool {
+	j := s.journal
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return !slices.ContainsFunc(s.devices, func(name string) bool {
+		d := j.devices[name]
+		return d != nil && (d.asking || j.inventory.HasQuestions(name) || d.listedAt.IsZero() && !d.rested)
+	})
+}
 
 // SetEager asks for listings to come more often, where they are all there is.
 func (s *Subscription) SetEager(eager bool) {

@@ -19,18 +19,32 @@ const (
 	eagerInterval = 250 * time.Millisecond
 	// retryInterval is for a device whose listing failed.
 	retryInterval = 10 * time.Second
+	// questionsAtOnce are answered together. A more urgent one waits for no more.
+	questionsAtOnce = 32
 )
+
+// lister is a *rdma.Lister.
+type lister interface {
+	Rest() time.Duration
+	All(publish func([]packet.QP)) ([]packet.QP, error)
+	Some(numbers []uint32) []packet.QP
+}
 
 // device is how far the listing of one device has got. The journal's mutex guards it.
 type device struct {
+	lister     lister
 	followers  int
 	followedAt time.Time
 	// stale asks for a listing as soon as may be, and unsure for one that confirms which QPs have gone.
 	stale, unsure bool
 	// missed is set if a change may have gone unreported since the last listing began.
-	missed   bool
-	listedAt time.Time
-	err      error
+	missed bool
+	// listing and asking are set while a goroutine does that, and mending while the listing makes up for missed changes.
+	listing, asking, mending bool
+	// rested is set once the latest listing has had to, and behind is as in Subscription.Behind.
+	rested, behind bool
+	listedAt       time.Time
+	err            error
 	// holders are the processes that may have DEVX QPs which the journal has not seen.
 	holders []packet.Owner
 }
@@ -40,8 +54,9 @@ func (j *journal) relist() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, d := range j.devices {
-		d.stale, d.missed = true, true
+		d.stale, d.missed, d.behind = true, true, true
 	}
+	j.announce()
 	signal(j.wake)
 }
 
@@ -49,6 +64,8 @@ func (j *journal) relist() {
 func (j *journal) dueIn(name string, d *device) (time.Duration, bool) {
 	var interval time.Duration
 	switch isEager := func(s *Subscription) bool { return s.eager.Load() && slices.Contains(s.devices, name) }; {
+	case d.listing:
+		return 0, false
 	case d.stale:
 	case errors.Is(d.err, errors.ErrUnsupported):
 		return 0, false
@@ -63,83 +80,100 @@ func (j *journal) dueIn(name string, d *device) (time.Duration, bool) {
 	default:
 		return 0, false
 	}
-	return time.Until(d.listedAt.Add(interval)), true
+	return max(time.Until(d.listedAt.Add(interval)), d.lister.Rest()), true
 }
 
-// schedule returns the devices to list now. If there are none, next tells when to ask again, and may be nil.
-func (j *journal) schedule() (due []string, next <-chan time.Time) {
+// schedule starts the work that is due. Each card has its own firmware, so no device waits for another.
+// It returns when to call it again, or nil.
+func (j *journal) schedule() <-chan time.Time {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	var waits []time.Duration
-	for _, name := range slices.Sorted(maps.Keys(j.devices)) {
-		d := j.devices[name]
+	waits := map[string]time.Duration{}
+	for name, d := range j.devices {
+		if !d.asking && j.inventory.HasQuestions(name) {
+			d.asking = true
+			go j.askDevice(name, d)
+		}
 		d.stale = j.inventory.Wanted(name) || d.stale
 		if wait, needed := j.dueIn(name, d); needed {
-			// Devices that are nearly due join the round, to save wake-ups.
-			if waits = append(waits, wait); wait < eagerInterval/2 {
-				due = append(due, name)
-			}
+			waits[name] = wait
 		}
 	}
 	if len(waits) == 0 {
-		return nil, nil
+		return nil
 	}
-	if wait := max(slices.Min(waits), rdma.ListingRest()); wait > 0 {
-		return nil, time.After(wait)
+	if wait := slices.Min(slices.Collect(maps.Values(waits))); wait > 0 {
+		return time.After(wait)
 	}
-	return due, nil
+	for name, wait := range waits {
+		// Devices that are nearly due join the round, to save wake-ups.
+		if d := j.devices[name]; wait < eagerInterval/2 && d.lister.Rest() == 0 {
+			d.listing, d.mending, d.stale, d.missed, d.rested = true, d.missed, false, false, false
+			go j.listDevice(name, d)
+		}
+	}
+	return time.After(0)
 }
 
 func (j *journal) keepListing(ctx context.Context) {
 	for ctx.Err() == nil {
-		due, next := j.schedule()
-		for _, name := range due {
-			if time.Sleep(rdma.ListingRest()); ctx.Err() != nil {
-				return
-			}
-			j.listDevice(name)
-		}
-		if len(due) > 0 {
-			continue
-		}
 		select {
+		case <-j.schedule():
 		case <-ctx.Done():
 		case <-j.wake:
 		case <-j.inventory.Hurried():
-		case <-next:
 		}
 	}
 }
 
-func (j *journal) listDevice(name string) {
-	j.mu.Lock()
-	d := j.devices[name]
-	if d == nil {
-		j.mu.Unlock()
-		return
-	}
-	// With probes on its commands, only the processes that came before them can have hidden QPs.
-	first := d.listedAt.IsZero() || d.err != nil
-	missed := d.missed
-	d.stale, d.missed = false, false
-	j.mu.Unlock()
-
+func (j *journal) begin(name string) *qp.Listing {
 	j.sync()
-	j.inventory.BeginListing()
-	l := qp.Listing{Device: name, Began: time.Now(), Hidden: mayExist}
-	var err error
-	l.QPs, err = j.list(name)
-	l.Ended = time.Now()
+	l := &qp.Listing{Device: name, Began: time.Now(), Hidden: mayExist}
+	j.inventory.Begin(l)
+	return l
+}
+
+// fill makes QPs that the kernel has just told of the latest part of a listing.
+func (j *journal) fill(l *qp.Listing, d *device, qps []packet.QP) {
+	l.QPs, l.Ended = qps, time.Now()
 	j.sync()
 	j.audit()
 	j.mu.Lock()
-	l.Journaled = j.probes.Load() != nil && !missed && !d.missed
+	defer j.mu.Unlock()
+	l.Journaled = j.probes.Load() != nil && !d.mending && !d.missed
+}
+
+func (j *journal) askDevice(name string, d *device) {
+	l := j.begin(name)
+	j.fill(l, d, d.lister.Some(j.inventory.Questions(name, questionsAtOnce)))
+	j.inventory.TakeAnswers(l)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	d.asking = false
+	signal(j.wake)
+}
+
+func (j *journal) listDevice(name string, d *device) {
+	j.mu.Lock()
+	// With probes on its commands, only the processes that came before them can have hidden QPs.
+	first := d.listedAt.IsZero() || d.err != nil
 	j.mu.Unlock()
+
+	l := j.begin(name)
+	last, err := d.lister.All(func(part []packet.QP) {
+		j.fill(l, d, part)
+		j.inventory.TakePart(l)
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		d.rested, d.behind = true, d.behind || j.probes.Load() == nil
+		j.announce()
+	})
+	j.fill(l, d, last)
 	unsure := false
 	if err == nil || errors.Is(err, os.ErrNotExist) { // A device that has gone has no QPs.
-		unsure = j.inventory.Take(&l)
+		unsure = j.inventory.Take(l)
 	} else {
-		j.inventory.Skip(name, l.Began)
+		j.inventory.Skip(l)
 	}
 	holders, recount := []packet.Owner(nil), err == nil && (first || j.devxFailure() != nil)
 	if recount {
@@ -151,16 +185,20 @@ func (j *journal) listDevice(name string) {
 	if d.listedAt, d.err, d.unsure = l.Ended, err, unsure; recount {
 		d.holders = holders
 	}
+	// Without probes, a new QP waits as long for the next listing.
+	d.listing, d.mending, d.behind = false, false, d.missed || d.rested && j.probes.Load() == nil
 	j.listings++
-	j.announceListed()
+	j.announce()
+	signal(j.wake)
 }
 
 // mayExist is all that can be asked about a QP that no listing shows.
 func mayExist(q *packet.QP) bool { return q.PID == 0 || rdma.IsRunning(q.PID) }
 
-// announceListed is called with the mutex held.
-func (j *journal) announceListed() {
+// announce tells the subscriptions how far their devices have got. It is called with the mutex held.
+func (j *journal) announce() {
 	for _, s := range j.subscriptions {
+		s.behind.Store(slices.ContainsFunc(s.devices, func(name string) bool { return j.devices[name].behind }))
 		if !s.isListed && !slices.ContainsFunc(s.devices, func(name string) bool { return j.devices[name].listedAt.IsZero() }) {
 			s.isListed = true
 			close(s.listed)

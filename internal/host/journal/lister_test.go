@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,15 +11,24 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
+// wholeLister lists in one part, and has no budget.
+type wholeLister func() ([]packet.QP, error)
+
+func (wholeLister) Rest() time.Duration                          { return 0 }
+func (wholeLister) Some([]uint32) []packet.QP                    { return nil }
+func (l wholeLister) All(func([]packet.QP)) ([]packet.QP, error) { return l() }
+
 func TestWithoutProbesDevicesAreListedInTheBackground(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		listings := map[string]int{}
-		j := start(func(device string) ([]packet.QP, error) {
-			if listings[device]++; device == "old" {
-				return nil, errors.ErrUnsupported
-			}
-			time.Sleep(time.Second)
-			return []packet.QP{{Device: device, Port: 1, LQPN: 17}}, nil
+		listings := map[string]*atomic.Int32{"old": {}, "slow": {}}
+		j := start(func(device string) lister {
+			return wholeLister(func() ([]packet.QP, error) {
+				if listings[device].Add(1); device == "old" {
+					return nil, errors.ErrUnsupported
+				}
+				time.Sleep(time.Second)
+				return []packet.QP{{Device: device, Port: 1, LQPN: 17}}, nil
+			})
 		})
 		var host, twin qp.Host
 		s, other := j.subscribe(&host, []string{"old", "slow"}), j.subscribe(&twin, []string{"slow"})
@@ -35,8 +45,8 @@ func TestWithoutProbesDevicesAreListedInTheBackground(t *testing.T) {
 			t.Error("it outlives its followers")
 		}
 		time.Sleep(time.Minute)
-		if listings["old"] != 1 || listings["slow"] != 11 {
-			t.Errorf("the listings are %v", listings)
+		if old, slow := listings["old"].Load(), listings["slow"].Load(); old != 1 || slow != 11 {
+			t.Errorf("the listings are %d and %d", old, slow)
 		}
 	})
 }

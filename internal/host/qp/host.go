@@ -197,10 +197,7 @@ func (h *Host) Hurry() {
 		for _, device := range h.followed {
 			v.wanted[device] = true
 		}
-		select {
-		case v.hurried <- struct{}{}:
-		default:
-		}
+		v.wake()
 	})
 }
 

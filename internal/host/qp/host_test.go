@@ -15,6 +15,7 @@ type live struct {
 	*Inventory
 	Host
 	journaled bool
+	listing   *Listing
 }
 
 func newLive() *live {
@@ -24,7 +25,17 @@ func newLive() *live {
 }
 
 func (l *live) list(at time.Time, qps ...packet.QP) (unsure bool) {
-	return l.Take(&Listing{Device: rc(1, 0, 0, 0).Device, QPs: qps, Began: at, Ended: at, Journaled: l.journaled, Hidden: func(*packet.QP) bool { return true }})
+	if l.listing == nil {
+		l.begin()
+	}
+	listing := l.listing
+	l.listing, listing.QPs, listing.Began, listing.Ended, listing.Journaled = nil, qps, at, at, l.journaled
+	return l.Take(listing)
+}
+
+func (l *live) begin() {
+	l.listing = &Listing{Device: rc(1, 0, 0, 0).Device, Hidden: func(*packet.QP) bool { return true }}
+	l.Begin(l.listing)
 }
 
 func (l *live) record(q packet.QP) {
@@ -96,7 +107,7 @@ func TestTheJournalOutranksASlowListing(t *testing.T) {
 	devx.DEVX = true
 	host.record(gone)
 	host.record(devx)
-	host.BeginListing()
+	host.begin()
 	gone.Destroyed = start.Add(time.Second)
 	host.record(gone)
 	host.record(replaced)

@@ -24,21 +24,22 @@ type Inventory struct {
 	current map[Name]*Entry
 	// missing has the time of the first listing that lacked a QP.
 	missing map[Name]time.Time
-	// edited has the QPs that have changed since the listing under way began. It is nil between listings.
-	edited map[Name]bool
-	hosts  map[*Host]int
+	// listings are those under way.
+	listings map[*Listing]bool
+	hosts    map[*Host]int
 
 	// wanted has the devices that Hurry has asked for, and served when each one's last listing began.
-	wanted  map[string]bool
-	served  map[string]time.Time
-	hurried chan struct{}
+	wanted    map[string]bool
+	served    map[string]time.Time
+	questions map[string]questions
+	hurried   chan struct{}
 }
 
 // NewInventory returns an empty one.
 func NewInventory() *Inventory {
 	return &Inventory{
-		current: map[Name]*Entry{}, missing: map[Name]time.Time{}, hosts: map[*Host]int{},
-		wanted: map[string]bool{}, served: map[string]time.Time{}, hurried: make(chan struct{}, 1),
+		current: map[Name]*Entry{}, missing: map[Name]time.Time{}, listings: map[*Listing]bool{}, hosts: map[*Host]int{},
+		wanted: map[string]bool{}, served: map[string]time.Time{}, questions: map[string]questions{}, hurried: make(chan struct{}, 1),
 	}
 }
 
@@ -69,8 +70,15 @@ func (v *Inventory) Edit(id *packet.QP, at time.Time, change func(q *packet.QP, 
 	}
 	if change(&q, last != nil) {
 		v.put(name, &q, at)
-		if v.edited != nil {
-			v.edited[name] = true
+		v.outdate(name)
+	}
+}
+
+// outdate keeps the listings under way from undoing what has just been learned of a QP.
+func (v *Inventory) outdate(name Name) {
+	for l := range v.listings {
+		if l.Device == name.device {
+			l.edited[name] = true
 		}
 	}
 }
@@ -91,7 +99,7 @@ func (v *Inventory) put(name Name, q *packet.QP, at time.Time) {
 	}
 }
 
-// Listing is what the kernel said of a device's QPs.
+// Listing is what the kernel says of a device's QPs. QPs and Ended are those of its latest part.
 type Listing struct {
 	Device       string
 	QPs          []packet.QP
@@ -100,30 +108,56 @@ type Listing struct {
 	Journaled bool
 	// Hidden reports whether a QP that no listing shows may still exist.
 	Hidden func(*packet.QP) bool
+
+	// edited has the QPs that have changed since it began, and listed those that it has shown.
+	edited, listed map[Name]bool
 }
 
-// BeginListing is called before the kernel is asked. What Edit learns from then on outranks the answer.
-func (v *Inventory) BeginListing() {
+// Begin is called before the kernel is asked. What Edit learns from then on outranks the answer.
+// One of Take, TakeAnswers and Skip must follow.
+func (v *Inventory) Begin(l *Listing) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.edited = map[Name]bool{}
+	l.edited, l.listed, v.listings[l] = map[Name]bool{}, map[Name]bool{}, true
+}
+
+// TakePart enters the QPs of a listing that goes on.
+func (v *Inventory) TakePart(l *Listing) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.enter(l)
+}
+
+func (v *Inventory) enter(l *Listing) {
+	for _, q := range l.QPs {
+		name := NameOf(&q)
+		// QPs that have no number cannot be told apart.
+		if !l.listed[name] && v.merge(name, &q, l) {
+			v.put(name, &q, l.Ended)
+		}
+		l.listed[name] = true
+	}
+}
+
+// TakeAnswers ends a listing of only the QPs that were asked for. A reply of a full listing may be much older.
+func (v *Inventory) TakeAnswers(l *Listing) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	delete(v.listings, l)
+	v.enter(l)
+	for name := range l.listed {
+		v.outdate(name)
+	}
 }
 
 // Take ends a listing. It reports whether QPs are missing that only a later listing can show to have gone.
 func (v *Inventory) Take(l *Listing) (unsure bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	listed := make(map[Name]bool, len(l.QPs))
-	for _, q := range l.QPs {
-		name := NameOf(&q)
-		// QPs that have no number cannot be told apart.
-		if !listed[name] && v.merge(name, &q, l) {
-			v.put(name, &q, l.Ended)
-		}
-		listed[name] = true
-	}
+	delete(v.listings, l)
+	v.enter(l)
 	for name, e := range v.current {
-		if name.device != l.Device || listed[name] || v.edited[name] {
+		if name.device != l.Device || l.listed[name] || l.edited[name] {
 			continue
 		}
 		q := e.QP()
@@ -138,7 +172,7 @@ func (v *Inventory) Take(l *Listing) (unsure bool) {
 			v.put(name, &q, since)
 		}
 	}
-	v.edited, v.served[l.Device] = nil, l.Began
+	v.served[l.Device] = l.Began
 	return unsure
 }
 
@@ -148,15 +182,16 @@ func isUnlisted(q *packet.QP) bool {
 }
 
 // Skip ends a listing that failed.
-func (v *Inventory) Skip(device string, began time.Time) {
+func (v *Inventory) Skip(l *Listing) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.edited, v.served[device] = nil, began
+	delete(v.listings, l)
+	v.served[l.Device] = l.Began
 }
 
 // merge adds to a listed QP what else is known of it. It returns false if the listing is out of date.
 func (v *Inventory) merge(name Name, listed *packet.QP, l *Listing) bool {
-	last, edited := v.current[name], v.edited[name]
+	last, edited := v.current[name], l.edited[name]
 	if last == nil {
 		return !edited
 	}
@@ -205,7 +240,14 @@ func Complete(known packet.QP, listed *packet.QP) packet.QP {
 	return known
 }
 
-// Hurried tells that Wanted has something new.
+func (v *Inventory) wake() {
+	select {
+	case v.hurried <- struct{}{}:
+	default:
+	}
+}
+
+// Hurried tells that Wanted or Questions has something new.
 func (v *Inventory) Hurried() <-chan struct{} { return v.hurried }
 
 // Wanted reports whether a listing of the device has been asked for since the last call.

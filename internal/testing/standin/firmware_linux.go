@@ -97,6 +97,8 @@ type driverDevice struct {
 	index    uint32
 	ports    []*driverPort
 	commands Commands
+	// failed has the QPs that are in the error state.
+	failed map[uint32]bool
 	// caches are those of the device's own counters, and of each port's.
 	caches []counterCache
 }
@@ -130,7 +132,7 @@ func (m *Machine) LoadDriver(firmware Firmware) (*Driver, error) {
 }
 
 func (d *Driver) addDevice(described *Device) error {
-	device := &driverDevice{Device: described, index: uint32(len(d.devices)), commands: Commands{}, caches: make([]counterCache, 1+len(described.Ports))}
+	device := &driverDevice{Device: described, index: uint32(len(d.devices)), commands: Commands{}, failed: map[uint32]bool{}, caches: make([]counterCache, 1+len(described.Ports))}
 	for i := range described.Ports {
 		port := &driverPort{Port: &described.Ports[i], device: device, number: i + 1, counterSets: map[uint32]bool{}, ethtool: map[string]uint64{}}
 		device.ports = append(device.ports, port)

@@ -221,24 +221,40 @@ func (d *Driver) listPorts(r *request, device *driverDevice) {
 	}
 }
 
+// FailQP puts a QP in the error state without an event, as mlx5 does when its retries run out.
+func (d *Driver) FailQP(device string, qpn uint32) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.device(device).failed[qpn] = true
+}
+
 // listQPs costs a query for each QP, as fill_res_qp_entry does.
 func (d *Driver) listQPs(r *request, device *driverDevice) unix.Errno {
 	query := func(first, count int) (entries [][]byte) {
-		const rc, rts = 2, 3
+		const rc, rts, failed = 2, 3, 6
 		time.Sleep(time.Duration(count) * CommandTime)
 		d.mu.Lock()
+		defer d.mu.Unlock()
 		device.commands[ForQPs] += count
-		d.mu.Unlock()
 		for qpn := uint32(FirstQPN + first); len(entries) < count; qpn++ {
+			state := byte(rts)
+			if device.failed[qpn] {
+				state = failed
+			}
 			entries = append(entries, slices.Concat(number(attrPort, 1), number(attrLQPN, qpn), number(attrRQPN, qpn),
-				attribute(attrType, []byte{rc}), attribute(attrState, []byte{rts}), number(attrPID, uint32(os.Getpid()))))
+				attribute(attrType, []byte{rc}), attribute(attrState, []byte{state}), number(attrPID, uint32(os.Getpid()))))
 		}
 		return entries
 	}
 	if !r.isDump() {
 		i := int(r.fields[attrLQPN]) - FirstQPN
-		if i < 0 || i >= d.QPs {
+		switch port := int(r.fields[attrPort]); { // as in res_get_common_doit
+		case port < 1 || port > len(device.ports):
+			return unix.EINVAL
+		case i < 0 || i >= d.QPs:
 			return unix.ENOENT
+		case port != 1:
+			return unix.EAGAIN
 		}
 		r.reply(device, func() []byte { return query(i, 1)[0] })
 		return 0
