@@ -89,7 +89,7 @@ func newRail(t *tap, c assignment) (*rail, error) {
 		if r.recorder, err = recorder.New(c.Recorder.Memory); err != nil {
 			return nil, fmt.Errorf("policy %s: %w", c.Name, err)
 		}
-		r.batch = trigger.Batch{Evidence: r.evidence}
+		r.batch = trigger.Batch{Evidence: r.evidence, ListQPs: t.qps.Hurry}
 	}
 	if c.Record != nil {
 		t.mu.Lock()
@@ -250,6 +250,9 @@ func (r *rail) endBatch(changed []packet.QP, now time.Time) {
 	}
 	r.recorder.EndBatch()
 	r.batch.Now, r.batch.Changed, r.batch.Stalls = now, changed, r.recorder.Stalls(min(r.tap.horizon, now.UnixNano()))
+	if r.counters != nil {
+		r.batch.Unreported = r.counters.UnreportedFailure()
+	}
 	r.fire(r.wire.EndBatch(&r.batch))
 	r.batch.LinksDown = nil
 	reached := min(max(r.tap.horizon, now.Add(-longestLag).UnixNano()), now.UnixNano())

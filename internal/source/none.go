@@ -11,9 +11,6 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// noFramesReason is that of the gaps of the source None.
-const noFramesReason = "no frames are captured on this port"
-
 // noFrames is the source None. Its whole life is a gap, so that nothing made from it can pass for a quiet port.
 type noFrames struct {
 	interfaces []packet.Interface
@@ -67,7 +64,7 @@ func (n *noFrames) Read(batch *packet.Batch) error {
 		until, n.ended = *at, true
 	}
 	if n.gapWanted.Swap(false) || n.ended {
-		batch.Gaps = append(batch.Gaps, Outage{n.reported, noFramesReason}.Gap(until))
+		batch.Gaps = append(batch.Gaps, Outage{n.reported, packet.NoSourceReason}.Gap(until))
 		n.reported = until
 	}
 	return nil

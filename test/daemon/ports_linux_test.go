@@ -304,6 +304,22 @@ func TestAPeerAnswersForThePortThatWasAsked(t *testing.T) {
 	d.stop()
 }
 
+func TestAFailureThatOnlyACounterShowsIsOneIncident(t *testing.T) {
+	c := newRails(t, 1, 0)
+	d := newDaemon(t, c.Start, `
+policies:
+  - {name: event, device: all, source: none, recorder: {after: 10ms}, triggers: [{event: qp-error}]}
+  - {name: both, device: all, source: none, recorder: {after: 10ms}, triggers: [{event: qp-error}, {counter: qp-errors}]}`).start()
+	d.untilState("both", "watching")
+	c.set(fatalCounter, 1)
+	d.incident("event", 1).firedBy(t, "event", "qp-error")
+	time.Sleep(2 * somePolls)
+	d.stop()
+	if both := d.incidents("both"); len(both) != 1 || len(both[0].Triggers) != 1 {
+		t.Errorf("one failure made %+v", both)
+	}
+}
+
 func TestSourceNoneMakesIncidentsWithoutFrames(t *testing.T) {
 	c := newRails(t, 2, 0)
 	d := newDaemon(t, c.Start, railPolicy("all", "    source: none\n    triggers: [{counter: qp-errors}]")).start()

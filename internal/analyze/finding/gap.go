@@ -7,6 +7,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -83,6 +84,8 @@ func (l *captureLoss) Describe(*Finding) (what, advice string) {
 	remedy := "use a larger buffer, a narrower filter or headers only."
 	if l.Dropped == 0 && l.Pauses >= l.Gaps {
 		remedy = "use arm: always, which costs more than the sniffer's budget."
+	} else if l.Dropped == 0 && l.Reason == packet.NoSourceReason {
+		remedy = "use another source, or a switch's mirror port."
 	}
 	return "The capture " + strings.Join(parts, " and "), "The network is not blamed for these. For a whole capture " + remedy
 }

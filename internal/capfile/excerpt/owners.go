@@ -11,21 +11,40 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// failedQP finds the QP's number, device and owner in the text of a qp-error trigger.
-var failedQP = regexp.MustCompile(`QP 0x([0-9a-f]{1,6}) of (\S+) \((.*)\) is in the error state`)
+// mostFailed bounds the failed QPs that are listed although no frame belongs to them.
+const mostFailed = 16
 
-// WithoutOwner removes the owner from a text that tells of a qp-error trigger, unless keep says otherwise. That trigger
-// also fires for QPs whose frames the filter leaves out.
-func WithoutOwner(trigger string, keep func(device string, lqpn uint32, owner string) bool) string {
-	match := failedQP.FindStringSubmatch(trigger)
+var (
+	// failedQP finds what text.QP says in a trigger or a verdict: the number, device, owner and peer, and then the verb.
+	failedQP = regexp.MustCompile(`QP 0x([0-9a-f]{1,6}) of (\S+)(?: \((.*)\))?(?: to \S+(?: QP 0x[0-9a-f]+)?)? (is in the error|was put in the error|entered the error|was closed at)`)
+	// suspects finds the QPs that a verdict lists for want of the one that failed.
+	suspects = regexp.MustCompile(`(Nothing shows which QP was hit, if any).*?( The recorder ran out of room|$)`)
+)
+
+// WithoutOwner removes the owner and the peer from a text that tells of a failed QP, unless keep says otherwise. The
+// journal also has the QPs whose frames the filter leaves out.
+func WithoutOwner(told string, keep func(device string, lqpn uint32, owner string) bool) string {
+	told = suspects.ReplaceAllString(told, "$1.$2")
+	match := failedQP.FindStringSubmatch(told)
 	if match == nil {
-		return trigger
+		return told
 	}
 	lqpn, _ := strconv.ParseUint(match[1], 16, 24) // The pattern allows nothing else.
 	if keep != nil && keep(match[2], uint32(lqpn), match[3]) {
-		return trigger
+		return told
 	}
-	return failedQP.ReplaceAllString(trigger, "QP 0x$1 of $2 is in the error state")
+	return failedQP.ReplaceAllString(told, "QP 0x$1 of $2 $4")
+}
+
+// unnamedFailures returns the failed QPs that used has not handed out, with only what keeps an incident's verdict an error.
+func unnamedFailures(all []packet.QP, used *qp.Used) (failed []packet.QP) {
+	for i := len(all) - 1; i >= 0 && len(failed) < mostFailed; i-- {
+		q := &all[i]
+		if change, ok := q.Failure(); ok && !used.Owns(q.Device, q.LQPN, func(packet.Owner) bool { return true }) {
+			failed = append(failed, packet.QP{Device: q.Device, Port: q.Port, LQPN: q.LQPN, Type: q.Type, State: change.State, States: []packet.StateChange{change}})
+		}
+	}
+	return failed
 }
 
 // withUsedOwners returns an incident whose triggers name only the owners that the file's QP table has.

@@ -232,6 +232,9 @@ func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	if s.used != nil {
 		s.writer.AddQPs(s.used.Finish())
 	}
+	if s.used != nil && len(s.info.Incidents) > 0 {
+		s.writer.AddQPs(unnamedFailures(s.info.QPs, s.used))
+	}
 	for _, in := range s.info.Incidents {
 		if s.used != nil {
 			in = withUsedOwners(in, s.used)

@@ -32,7 +32,11 @@ var ErrNeverFires = errors.New("can never fire")
 type Counters struct {
 	watched []*watched
 	// fatal is when a counter of the fatal class was last seen to rise, in Unix nanoseconds.
-	fatal    atomic.Int64
+	fatal atomic.Int64
+	// unreported is the same for a rise that fired no counter trigger.
+	unreported atomic.Int64
+	// reported is when one last did.
+	reported time.Time
 	coverage *counters.Coverage
 }
 
@@ -133,7 +137,7 @@ func neverFires(pattern string, port, ethtool []counters.Counter, now time.Time)
 func (c *Counters) Poll(now time.Time) ([]Firing, error) {
 	var firings []Firing
 	var failure error
-	alive := false
+	alive, failed := false, false
 	for _, w := range c.watched {
 		triggering := len(w.windows) > 0
 		if !triggering && now.Sub(w.ReadAt) < evidenceInterval {
@@ -143,12 +147,20 @@ func (c *Counters) Poll(now time.Time) ([]Firing, error) {
 		if triggering {
 			failure, alive = cmp.Or(err, failure), alive || err == nil
 		}
-		if w.fatal && move.Rise() > 0 {
-			c.fatal.Store(now.UnixNano())
-		}
+		failed = failed || w.fatal && move.Rise() > 0
 		if move != (counters.Move{}) {
 			firings = w.fire(firings, move, now)
 		}
+	}
+	if slices.ContainsFunc(firings, func(f Firing) bool { return f.failure }) {
+		c.reported = now
+	}
+	if failed {
+		c.fatal.Store(now.UnixNano())
+	}
+	// One failure can raise several counters, and those that only qp-error needs are read late.
+	if failed && now.Sub(c.reported) > 2*evidenceInterval {
+		c.unreported.Store(now.UnixNano())
 	}
 	if alive {
 		return firings, nil
@@ -190,6 +202,10 @@ func (c *Counters) FatalSince(t time.Time) bool {
 	at := c.fatal.Load()
 	return at != 0 && at >= t.UnixNano()
 }
+
+// UnreportedFailure returns when a counter of the class qp-errors last rose without firing a trigger, in Unix
+// nanoseconds, or 0. It may be called from any goroutine.
+func (c *Counters) UnreportedFailure() int64 { return c.unreported.Load() }
 
 // Applicable leaves out the triggers on a class of which this port's driver has no counter, and names those
 // classes, so that one file suits every make of NIC. It leaves out none if the policy could then never fire.

@@ -9,6 +9,7 @@ import (
 	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 const (
@@ -48,14 +49,48 @@ type qpErrors struct {
 	known   map[qpName]qpLife
 	checked time.Time
 	// closed is the latest connected QP that its owner ended. On mlx5, that is all that a QP out of retries may show.
-	closed  *suspect
-	firedAt time.Time
+	closed *suspect
+	// firedAt is when it last fired for a QP, and refusedAt when a fatal NAK last came.
+	firedAt, refusedAt time.Time
+	// unreported is the latest rise of a fatal counter that has been noted. unexplained is its time, until something fires.
+	unreported  int64
+	unexplained time.Time
 }
 
 func newQPErrors(r rule) detector { return &qpErrors{fatalNAKs: fatalNAKs{throttle{rule: r}}} }
 
+func (e *qpErrors) refusal(at int64, p *roce.Packet, service roce.ServiceID) (Firing, bool) {
+	if !p.IsCM() {
+		e.refusedAt = time.Unix(0, at)
+	}
+	return e.fatalNAKs.refusal(at, p, service)
+}
+
 func (e *qpErrors) endBatch(b *Batch) []Firing {
-	firings := e.throttle.endBatch(b)
+	return slices.Concat(e.throttle.endBatch(b), e.checkQPs(b), e.checkCounter(b))
+}
+
+// checkCounter fires for a fatal counter that nothing else has explained in time. On mlx5, a QP out of retries raises no
+// event, its owner may keep it, and no listing shows it if it was made through DEVX.
+func (e *qpErrors) checkCounter(b *Batch) []Firing {
+	if rose := time.Unix(0, b.Unreported); b.Unreported != e.unreported && b.Now.Sub(rose) < counterMemory {
+		e.unreported, e.unexplained = b.Unreported, cmp.Or(e.unexplained, rose)
+		b.ListQPs()
+	}
+	if e.unexplained.IsZero() || b.Now.Sub(e.unexplained) <= evidenceWait {
+		return nil
+	}
+	// The counter is read up to a second after the failure, and may take another reading to settle.
+	earliest := e.unexplained.Add(-evidenceWait)
+	if e.unexplained = (time.Time{}); e.firedAt.After(earliest) || e.refusedAt.After(earliest) {
+		return nil
+	}
+	f := e.rule.firing(b.Now, "a QP failed, by a fatal counter, and nothing shows which")
+	f.failure, f.anonymous = true, true
+	return []Firing{f}
+}
+
+func (e *qpErrors) checkQPs(b *Batch) (firings []Firing) {
 	before, now := len(e.suspects), b.Now
 	for i := range b.Changed {
 		e.note(&b.Changed[i], now)

@@ -37,6 +37,9 @@ type Batch struct {
 	Changed []packet.QP
 	// Evidence says why a QP in the error state failed, if anything says that it did.
 	Evidence func(*packet.QP) recorder.Trouble
+	// Unreported is as Counters.UnreportedFailure, and ListQPs asks for a listing, which may find the QP.
+	Unreported int64
+	ListQPs    func()
 	// LinksDown are the outages that have begun.
 	LinksDown []capfile.LinkDown
 }

@@ -207,7 +207,7 @@ func (u *Used) show(e *Entry, how exposure) {
 
 func (u *Used) handOut(e *Entry, how exposure) {
 	q := e.QP()
-	if how == withoutOwner {
+	if q.Cgroup = ""; how == withoutOwner {
 		q.Owner = packet.Owner{}
 	}
 	u.due = append(u.due, q)
