@@ -47,8 +47,11 @@ func (b *budget) await(overdraft time.Duration) {
 	}
 }
 
-// cardBudgets has a *budget for each card's firmware.
-var cardBudgets sync.Map
+// cards has a budget for each card's firmware.
+var cards = struct {
+	sync.Mutex
+	budgets map[string]*budget
+}{budgets: map[string]*budget{}}
 
 // budgetOf gives the functions of one PCI device the same budget. All software devices share one.
 func budgetOf(device string) *budget {
@@ -58,6 +61,10 @@ func budgetOf(device string) *budget {
 		bus, _ = os.Readlink(function)
 	}
 	card, _, _ := strings.Cut(filepath.Base(bus), ".")
-	b, _ := cardBudgets.LoadOrStore(card, new(budget))
-	return b.(*budget)
+	cards.Lock()
+	defer cards.Unlock()
+	if cards.budgets[card] == nil {
+		cards.budgets[card] = new(budget)
+	}
+	return cards.budgets[card]
 }

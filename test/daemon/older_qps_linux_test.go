@@ -28,13 +28,13 @@ const (
 	lateQP = standin.FirstQPN + crowdOfQPs - 1
 )
 
-// lateExchanges are lateQP's requests, of which the peer answers the first few.
-func lateExchanges(count, answered int) (frames [][]byte) {
+// exchangesOf returns a local QP's requests, of which the peer answers the first few.
+func exchangesOf(qpn uint32, count, answered int) (frames [][]byte) {
 	local, peer := roce.GIDFrom(standin.ConnectX5(0).Ports[0].GIDs[0]), responder
 	for psn := range count {
-		b := roce.Builder{Src: local, Dst: peer, Opcode: roce.OpSendOnly, Flags: roce.Flags{AckRequest: true}, QPN: lateQP, PSN: uint32(min(psn, answered))}
+		b := roce.Builder{Src: local, Dst: peer, Opcode: roce.OpSendOnly, Flags: roce.Flags{AckRequest: true}, QPN: qpn, PSN: uint32(min(psn, answered))}
 		if frames = append(frames, b.Append(nil)); psn < answered {
-			b = roce.Builder{Src: peer, Dst: local, Opcode: roce.OpAck, QPN: lateQP, PSN: uint32(psn), AETH: roce.AETH{Syndrome: roce.SyndromeACK}}
+			b = roce.Builder{Src: peer, Dst: local, Opcode: roce.OpAck, QPN: qpn, PSN: uint32(psn), AETH: roce.AETH{Syndrome: roce.SyndromeACK}}
 			frames = append(frames, b.Append(nil))
 		}
 	}
@@ -79,7 +79,7 @@ func infoOf(t *testing.T, path string) capfile.Info {
 
 func TestAnOwnerFilterFindsARunningJobAmongManyQPs(t *testing.T) {
 	const count = 20_000
-	c, _ := newCrowdedHost(t, lateExchanges(count, count), time.Millisecond)
+	c, _ := newCrowdedHost(t, exchangesOf(lateQP, count, count), time.Millisecond)
 	path := filepath.Join(t.TempDir(), "job.pcapng")
 	capture := c.command("capture", "-i", "mlx5_0", "-c", "1000", "-w", path, fmt.Sprint("pid ", os.Getpid()))
 	capture.AwaitStderr("capturing on")
@@ -91,16 +91,33 @@ func TestAnOwnerFilterFindsARunningJobAmongManyQPs(t *testing.T) {
 		t.Fatalf("the file has the PSNs %v", psns)
 	}
 	t.Logf("the file starts at PSN %d, with the gaps %v", psns[0], info.Gaps)
-	// The job's first frames were rejected, and nothing after its QP was known.
-	began := c.progress().Times[0]
-	if len(info.Gaps) == 0 || !strings.Contains(info.Gaps[0].Reason, "owner") || info.Gaps[0].From > began+int64(100*time.Millisecond) ||
-		info.Gaps[len(info.Gaps)-1].From > c.progress().Times[2*psns[0]+2]+int64(100*time.Millisecond) {
-		t.Errorf("the feed began at %d, and the gaps are %v", began, info.Gaps)
+	// The first frames were rejected, unless the answer came before they were judged, and none after that.
+	const clockError = int64(100 * time.Millisecond)
+	times, gaps := c.progress().Times, info.Gaps
+	if psns[1] != 0 && (len(gaps) == 0 || !strings.Contains(gaps[0].Reason, "owner") || gaps[0].From > times[0]+clockError) ||
+		len(gaps) > 0 && gaps[len(gaps)-1].From > times[2*psns[0]+2]+clockError {
+		t.Errorf("the feed began at %d, and the gaps are %v", times[0], gaps)
 	}
 	for _, qpn := range []uint32{standin.FirstQPN, lateQP} {
 		if !slices.ContainsFunc(info.QPs, func(q packet.QP) bool { return q.LQPN == qpn && q.PID == os.Getpid() }) {
 			t.Errorf("the file lacks the owner of QP %#x", qpn)
 		}
+	}
+}
+
+// Without probes, listing again and again soon uses up the allowance, and the filter moves from the source to the sieve.
+func TestAnOwnerFilterLosesNothingWhenTheListingSlowsDown(t *testing.T) {
+	const count = 2500
+	c := newConnectX(t, standin.Feed{Frames: exchangesOf(standin.FirstQPN, count, count), Interval: time.Millisecond, Hold: true, Lossless: true})
+	_, err := c.LoadDriver(standin.Firmware{QPs: 3000})
+	must(t, err)
+	path := filepath.Join(t.TempDir(), "job.pcapng")
+	capture := c.command("capture", "-i", "mlx5_0", "-c", fmt.Sprint(2*count), "-w", path, fmt.Sprint("pid ", os.Getpid()))
+	capture.AwaitStderr("capturing on")
+	must(t, c.Release())
+	capture.WantExit(0)
+	if psns, gaps := psnsTo(standin.FirstQPN, framesOf(t, path)), infoOf(t, path).Gaps; len(psns) != 2*count || len(gaps) > 0 {
+		t.Errorf("the file has %d frames, and the gaps %v", len(psns), gaps)
 	}
 }
 
