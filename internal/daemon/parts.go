@@ -59,6 +59,7 @@ func (r *rail) beginParts() {
 	for _, p := range invited {
 		open := p.incident
 		p.snapshot, p.begun = r.recorder.Snapshot(open.from.UnixNano()), time.Now()
+		r.tap.qps.Recheck(r.recorder.TroubledEnds()) // A listing of many QPs would reach them too late.
 		job := incident.Job{
 			Policy: r.Name, Store: r.tap.store, Header: r.header(), Snapshot: p.snapshot, Context: r.tap.handshakes.Frames(),
 			First: open.first, Log: r.policy.log,

@@ -71,11 +71,8 @@ type Trouble struct {
 
 // Trouble returns the fatal NAK or the unanswered retry that one of the QP's two flows lately had.
 func (r *Recorder) Trouble(q *packet.QP) Trouble {
-	if r.troubledAt == 0 || r.newest-r.troubledAt > flow.TroubleLasts {
+	if !r.updateSuspects() {
 		return Trouble{}
-	}
-	if r.suspects == nil || r.suspects.frames != r.frames {
-		r.suspects = r.findSuspects()
 	}
 	entry := qp.NewEntry(q)
 	for _, list := range [][]suspect{r.suspects.byQPN[q.LQPN], r.suspects.byPeerQPN[q.RQPN]} {
@@ -86,6 +83,34 @@ func (r *Recorder) Trouble(q *packet.QP) Trouble {
 		}
 	}
 	return Trouble{}
+}
+
+// TroubledEnds returns both ends of each connection that Trouble would report.
+func (r *Recorder) TroubledEnds() (ends []qp.End) {
+	if !r.updateSuspects() {
+		return nil
+	}
+	for _, index := range []map[uint32][]suspect{r.suspects.byQPN, r.suspects.byPeerQPN} {
+		for _, list := range index {
+			for i := range list {
+				if list[i].trouble.What != "" {
+					ends = append(ends, list[i].End)
+				}
+			}
+		}
+	}
+	return ends
+}
+
+// updateSuspects reports whether there may be any.
+func (r *Recorder) updateSuspects() bool {
+	if r.troubledAt == 0 || r.newest-r.troubledAt > flow.TroubleLasts {
+		return false
+	}
+	if r.suspects == nil || r.suspects.frames != r.frames {
+		r.suspects = r.findSuspects()
+	}
+	return true
 }
 
 func (r *Recorder) findSuspects() *suspects {

@@ -59,7 +59,9 @@ func (m *Monitor) listQPsAtLast() {
 			p.host.Hurry()
 		}
 	}
-	m.awaitListings(slowListing, func(p *port) bool { return p.isListed() && (p.following.Journaled() || !p.host.Awaits(now)) })
+	m.awaitListings(slowListing, func(p *port) bool {
+		return p.following.Settled() && (p.following.Journaled() || p.following.Behind() || !p.host.Awaits(now))
+	})
 }
 
 // refreshQPs brings the ports up to date with the journal.

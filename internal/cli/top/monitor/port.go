@@ -59,6 +59,7 @@ func newPort(target rdma.Target, options *Options) *port {
 	p.notes.notify, p.tap.supervisor = options.Notify, source.NewSupervisor(&p.tap)
 	p.tap.budgeted = options.Request.Budgeted
 	p.request.Targets, p.request.Notify = nil, p.notes.add
+	p.request.QPs = &p.host // so that the source asks for the QPs that its frames show
 	if options.Interactive {
 		p.tap.owners = &p.host
 	}
