@@ -1,8 +1,10 @@
 package filter
 
 import (
+	"cmp"
 	"maps"
 	"math"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -19,16 +21,18 @@ const clockError = int64(10 * time.Millisecond)
 type Follower struct {
 	root  *node
 	tests []*followed
+	// ports numbers the ports from 1, by each of their addresses.
+	ports map[netip.Addr]int
 	// now is the time of the frame that is being matched.
 	now int64
 }
 
 // Follow returns a Follower that knows no QPs yet.
 func (f *Filter) Follow() *Follower {
-	w := new(Follower)
+	w := &Follower{ports: map[netip.Addr]int{}}
 	if f.root != nil {
 		w.root = f.root.withFlowTests(false, func(n *node, _ bool) {
-			t := &followed{selects: n.test.owners.selector(), now: &w.now, last: map[qp.Name]*tenure{}, byFlow: map[Flow][]*tenure{}}
+			t := &followed{selects: n.test.owners.selector(), now: &w.now, last: map[place]*tenure{}, byFlow: map[Flow][]*tenure{}}
 			n.test, w.tests = Test{Field: FieldFlow, owners: n.test.owners, followed: t}, append(w.tests, t)
 		})
 	}
@@ -59,11 +63,38 @@ func (n *node) withFlowTests(inverted bool, change func(test *node, inverted boo
 
 // Add takes QPs that have appeared, changed or gone, in that order, as learned at a time in Unix nanoseconds.
 func (w *Follower) Add(qps []packet.QP, at int64) {
-	for _, t := range w.tests {
-		for i := range qps {
-			t.add(&qps[i], at)
+	for i := range qps {
+		where := place{w.portOf(&qps[i]), qp.NameOf(&qps[i])}
+		for _, t := range w.tests {
+			t.add(&qps[i], where, at)
 		}
 	}
+}
+
+// place is where one QP follows another. Hosts that are alike have the same names, so the port is part of it.
+type place struct {
+	port int
+	name qp.Name
+}
+
+// portOf knows a port by any address that it has had, as those change while QPs live. It gives 0 if there is none.
+func (w *Follower) portOf(q *packet.QP) int {
+	addrs := q.PortGIDs
+	if len(addrs) == 0 {
+		own, known := qp.WireAddr(q.Address())
+		if !known {
+			return 0
+		}
+		addrs = []netip.Addr{own.IP()}
+	}
+	port := len(w.ports) + 1
+	if i := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return w.ports[addr] != 0 }); i >= 0 {
+		port = w.ports[addrs[i]]
+	}
+	for _, addr := range addrs {
+		w.ports[addr] = cmp.Or(w.ports[addr], port)
+	}
+	return port
 }
 
 // Forget lets go of the QPs that went before a time. Over many calls, it takes little time for each QP.
@@ -85,8 +116,8 @@ func (w *Follower) Match(p *roce.Packet, at int64) bool {
 type followed struct {
 	selects func(*packet.QP) bool
 	now     *int64
-	// last has the latest QP of each name, selected or not. byFlow has the selected ones, with Flow.Local 0.
-	last   map[qp.Name]*tenure
+	// last has the latest QP of each place, selected or not. byFlow has the selected ones, with Flow.Local 0.
+	last   map[place]*tenure
 	byFlow map[Flow][]*tenure
 	// added counts the changes since forget, which left kept QPs.
 	added, kept int
@@ -101,12 +132,16 @@ type tenure struct {
 	locals                          []roce.GID
 }
 
-func (t *followed) add(q *packet.QP, at int64) {
-	name := qp.NameOf(q)
-	last, next := t.last[name], &tenure{from: math.MinInt64, destroyed: math.MaxInt64, until: math.MaxInt64, rqpn: q.RQPN, pid: uint32(q.PID)}
+func (t *followed) add(q *packet.QP, where place, at int64) {
+	last, next := t.last[where], &tenure{from: math.MinInt64, destroyed: math.MaxInt64, until: math.MaxInt64, rqpn: q.RQPN, pid: uint32(q.PID)}
 	if !q.Created.IsZero() {
 		next.created = q.Created.UnixNano()
 		next.from = next.created - clockError
+	}
+	// A QP gets its port only as it is set up.
+	if nowhere := (place{name: where.name}); last == nil && t.last[nowhere] != nil && t.last[nowhere].isContinuedBy(next) {
+		last = t.last[nowhere]
+		delete(t.last, nowhere)
 	}
 	switch {
 	case last == nil:
@@ -124,7 +159,7 @@ func (t *followed) add(q *packet.QP, at int64) {
 	if !q.Destroyed.IsZero() {
 		next.destroyed, next.until = q.Destroyed.UnixNano()+clockError, q.Destroyed.Add(qp.Linger).UnixNano()
 	}
-	if t.last[name] = next; t.selects(q) {
+	if t.last[where] = next; t.selects(q) {
 		next.flows, next.locals = appendFlows(nil, q, 0), localGIDs(q)
 		for _, f := range next.flows {
 			t.byFlow[f] = append(t.byFlow[f], next)
@@ -164,7 +199,7 @@ func (t *followed) unindex(old *tenure) {
 
 func (t *followed) forget(before int64) {
 	isOver := func(one *tenure) bool { return one.until < before }
-	maps.DeleteFunc(t.last, func(_ qp.Name, one *tenure) bool { return isOver(one) })
+	maps.DeleteFunc(t.last, func(_ place, one *tenure) bool { return isOver(one) })
 	for f, list := range t.byFlow {
 		if t.byFlow[f] = slices.DeleteFunc(list, isOver); len(t.byFlow[f]) == 0 {
 			delete(t.byFlow, f)

@@ -79,3 +79,34 @@ func TestAFollowerTellsApartTheUsersOfOneNumber(t *testing.T) {
 		t.Errorf("it keeps %d QPs and %d flows that have long gone", len(kept.last), len(kept.byFlow))
 	}
 }
+
+func TestAFollowerTellsApartHostsThatAreAlike(t *testing.T) {
+	start := time.Unix(1_700_000_000, 0)
+	end := func(name string, own, peer netip.Addr, created time.Duration) packet.QP {
+		return packet.QP{
+			Device: "mlx5_0", Port: 1, PortGIDs: []netip.Addr{own}, LQPN: 10, RQPN: 10, Type: "RC", GID: own, PeerGID: peer,
+			Created: start.Add(created), Owner: packet.Owner{PID: 1, Command: name},
+		}
+	}
+	client, server := end("client", here, there, 0), end("server", there, here, time.Millisecond)
+	portless := packet.QP{Device: "mlx5_0", LQPN: 10, Created: server.Created, Destroyed: server.Created}
+	successor := end("other", here, there, time.Millisecond)
+	successor.PortGIDs = []netip.Addr{alsoHere, here}
+	for name, c := range map[string]struct {
+		qps  []packet.QP
+		want bool
+	}{
+		"the server last":            {[]packet.QP{client, server}, true},
+		"the server first":           {[]packet.QP{server, client}, true},
+		"a QP that never had a port": {[]packet.QP{portless, client, portless}, true},
+		"a successor with a new GID": {[]packet.QP{client, successor}, false},
+	} {
+		follower := mustParse(t, "comm client").Follow()
+		follower.Add(c.qps, 0)
+		for _, frame := range []*roce.Packet{connected(here, there, 10), connected(there, here, 10)} {
+			if got := follower.Match(frame, start.Add(time.Second).UnixNano()); got != c.want {
+				t.Errorf("%s: to %s: %v", name, frame.Dst, got)
+			}
+		}
+	}
+}
