@@ -48,7 +48,8 @@ type journalQpEvent struct {
 	TrafficClass uint8
 	IsKernel     bool
 	HasGids      bool
-	Unused       [2]uint8
+	IsDrivers    bool
+	Unused       uint8
 	Device       [64]uint8
 	Owner        [32]uint8
 	Data         [176]uint8

@@ -39,7 +39,8 @@ struct qp_event {
 	__u32 mask, state, mtu, rqpn, sq_psn, rq_psn;
 	__u8 timeout, retries, rnr_retries, traffic_class;
 	bool is_kernel, has_gids;
-	__u8 unused[2];
+	bool is_drivers; // the command is part of a verbs call, which has an event of its own
+	__u8 unused;
 	__u8 device[64], owner[32], data[COMMAND_BYTES];
 };
 
@@ -169,13 +170,20 @@ static __always_inline struct qp_call *under_way(enum call_kind kind)
 	return bpf_map_lookup_elem(&calls, &key);
 }
 
+// The kernel skips a return probe when too many threads are in the function. The thread's next return must not
+// pass for that one, even if its call is of no interest.
+static __always_inline void drop_stale(enum call_kind kind)
+{
+	struct qp_call_key key = key_of(kind);
+
+	if (under_way(kind) && bpf_map_delete_elem(&calls, &key) == 0)
+		count_lost();
+}
+
 static __always_inline int begin(enum call_kind kind, struct qp_call *call)
 {
 	struct qp_call_key key = key_of(kind);
 
-	// The kernel skips a return probe when too many threads are in the function.
-	if (under_way(kind))
-		count_lost();
 	call->event.time = bpf_ktime_get_ns();
 	if (bpf_map_update_elem(&calls, &key, call, BPF_ANY))
 		count_lost();
@@ -204,12 +212,13 @@ int qp_created(void *ctx)
 	return send(&event);
 }
 
-// _ib_modify_qp(qp, attributes, mask, udata)
+// _ib_modify_qp(qp, attributes, mask, udata), or else its two callers
 SEC("kprobe")
 int qp_modify(void *ctx)
 {
 	struct qp_call call = {.event.kind = QP_MODIFIED, .first = (__u64)argument(ctx, 0), .second = (__u64)argument(ctx, 1)};
 
+	drop_stale(MODIFY);
 	call.event.mask = (__u64)argument(ctx, 2);
 	return begin(MODIFY, &call);
 }
@@ -247,6 +256,7 @@ int qp_destroy(void *ctx)
 {
 	struct qp_call call = {.event.kind = QP_DESTROYED};
 
+	drop_stale(DESTROY);
 	return describe_qp(&call.event, argument(ctx, 0)) ? begin(DESTROY, &call) : 0;
 }
 
@@ -327,6 +337,7 @@ static __always_inline bool describe_command(struct qp_event *event, void *ctx, 
 		bpf_probe_read_kernel(event->data, 80, in);
 	bpf_probe_read_kernel_str(event->device, sizeof(event->device), BPF_CORE_READ(device, device, kobj.name));
 	describe_process(event, (void *)bpf_get_current_task());
+	event->is_drivers = under_way(MODIFY) || under_way(DESTROY);
 	return true;
 }
 
@@ -334,6 +345,7 @@ static __always_inline int command_begins(void *ctx, enum call_kind kind)
 {
 	struct qp_call call = {.event.kind = MLX5_COMMAND, .first = (__u64)argument(ctx, 3)};
 
+	drop_stale(kind);
 	return describe_command(&call.event, ctx, argument(ctx, 0)) ? begin(kind, &call) : 0;
 }
 

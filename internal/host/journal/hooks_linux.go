@@ -23,13 +23,15 @@ type hook struct {
 	function, start, end string
 	// optional is set if some kernels lack the function, and then do its work in another.
 	optional bool
+	// callers are probed instead if the compiler has inlined or renamed the function. They have its first arguments.
+	callers []string
 }
 
 // hooks are by the module that has the function.
 var hooks = map[string][]hook{
 	coreModule: {
 		{function: "rdma_restrack_add", start: "qp_created"},
-		{function: "_ib_modify_qp", start: "qp_modify", end: "qp_modified"},
+		{function: "_ib_modify_qp", start: "qp_modify", end: "qp_modified", callers: []string{"ib_modify_qp_with_udata", "ib_modify_qp"}},
 		{function: "ib_destroy_qp_user", start: "qp_destroy", end: "qp_destroyed"},
 	},
 	"ib_uverbs": {{function: "ib_uverbs_qp_event_handler", start: "qp_async_event"}},
@@ -51,9 +53,11 @@ var hooks = map[string][]hook{
 func Points() (points []kprobe.Point) {
 	for _, module := range slices.Sorted(maps.Keys(hooks)) {
 		for _, h := range hooks[module] {
-			points = append(points, kprobe.Point{Function: h.function})
-			if h.end != "" {
-				points = append(points, kprobe.Point{Function: h.function, Return: true})
+			for _, function := range append([]string{h.function}, h.callers...) {
+				points = append(points, kprobe.Point{Function: function})
+				if h.end != "" {
+					points = append(points, kprobe.Point{Function: function, Return: true})
+				}
 			}
 		}
 	}
@@ -114,18 +118,30 @@ func (p *probes) attachModule(module string, types *btf.Cache) *attachment {
 		return a
 	}
 	for _, h := range hooks[module] {
-		// The return comes first, or a call that began in between would count as lost.
-		err := a.attach(kprobe.Point{Function: h.function, Return: true}, h.end)
-		if err == nil {
-			err = a.attach(kprobe.Point{Function: h.function}, h.start)
-		}
-		if absent := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.EINVAL); err != nil && (!h.optional || !absent) {
+		if err := a.attachHook(h); err != nil {
 			a.close()
 			a.err = explain(err)
 			break
 		}
 	}
 	return a
+}
+
+func (a *attachment) attachHook(h hook) error {
+	// The return comes first, or a call that began in between would count as lost.
+	err := a.attach(kprobe.Point{Function: h.function, Return: true}, h.end)
+	if err == nil {
+		err = a.attach(kprobe.Point{Function: h.function}, h.start)
+	}
+	if absent := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.EINVAL); !absent || !h.optional && h.callers == nil {
+		return err
+	}
+	for _, caller := range h.callers {
+		if err := a.attachHook(hook{function: caller, start: h.start, end: h.end}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (a *attachment) attach(point kprobe.Point, program string) error {

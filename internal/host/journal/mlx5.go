@@ -38,8 +38,8 @@ var (
 
 func number24(b []byte) uint32 { return uint32(b[0])<<16 | uint32(b[1])<<8 | uint32(b[2]) }
 
-// takeCommand follows the QPs that a process makes through DEVX. The driver sends the same commands for other
-// QPs, from within the calls that takeCall hears of.
+// takeCommand follows the QPs that a process makes or modifies through DEVX, as UCX does even with verbs QPs.
+// The driver sends the same commands from within the calls that takeCall hears of.
 func (s *scribe) takeCommand(e *bpf.QPEvent, at time.Time) {
 	command, opcode := e.Data[:], binary.BigEndian.Uint16(e.Data[:])
 	id := packet.QP{Device: s.devices.get(cString(e.Device[:]), s.deviceAt), LQPN: number24(command[9:]), DEVX: true}
@@ -59,7 +59,7 @@ func (s *scribe) takeCommand(e *bpf.QPEvent, at time.Time) {
 		case creates:
 			*q = id
 			s.create(q, command, at)
-		case !q.DEVX || destroys && !known:
+		case (e.IsDrivers || destroys) && (!known || !q.DEVX):
 			return false
 		case destroys:
 			q.Destroyed = at

@@ -38,6 +38,8 @@ type bench struct {
 	scribe
 	host qp.Host
 	now  time.Time
+	// inCall marks commands as the driver's own.
+	inCall bool
 }
 
 func newBench() *bench {
@@ -63,7 +65,7 @@ func (b *bench) send(device string, e bpf.QPEvent) {
 
 // command always answers with QP 0x123.
 func (b *bench) command(values map[field]uint32) {
-	e := bpf.QPEvent{Kind: bpf.MLX5Command, Qpn: 0x123}
+	e := bpf.QPEvent{Kind: bpf.MLX5Command, Qpn: 0x123, IsDrivers: b.inCall}
 	for f, value := range values {
 		for i := range f.width {
 			bit := f.offset + i
@@ -108,6 +110,7 @@ func TestTheDriversOwnCommandsMakeNoSecondQP(t *testing.T) {
 	}
 	b.command(map[field]uint32{opcode: 0x500})
 	call(bpf.QPEvent{Kind: bpf.QPCreated})
+	b.inCall = true
 	b.command(map[field]uint32{opcode: 0x502, qpn: 0x123, portNumber: 1})
 	call(bpf.QPEvent{Kind: bpf.QPModified, Mask: hasState, State: 1, Rqpn: 99, Timeout: 9})
 	b.command(map[field]uint32{opcode: 0x50a, qpn: 0x123})
@@ -116,6 +119,30 @@ func TestTheDriversOwnCommandsMakeNoSecondQP(t *testing.T) {
 	got, _ := b.host.Since(epoch)
 	if len(got) != 1 || got[0].DEVX || len(got[0].States) != 1 || got[0].RQPN != 0 || got[0].Timeout.Known || !got[0].Destroyed.Equal(b.now) {
 		t.Errorf("%+v", got)
+	}
+}
+
+func TestAVerbsQPIsFollowedThroughDEVXCommands(t *testing.T) {
+	b := newBench()
+	b.command(map[field]uint32{opcode: 0x500})
+	b.send("mlx5_0", bpf.QPEvent{Kind: bpf.QPCreated, Qpn: 0x123, Type: 2})
+	b.command(map[field]uint32{opcode: 0x502, qpn: 0x123, portNumber: 1})
+	b.command(map[field]uint32{opcode: 0x503, qpn: 0x123, mtu: 5, remoteQPN: 9, addressIndex: 3, gidMapped: 0xffff, gidIPv4: 0xc0000202})
+	b.command(map[field]uint32{opcode: 0x504, qpn: 0x123})
+	b.command(map[field]uint32{opcode: 0x507, qpn: 0x123})
+	later := b.now.Add(time.Second)
+	listing := &qp.Listing{
+		Device: "mlx5_0", Journaled: true, Began: later, Ended: later,
+		QPs: []packet.QP{{Device: "mlx5_0", Port: 1, LQPN: 0x123, RQPN: 9, State: "ERR", Owner: rank}},
+	}
+	b.inventory.Begin(listing)
+	b.inventory.Take(listing)
+	got := b.host.Alive()
+	if len(got) != 1 || got[0].DEVX || got[0].PeerGID != peer || len(got[0].States) != 4 {
+		t.Fatalf("%+v", got)
+	}
+	if change, failed := got[0].Failure(); failed {
+		t.Errorf("a clean close passes for a failure: %+v", change)
 	}
 }
 
