@@ -89,7 +89,7 @@ func (q QPQuery) covers(one *QP, devices []rdma.Device, port int) bool {
 }
 
 // join adds the journal to a listing. The listing has the last word on what exists and in which state, as
-// hardware changes that unannounced. Only a DEVX QP is taken on the journal's word.
+// hardware changes that unannounced. Only a DEVX QP is taken on the word of the journal, or of its process.
 func (q QPQuery) join(listed []packet.QP) (qps []QP) {
 	var open, ended []*packet.QP
 	if q.Journal != nil {
@@ -99,8 +99,10 @@ func (q QPQuery) join(listed []packet.QP) (qps []QP) {
 	for _, one := range open {
 		known[qp.NameOf(one)] = one
 	}
+	host := uptime{booted: rdma.Booted(), started: map[int]time.Time{}}
 	for _, one := range listed {
-		if story := known[qp.NameOf(&one)]; story != nil && qp.Same(&one, story) {
+		// The kernel's own QPs are alike at every boot.
+		if story := known[qp.NameOf(&one)]; story != nil && qp.Same(&one, story) && (!q.Gone || !host.isOfEarlierBoot(story)) {
 			delete(known, qp.NameOf(&one))
 			story.State = one.State
 			one = qp.Complete(*story, &one)
@@ -108,7 +110,9 @@ func (q QPQuery) join(listed []packet.QP) (qps []QP) {
 		qps = append(qps, QP{QP: one})
 	}
 	for _, one := range known {
-		if alive := one.DEVX && q.Following; alive || q.Gone {
+		alive := one.DEVX && (q.Following && q.Journal.IsCurrent(one) || host.hasOwnerOf(one))
+		wentEarly := q.Journal.WentEarly(one) || host.isOfEarlierBoot(one) && host.booted.Before(q.Journal.Since)
+		if alive || q.Gone && !wentEarly {
 			qps = append(qps, QP{*one, !alive})
 		}
 	}
@@ -123,6 +127,40 @@ func (q QPQuery) join(listed []packet.QP) (qps []QP) {
 		})
 	}
 	return qps
+}
+
+// uptime tells which QPs cannot have lasted until now.
+type uptime struct {
+	booted time.Time
+	// started has the processes that were looked for, with the zero time for those that have ended.
+	started map[int]time.Time
+}
+
+// startError is how far a start that is worked out from the uptime may be from the clock of the time.
+const startError = time.Second
+
+// firstSeen returns a time at which a QP existed, or the zero time.
+func firstSeen(q *packet.QP) time.Time {
+	if q.Created.IsZero() && len(q.States) > 0 {
+		return q.States[0].Time
+	}
+	return q.Created
+}
+
+func (u uptime) isOfEarlierBoot(q *packet.QP) bool {
+	return !firstSeen(q).IsZero() && u.booted.Sub(firstSeen(q)) > startError
+}
+
+// hasOwnerOf reports whether a QP's process is running, and not a later one with its pid.
+func (u uptime) hasOwnerOf(q *packet.QP) bool {
+	started, asked := u.started[q.PID]
+	if !asked {
+		if at, running := rdma.Started(q.PID); running {
+			started = at
+		}
+		u.started[q.PID] = started
+	}
+	return !started.IsZero() && started.Sub(firstSeen(q)) <= startError
 }
 
 // scope gives port 0 for all ports.

@@ -17,6 +17,9 @@ type Past struct {
 	// open has the latest QP of each name that is not known to have gone.
 	open  map[Name]*packet.QP
 	ended map[life]*packet.QP
+	// starts counts the daemons' starts, and earlyStarts those before Since. told has starts as of each open QP's last account.
+	starts, earlyStarts int
+	told                map[Name]int
 }
 
 // life tells a QP from all others, of any time.
@@ -36,7 +39,7 @@ func lifeOf(q *packet.QP) life {
 // Add takes a later account of a QP, and keeps it.
 func (p *Past) Add(q *packet.QP) {
 	if p.open == nil {
-		p.open, p.ended = map[Name]*packet.QP{}, map[life]*packet.QP{}
+		p.open, p.ended, p.told = map[Name]*packet.QP{}, map[life]*packet.QP{}, map[Name]int{}
 	}
 	name := NameOf(q)
 	switch last := p.open[name]; {
@@ -45,7 +48,9 @@ func (p *Past) Add(q *packet.QP) {
 		p.end(q)
 		return
 	case !Same(q, last) || !q.Created.IsZero() && !q.Created.Equal(last.Created):
-		p.end(last)
+		if !p.WentEarly(last) {
+			p.end(last)
+		}
 	case q.Created.IsZero() && (!last.Created.IsZero() || len(q.States) == 0):
 		// Only an earlier daemon saw how it was set up.
 		whole := Complete(*last, q)
@@ -57,8 +62,9 @@ func (p *Past) Add(q *packet.QP) {
 		whole.State, whole.Destroyed = q.State, q.Destroyed
 		q = &whole
 	}
-	if p.open[name] = q; !q.Destroyed.IsZero() {
+	if p.open[name], p.told[name] = q, p.starts; !q.Destroyed.IsZero() {
 		delete(p.open, name)
+		delete(p.told, name)
 		p.end(q)
 	}
 }
@@ -74,13 +80,26 @@ func (p *Past) end(q *packet.QP) {
 	}
 }
 
-// Restart tells that a daemon started, whose listing has all the QPs that still existed then.
+// Restart tells that a daemon started, whose listing has all the QPs that still existed then, except DEVX QPs.
 func (p *Past) Restart(at time.Time) {
+	if p.starts++; at.Before(p.Since) {
+		p.earlyStarts = p.starts
+	}
+	p.Reach(at)
+}
+
+// Reach tells that all accounts so far are from before a time.
+func (p *Past) Reach(at time.Time) {
 	if at.Before(p.Since) {
-		clear(p.open)
 		clear(p.ended)
 	}
 }
+
+// IsCurrent reports whether the latest daemon has told of an open QP.
+func (p *Past) IsCurrent(q *packet.QP) bool { return p.told[NameOf(q)] == p.starts }
+
+// WentEarly reports whether an open QP is missing from the listing of a daemon that started before Since.
+func (p *Past) WentEarly(q *packet.QP) bool { return !q.DEVX && p.told[NameOf(q)] < p.earlyStarts }
 
 // QPs returns those that are not known to have gone, and the others.
 func (p *Past) QPs() (open, ended []*packet.QP) {
