@@ -159,13 +159,13 @@ func ReadJournal(directory string, past *qp.Past) (notes []string, err error) {
 		notes = append(notes, "the journal begins at "+startOf(paths[0]).Local().Format(time.DateTime))
 	}
 	for i, path := range paths {
-		// A QP that has gone has all its story in its last line.
-		if i+1 < len(paths) && startOf(paths[i+1]).Before(past.Since) {
-			continue
-		}
-		switch err := readJournalFile(path, past); {
+		// An early file still has the settings of the QPs that lived on.
+		early := i+1 < len(paths) && startOf(paths[i+1]).Before(past.Since)
+		switch err := readJournalFile(path, past, early); {
 		case errors.Is(err, fs.ErrPermission):
 			return nil, err
+		case early:
+			past.Reach(startOf(paths[i+1]))
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			notes = append(notes, fmt.Sprintf("QPs may be missing, as %q cannot be read to its end: %v", path, err))
 		}
@@ -173,7 +173,7 @@ func ReadJournal(directory string, past *qp.Past) (notes []string, err error) {
 	return notes, nil
 }
 
-func readJournalFile(path string, past *qp.Past) error {
+func readJournalFile(path string, past *qp.Past, early bool) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -187,7 +187,12 @@ func readJournalFile(path string, past *qp.Past) error {
 	lines := bufio.NewScanner(decoder)
 	for lines.Scan() {
 		var line journalLine
-		switch err := json.Unmarshal(lines.Bytes(), &line); {
+		text := lines.Bytes()
+		// Of a QP that went too early only the name matters, which comes first. Decoding the rest is most of the work.
+		if name, rest, _ := bytes.Cut(text, []byte(`,"type":`)); early && bytes.Contains(rest, []byte(`,"destroyed":`)) {
+			text, line.QP = slices.Concat(name, []byte("}")), &packet.QP{Destroyed: past.Since.Add(-1)}
+		}
+		switch err := json.Unmarshal(text, &line); {
 		case err != nil:
 			return cmp.Or(lines.Err(), err)
 		case line.QP != nil:

@@ -71,3 +71,22 @@ func TestAJournalWithoutRoomCountsWhatItLoses(t *testing.T) {
 		t.Errorf("%d lost: %v", lost, err)
 	}
 }
+
+func TestAnEarlyFileGivesTheSettingsOfSurvivors(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir, 1000*kib)
+	gone := goneQPs(10, 1)[0]
+	living, survivor, listed := gone, gone, packet.QP{Device: gone.Device, Port: 1, LQPN: 11, Owner: gone.Owner}
+	living.Destroyed = time.Time{}
+	survivor.LQPN, survivor.MTU, survivor.Destroyed = 11, 4096, time.Time{}
+	must(s.Journal().Append([]packet.QP{living, survivor, gone}))
+	if err := os.Rename(must(journalPaths(dir))[0], s.StatePath(journalPrefix+time.Unix(1, 0).UTC().Format(timeLayout)+journalExt)); err != nil {
+		t.Fatal(err)
+	}
+	must(s.Journal().Append([]packet.QP{listed}))
+	past := qp.Past{Since: time.Now().Add(time.Minute)}
+	notes := must(ReadJournal(dir, &past))
+	if open, ended := past.QPs(); len(open) != 1 || open[0].MTU != 4096 || len(ended)+len(notes) != 0 {
+		t.Errorf("open %+v, ended %+v, notes %q", open, ended, notes)
+	}
+}
