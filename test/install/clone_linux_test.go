@@ -118,9 +118,9 @@ func testMakeInstall(t *testing.T, c clone) {
 	h.mentions(t, "rocecap version", "rocecap v"+release+"\n", c.commit+"\n", "verbs:    built in")
 	h.prints(t, "rocecap --version", h.run(t, "rocecap version"))
 
-	// With no RDMA device the example waits for one, as it must at boot.
+	// With no RDMA device the example runs all the same, as it must at boot.
 	h.run(t, "systemctl enable --now rocecap")
-	h.mentions(t, "rocecap status", "waiting")
+	h.mentions(t, "rocecap status", "idle")
 	h.write(t, "/tmp/uninstall", c.run(t, "cat packaging/uninstall"))
 	h.run(t, "sh uninstall")
 	h.unitHas(t, "ActiveState", "inactive")
