@@ -53,14 +53,14 @@ func (b *ibdumpBacklog) add(frame packet.Frame) {
 		frame.Data = c.data[len(c.data)-len(frame.Data):]
 		c.frames = append(c.frames, frame)
 	}
-	b.signal()
+	signal(b.arrived)
 }
 
 func (b *ibdumpBacklog) addGap(gap packet.Gap) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.filling.addGap(gap)
-	b.signal()
+	signal(b.arrived)
 }
 
 // addGap keeps one gap for each reason, so that a reader that never comes back costs no memory.
@@ -78,14 +78,7 @@ func (b *ibdumpBacklog) end() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.ended = true
-	b.signal()
-}
-
-func (b *ibdumpBacklog) signal() {
-	select {
-	case b.arrived <- struct{}{}:
-	default:
-	}
+	signal(b.arrived)
 }
 
 // await returns when take has something to tell, or the context ends.

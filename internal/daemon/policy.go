@@ -47,9 +47,8 @@ func newPolicy(s *shared, name string) *policy {
 func (p *policy) configure(c config.Policy) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.config = c; c.Recorder != nil {
-		p.gate.SetAfter(p.after())
-	}
+	p.config = c
+	p.setAfter()
 }
 
 func (p *policy) currentConfig() config.Policy {
@@ -58,20 +57,23 @@ func (p *policy) currentConfig() config.Policy {
 	return p.config
 }
 
-// after needs the mutex, and a recorder.
-func (p *policy) after() time.Duration {
-	if len(p.rails) > 1 {
-		return max(p.config.Recorder.After, railSpread)
+// setAfter needs the mutex.
+func (p *policy) setAfter() {
+	if p.config.Recorder == nil {
+		return
 	}
-	return p.config.Recorder.After
+	after := p.config.Recorder.After
+	if len(p.rails) > 1 {
+		after = max(after, railSpread)
+	}
+	p.gate.SetAfter(after)
 }
 
 func (p *policy) addRail(r *rail) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.rails = append(p.rails, r); p.config.Recorder != nil {
-		p.gate.SetAfter(p.after())
-	}
+	p.rails = append(p.rails, r)
+	p.setAfter()
 }
 
 func (p *policy) currentRails() []*rail {

@@ -290,14 +290,3 @@ func hasHandshakeEnd(batch *packet.Batch, interfaces []packet.Interface) bool {
 	}
 	return false
 }
-
-// wait reports false if the context ended.
-func wait(ctx context.Context, d time.Duration, early <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-early:
-	case <-time.After(d):
-	}
-	return true
-}

@@ -72,8 +72,10 @@ func (l *Live) watchSilence(ctx context.Context, watches []*silenceWatch) {
 		if mirrors || slices.ContainsFunc(watches, func(w *silenceWatch) bool { return w.rises > 0 && !w.warned }) {
 			age = 0
 		}
-		if !wait(ctx, time.Until(nextSilenceCheck(time.Now(), age)), nil) {
+		select {
+		case <-ctx.Done():
 			return
+		case <-time.After(time.Until(nextSilenceCheck(time.Now(), age))):
 		}
 	}
 }
