@@ -11,7 +11,6 @@ type sniffer interface {
 	StandingBy() bool
 	Burst()
 	Copies() string
-	SetSnap(packet.Snap)
 }
 
 func (l *Live) sniffers() (all []sniffer) {
@@ -60,7 +59,7 @@ func longestSnap(selections []Selection) packet.Snap {
 
 // copyEnough has a sniffer copy what the selections keep. It must precede their use.
 func (f *feed) copyEnough(selections []Selection) {
-	if s, ok := f.source.(sniffer); ok {
+	if s, ok := f.source.(interface{ SetSnap(packet.Snap) }); ok {
 		s.SetSnap(longestSnap(selections))
 	}
 }

@@ -27,6 +27,9 @@ func TestIBDumpGivesAVerdictAndIsStartedAgain(t *testing.T) {
 policies:
   - {name: ib, device: mlx5_0, source: ibdump, recorder: {memory: 4MiB, after: 1s}, triggers: [{event: stall}]}`)
 	d.ready(1)
+	if port := d.status().Policies[0].Ports[0]; port.Copies != "whole" {
+		t.Errorf("the status is %+v", port)
+	}
 	mock.Play(rcsim.Config{Messages: 20, Depth: 1, Ops: []rcsim.Op{rcsim.Write}, MaxSize: 64, BlackHole: rcsim.BlackHole{Connections: 1, After: 10}})
 	stalled := d.incident("ib", 1)
 	stalled.firedBy(t, "event", "stall")

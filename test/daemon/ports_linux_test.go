@@ -19,9 +19,9 @@ import (
 )
 
 type portStatus struct {
-	Port, Source, State, Fallback string
-	Memory, Matched               int
-	LinkDown                      bool `json:"link_down"`
+	Port, Source, State, Fallback, Copies string
+	Memory, Matched                       int
+	LinkDown                              bool `json:"link_down"`
 }
 
 func portsIn(p policyStatus, state string) (names []string) {
