@@ -88,20 +88,16 @@ func (t *Tracker) readAnswered(f *Flow, psn int32, ans *Frame) {
 	if f.is(outbound) || t.Episode(f) == nil {
 		t.table.deliver(t.table.back(f.route), ans.Size)
 	}
-	d, op := t.detailOf(f), ans.Opcode.Operation()
-	if d == nil || op != roce.OpReadResponseLast && op != roce.OpReadResponseOnly || psn < f.acked || psn < d.timedFrom {
-		return
-	}
-	if s := d.history.find(psn); s != nil && s.IsRead() && s.psn >= d.timedFrom && t.hooks.Timed != nil &&
-		(f.mtu == 0 || psn == s.psn+framesFor(s.Size, f.MTU())-1) {
-		t.hooks.Timed(f, true, ans.Time-s.Time)
-	}
+	t.timeRead(f, psn, ans)
 }
 
 // acknowledge notes that all PSNs below end have arrived. The request that ans names is timed.
 func (t *Tracker) acknowledge(f *Flow, end int32, ans *Frame) {
 	if end <= f.acked {
 		return
+	}
+	if ans != nil {
+		t.timeAck(f, end, ans)
 	}
 	if f.is(started) && f.largestPSN < end {
 		t.table.deliver(f.route, uint32(f.largestSize))
@@ -120,9 +116,6 @@ func (t *Tracker) acknowledge(f *Flow, end int32, ans *Frame) {
 			continue
 		}
 		t.table.deliver(f.route, s.Size)
-		if ans != nil && ans.Role == Answer && s.psn == end-1 && s.psn >= d.timedFrom && t.hooks.Timed != nil {
-			t.hooks.Timed(f, false, ans.Time-s.Time)
-		}
 	}
 }
 

@@ -20,6 +20,13 @@ type Episode struct {
 	NAKs, RNRs   uint64
 	// answers counts the tries that were answered.
 	answers uint64
+	// Corrupt counts the transmissions of the PSN that had a bad ICRC.
+	Corrupt uint64
+	// Bypassed counts the waits between two tries during which another flow got a frame as large through on the same route.
+	Bypassed uint64
+	// LastPSN is the highest that was sent, and Waited the time since the last try, when the episode ended.
+	LastPSN uint32
+	Waited  int64
 	// Interval is the time between the last two tries.
 	Interval       int64
 	Start, LastTry Moment

@@ -56,6 +56,7 @@ type sequence struct {
 	// The first request shows when a QPN is used again, and the largest what the path carries.
 	firstPSN, largestPSN   int32
 	firstSize, largestSize uint16
+	oldestAhead            uint16
 	oldestOp, firstOp      roce.Opcode
 }
 
@@ -129,6 +130,9 @@ func (f *Flow) End() int {
 
 // Unseen reports whether the flow is known only by the answers to it. It then has no ID and no QPN.
 func (f *Flow) Unseen() bool { return f.is(unseen) }
+
+// SourcePort returns the UDP source port of the flow's last frame, or 0 if it has none.
+func (f *Flow) SourcePort() uint16 { return f.port }
 
 // Frames counts the flow's frames, without copies, modulo 2^32.
 func (f *Flow) Frames() uint32 { return f.frames }

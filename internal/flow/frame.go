@@ -91,10 +91,12 @@ type Sent struct {
 	Size   uint32
 	RKey   uint32
 	Opcode roce.Opcode
+	// ahead counts the PSNs that were unanswered when it was first sent, as far as 16 bits go.
+	ahead uint16
 }
 
 func (fr *Frame) asSent(psn int32) Sent {
-	return Sent{fr.Moment, psn, fr.requestSize(), fr.RKey, fr.Opcode}
+	return Sent{Moment: fr.Moment, psn: psn, Size: fr.requestSize(), RKey: fr.RKey, Opcode: fr.Opcode}
 }
 
 func (fr *Frame) requestSize() uint32 {

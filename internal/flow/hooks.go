@@ -28,7 +28,7 @@ type Hooks struct {
 	Withdrawn func(f *Flow, e *Episode)
 
 	// Timed tells how long a request of f took to be acknowledged, or a READ to be answered in full.
-	Timed func(f *Flow, read bool, latency int64)
+	Timed func(f *Flow, timing Timing)
 	// Missing tells of PSNs of f that were never seen and never asked for again. first is the lowest, or nil.
 	Missing func(f *Flow, count uint64, first *uint32)
 

@@ -25,6 +25,8 @@ const (
 	Recovered
 	// Open means that the frames end before the outcome.
 	Open
+	// Abandoned means that requests asked for an answer and got none, and that the sender then fell silent for good.
+	Abandoned
 	// Unanswered means that the PSN was sent again and again, and nothing came back.
 	Unanswered
 	// AnswersLost means that it was sent again and again though answers passed the point of capture.

@@ -53,6 +53,7 @@ type Analyzer struct {
 
 	qps    qp.Table
 	ports  ports
+	peers  peers
 	losses CaptureLoss
 	cut    cutAnswers
 	// stalled are the ends of the connection that is being closed, if they have stalled.
@@ -110,7 +111,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	a.result.Frames++
 	if r.Repeat {
 		if p != nil {
-			a.result.RoCEFrames++
+			a.result.countFrame(p)
 			a.result.Copies++
 		}
 		return
@@ -130,9 +131,12 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	step := a.tracker.Add(in, p)
 	if p == nil {
 		a.result.Cuts.Undecoded.Add(r)
+		if !a.result.Pauses.add(r) {
+			a.result.Others.add(r)
+		}
 		return
 	}
-	a.result.RoCEFrames++
+	a.result.countFrame(p)
 	if step.Copy {
 		a.result.Copies++
 		return
@@ -146,6 +150,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	} else {
 		a.count(step, p, r.Length, in.Corrupt, a.portOf(r.Interface))
 		a.plot(step, p, r.Length, in.Corrupt)
+		a.countPeer(step, r.Length)
 		if step.Cut {
 			a.addCutAnswer(r, flow.RouteOf(p))
 		}
@@ -189,5 +194,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 		r.Start, r.End = time.Unix(0, a.earliest).UTC(), time.Unix(0, a.latest).UTC()
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.Latency(), a.readLatency.Latency()
+	r.Timelines, r.LinksDown = info.Timelines, info.LinksDown
+	a.finishPeers(&r)
 	return &r
 }

@@ -25,6 +25,8 @@ type Connection struct {
 	Ends   [2]End `json:"ends"`
 	// Directions[i] is what Ends[i] sent.
 	Directions [2]Direction `json:"directions"`
+	// InfiniBand is set if its frames were native ones, and not RoCE.
+	InfiniBand bool `json:"infiniband,omitzero"`
 	// MTU is the path MTU, or 0 if neither CM nor a frame shows it.
 	MTU int `json:"mtu,omitzero"`
 	// Port is the port that RDMA-CM connected to, or 0.

@@ -69,19 +69,6 @@ func (a *Analyzer) withdrawn(f *flow.Flow, e *flow.Episode) {
 	}
 }
 
-func (a *Analyzer) timed(f *flow.Flow, read bool, latency int64) {
-	s := a.seriesOf(a.tracker.ID(f), nil)
-	if s == nil {
-		return
-	}
-	own, all := &s.ackLatency, &a.ackLatency
-	if read {
-		own, all = &s.readLatency, &a.readLatency
-	}
-	own.Add(time.Duration(latency))
-	all.Add(time.Duration(latency))
-}
-
 func (a *Analyzer) missed(f *flow.Flow, count uint64, first *uint32) {
 	id := a.tracker.ID(f)
 	if a.missing[id] == 0 && first != nil {
@@ -106,6 +93,7 @@ func (a *Analyzer) close(f *flow.Flow, why flow.Closure) {
 		d.Closed(a.tracker.ID(f), ending)
 	}
 	a.closed(f, why)
+	a.closePeer(f)
 	for _, end := range ends {
 		id := a.tracker.ID(end)
 		a.freeSeriesOf(id)

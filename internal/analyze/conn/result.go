@@ -10,13 +10,16 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // Result is all that was measured. Owners, QPs and counters are as the file has them, and not safe to print.
 type Result struct {
-	Frames         uint64       `json:"frames"`
-	RoCEFrames     uint64       `json:"roce_frames"`
-	CaptureDropped packet.Count `json:"capture_dropped"`
+	Frames     uint64 `json:"frames"`
+	RoCEFrames uint64 `json:"roce_frames"`
+	// InfiniBandFrames are the native ones among RoCEFrames.
+	InfiniBandFrames uint64       `json:"infiniband_frames,omitzero"`
+	CaptureDropped   packet.Count `json:"capture_dropped"`
 	// Start and End are the earliest and the latest time of a frame that is not context.
 	Start time.Time `json:"start,omitzero"`
 	End   time.Time `json:"end,omitzero"`
@@ -30,6 +33,12 @@ type Result struct {
 	QPs      []packet.QP       `json:"qps,omitempty"`
 	Counters []capfile.Counter `json:"-"`
 
+	Timelines []capfile.Timeline `json:"-"`
+	LinksDown []capfile.LinkDown `json:"-"`
+	Pauses    Pauses             `json:"pauses,omitzero"`
+	Others    Others             `json:"other_frames,omitzero"`
+	Peers     Peers              `json:"-"`
+
 	// Total, Payload, Throughput and the latencies are over all connections, listed or not.
 	Total       Counts       `json:"-"`
 	Payload     uint64       `json:"-"`
@@ -42,6 +51,20 @@ type Result struct {
 	// Jumps counts the times that the clock jumped back.
 	Jumps uint64 `json:"-"`
 	Cuts  Cuts   `json:"-"`
+}
+
+func (r *Result) countFrame(p *roce.Packet) {
+	if r.RoCEFrames++; p.Version == roce.IB {
+		r.InfiniBandFrames++
+	}
+}
+
+// Protocol names the frames that were analyzed: "RoCE", or "InfiniBand" if all were native.
+func (r *Result) Protocol() string {
+	if r.RoCEFrames > 0 && r.InfiniBandFrames == r.RoCEFrames {
+		return "InfiniBand"
+	}
+	return "RoCE"
 }
 
 // Forgotten counts what there was no room to follow. A fault may hide in any of it.

@@ -127,6 +127,11 @@ func (c *Collector) incident() *capfile.Incident {
 // Finish runs the rules for the whole capture, and returns the list. The result gains the connections that the list names.
 func (c *Collector) Finish(r *conn.Result) List {
 	c.Observe(&conn.Observation{Event: conn.CaptureEnded, Result: r, Loss: c.Analyzer.Loss()})
+	for _, rule := range captureRules {
+		for _, f := range rule(r) {
+			c.Add(conn.Sender{}, f)
+		}
+	}
 	c.review()
 	var named []*conn.Connection
 	for key := range c.classes {

@@ -12,28 +12,6 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// rules each judge the observations of one event, and return nil if they find nothing. The Collector adds whom a finding is about.
-var rules = []struct {
-	on    conn.Event
-	judge func(*conn.Observation) *Finding
-}{
-	{conn.EpisodeEnded, stallRule},
-	{conn.EpisodeEnded, notReadyRule},
-	{conn.EpisodeEnded, lossRule},
-	{conn.FatalNAK, refusalRule},
-	{conn.HandshakeEnded, handshakeRule},
-	{conn.CorruptCM, corruptCMRule},
-	{conn.FlowClosed, missingRule},
-	{conn.FlowClosed, corruptionRule},
-	{conn.FlowClosed, congestionRule},
-	{conn.FlowClosed, loneCNPRule},
-	{conn.FlowClosed, classRule},
-	{conn.LinkWentDown, linkRule},
-	{conn.CaptureEnded, captureLossRule},
-	{conn.CaptureEnded, limitRule},
-	{conn.CaptureEnded, cutRule},
-}
-
 // Kind says what happened.
 type Kind string
 
@@ -41,6 +19,8 @@ type Kind string
 type Finding struct {
 	Kind     Kind          `json:"kind"`
 	Severity conn.Severity `json:"severity"`
+	// Cause is empty unless the evidence shows one.
+	Cause Cause `json:"cause,omitzero"`
 	// Summary and Advice are whole sentences, safe for a terminal. They are made last, from the rest.
 	Summary string `json:"summary"`
 	Advice  string `json:"advice"`
@@ -58,6 +38,8 @@ type Finding struct {
 	// Connection is the ID of the connection, or 0.
 	Connection int       `json:"connection,omitzero"`
 	Time       time.Time `json:"time,omitzero"`
+	// Group is the ID of the group that tells of it with its like, or 0.
+	Group int `json:"group,omitzero"`
 	// Earlier marks a fault in an incident that was over before anything fired.
 	Earlier bool `json:"earlier,omitzero"`
 	// RKey is that of a refused request. It grants access to memory, so it is in no sentence: those are shared.
@@ -74,6 +56,8 @@ type Finding struct {
 	lasted   int64
 	end      time.Time
 	relation relation
+	// why is nil until a rule, or the weighing of all the evidence, finds the cause.
+	why explanation
 	// opposite is set if it is about the other end than the one that its rule was shown.
 	opposite bool
 	// doubt is why the capture could not have shown the answer whose absence the finding rests on.

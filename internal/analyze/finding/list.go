@@ -17,6 +17,8 @@ type List struct {
 	Incident *capfile.Incident `json:"incident,omitempty"`
 	// Findings are in order of severity, then of their first frame. In an incident, the faults that it is about come first.
 	Findings []Finding `json:"findings"`
+	// Groups each tell once of findings that are one problem.
+	Groups []Group `json:"groups,omitempty"`
 	// OmittedFindings counts, by kind, those past the limit of the list.
 	OmittedFindings map[Kind]uint64 `json:"omitted_findings,omitempty"`
 	// Notes say what limits the analysis of this capture.

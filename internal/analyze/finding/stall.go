@@ -53,10 +53,11 @@ func stallRule(o *conn.Observation) *Finding {
 	}
 	cut := f.CutAnswer()
 	s.cut = cut.Frame != 0 && cut.Time >= e.LastTry.Time-e.Interval
-	if !s.answered && (s.tooLarge() || s.onlyTailArrives()) {
-		return ofEpisode(e, MTU, conn.Error, s)
+	found := ofEpisode(e, Stall, conn.Error, s)
+	if found.why = framesShow(f, e); found.why == nil && !s.answered && (s.tooLarge() || s.onlyTailArrives()) {
+		found.Kind = MTU
 	}
-	return ofEpisode(e, Stall, conn.Error, s)
+	return found
 }
 
 // largest reports whether the frame is large, and larger than any that got through.

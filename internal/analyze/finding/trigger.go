@@ -100,7 +100,7 @@ func (l *List) putTriggerFirst() {
 func (l *List) IncidentVerdict(r *conn.Result) (string, conn.Severity) {
 	in := l.Incident
 	if lead := l.Lead(); lead != nil {
-		return lead.String() + l.Caveat(lead), lead.Severity
+		return l.leadLine(lead) + l.Caveat(lead), lead.Severity
 	}
 	// A snapshot that was asked for explains nothing, so any other trigger is preferred.
 	cause, severity := slices.Concat(fired(in), in.Triggers[:1])[0], conn.Warning

@@ -20,10 +20,11 @@ func (l *List) Word(r *conn.Result) {
 	for i := range l.Findings {
 		l.Findings[i].word()
 	}
+	l.group(r)
 	l.Notes = l.notes(r)
 	switch lead := l.Lead(); {
 	case lead != nil:
-		l.Verdict = lead.String() + l.Caveat(lead)
+		l.Verdict = l.leadLine(lead) + l.Caveat(lead)
 	case len(fired(l.Incident)) > 0 || l.recorderCaveat() != "":
 		l.Verdict, _ = l.IncidentVerdict(r)
 	default:
@@ -48,7 +49,10 @@ func (f Finding) String() string {
 type citesFrames interface{ CitesFrames() }
 
 func (f *Finding) word() {
-	f.Summary, f.Advice = f.Evidence.Describe(f)
+	if f.Summary, f.Advice = f.Evidence.Describe(f); f.why != nil {
+		why, evidence, advice := f.why.explain(f)
+		f.Cause, f.Summary, f.Advice = f.why.cause(), why+": "+evidence+"; "+f.Summary, advice
+	}
 	if c, from := f.About.Connection(); c != nil {
 		f.Summary = c.Path(from) + ": " + f.Summary
 	}
@@ -104,53 +108,4 @@ func timesIn(n uint64, elapsed int64) string {
 
 func snapAdvice(length uint32) string {
 	return fmt.Sprintf("capture with a snap length of at least %d.", length)
-}
-
-func (l *List) allClear(r *conn.Result) string {
-	if r.RoCEFrames == 0 {
-		return fmt.Sprintf("ok: nothing to analyze: no RoCE among %s.", text.Count(r.Frames, "frame"))
-	}
-	verdict := fmt.Sprintf("ok: no sign of a fault in %s of %s.", text.Count(r.RoCEFrames, "RoCE frame"), text.Count(r.ConnectionCount(), "connection"))
-	if slices.ContainsFunc(l.Findings, func(f Finding) bool { return f.Kind == CaptureGap }) {
-		verdict += " The capture itself lacks frames."
-	}
-	if n := r.Cuts.Answers + r.Cuts.Messages; n > 0 {
-		verdict += fmt.Sprintf(" But a fault may hide in %s cut short: %s", text.Count(n, "frame"), snapAdvice(r.Cuts.Longest))
-	}
-	return verdict
-}
-
-func (l *List) notes(r *conn.Result) (notes []string) {
-	note := func(n uint64, format, noun string) {
-		if n > 0 {
-			notes = append(notes, fmt.Sprintf(format, text.Count(n, noun)))
-		}
-	}
-	if !r.CaptureDropped.Known && r.RoCEFrames > 0 {
-		notes = append(notes, "The file does not say whether the capture lost frames, so only a NAK or a repeated PSN counts as loss.")
-	}
-	for _, f := range l.filters[:min(len(l.filters), 8)] {
-		if f.foreign {
-			notes = append(notes, "Another program filtered the capture by "+text.Quote(f.text)+", which is taken to keep whole connections.")
-		} else if f.text != "" {
-			notes = append(notes, "The capture was filtered by "+text.Quote(f.text)+".")
-		}
-	}
-	var omitted uint64
-	l.OmittedFindings = map[Kind]uint64{}
-	for c, n := range l.omitted {
-		omitted, l.OmittedFindings[c.kind] = omitted+n, l.OmittedFindings[c.kind]+n
-	}
-	note(r.OneWay, "Only one direction of %s was found.", "reliable connection")
-	note(r.Copies, "Left out as copies made by a mirror, a merge or a second point of capture: %s.", "frame")
-	if r.Copies > 0 {
-		notes = append(notes, "If this merges the captures of two ends, give one as --peer instead, to learn which direction lost frames.")
-	}
-	note(r.Cuts.Answers, "Cut too short to tell an ACK from a NAK: %s; "+snapAdvice(r.Cuts.Longest), "answer")
-	note(r.Cuts.Messages, "Cut short, which hides refusals and NVMe-oF: %s; "+snapAdvice(r.Cuts.Longest), "CM message")
-	note(r.Jumps, "The clock jumped back %s; intervals leave the jumps out.", "time")
-	note(omitted, "Counted but not listed: %s.", "more finding")
-	note(r.OmittedConnections, "Followed but not listed: %s.", "more connection")
-	note(r.Untimed, "Latency is measured on the first connections and the busy ones, which leaves out %s.", "connection")
-	return notes
 }

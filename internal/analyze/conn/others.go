@@ -1,0 +1,8 @@
+package conn
+
+import "github.com/rocecap/rocecap/internal/capfile"
+
+// Others counts the frames that are not RoCE, by what they are.
+type Others struct{}
+
+func (*Others) add(*capfile.Record) {}

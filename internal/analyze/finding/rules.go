@@ -1,0 +1,28 @@
+package finding
+
+import "github.com/rocecap/rocecap/internal/analyze/conn"
+
+// rules each judge the observations of one event, and return nil if they find nothing. The Collector adds whom a finding is about.
+var rules = []struct {
+	on    conn.Event
+	judge func(*conn.Observation) *Finding
+}{
+	{conn.EpisodeEnded, stallRule},
+	{conn.EpisodeEnded, notReadyRule},
+	{conn.EpisodeEnded, lossRule},
+	{conn.FatalNAK, refusalRule},
+	{conn.HandshakeEnded, handshakeRule},
+	{conn.CorruptCM, corruptCMRule},
+	{conn.FlowClosed, missingRule},
+	{conn.FlowClosed, corruptionRule},
+	{conn.FlowClosed, congestionRule},
+	{conn.FlowClosed, loneCNPRule},
+	{conn.FlowClosed, classRule},
+	{conn.LinkWentDown, linkRule},
+	{conn.CaptureEnded, captureLossRule},
+	{conn.CaptureEnded, limitRule},
+	{conn.CaptureEnded, cutRule},
+}
+
+// captureRules each judge the whole capture, once it has ended. Their findings are about no connection.
+var captureRules = []func(*conn.Result) []*Finding{pauseRule, latencyRule}
