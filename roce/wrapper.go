@@ -82,7 +82,7 @@ const (
 // VXLAN, over IPv4 or IPv6 and up to three deep. The packet's fields, VLAN tags
 // included, are then the inner frame's; offsets count from the start of frame.
 func (p *Packet) ParseWrapped(link packet.LinkType, frame []byte) bool {
-	return p.ParseLink(link, frame) || p.unwrap(frame, afterLink(link, frame))
+	return p.ParseLink(link, frame) || p.unwrap(frame, afterLink(link, frame), p.parseAt)
 }
 
 // Wrapper returns what [Packet.ParseWrapped] found the packet in, if anything.
@@ -93,7 +93,8 @@ func (p *Packet) Wrapper() (Wrapper, bool) {
 	return p.wrapper, true
 }
 
-func (p *Packet) unwrap(frame []byte, at start) bool {
+// unwrap takes wrappers off until accept takes what is inside.
+func (p *Packet) unwrap(frame []byte, at start, accept func([]byte, start) bool) bool {
 	truncated := false
 	for i := range maxWrappers {
 		at = p.afterTags(frame, at)
@@ -111,7 +112,7 @@ func (p *Packet) unwrap(frame []byte, at start) bool {
 			return false
 		}
 		truncated = truncated || w.Truncated
-		if p.parseAt(frame, at) {
+		if accept(frame, at) {
 			w.Truncated, w.BareIP = truncated, at.offset == w.Offset
 			p.wrapper, p.wrapped = w, true
 			return true
