@@ -46,6 +46,11 @@ type Config struct {
 	Round         time.Duration
 	// Messages is how many each requester posts (default 50), with at most Depth outstanding (default 4).
 	Messages, Depth int
+	// Deepen raises Depth to Deeper at that time.
+	Deepen time.Duration
+	Deeper int
+	// Service is how long a responder takes over each request frame, one at a time. Latency then grows with the depth.
+	Service time.Duration
 	// Ops are drawn from at random. The default is all four.
 	Ops []Op
 	// Messages have MinSize to MaxSize bytes (default 4096), in frames of MTU (default 1024).
@@ -59,12 +64,29 @@ type Config struct {
 	pause time.Duration
 	// Stagger is the time between the starts of two connections (default 5 µs).
 	Stagger time.Duration
-	// Timeout (default 14, which is 67 ms) and Retries (default 7) govern sending again.
+	// Timeout (default 14, which is 67 ms) and Retries (default 7, or NoRetries) govern sending again.
 	Timeout roce.Timeout
 	Retries int
+	// FirstTimeout turns on adaptive retransmission. The timer starts at a random time from that up to twice as much, and
+	// doubles up to Timeout. A QP fails after Timeout times Retries without progress, however often it has tried.
+	FirstTimeout time.Duration
+	// SelectiveRepeat responders keep what follows a gap, and requesters send only the missing PSN again.
+	SelectiveRepeat bool
+	// AdaptiveRouting ends accept frames in any order, with no NAK. A WRITE goes out as a series of WRITE ONLY frames.
+	AdaptiveRouting bool
+
+	// Delay (default 4 µs) is the time from one side to the other. Jitter adds up to so much, and keeps frames in order.
+	Delay, Jitter time.Duration
+	// Spray holds each frame up by a random time up to that, so that others overtake it. It suits AdaptiveRouting.
+	Spray time.Duration
 
 	// InfiniBand makes native frames in ERF records, with an LRH and no GRH, so that hosts are known only by LID.
 	InfiniBand bool
+	// IPv6 gives the hosts addresses in 2001:db8::/32. V1 sends RoCE v1, and VLAN adds a tag with that control information.
+	IPv6, V1 bool
+	VLAN     uint16
+	// XRC uses that transport's opcodes.
+	XRC bool
 	// CM opens each connection with a handshake, which the network never loses.
 	CM bool
 	// BothWays makes B a requester too.
@@ -92,10 +114,19 @@ type Config struct {
 	Marked bool
 	// Headers cuts frames to their headers, except for CM messages.
 	Headers bool
+	// CaptureFrom and CaptureUntil, if set, are when the captures start and stop. They do not count what lies outside.
+	CaptureFrom, CaptureUntil time.Duration
+	// Sample keeps each frame with a chance of one in so many, and does not count the rest.
+	Sample int
+	// Mirror captures do not know a frame's direction.
+	Mirror bool
 	// ClockOffset and ClockDrift (a fraction) set B's clock against A's.
 	ClockOffset time.Duration
 	ClockDrift  float64
 }
+
+// NoRetries is the value of Config.Retries for a retry count of 0.
+const NoRetries = -1
 
 // BlackHole is a path that fails for good.
 type BlackHole struct {
@@ -114,7 +145,8 @@ func (c Config) withDefaults() Config {
 	c.Messages, c.Depth = cmp.Or(c.Messages, 50), cmp.Or(c.Depth, 4)
 	c.MaxSize, c.MTU = max(c.MinSize, cmp.Or(c.MaxSize, 4096)), cmp.Or(c.MTU, roce.MTU1024)
 	c.AckEvery, c.CaptureBurst = cmp.Or(c.AckEvery, 1), cmp.Or(c.CaptureBurst, 1)
-	c.Timeout, c.Retries = cmp.Or(c.Timeout, 14), cmp.Or(c.Retries, 7)
+	c.Timeout, c.Retries = cmp.Or(c.Timeout, 14), max(0, cmp.Or(c.Retries, 7))
+	c.Delay = cmp.Or(c.Delay, 4*time.Microsecond)
 	c.Stagger = cmp.Or(c.Stagger, 5*time.Microsecond)
 	c.Rounds, c.Round = cmp.Or(c.Rounds, 3), cmp.Or(c.Round, 200*time.Millisecond)
 	if len(c.Ops) == 0 {
@@ -126,9 +158,16 @@ func (c Config) withDefaults() Config {
 // ofCrowd returns the configuration of the connections in the crowd.
 func (c Config) ofCrowd() *Config {
 	c.Messages, c.Depth, c.Ops, c.MinSize, c.MaxSize = c.Rounds, 1, []Op{Send}, 64, 64
-	c.Think, c.pause, c.BothWays, c.Wrap = 0, c.Round, false, false
+	c.Think, c.pause, c.BothWays, c.Wrap, c.Deeper = 0, c.Round, false, false, 0
 	c.Loss, c.NotReady, c.BlackHole = [2]float64{}, 0, BlackHole{}
 	return &c
+}
+
+func (c *Config) transport() roce.Opcode {
+	if c.XRC {
+		return roce.XRC
+	}
+	return roce.RC
 }
 
 func (c Config) link() packet.LinkType {

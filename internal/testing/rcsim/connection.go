@@ -18,6 +18,8 @@ type connection struct {
 	flows      [2]Flow
 	requesters [2]*requester
 	holeOpen   bool
+	// lastArrival keeps each side's frames in order.
+	lastArrival [2]time.Duration
 	// failed marks a QP in the error state, which neither sends nor answers.
 	failed [2]bool
 }
@@ -25,7 +27,10 @@ type connection struct {
 // host is a host's number. Those of A are odd, and those of B even.
 type host uint16
 
-func (h host) ip() netip.Addr {
+func (n *network) ip(h host) netip.Addr {
+	if n.IPv6 {
+		return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 14: byte(h >> 8), 15: byte(h)})
+	}
 	if h < 255 {
 		return netip.AddrFrom4([4]byte{192, 0, 2, byte(h)})
 	}
@@ -38,7 +43,7 @@ func (n *network) address(h host) flow.Addr {
 	if n.InfiniBand {
 		return flow.LIDAddr(uint16(h))
 	}
-	return flow.GIDAddr(roce.GIDFrom(h.ip()))
+	return flow.GIDAddr(roce.GIDFrom(n.ip(h)))
 }
 
 func (n *network) newConnection(index int, config *Config) *connection {
@@ -92,14 +97,14 @@ func (c *connection) start() {
 
 func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
 	id := func(side Side) uint32 { return uint32(1+side)<<28 | uint32(c.index) }
-	src, dst, in := c.hosts[from].ip(), c.hosts[from.Other()].ip(), c.flows[from.Other()]
+	src, dst, in := c.ip(c.hosts[from]), c.ip(c.hosts[from.Other()]), c.flows[from.Other()]
 	cm := &roce.CM{
 		Kind: kind, TransactionID: uint64(id(A)), LocalID: id(from), RemoteID: id(from.Other()),
 		QPN: in.QPN, PSN: uint32(c.requesters[from.Other()].oldest), PKey: 0xffff,
 		ResponderResources: 16, InitiatorDepth: 16, RNRRetries: 7,
 	}
 	if kind == roce.CMReq {
-		cm.RemoteID = 0
+		cm.RemoteID, cm.Transport = 0, c.transport()
 		cm.MTU, cm.Retries, cm.AckTimeout = c.MTU, uint8(c.Retries), c.Timeout
 		cm.CMRetries, cm.LocalCMTimeout, cm.RemoteCMTimeout = 15, 20, 20
 		cm.LocalGID, cm.RemoteGID, cm.HopLimit = roce.GIDFrom(src), roce.GIDFrom(dst), 64

@@ -6,15 +6,10 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/roce"
 )
 
-const (
-	// The wire keeps frames in order, since each takes as long as the next.
-	wireDelay = 4 * time.Microsecond
-	// frameTime is the least time between two requests of a QP, or two answers.
-	frameTime = 400 * time.Nanosecond
-)
+// frameTime is the least time between two requests of a QP, or two answers.
+const frameTime = 400 * time.Nanosecond
 
 // Start is when every run begins, on A's clock.
 var Start = time.Date(2025, time.March, 1, 12, 0, 0, 0, time.UTC)
@@ -75,32 +70,12 @@ func (n *network) jitter(least time.Duration) time.Duration {
 	return least + time.Duration(n.random.Int64N(int64(least)))
 }
 
-// frame is a frame on its way. Its PSN does not wrap.
-type frame struct {
-	opcode     roce.Opcode
-	psn        int
-	payload    int
-	length     int // of the message, for a RETH
-	ackRequest bool
-	aeth       roce.AETH
-	cm         *roce.CM
-}
-
-// transmit puts a frame on the wire, and calls arrive unless it is lost.
-func (c *connection) transmit(from Side, f frame, arrive func(frame)) {
-	number := c.taps[from].see(c, from, f)
-	swallowed := c.holeOpen && from == c.BlackHole.From && f.payload >= c.BlackHole.MinPayload
-	if f.cm == nil && (swallowed || c.chance(c.Loss[from])) {
-		c.truth.Lost = append(c.truth.Lost, Lost{Place: c.place(from, f.psn), From: from, Opcode: f.opcode, Frame: number,
-			Retries: len(c.truth.Retries)})
-		return
+// upTo returns a time from 0 up to most. It draws no number for 0, so that a feature which is off changes nothing.
+func (n *network) upTo(most time.Duration) time.Duration {
+	if most == 0 {
+		return 0
 	}
-	c.after(wireDelay, func() {
-		c.taps[from.Other()].see(c, from, f)
-		if !c.failed[from.Other()] {
-			arrive(f)
-		}
-	})
+	return time.Duration(n.random.Int64N(int64(most)))
 }
 
 type event struct {

@@ -27,10 +27,15 @@ type requester struct {
 	// end the first that no message has.
 	oldest, next, unsent, end int
 
-	sending, timing bool
-	deadline        time.Duration
-	pausedUntil     time.Duration
-	timeouts        int
+	// repeat is set while the oldest PSN alone is to be sent again.
+	repeat bool
+	// vouched and early are what answers have told that came out of order: all before a PSN was done, and these responses are in.
+	vouched int
+	early   map[int]bool
+
+	sending     bool
+	pausedUntil time.Duration
+	timer
 	// recovering lasts from going back to the next progress: answers to the earlier attempt are still on their way.
 	recovering bool
 	cause      Cause
@@ -39,6 +44,9 @@ type requester struct {
 func (r *requester) start() {
 	for range r.Depth {
 		r.post()
+	}
+	for range r.Deeper - r.Depth {
+		r.after(r.Deepen-r.now, r.post)
 	}
 }
 
@@ -65,11 +73,15 @@ func (r *requester) wake() {
 
 func (r *requester) sendNext() {
 	r.sending = false
-	if r.failed[r.side] || r.next == r.end {
+	if r.failed[r.side] || r.next == r.end && !r.repeat {
 		return
 	}
 	defer r.wake()
 	if r.now < r.pausedUntil {
+		return
+	}
+	if r.repeat {
+		r.sendOldest()
 		return
 	}
 	at := 0
@@ -84,60 +96,54 @@ func (r *requester) sendNext() {
 		r.truth.Retries = append(r.truth.Retries, Retry{Place: r.place(r.side, r.next), Cause: r.cause})
 	}
 	r.cause = ""
-	f := r.request(m)
+	f := r.request(m, r.next)
 	r.next++
 	if m.fetches() {
 		r.next = m.end
+	}
+	if r.oldest == r.unsent {
+		r.startWaiting()
 	}
 	r.unsent = max(r.unsent, r.next)
 	r.restartTimer()
 	r.transmit(r.side, f, r.peer.receive)
 }
 
-// request returns the frame of m that has the next PSN.
-func (r *requester) request(m message) frame {
+// sendOldest repeats one PSN, and leaves the requester where it was.
+func (r *requester) sendOldest() {
+	r.truth.Retries = append(r.truth.Retries, Retry{Place: r.place(r.side, r.oldest), Cause: r.cause})
+	f := r.request(r.queue[0], r.oldest)
+	f.ackRequest = f.ackRequest || r.cause == TimedOut
+	r.repeat, r.cause = false, ""
+	r.restartTimer()
+	r.transmit(r.side, f, r.peer.receive)
+}
+
+// request returns the frame of m that has a PSN.
+func (r *requester) request(m message, psn int) frame {
 	var f frame
-	switch done := r.next - m.first; m.op {
+	switch done := psn - m.first; m.op {
 	case Send:
 		f = r.part(sends, done, m.size)
 	case Write:
-		f = r.part(writes, done, m.size)
+		if f = r.part(writes, done, m.size); r.AdaptiveRouting { // Each frame says where it goes.
+			f.opcode, f.length = writes.only, f.payload
+		}
 	case Read: // When sent again, it asks only for what is missing.
 		f = frame{opcode: roce.OpReadRequest, length: m.size - done*r.MTU.Bytes()}
 	case Atomic:
 		f = frame{opcode: roce.OpCompareSwap + roce.Opcode(m.number%2)}
 	}
-	f.psn = r.next
-	f.ackRequest = m.fetches() || r.next == m.end-1 && (m.end == r.end || (m.number+1)%r.AckEvery == 0)
+	f.psn = psn
+	f.ackRequest = m.fetches() || psn == m.end-1 && (m.end == r.end || (m.number+1)%r.AckEvery == 0)
 	return f
 }
 
-func (r *requester) restartTimer() {
-	r.deadline = r.now + r.Timeout.Duration()
-	if !r.timing {
-		r.timing = true
-		r.after(r.Timeout.Duration(), r.checkTimer)
-	}
-}
-
-func (r *requester) checkTimer() {
-	switch {
-	case r.failed[r.side] || r.oldest == r.unsent:
-		r.timing = false
-	case r.now < r.deadline:
-		r.after(r.deadline-r.now, r.checkTimer)
-	case r.timeouts == r.Retries:
-		r.failed[r.side] = true
-		r.truth.Stalls = append(r.truth.Stalls, r.place(r.side, r.oldest))
-	default:
-		r.timing = false
-		r.timeouts++
-		r.goBack(TimedOut)
-	}
-}
-
 func (r *requester) goBack(cause Cause) {
-	r.next, r.cause, r.recovering = r.oldest, cause, true
+	r.cause, r.recovering = cause, true
+	if r.repeat = r.SelectiveRepeat && (cause == SequenceNAK || cause == TimedOut); !r.repeat {
+		r.next = r.oldest
+	}
 	r.wake()
 }
 
@@ -150,13 +156,17 @@ func (r *requester) receive(f frame) {
 	if f.opcode == roce.OpAck && syndrome.IsACK() {
 		vouched++
 	}
+	if r.AdaptiveRouting && syndrome.IsACK() {
+		r.receiveInAnyOrder(f, vouched)
+		return
+	}
 	for r.oldest < vouched && !r.queue[0].fetches() {
 		r.advance()
 	}
 	switch {
 	case syndrome.IsRNR():
 		r.pausedUntil = r.now + syndrome.RNRDelay()
-		r.deadline = r.pausedUntil + r.Timeout.Duration()
+		r.since, r.deadline = r.pausedUntil, r.pausedUntil+r.Timeout.Duration()
 		r.goBack(NotReady)
 	case syndrome.IsNAK():
 		if r.now >= r.pausedUntil {
@@ -171,11 +181,28 @@ func (r *requester) receive(f frame) {
 	}
 }
 
+// receiveInAnyOrder takes no answer as a sign that an earlier one was lost. Only the timer finds that out.
+func (r *requester) receiveInAnyOrder(f frame, vouched int) {
+	if r.vouched = max(r.vouched, vouched); f.opcode != roce.OpAck {
+		if r.early == nil {
+			r.early = map[int]bool{}
+		}
+		r.early[f.psn] = true
+	}
+	for r.early[r.oldest] || r.oldest < r.vouched && !r.queue[0].fetches() {
+		delete(r.early, r.oldest)
+		r.advance()
+	}
+}
+
 // advance takes the oldest PSN as answered.
 func (r *requester) advance() {
 	r.oldest++
 	r.next = max(r.next, r.oldest)
-	r.timeouts, r.recovering = 0, false
+	if r.recovering = false; r.repeat {
+		r.repeat, r.cause = false, ""
+	}
+	r.startWaiting()
 	r.restartTimer()
 	m := r.queue[0]
 	if r.oldest < m.end {

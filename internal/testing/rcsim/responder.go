@@ -19,6 +19,8 @@ type responder struct {
 	// refusing lasts from a NAK until the expected PSN comes. Later PSNs get no answer meanwhile.
 	refusing  bool
 	busyUntil time.Duration
+	// held are the requests that came after a gap, where it may keep them.
+	held map[int]frame
 }
 
 func (r *responder) receive(f frame) {
@@ -27,7 +29,10 @@ func (r *responder) receive(f frame) {
 		f.ackRequest = f.ackRequest || r.Talkative
 		r.answer(f)
 	case f.psn > r.expected:
-		if !r.refusing {
+		if r.AdaptiveRouting || r.SelectiveRepeat {
+			r.hold(f)
+		}
+		if !r.refusing && !r.AdaptiveRouting {
 			r.refuse(roce.NAKSequence)
 		}
 	case (f.opcode == sends.first || f.opcode == sends.only) && r.chance(r.NotReady):
@@ -35,7 +40,35 @@ func (r *responder) receive(f frame) {
 		r.refuse(rnrNAK)
 	default:
 		r.accept(f)
-		r.answer(f)
+		r.answer(r.acceptHeld(f))
+		if len(r.held) > 0 && !r.AdaptiveRouting {
+			r.refuse(roce.NAKSequence)
+		}
+	}
+}
+
+func (r *responder) hold(f frame) {
+	if r.held == nil {
+		r.held = map[int]frame{}
+	}
+	r.held[f.psn] = f
+}
+
+// acceptHeld accepts the requests that waited for f, and returns the last, which has yet to be answered. One ACK does for all.
+func (r *responder) acceptHeld(f frame) frame {
+	for {
+		next, ok := r.held[r.expected]
+		if !ok {
+			return f
+		}
+		delete(r.held, r.expected)
+		if f.fetches() {
+			r.answer(f)
+		} else {
+			next.ackRequest = next.ackRequest || f.ackRequest
+		}
+		f = next
+		r.accept(f)
 	}
 }
 
@@ -46,6 +79,7 @@ func (r *responder) refuse(why roce.Syndrome) {
 
 func (r *responder) accept(f frame) {
 	r.refusing = false
+	r.busyUntil = max(r.busyUntil, r.now) + r.Service
 	r.expected++
 	switch f.opcode {
 	case sends.first, sends.middle, writes.first, writes.middle:

@@ -23,6 +23,9 @@ type tap struct {
 
 // see returns the frame's number in the view, or 0 if the capture misses it.
 func (t *tap) see(c *connection, from Side, f frame) uint64 {
+	if c.now < c.CaptureFrom || c.CaptureUntil > 0 && c.now > c.CaptureUntil || c.Sample > 1 && t.random.IntN(c.Sample) > 0 {
+		return 0
+	}
 	if t.blind == 0 && t.random.Float64() < c.CaptureLoss[t.side] {
 		t.blind = 1 + t.random.IntN(c.CaptureBurst)
 	}
@@ -48,6 +51,9 @@ func (t *tap) record(c *connection, from Side, f frame) {
 	if from == t.side {
 		t.frame.Direction = packet.DirectionOut
 	}
+	if c.Mirror {
+		t.frame.Direction = packet.DirectionUnknown
+	}
 	if t.side == B {
 		t.frame.Time += int64(c.ClockOffset + time.Duration(float64(c.now)*c.ClockDrift))
 	}
@@ -65,12 +71,18 @@ func (c *connection) encode(dst []byte, from Side, f frame) []byte {
 	sender, receiver := c.hosts[from], c.hosts[from.Other()]
 	b := roce.Builder{
 		SrcMAC: sender.mac(), DstMAC: receiver.mac(),
-		Src: roce.GIDFrom(sender.ip()), Dst: roce.GIDFrom(receiver.ip()), SourcePort: 0xc000 | uint16(c.flows[from.Other()].QPN),
-		Opcode: f.opcode, Flags: roce.Flags{Migrated: true, AckRequest: f.ackRequest},
+		Src: roce.GIDFrom(c.ip(sender)), Dst: roce.GIDFrom(c.ip(receiver)), SourcePort: 0xc000 | uint16(c.flows[from.Other()].QPN),
+		Opcode: c.transport() | f.opcode, Flags: roce.Flags{Migrated: true, AckRequest: f.ackRequest},
 		PKey: 0xffff, QPN: c.flows[from].QPN, PSN: uint32(f.psn), AETH: f.aeth,
 		RETH:      roce.RETH{Address: address, RKey: key, Length: uint32(f.length)},
 		AtomicETH: roce.AtomicETH{Address: address, RKey: key, SwapOrAdd: 1},
 		Payload:   c.payload[:f.payload],
+	}
+	if c.V1 {
+		b.Version = roce.V1
+	}
+	if c.VLAN != 0 {
+		b.VLANs = []uint16{c.VLAN}
 	}
 	if f.cm != nil {
 		b.SetCM(*f.cm)
