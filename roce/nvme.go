@@ -41,6 +41,54 @@ func (c *CM) AcceptsNVMeQueue() bool {
 		allZero(data[:2]) && !allZero(data[2:nvmeReplyFields]) && allZero(data[nvmeReplyFields:nvmePrivateLen])
 }
 
+// NVMeRejectStatus is an NVMe target's reason for refusing a queue. No reason is 0.
+type NVMeRejectStatus uint16
+
+// The statuses of NVMe's RDMA transport.
+const (
+	NVMeInvalidLength NVMeRejectStatus = iota + 1
+	NVMeInvalidFormat
+	NVMeInvalidQueueID
+	NVMeInvalidSendSize
+	NVMeInvalidReceiveSize
+	NVMeNoResources
+	NVMeInvalidIRD
+	NVMeInvalidORD
+	NVMeInvalidController
+)
+
+var nvmeRejectStatuses = [...]string{
+	NVMeInvalidLength:      "invalid private data length",
+	NVMeInvalidFormat:      "invalid record format (RECFMT)",
+	NVMeInvalidQueueID:     "invalid queue ID",
+	NVMeInvalidSendSize:    "invalid queue size for sending (HSQSIZE)",
+	NVMeInvalidReceiveSize: "invalid queue size for receiving (HRQSIZE)",
+	NVMeNoResources:        "no resources",
+	NVMeInvalidIRD:         "invalid inbound READ depth (IRD)",
+	NVMeInvalidORD:         "invalid outbound READ depth (ORD)",
+	NVMeInvalidController:  "invalid controller ID",
+}
+
+// String returns the status in words, or "unknown".
+func (s NVMeRejectStatus) String() string {
+	if s == 0 || int(s) >= len(nvmeRejectStatuses) {
+		return "unknown"
+	}
+	return nvmeRejectStatuses[s]
+}
+
+// NVMeRejectStatus reads the private data of a REJ that answers the request. It is 0 unless that was NVMe's, and the
+// target's status was captured. On NVMe's own port the request need not be well formed, as the status may say just that.
+func (c *CM) NVMeRejectStatus(request *CM) NVMeRejectStatus {
+	port, _ := request.ServiceID.Port()
+	data := c.PrivateData
+	if c.Kind != CMRej || c.Reason != RejectByApplication || port != NVMePort && !request.isSurelyNVMe() || len(data) < nvmeReplyFields ||
+		!allZero(data[:2]) || !allZero(data[nvmeReplyFields:min(len(data), nvmePrivateLen)]) {
+		return 0
+	}
+	return NVMeRejectStatus(binary.LittleEndian.Uint16(data[2:]))
+}
+
 // isSurelyNVMe asks for the usual port or for queues of one size, since a lone big-endian memory address also passes NVMeQueue.
 func (c *CM) isSurelyNVMe() bool {
 	q, ok := c.NVMeQueue()

@@ -1,6 +1,9 @@
 package text
 
-import "time"
+import (
+	"regexp"
+	"time"
+)
 
 // Reports give times in UTC, so that a verdict reads the same on every host that it is passed to.
 const (
@@ -24,3 +27,8 @@ func Span(from, to time.Time) string {
 	}
 	return from.Format(clockLayout) + " to " + Clock(to)
 }
+
+var clockPattern = regexp.MustCompile(`\d\d:\d\d:\d\d(\.\d+)? UTC`)
+
+// HasClock reports whether a text gives a time of day.
+func HasClock(s string) bool { return clockPattern.MatchString(s) }
