@@ -37,6 +37,7 @@ const (
 	captureVarFilterCount   = "filter_count"
 	captureVarInterface     = "interface"
 	captureVarIsMirror      = "is_mirror"
+	captureVarKeepsPauses   = "keeps_pauses"
 	captureVarLaneSize      = "lane_size"
 	captureVarOpcodes       = "opcodes"
 	captureVarPlan          = "plan"
@@ -121,6 +122,7 @@ type captureVariableSpecs struct {
 	FilterCount   *ebpf.VariableSpec `ebpf:"filter_count"`
 	Interface     *ebpf.VariableSpec `ebpf:"interface"`
 	IsMirror      *ebpf.VariableSpec `ebpf:"is_mirror"`
+	KeepsPauses   *ebpf.VariableSpec `ebpf:"keeps_pauses"`
 	LaneSize      *ebpf.VariableSpec `ebpf:"lane_size"`
 	Opcodes       *ebpf.VariableSpec `ebpf:"opcodes"`
 	Plan          *ebpf.VariableSpec `ebpf:"plan"`
@@ -190,6 +192,7 @@ type captureVariables struct {
 	FilterCount   *ebpf.Variable `ebpf:"filter_count"`
 	Interface     *ebpf.Variable `ebpf:"interface"`
 	IsMirror      *ebpf.Variable `ebpf:"is_mirror"`
+	KeepsPauses   *ebpf.Variable `ebpf:"keeps_pauses"`
 	LaneSize      *ebpf.Variable `ebpf:"lane_size"`
 	Opcodes       *ebpf.Variable `ebpf:"opcodes"`
 	Plan          *ebpf.Variable `ebpf:"plan"`

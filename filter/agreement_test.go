@@ -47,7 +47,7 @@ func randomPackets(r *rand.Rand, n int) []*roce.Packet {
 func run(program *Program, p *roce.Packet) uint32 {
 	values := map[Field][]uint32{
 		FieldQPN: {p.QPN}, FieldOpcode: {uint32(p.Opcode)}, FieldTrafficClass: {uint32(p.TrafficClass)},
-		FieldVersion: {uint32(p.Version.String()[1] - '0')}, FieldPKey: {uint32(p.PKey)}, FieldCM: {0},
+		FieldVersion: {uint32(p.Version.String()[1] - '0')}, FieldPKey: {uint32(p.PKey)}, FieldCM: {0}, FieldPSN: {p.PSN},
 	}
 	if aeth, ok := p.AETH(); ok {
 		values[FieldSyndrome] = []uint32{uint32(aeth.Syndrome)}

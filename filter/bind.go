@@ -11,9 +11,7 @@ import (
 
 // NeedsQPs reports whether the filter has an lqpn, pid or comm test. Such a
 // test holds for no frame until [Filter.Bind] gives it the host's queue pairs.
-func (f *Filter) NeedsQPs() bool {
-	return f != nil && f.root != nil && slices.ContainsFunc(f.root.leaves(nil), func(n *node) bool { return n.test.Field == FieldFlow })
-}
+func (f *Filter) NeedsQPs() bool { return f.Reads(FieldFlow) }
 
 // Bind returns the filter with its lqpn, pid and comm tests resolved against
 // qps, in place of any earlier table. It changes neither, and keeps no part of qps.
@@ -27,7 +25,8 @@ func (f *Filter) Bind(qps []packet.QP) (bound *Filter, warnings []string) {
 	}
 	b := binder{qps: qps}
 	b.listLocals()
-	return &Filter{text: f.text, root: f.root.withFlowTests(false, func(n *node, _ bool) { n.test = b.resolve(n.test.owners) })}, b.warnings
+	root := f.root.withFlowTests(false, func(n *node, _ bool) { n.test = b.resolve(n.test.owners) })
+	return &Filter{text: f.text, root: root, pauses: f.pauses}, b.warnings
 }
 
 // Equal reports whether f and g make the same tests in the same order, with
@@ -36,7 +35,7 @@ func (f *Filter) Equal(g *Filter) bool {
 	if f == nil || g == nil {
 		return f == g
 	}
-	return f.root.equal(g.root)
+	return f.pauses == g.pauses && f.root.equal(g.root)
 }
 
 type binder struct {

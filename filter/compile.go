@@ -28,6 +28,9 @@ func Compile(filters []*Filter) (*Program, error) {
 				return nil, fmt.Errorf("the filters together have more than the limit of %d tests: %s", MaxTests, useLists)
 			}
 			program.emit(f.root, Branch{Next: end, Grant: 1 << i}, Branch{Next: end})
+			if f.pauses {
+				program.Pauses |= 1 << i
+			}
 		}
 	}
 	return program, nil

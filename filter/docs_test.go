@@ -116,7 +116,7 @@ func builtFrames() (frames [][]byte) {
 				VLANs:   [][]uint16{nil, {0x6064}, {100, 7}, {7, 100}, {7}}[r.IntN(5)],
 				Src:     roce.GIDFrom(netip.MustParseAddr(ends[0])), Dst: roce.GIDFrom(netip.MustParseAddr(ends[1])),
 				TrafficClass: uint8(100 + r.IntN(12)), SourcePort: 49152,
-				Opcode: roce.Opcode(opcode), PKey: 0xffff >> r.IntN(2), QPN: 16 + r.Uint32N(8),
+				Opcode: roce.Opcode(opcode), PKey: 0xffff >> r.IntN(2), QPN: 16 + r.Uint32N(8), PSN: r.Uint32N(16) - 8,
 				AETH: roce.AETH{Syndrome: roce.Syndrome(r.IntN(128))}, Payload: make([]byte, 32),
 			}
 			if b.Opcode.Transport() == roce.XRC {

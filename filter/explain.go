@@ -11,7 +11,7 @@ import (
 const (
 	writeRange = "write a range without spaces, such as 100-200"
 	onlyRoCE   = "leave it out: only RoCE frames ever match"
-	listTests  = "the tests are qpn, gid, lqpn, pid, comm, op, nak, rnr, cnp, cm, ce, v1, v2, vlan, dscp and pkey"
+	listTests  = "the tests are qpn, psn, gid, lid, lqpn, pid, comm, op, nak, rnr, cnp, cm, ce, pfc, v1, v2, vlan, dscp and pkey"
 )
 
 // foreign suggests what to write for the words that users bring from tcpdump, Wireshark and RDMA logs.
@@ -38,7 +38,12 @@ var foreign = []struct{ words, suggestion string }{
 	{"process proc command cmd module", "write comm NAME or pid N"},
 	{"rocev1", didYouMean("v1")},
 	{"rocev2", didYouMean("v2")},
-	{"psn lid len", listTests},
+	{"slid infiniband.lrh.slid", "write src lid N"},
+	{"dlid infiniband.lrh.dlid", "write dst lid N"},
+	{"seq sq_psn rq_psn sq-psn rq-psn infiniband.bth.psn", didYouMean("psn")},
+	{"pause xoff xon macc cbfc", didYouMean("pfc")},
+	{"prio priority pcp", "no test reads the priority: pfc selects all pause frames, and dscp N a class of RoCE"},
+	{"len sl vl", listTests},
 }
 
 func foreignSuggestion(word string) (string, bool) {
@@ -117,12 +122,14 @@ func explainMissingOperator(t token) *Error {
 	return err
 }
 
-// explainDirection returns the error for a "src" or "dst" without its "gid".
+// explainDirection returns the error for a "src" or "dst" without its "gid" or "lid".
 func explainDirection(direction, t token) *Error {
-	err := problem("write "+direction.keyword()+" gid ADDRESS", `%s must be followed by "gid" or "host"`, direction.quoted()).at(t)
+	err := problem("write "+direction.keyword()+" gid ADDRESS", `%s must be followed by "gid", "host" or "lid"`, direction.quoted()).at(t)
 	switch {
 	case isAddress(t):
 		err.Suggestion = didYouMean(direction.keyword() + " gid " + t.text)
+	case isNumber(t):
+		err.Suggestion = didYouMean(direction.keyword() + " lid " + t.text)
 	case slices.Contains(qpnType.labels, t.keyword()):
 		err.Suggestion = `"qpn" alone is the destination's, and frames of a connection carry no other`
 	case t.is("port"):

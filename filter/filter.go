@@ -9,6 +9,7 @@
 package filter
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/rocecap/rocecap/roce"
@@ -20,6 +21,7 @@ type Filter struct {
 	text     string
 	root     *node // nil when empty
 	warnings []string
+	pauses   bool
 }
 
 // Parse reads a filter, and any list files that it names with @FILE: take the
@@ -36,10 +38,17 @@ func Parse(text string) (*Filter, error) {
 		err.Text = text
 		return nil, err
 	}
-	return &Filter{text: oneLine(text), root: root, warnings: p.warnings}, nil
+	f := &Filter{text: oneLine(text), root: root, warnings: p.warnings}
+	f.judgePauses()
+	return f, nil
 }
 
-// Warnings tell of the cells in list files that have no value.
+// Reads reports whether the filter has a test of one of the fields. A nil Filter has none.
+func (f *Filter) Reads(fields ...Field) bool {
+	return f != nil && f.root != nil && slices.ContainsFunc(f.root.leaves(nil), func(n *node) bool { return slices.Contains(fields, n.test.Field) })
+}
+
+// Warnings tell of the cells in list files that have no value, and of a pfc that can never hold.
 func (f *Filter) Warnings() []string { return f.warnings }
 
 // String returns the text as it was given, on one line.

@@ -44,7 +44,7 @@ func (f *Filter) Loosened() *Filter {
 	if !f.NeedsQPs() {
 		return f
 	}
-	return &Filter{text: f.text, root: f.root.withFlowTests(false, func(n *node, inverted bool) {
+	return &Filter{text: f.text, pauses: f.pauses, root: f.root.withFlowTests(false, func(n *node, inverted bool) {
 		n.test, n.negated = Test{Field: FieldOpcode, Ranges: []Range{{0, math.MaxUint8}}}, inverted
 	})}
 }

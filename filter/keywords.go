@@ -48,6 +48,15 @@ var (
 		field: FieldFlow, add: addName, plural: "names", example: `comm ib_write_bw,nvme_rdma,"my job"`,
 		limit: maxNames, pastLimit: "use pid",
 	}
+	lidType = &valueType{
+		field: FieldLID, add: numbers("LID", 0xffff), plural: "LIDs", example: "lid 703,0x2c0,1-16",
+		labels: []string{"lid", "slid", "dlid"},
+	}
+	psnType = &valueType{
+		field: FieldPSN, add: addPSN, plural: "PSNs", example: "psn 140-143,0xabcdef",
+		labels: []string{"psn", "sq-psn", "rq-psn", "sq_psn", "rq_psn"},
+		limit:  MaxQPNs, pastLimit: qpnType.pastLimit,
+	}
 	opcodeType = &valueType{field: FieldOpcode, add: addOperation, plural: "operations", example: "op send,write,read,atomic,ack,0x81"}
 )
 
@@ -56,6 +65,8 @@ var keywords = map[string]*valueType{
 	"qpn":  qpnType,
 	"gid":  gidType,
 	"host": gidType,
+	"lid":  lidType,
+	"psn":  psnType,
 	"op":   opcodeType,
 	"lqpn": lqpnType,
 	"pid":  pidType,
@@ -72,12 +83,17 @@ var flags = map[string]Test{
 	"cnp":  {Field: FieldOpcode, Ranges: bytesWhere(roce.Opcode.IsCNP)},
 	"cm":   {Field: FieldCM, Ranges: []Range{{1, 1}}},
 	"ce":   {Field: FieldTrafficClass, Ranges: bytesWhere(func(class uint8) bool { return class&3 == 3 })},
+	"pfc":  {Field: FieldPause},
 	"v1":   {Field: FieldVersion, Ranges: []Range{{1, 1}}},
 	"v2":   {Field: FieldVersion, Ranges: []Range{{2, 2}}},
 	"vlan": {Field: FieldVLAN, Ranges: []Range{{0, maxVLAN}}},
 }
 
-var directions = map[string]Field{"src": FieldSrcGID, "dst": FieldDstGID}
+// directions give the field that an address stands for after them.
+var directions = map[string]map[*valueType]Field{
+	"src": {gidType: FieldSrcGID, lidType: FieldSrcLID},
+	"dst": {gidType: FieldDstGID, lidType: FieldDstLID},
+}
 
 var families = map[string][]Range{
 	"send":   opcodesOf(roce.FamilySend),
@@ -117,6 +133,18 @@ func addOperation(into *Test, word string) *Error {
 	err := problem("", "unknown operation %s", text.Quote(word))
 	if nearest, ok := text.Nearest(strings.TrimPrefix(name, "rdma_"), sortedKeys(families)); ok {
 		err.Suggestion = didYouMean(nearest)
+	}
+	return err
+}
+
+// addPSN lets a range run across the wrap. One that would then take in most PSNs was written backwards by mistake.
+func addPSN(into *Test, word string) *Error {
+	const largest = 0xffffff
+	r, err := parseRange(word, "PSN", largest)
+	if err == nil {
+		into.Ranges = append(into.Ranges, r)
+	} else if r.First > r.Last+largest/2 {
+		into.Ranges, err = append(into.Ranges, Range{r.First, largest}, Range{0, r.Last}), nil
 	}
 	return err
 }

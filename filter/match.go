@@ -51,8 +51,14 @@ func (t *Test) holds(p *roce.Packet) bool {
 		return hasAddresses(p) && (t.hasGID(&p.Src) || t.hasGID(&p.Dst))
 	case FieldFlow:
 		return t.hasFlow(p)
+	case FieldPSN:
+		return t.has(p.PSN)
+	case FieldSrcLID, FieldDstLID, FieldLID:
+		lrh, ok := p.LRH()
+		return ok && (t.Field != FieldDstLID && t.has(uint32(lrh.SLID)) || t.Field != FieldSrcLID && t.has(uint32(lrh.DLID)))
+	default:
+		return false
 	}
-	return false
 }
 
 // hasAddresses is false for InfiniBand without a GRH, which has no GIDs and no traffic class.

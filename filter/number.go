@@ -19,6 +19,7 @@ func numbers(noun string, largest uint32) func(*Test, string) *Error {
 	}
 }
 
+// parseRange returns a range that runs backwards along with its error.
 func parseRange(word, noun string, largest uint32) (Range, *Error) {
 	from, to, isRange := strings.Cut(strings.TrimSuffix(word, ":"), "-")
 	if !isRange {
@@ -35,7 +36,7 @@ func parseRange(word, noun string, largest uint32) (Range, *Error) {
 		return Range{}, err
 	}
 	if first > last {
-		return Range{}, problem(didYouMean(to+"-"+from), "the range %s runs backwards", text.Quote(word))
+		return Range{first, last}, problem(didYouMean(to+"-"+from), "the range %s runs backwards", text.Quote(word))
 	}
 	return Range{first, last}, nil
 }

@@ -110,9 +110,9 @@ func (p *parser) test() (*node, *Error) {
 		n.test = test
 		return n, nil
 	}
-	field, directed := directions[word.keyword()]
+	fields, directed := directions[word.keyword()]
 	if directed {
-		if keywords[p.next.keyword()] != gidType {
+		if _, ok := fields[keywords[p.next.keyword()]]; !ok {
 			return nil, explainDirection(word, p.next)
 		}
 		word = p.take()
@@ -122,7 +122,7 @@ func (p *parser) test() (*node, *Error) {
 		return nil, explainUnknown(word)
 	}
 	if n.test.Field = values.field; directed {
-		n.test.Field = field
+		n.test.Field = fields[values]
 	}
 	if err := p.list(word, values, &n.test); err != nil {
 		return nil, err

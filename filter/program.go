@@ -33,6 +33,12 @@ const (
 	FieldDstGID                    // the destination GID
 	FieldGID                       // either GID
 	FieldFlow                      // the QPNs and GIDs together, for lqpn, pid and comm
+	FieldPSN                       // the BTH's PSN
+	FieldSrcLID                    // the source LID; no value but on InfiniBand
+	FieldDstLID                    // the destination LID
+	FieldLID                       // either LID
+	FieldPause                     // no value in any RoCE frame: see Program.Pauses
+	fieldCount
 )
 
 // Range is the values from First to Last, both included.
@@ -83,4 +89,6 @@ type Program struct {
 	Steps []Step
 	// Always has the bits of the empty filters.
 	Always uint32
+	// Pauses has the bits of the filters that select pause frames, for which no steps are run.
+	Pauses uint32
 }

@@ -73,7 +73,7 @@ func simplify(n *node, negate bool) *node {
 // group collects the operands of one operator.
 type group struct {
 	node
-	unions [FieldFlow + 1]*node
+	unions [fieldCount]*node
 }
 
 func (g *group) gather(n *node, negate bool) {

@@ -50,6 +50,7 @@ func (b *bench) expect(target int, frame []byte) {
 	stats.Seen++
 	var p roce.Packet
 	if !p.ParseWrapped(packet.LinkEthernet, frame) {
+		b.expectPause(target, frame)
 		return
 	}
 	stats.RoCE++
@@ -78,6 +79,21 @@ func (b *bench) expect(target int, frame []byte) {
 		b.want = append(b.want, packet.Frame{
 			Data: frame[:min(keep, len(frame))], Length: uint32(len(frame)), Filters: filters, Interface: uint16(target),
 		})
+	}
+}
+
+func (b *bench) expectPause(target int, frame []byte) {
+	_, isPause := roce.ParsePause(packet.LinkEthernet, frame)
+	var filters uint32
+	for i, s := range b.selections {
+		if isPause && s.Filter.MatchesPauses() {
+			filters |= 1 << i
+			b.wantStats[target].Matched[i]++
+		}
+	}
+	if filters != 0 {
+		b.wantStats[target].Pauses++
+		b.want = append(b.want, packet.Frame{Data: frame, Length: uint32(len(frame)), Filters: filters, Interface: uint16(target)})
 	}
 }
 
@@ -186,7 +202,7 @@ func agreeOnRandomFilters(t *testing.T, rounds int) {
 		qps := filtertest.QPs(r)
 		b.selections = make([]Selection, []int{packet.MaxFilters, 1, 3}[round%3])
 		for i := range b.selections {
-			b.selections[i] = Selection{mustBind(t, filtertest.Filter(r), qps), snaps[r.IntN(len(snaps))]}
+			b.selections[i] = Selection{Filter: mustBind(t, filtertest.Filter(r), qps), Snap: snaps[r.IntN(len(snaps))]}
 		}
 		if err := b.probe.Select(b.selections); err != nil {
 			t.Fatalf("%+v", err)
@@ -200,7 +216,7 @@ func agreeOnRandomFilters(t *testing.T, rounds int) {
 		}
 		b.check(t)
 	}
-	if s := b.wantStats[1]; s.Matched[0] == 0 || s.Matched[0] == s.RoCE || s.RoCE == s.Seen {
+	if s := b.wantStats[1]; s.Matched[0] == 0 || s.Pauses == 0 || s.Matched[0] == s.RoCE || s.RoCE == s.Seen {
 		t.Errorf("the random frames did not cover both outcomes: %+v", s)
 	}
 }

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/cilium/ebpf"
 
@@ -17,6 +18,9 @@ import (
 type Selection struct {
 	Filter *filter.Filter
 	Snap   packet.Snap
+	// Pauses asks for the pause frames that no filter selects too, with Filters 0. At most five pass in a millisecond on
+	// each CPU, and they are in no count of matches or drops.
+	Pauses bool
 }
 
 // mapSet is maps by their names in the BPF source.
@@ -135,6 +139,7 @@ func configureFilters(spec *ebpf.CollectionSpec, p plan, selections []Selection)
 	}
 	return cmp.Or(
 		spec.Variables["plan"].Set(p),
+		spec.Variables["keeps_pauses"].Set(slices.ContainsFunc(selections, func(s Selection) bool { return s.Pauses })),
 		spec.Variables["snaps"].Set(snaps),
 		spec.Variables["opcodes"].Set(opcodes),
 		spec.Variables["filter_count"].Set(uint32(len(selections))),

@@ -21,9 +21,9 @@ func TestAgreesOnOwners(t *testing.T) {
 		for len(qps) < 100 {
 			qps = append(qps, filtertest.QPs(r)...)
 		}
-		b.selections = []Selection{{mustBind(t, "pid 0-7", qps), 1}}
+		b.selections = []Selection{{Filter: mustBind(t, "pid 0-7", qps), Snap: 1}}
 		for range 8 {
-			b.selections = append(b.selections, Selection{mustBind(t, filtertest.OwnerTest(r), qps), 1})
+			b.selections = append(b.selections, Selection{Filter: mustBind(t, filtertest.OwnerTest(r), qps), Snap: 1})
 		}
 		must(t, b.probe.Select(b.selections))
 		for range 3000 {

@@ -89,8 +89,8 @@ func TestSelectJudgesEachFrameOnce(t *testing.T) {
 // judged by a mixture, or missed during the swap, shows.
 func selectUnderTraffic(t *testing.T) {
 	t.Helper()
-	one := Selection{mustParse(t, "qpn 1 and gid 10.0.0.1"), packet.SnapHeaders}
-	two := Selection{mustParse(t, "qpn 2 and gid 10.0.0.2"), packet.SnapHeaders}
+	one := Selection{Filter: mustParse(t, "qpn 1 and gid 10.0.0.1"), Snap: packet.SnapHeaders}
+	two := Selection{Filter: mustParse(t, "qpn 2 and gid 10.0.0.2"), Snap: packet.SnapHeaders}
 	w := newWire(t, ModeTC, one, two)
 	sender := w.sender(t, netlab.Far)
 
@@ -175,7 +175,7 @@ func TestSnapCountsARestoredTag(t *testing.T) {
 	plain := writeFrame(1, 2, 200)
 	frame := slices.Concat(plain[:12], []byte{0x88, 0xa8, 0x60, 100, 0x81, 0, 0, 5}, plain[12:])
 	for snap, want := range map[packet.Snap]int{packet.SnapFull: 208, packet.SnapHeaders: 62, 1: 1, 14: 14, 206: 206, 209: 208} {
-		w := newWire(t, ModeTC, Selection{mustParse(t, "vlan 100 and vlan 5"), snap})
+		w := newWire(t, ModeTC, Selection{Filter: mustParse(t, "vlan 100 and vlan 5"), Snap: snap})
 		threeTags := slices.Concat(frame[:16], frame[12:])
 		must(t, w.sender(t, netlab.Far).Send(threeTags, frame))
 		if got := w.finish(t); len(got) != 1 || got[0].Length != 208 || !bytes.Equal(got[0].Data, frame[:want]) {

@@ -273,9 +273,9 @@ func (p *Probe) detach() error {
 
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
-	Seen, RoCE, ContextDropped uint64
-	_                          [8]uint64
-	Matched, Dropped           [packet.MaxFilters]uint64
+	Seen, RoCE, Pauses, ContextDropped uint64
+	_                                  [10]uint64
+	Matched, Dropped                   [packet.MaxFilters]uint64
 }
 
 // Stats returns the counts of each target.
@@ -293,6 +293,7 @@ func (p *Probe) Stats() ([]packet.Stats, error) {
 			cpu := &cpus[c]
 			stats.Seen += cpu.Seen
 			stats.RoCE += cpu.RoCE
+			stats.Pauses += cpu.Pauses
 			stats.ContextDropped += cpu.ContextDropped
 			for f := range packet.MaxFilters {
 				stats.Matched[f] += cpu.Matched[f]

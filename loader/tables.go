@@ -23,13 +23,13 @@ type (
 		Test    testSet
 		No, Yes branch
 	}
-	roots struct{ ListedQPNs, QPN, Opcode, Syndrome, TrafficClass, Version, VLAN, PKey, CM uint32 }
+	roots struct{ ListedQPNs, QPN, Opcode, Syndrome, TrafficClass, Version, VLAN, PKey, CM, PSN uint32 }
 	plan  struct {
 		Roots                       roots
 		TestsSrcGID, TestsDstGID    uint32
 		ListedFlows, TestsDatagrams uint32
 		StepCount                   uint32
-		Always                      uint32
+		Always, Pauses              uint32
 	}
 )
 
@@ -84,6 +84,7 @@ type tables struct {
 	flows    map[flowKey]uint32
 }
 
+// buildTables needs no table for LIDs or pfc, which hold for no RoCE frame on Ethernet.
 func buildTables(program *filter.Program) (*tables, error) {
 	t := &tables{sets: newInterned[testSet](), pages: newInterned[tablePage]()}
 	root := func(field filter.Field, bits int) uint32 {
@@ -101,9 +102,11 @@ func buildTables(program *filter.Program) (*tables, error) {
 			VLAN:         root(filter.FieldVLAN, 12),
 			PKey:         root(filter.FieldPKey, 16),
 			CM:           root(filter.FieldCM, pageBits),
+			PSN:          t.addField(t.segments(program.Tests, filter.FieldPSN), 12, 2),
 		},
 		StepCount: uint32(len(program.Steps)),
 		Always:    program.Always,
+		Pauses:    program.Pauses,
 	}
 	t.addPrefixes(program.Tests)
 	for _, s := range program.Steps {

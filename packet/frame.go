@@ -40,7 +40,7 @@ type Frame struct {
 	// interface since the frame before, whichever filters they matched.
 	Dropped uint32
 	// Filters has bit i set if filter i matched. It is 0 for a CM message that
-	// is passed on only as context.
+	// is passed on only as context, and for a pause frame that is only evidence.
 	Filters uint32
 	// Interface indexes the source's Interfaces.
 	Interface uint16

@@ -64,6 +64,8 @@ type Stats struct {
 	Seen uint64
 	// RoCE counts the RoCE and InfiniBand frames among them.
 	RoCE uint64
+	// Pauses counts the pause frames among them that any filter selected.
+	Pauses uint64
 	// Missed counts the frames lost before the filter saw them.
 	Missed Count
 	// Matched counts the frames that each filter selected.

@@ -1,6 +1,10 @@
 package roce
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"slices"
+)
 
 // Builder describes a frame to make. Numbers wider than their field on the
 // wire lose their high bits, so a PSN wraps by itself.
@@ -84,6 +88,28 @@ func (b *Builder) Append(dst []byte) []byte {
 		setUDPChecksum(dst[p.network+8:][:32], dst[p.bth-udpLen:])
 	}
 	return dst
+}
+
+// AppendInfiniBand appends the packet in its native form, from the LRH through a VCRC, which is not computed.
+func (b *Builder) AppendInfiniBand(dst []byte, lrh LRH) []byte {
+	// RoCEv1 carries a packet with a GRH as it is, ICRC included.
+	v1 := *b
+	v1.Version, v1.VLANs = V1, nil
+	body, next := v1.Append(nil)[ethernetLen:], byte(nextGRH)
+	if !lrh.Global {
+		body, next = body[grhLen:], nextBTH
+	}
+	start := len(dst)
+	dst = binary.BigEndian.AppendUint16(append(dst, lrh.VL<<4, lrh.SL<<4|next), lrh.DLID)
+	dst = binary.BigEndian.AppendUint16(dst, uint16((lrhLen+len(body))/4))
+	dst = append(binary.BigEndian.AppendUint16(dst, lrh.SLID), body...)
+	if !lrh.Global {
+		covered := slices.Clone(dst[start : len(dst)-icrcLen])
+		covered[0] |= 0xf0       // the virtual lane
+		covered[lrhLen+4] = 0xff // FECN and BECN
+		binary.LittleEndian.PutUint32(dst[len(dst)-icrcLen:], crc32.ChecksumIEEE(covered))
+	}
+	return append(dst, 0xcc, 0xcc)
 }
 
 var zeros [32]byte // enough for any opcode's extension headers

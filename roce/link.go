@@ -8,15 +8,17 @@ import (
 
 // The link types that only files have.
 const (
-	linkOldRaw     packet.LinkType = 12 // raw IP, in files that hold the system's own number
-	linkOldBSDRaw  packet.LinkType = 14
-	linkRaw        packet.LinkType = 101
-	linkCooked     packet.LinkType = 113
-	linkIPv4       packet.LinkType = 228
-	linkIPv6       packet.LinkType = 229
-	linkInfiniBand packet.LinkType = 247 // from the local route header on
-	linkCooked2    packet.LinkType = 276
+	linkOldRaw    packet.LinkType = 12 // raw IP, in files that hold the system's own number
+	linkOldBSDRaw packet.LinkType = 14
+	linkRaw       packet.LinkType = 101
+	linkCooked    packet.LinkType = 113
+	linkIPv4      packet.LinkType = 228
+	linkIPv6      packet.LinkType = 229
+	linkCooked2   packet.LinkType = 276
 )
+
+// LinkInfiniBand is the link type of frames that start at the local route header.
+const LinkInfiniBand packet.LinkType = 247
 
 const (
 	cookedLen  = 16
@@ -70,7 +72,7 @@ func afterLink(link packet.LinkType, frame []byte) start {
 		return afterHeader(frame, 0, cooked2Len)
 	case linkRaw, linkOldRaw, linkOldBSDRaw, linkIPv4, linkIPv6:
 		return bareIP(frame, 0)
-	case linkInfiniBand:
+	case LinkInfiniBand:
 		return start{0, protocolLRH}
 	case packet.LinkERF:
 		return afterERF(frame)

@@ -64,8 +64,13 @@ type Pause struct {
 // ParsePause reads a pause frame of any link type that [Packet.ParseLink] knows, also inside a mirror's wrappers. All its
 // times must have been captured. It does not allocate.
 func ParsePause(link packet.LinkType, frame []byte) (Pause, bool) {
-	var pause Pause
 	var outer Packet
+	return parsePause(link, frame, &outer)
+}
+
+// parsePause leaves the wrappers in outer.
+func parsePause(link packet.LinkType, frame []byte, outer *Packet) (Pause, bool) {
+	var pause Pause
 	at := afterLink(link, frame)
 	if pause.parseAt(frame, at) {
 		pause.Src = linkSource(link, frame, at)
@@ -124,6 +129,16 @@ func linkSource(link packet.LinkType, frame []byte, at start) MAC {
 
 // Names reports whether the frame pauses or resumes a priority.
 func (p *Pause) Names(priority int) bool { return p.Enabled>>priority&1 != 0 }
+
+// Resumes reports whether the frame lets any priority resume.
+func (p *Pause) Resumes() bool {
+	for i, quanta := range p.Quanta {
+		if quanta == 0 && p.Names(i) {
+			return true
+		}
+	}
+	return false
+}
 
 // PauseOf returns the PFC frame that pauses one priority, or with no quanta resumes it.
 func PauseOf(src MAC, priority int, quanta uint16) Pause {

@@ -1,6 +1,10 @@
 package roce
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/rocecap/rocecap/packet"
+)
 
 // publicParts has the bytes of each extension header that neither show memory nor grant access to it. The other headers have none.
 var publicParts = [headerCount]struct{ from, to uint8 }{
@@ -86,10 +90,26 @@ func (r *Redactor) Redact(p *Packet) []byte {
 	if p.Version == V2 {
 		carrier{p.network, p.bth - udpLen, p.end(), protocolUDP}.replaceChecksum(frame)
 	}
+	p.replaceOuterChecksums(frame)
+	return frame
+}
+
+// RedactPause is Redact for a pause frame, whose padding may show memory. It keeps the frame through the last time.
+func (r *Redactor) RedactPause(link packet.LinkType, frame []byte) []byte {
+	var outer Packet
+	pause, _ := parsePause(link, frame, &outer)
+	r.frame = append(r.frame[:0], frame[:pause.End]...)
+	if outer.wrapped { // A wrapped frame is not read with less.
+		r.frame = append(r.frame, zeros[:max(0, pause.Wrapper.Offset+ethernetLen+priorityPauseLen-pause.End)]...)
+	}
+	outer.replaceOuterChecksums(r.frame)
+	return r.frame
+}
+
+func (p *Packet) replaceOuterChecksums(frame []byte) {
 	for i := p.depth - 1; p.wrapped && i >= 0; i-- {
 		p.carriers[i].replaceChecksum(frame)
 	}
-	return frame
 }
 
 // copyCM fills in the harmless parts of a CM message.

@@ -14,6 +14,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 // The bytes of the inner frame that each filter keeps; 0 means through the last transport header.
 SETTING __u32 snaps[MAX_FILTERS];
 SETTING bool is_mirror;
+// Pause frames that no filter selects go on as evidence, within a budget.
+SETTING bool keeps_pauses;
 
 enum outcome { NOT_ROCE, SEEN, REDIRECTED };
 
@@ -44,6 +46,22 @@ static __always_inline __u32 bytes_to_keep(const struct frame *frame, const stru
 	return wrappers + longest_snap(filters, headers);
 }
 
+// A pause frame is copied whole, and always goes on to the host.
+static __always_inline void capture_pause(struct frame *frame, struct cpu_counts *count)
+{
+	look_at(frame);
+	enum pause pause = parse_pause(*frame, &count->inner);
+
+	if (pause == NO_PAUSE || (!plan.pauses && !affords(&count->pause_budget, pause)))
+		return;
+	count->pauses += plan.pauses != 0;
+	count_each(count->matched, plan.pauses);
+	count->keep = KEEP_ALL;
+	look_at(frame);
+	if (!emit(frame, count, plan.pauses, count->keep) && plan.pauses)
+		count_drop(plan.pauses);
+}
+
 static __always_inline enum outcome capture(struct frame frame)
 {
 	struct cpu_counts *count = only_entry(&counts);
@@ -56,8 +74,11 @@ static __always_inline enum outcome capture(struct frame frame)
 	ask_for_tag(&frame);
 	if (!parse_roce(&frame, &roce)) {
 		look_at(&frame);
-		if (!parse_wrapped(&frame, &count->inner, &roce))
+		if (!parse_wrapped(&frame, &count->inner, &roce)) {
+			if (plan.pauses || keeps_pauses)
+				capture_pause(&frame, count);
 			return NOT_ROCE;
+		}
 	}
 	count->roce++;
 

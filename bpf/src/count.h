@@ -3,16 +3,18 @@
 
 #include "base.h"
 #include "clock.h"
+#include "pause.h"
 #include "unwrap.h"
 
 // Both hooks run with bottom halves off, so plain additions are safe.
 struct cpu_counts {
-	__u64 seen, roce, context_dropped;
+	__u64 seen, roce, pauses, context_dropped;
 	__u64 bytes_since_wakeup, last_record_time;
 	struct nic_clock nic_clock;
 	// Of the frame in hand.
 	__u32 filters, keep;
 	struct inner inner;
+	struct pause_budget pause_budget;
 	__u64 matched[MAX_FILTERS], dropped[MAX_FILTERS];
 };
 

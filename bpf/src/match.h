@@ -41,7 +41,7 @@ struct {
 
 // The first page of each field's table, or 0 if no test reads the field.
 struct roots {
-	__u32 listed_qpns, qpn, opcode, syndrome, traffic_class, version, vlan, pkey, cm;
+	__u32 listed_qpns, qpn, opcode, syndrome, traffic_class, version, vlan, pkey, cm, psn;
 };
 
 struct plan {
@@ -51,6 +51,7 @@ struct plan {
 	__u32 tests_datagrams;
 	__u32 step_count;
 	__u32 always; // the filters that are empty
+	__u32 pauses; // the filters that select pause frames
 };
 
 SETTING struct plan plan;
@@ -61,16 +62,20 @@ static __always_inline void test_field(struct test_set *passed, __u32 root, __u3
 		add_set(passed, table_entry(root, value));
 }
 
-// QPNs have 24 bits, so their table has three levels, with equal pages shared.
+// QPNs and PSNs have 24 bits, so their tables have three levels, with equal pages shared.
+static __always_inline void test_wide_field(struct test_set *passed, __u32 root, __u32 value)
+{
+	__u32 middle = table_entry(root, value >> 2 * PAGE_BITS);
+	__u32 leaf = table_slot(middle, value >> PAGE_BITS);
+
+	add_set(passed, table_slot(leaf, value));
+}
+
 // A bitmap comes first, so that any QPN that is not listed costs one read.
 static __always_inline void test_qpn(struct test_set *passed, __u32 qpn)
 {
-	if (!table_bit(plan.roots.listed_qpns, qpn))
-		return;
-	__u32 middle = table_entry(plan.roots.qpn, qpn >> 2 * PAGE_BITS);
-	__u32 leaf = table_slot(middle, qpn >> PAGE_BITS);
-
-	add_set(passed, table_slot(leaf, qpn));
+	if (table_bit(plan.roots.listed_qpns, qpn))
+		test_wide_field(passed, plan.roots.qpn, qpn);
 }
 
 static __always_inline void test_gid(struct test_set *passed, const struct gid *gid, bool is_src)
@@ -119,6 +124,8 @@ static __always_inline __u32 match(const struct frame *frame, const struct roce 
 		return plan.always;
 	if (plan.roots.qpn)
 		test_qpn(&passed, roce->qpn);
+	if (plan.roots.psn)
+		test_wide_field(&passed, plan.roots.psn, bpf_ntohl(roce->psn) & 0xffffff);
 	if (plan.listed_flows)
 		test_connections(&passed, plan.listed_flows, roce);
 	if (plan.tests_datagrams)

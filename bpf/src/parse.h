@@ -57,6 +57,7 @@ struct roce {
 	__u32 bth_offset;
 	__u32 vlans[MAX_VLAN_TAGS]; // ids in no order, or ABSENT
 	__u32 version, traffic_class, opcode, pkey, qpn;
+	__be32 psn; // with the byte ahead of it, as few filters read it
 	__u32 is_cm;
 };
 
@@ -161,6 +162,7 @@ static __always_inline bool parse_transport(const struct frame *frame, struct ro
 	roce->opcode = header.opcode;
 	roce->pkey = bpf_ntohs(header.pkey);
 	roce->qpn = bpf_ntohl(header.qpn) & 0xffffff;
+	roce->psn = header.psn;
 	roce->is_cm = roce->opcode == OPCODE_UD_SEND && roce->qpn == QPN_GSI &&
 		      frame_load(frame, roce->bth_offset + MAD_CLASS_OFFSET, &mad_class, 1) &&
 		      mad_class == MAD_CLASS_CM;

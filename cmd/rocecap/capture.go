@@ -31,7 +31,8 @@ func captureCommand() *cobra.Command {
 A filter joins these tests with and, or, not and parentheses:
   qpn 0x12,19,100-200   qpn @FILE   [src|dst] gid ADDRESS[/LENGTH]
   op send,write,read,atomic,ack   op 0x81   nak   rnr   cnp   cm   ce
-  v1   v2   vlan [N]   dscp N   pkey N
+  v1   v2   vlan [N]   dscp N   pkey N   psn N[-M]   [src|dst] lid N
+  pfc                             (pause frames, which no other test selects)
   lqpn N   pid N   comm NAME      (both directions of this host's QPs)`,
 		Example: `  rocecap capture -i eth2 -w out.pcapng 'gid 192.0.2.1 and qpn 0x12,0x13'
   rocecap capture -d mlx5_0 -w job.pcapng 'pid 4242'

@@ -147,7 +147,7 @@ func (b *binder) bind() []Selection {
 func (b *binder) rebind() error {
 	bound := b.bind()
 	same := slices.EqualFunc(bound, b.bound, func(x, y Selection) bool {
-		return x.Snap == y.Snap && (x.Filter == y.Filter || x.Filter.Equal(y.Filter))
+		return x.Snap == y.Snap && x.Pauses == y.Pauses && (x.Filter == y.Filter || x.Filter.Equal(y.Filter))
 	})
 	if same {
 		return nil

@@ -76,7 +76,7 @@ func (d *socketDrops) complete(stats []packet.Stats, refused []uint64) {
 	for i := range stats {
 		s := &stats[i]
 		for f, byRings := range s.Dropped {
-			least, most := byRings+less(refused[i], less(s.RoCE, s.Matched[f])), byRings+refused[i]
+			least, most := byRings+less(refused[i], less(s.RoCE+s.Pauses, s.Matched[f])), byRings+refused[i]
 			d.dropped[i][f] = max(d.dropped[i][f], least, min(d.undelivered[i][f], most))
 		}
 		s.Dropped = d.dropped[i]

@@ -97,8 +97,11 @@ func (l *Live) Read(batch *packet.Batch) (err error) {
 		l.stripper.Reset()
 		var p roce.Packet
 		for i := range batch.Frames {
-			if f := &batch.Frames[i]; p.ParseWrapped(l.interfaces[f.Interface].Link, f.Data) {
+			f := &batch.Frames[i]
+			if link := l.interfaces[f.Interface].Link; p.ParseWrapped(link, f.Data) {
 				l.stripper.Strip(f, &p)
+			} else if pause, ok := roce.ParsePause(link, f.Data); ok {
+				decap.Cut(f, pause.Wrapper)
 			}
 		}
 	}

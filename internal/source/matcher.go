@@ -16,10 +16,11 @@ type matcher struct {
 	mu         sync.Mutex // taken once a batch
 	selections []Selection
 	stats      []packet.Stats
+	budgets    []pauseBudget
 }
 
 func newMatcher(interfaces []packet.Interface, selections []Selection) *matcher {
-	m := &matcher{selections: selections, stats: make([]packet.Stats, len(interfaces))}
+	m := &matcher{selections: selections, stats: make([]packet.Stats, len(interfaces)), budgets: make([]pauseBudget, len(interfaces))}
 	for _, i := range interfaces {
 		m.links = append(m.links, i.Link)
 	}
@@ -32,7 +33,7 @@ func (m *matcher) replace(selections []Selection) {
 	m.selections = selections
 }
 
-// apply leaves in the batch only the frames that match, and CM messages.
+// apply leaves in the batch only the frames that match, CM messages, and the pause frames that are evidence.
 func (m *matcher) apply(batch *packet.Batch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -43,6 +44,10 @@ func (m *matcher) apply(batch *packet.Batch) {
 		stats := &m.stats[f.Interface]
 		stats.Seen++
 		if !p.ParseWrapped(m.links[f.Interface], f.Data) {
+			if m.takesPause(f) {
+				batch.Frames[kept] = *f
+				kept++
+			}
 			continue
 		}
 		stats.RoCE++

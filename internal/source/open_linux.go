@@ -55,6 +55,9 @@ func Open(request Request) (*Live, error) {
 			request.Notify(i.Name + ": " + note)
 		}
 	}
+	for _, line := range filterLimits(&request, live.interfaces) {
+		request.Notify(line)
+	}
 	if request.Decap {
 		live.stripper = &decap.Stripper{}
 	}

@@ -62,6 +62,9 @@ func (k Kind) IsSniffer() bool { return packet.IsSniffer(string(k)) }
 type Selection struct {
 	Filter *filter.Filter
 	Snap   packet.Snap
+	// Pauses asks for the pause frames that no filter selects too, as evidence. They come with Filters 0, within a
+	// pauseBudget, and are in no count of matches or drops.
+	Pauses bool
 }
 
 // Request says what to capture.

@@ -313,6 +313,7 @@ func addRise(sum, before, after *packet.Stats) {
 	rise := func(before, after uint64) uint64 { return after - min(before, after) }
 	sum.Seen += rise(before.Seen, after.Seen)
 	sum.RoCE += rise(before.RoCE, after.RoCE)
+	sum.Pauses += rise(before.Pauses, after.Pauses)
 	sum.ContextDropped += rise(before.ContextDropped, after.ContextDropped)
 	sum.Missed = sum.Missed.Plus(packet.Count{N: rise(before.Missed.N, after.Missed.N), Known: after.Missed.Known})
 	for i := range packet.MaxFilters {

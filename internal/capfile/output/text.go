@@ -67,6 +67,8 @@ func (t *printer) WriteFrames(frames []packet.Frame) {
 		t.buf = append(t.buf, directionColumn[f.Direction&3]...)
 		if t.packet.ParseWrapped(l.link, f.Data) {
 			t.buf = describe.AppendLine(t.buf, &t.packet)
+		} else if pause, ok := roce.ParsePause(l.link, f.Data); ok {
+			t.buf = describe.AppendPauseLine(t.buf, &pause)
 		} else {
 			t.buf = appendUndecoded(t.buf, f)
 		}

@@ -51,7 +51,7 @@ func hints(t output.Totals, filter string) []string {
 	switch {
 	case t.Seen == 0:
 		all = append(all, "no frame of any kind passed: check the interface and its link")
-	case t.RoCE == 0:
+	case t.RoCE == 0 && t.Matched == 0:
 		all = append(all, "frames passed, but none was RoCE (UDP port 4791 or ethertype 0x8915)")
 	case t.Matched == 0 && strings.Contains(" "+strings.ToLower(filter), " qpn"):
 		all = append(all, "the filter selected no frame: qpn tests the destination QPN, which differs between the two directions")

@@ -84,8 +84,10 @@ func (p *printer) appendText(b []byte, r *capfile.Record, decoded *roce.Packet) 
 	if r.Direction != packet.DirectionUnknown {
 		b = append(append(b, r.Direction.String()...), ' ')
 	}
-	b = describe.AppendLine(b, decoded)
-	if decoded.CheckICRC() == roce.ICRCBad {
+	if decoded == nil {
+		pause, _ := roce.ParsePause(r.Link, r.Data)
+		b = describe.AppendPauseLine(b, &pause)
+	} else if b = describe.AppendLine(b, decoded); decoded.CheckICRC() == roce.ICRCBad {
 		b = append(b, " [bad ICRC]"...)
 	}
 	if r.Context {
@@ -101,7 +103,12 @@ func (p *printer) appendJSON(b []byte, r *capfile.Record, decoded *roce.Packet) 
 	b = strconv.AppendUint(append(b, `{"frame":`...), r.Number, 10)
 	b = p.clock.append(append(b, `,"time":"`...), r.Time)
 	b = strconv.AppendUint(append(b, `Z","len":`...), uint64(r.Length), 10)
-	b = describe.AppendJSON(b, decoded)
+	if decoded == nil {
+		pause, _ := roce.ParsePause(r.Link, r.Data)
+		b = describe.AppendPauseJSON(b, &pause)
+	} else {
+		b = describe.AppendJSON(b, decoded)
+	}
 	if r.Direction != packet.DirectionUnknown {
 		b = append(append(append(b, `,"direction":"`...), r.Direction.String()...), '"')
 	}

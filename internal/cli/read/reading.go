@@ -92,6 +92,8 @@ func (j *Job) explainEmptiness(t excerpt.Totals) {
 	case t.Selected > 0, t.RoCE == 0 && t.Cut.Count() > 0:
 	case t.Frames == 0:
 		j.warn("no RoCE frames: the input has no frames at all")
+	case j.Filter.MatchesPauses():
+		j.warn("none of the %d frames is selected; most NICs and mirrors hide pause frames, so their absence proves nothing", t.Frames)
 	case t.RoCE == 0:
 		j.warn("no RoCE frames among the %d read; a NIC's own RDMA traffic bypasses tcpdump, and 'rocecap capture' reaches it", t.Frames)
 	case j.Since.kind != noMoment || j.Until.kind != noMoment:

@@ -16,6 +16,11 @@ type Stripper struct{ rebuilt []byte }
 // Reset takes that memory back.
 func (s *Stripper) Reset() { s.rebuilt = s.rebuilt[:0] }
 
+// Cut takes off all that comes before the inner frame.
+func Cut(f *packet.Frame, w roce.Wrapper) {
+	f.Data, f.Length = f.Data[w.Offset:], f.Length-min(f.Length, uint32(w.Offset))
+}
+
 // Strip makes f, which p has parsed, its inner Ethernet frame. A bare IP packet
 // is given a header with zero addresses. A frame with no wrapper stays as it is.
 func (s *Stripper) Strip(f *packet.Frame, p *roce.Packet) {
@@ -23,8 +28,7 @@ func (s *Stripper) Strip(f *packet.Frame, p *roce.Packet) {
 	if !ok {
 		return
 	}
-	f.Data, f.Length = f.Data[w.Offset:], f.Length-min(f.Length, uint32(w.Offset))
-	if !w.BareIP {
+	if Cut(f, w); !w.BareIP {
 		return
 	}
 	etherType := uint16(0x0800)

@@ -71,7 +71,13 @@ func expression(r *rand.Rand, tests int) string {
 }
 
 func test(r *rand.Rand) string {
-	switch r.IntN(14) {
+	switch r.IntN(18) {
+	case 14:
+		return "pfc"
+	case 15:
+		return pick(r, "", "src ", "dst ") + "lid " + list(r, func() string { return numbers(r, pkeys) })
+	case 16, 17:
+		return "psn " + list(r, func() string { return pick(r, numbers(r, qpns), numbers(r, qpns), "0xfffffe-0x12") })
 	case 12, 13:
 		return OwnerTest(r)
 	case 0, 1, 2:

@@ -24,7 +24,7 @@ func TestFramesHitAndMissEveryTest(t *testing.T) {
 	}
 	for _, text := range []string{
 		"", "qpn 0x12", "src gid 192.0.2.1", "dst gid fe80::1", "op send", "op write", "op read", "op atomic", "op ack",
-		"nak", "rnr", "cnp", "cm", "ce", "v1", "v2", "vlan 100", "dscp 26", "pkey 0xffff",
+		"nak", "rnr", "cnp", "cm", "ce", "v1", "v2", "vlan 100", "dscp 26", "pkey 0xffff", "psn 0x12", "psn 0xfffffe-1",
 	} {
 		f, err := filter.Parse(text)
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 
 const ethernetLen = 14
 
-// Frame returns an Ethernet frame of at least 14 bytes. Most are RoCE; others
+// Frame returns an Ethernet frame of at least 14 bytes. Most are RoCE or pause frames; others
 // narrowly miss being so, or are cut short or damaged. Lengths and checksums
 // are noise, since they must never decide a match.
 func Frame(r *rand.Rand) []byte {
@@ -16,6 +16,9 @@ func Frame(r *rand.Rand) []byte {
 	for range pick(r, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 3) {
 		frame = append16(frame, pick[uint32](r, 0x8100, 0x8100, 0x88a8, 0x9100))
 		frame = append16(frame, r.Uint32N(16)<<12|near(r, vlans))
+	}
+	if oneIn(r, 12) {
+		return appendPause(r, frame)
 	}
 	frame = appendNetwork(r, frame)
 	bth := len(frame)
@@ -32,6 +35,12 @@ func Frame(r *rand.Rand) []byte {
 		frame = frame[:pick(r, end, end, ethernetLen+r.IntN(len(frame)-ethernetLen))]
 	}
 	return frame
+}
+
+func appendPause(r *rand.Rand, frame []byte) []byte {
+	frame = append16(frame, mostly(r, 0x8808, 0x8809, 0x0888))
+	frame = append16(frame, pick[uint32](r, 0x0101, 0x0101, 0x0101, 0x0001, 0x0001, 0x0100, 0x0002))
+	return append(frame, noise(r, pick(r, 44, 44, 44, 1, 2, 13, 14, 17, 18))...)
 }
 
 // appendNetwork appends everything from the ethertype up to the BTH.
@@ -91,7 +100,7 @@ func transport(r *rand.Rand) []byte {
 	bth := append16(nil, opcode<<8|r.Uint32N(256))
 	bth = append16(bth, near(r, pkeys))
 	bth = binary.BigEndian.AppendUint32(bth, r.Uint32N(256)<<24|qpn)
-	bth = append(bth, noise(r, 4)...)
+	bth = binary.BigEndian.AppendUint32(bth, r.Uint32N(256)<<24|near(r, qpns))
 	return append(bth, rest...)
 }
 

@@ -34,24 +34,37 @@ func (m members) path(p *roce.Packet) members {
 	if port, ok := p.SourcePort(); ok {
 		m = m.number("src_port", uint64(port))
 	}
-	if p.VLANCount > 0 {
-		m = append(m.key("vlans"), '[')
-		for _, tag := range p.VLANs[:p.VLANCount] {
-			m = append(append(m, '{').number("id", uint64(tag&0xfff)).number("priority", uint64(tag>>13)), "},"...)
-		}
-		m[len(m)-1] = ']'
-	}
+	m = m.vlans(p.VLANs[:p.VLANCount])
 	if lrh, ok := p.LRH(); ok {
 		m = m.begin("lrh").number("slid", uint64(lrh.SLID)).number("dlid", uint64(lrh.DLID))
 		m = m.number("sl", uint64(lrh.SL)).number("vl", uint64(lrh.VL)).end()
+		if lrh.Global {
+			m = m.number("traffic_class", uint64(p.TrafficClass))
+		}
 	}
 	if wrapper, ok := p.Wrapper(); ok {
-		if m = m.begin("wrapper").text("kind", wrapper.Kind.String()); wrapper.HasID {
-			m = m.number("id", uint64(wrapper.ID))
-		}
-		m = m.flag("truncated", wrapper.Truncated).end()
+		m = m.wrapper(wrapper)
 	}
 	return m
+}
+
+func (m members) vlans(tags []uint16) members {
+	if len(tags) == 0 {
+		return m
+	}
+	m = append(m.key("vlans"), '[')
+	for _, tag := range tags {
+		m = append(append(m, '{').number("id", uint64(tag&0xfff)).number("priority", uint64(tag>>13)), "},"...)
+	}
+	m[len(m)-1] = ']'
+	return m
+}
+
+func (m members) wrapper(w roce.Wrapper) members {
+	if m = m.begin("wrapper").text("kind", w.Kind.String()); w.HasID {
+		m = m.number("id", uint64(w.ID))
+	}
+	return m.flag("truncated", w.Truncated).end()
 }
 
 func (m members) extensions(p *roce.Packet) members {

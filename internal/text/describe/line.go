@@ -1,4 +1,4 @@
-// Package describe puts a RoCE or InfiniBand packet into one line of text, or of JSON.
+// Package describe puts a RoCE or InfiniBand packet, or a pause frame, into one line of text, or of JSON.
 //
 // A line holds only numbers, addresses and fixed words, never bytes from the
 // wire, so it is safe to print. Where the filter language has a word for a
@@ -23,14 +23,41 @@ func AppendLine(dst []byte, p *roce.Packet) []byte {
 	} else {
 		l = l.transport(p)
 	}
-	if p.CE() {
+	if p.CE() && p.Version != roce.IB {
 		l = l.word("CE")
 	}
+	if p.Version == roce.IB {
+		l = l.congestionBits(p.Flags())
+	}
 	if wrapper, ok := p.Wrapper(); ok {
-		if l = l.word("in"); wrapper.HasID {
-			return l.decimal(wrapper.Kind.String(), uint64(wrapper.ID))
+		return l.wrapper(wrapper)
+	}
+	return l
+}
+
+func (l line) congestionBits(flags roce.Flags) line {
+	if flags.FECN {
+		l = l.word("FECN")
+	}
+	if flags.BECN {
+		l = l.word("BECN")
+	}
+	return l
+}
+
+func (l line) wrapper(w roce.Wrapper) line {
+	if l = l.word("in"); w.HasID {
+		return l.decimal(w.Kind.String(), uint64(w.ID))
+	}
+	return l.word(w.Kind.String())
+}
+
+func (l line) vlans(tags []uint16) line {
+	for _, tag := range tags {
+		l = l.decimal("vlan", uint64(tag&0xfff))
+		if priority := tag >> 13; priority != 0 {
+			l = l.decimal("prio", uint64(priority))
 		}
-		return l.word(wrapper.Kind.String())
 	}
 	return l
 }
@@ -52,13 +79,10 @@ func (l line) route(p *roce.Packet) line {
 	if lrh.VL != 0 {
 		l = l.decimal("vl", uint64(lrh.VL))
 	}
-	for _, tag := range p.VLANs[:p.VLANCount] {
-		l = l.decimal("vlan", uint64(tag&0xfff))
-		if priority := tag >> 13; priority != 0 {
-			l = l.decimal("prio", uint64(priority))
-		}
-	}
-	if p.DSCP() != 0 {
+	switch l = l.vlans(p.VLANs[:p.VLANCount]); {
+	case native && p.TrafficClass != 0:
+		l = l.decimal("tclass", uint64(p.TrafficClass))
+	case p.DSCP() != 0:
 		l = l.decimal("dscp", uint64(p.DSCP()))
 	}
 	if p.PKey != defaultPKey {
