@@ -33,6 +33,8 @@ const (
 	Write
 	Read
 	Atomic
+	// WriteImmediate takes a receive, with its last frame.
+	WriteImmediate
 )
 
 // Config describes a run. The zero value is one healthy connection.
@@ -51,7 +53,7 @@ type Config struct {
 	Deeper int
 	// Service is how long a responder takes over each request frame, one at a time. Latency then grows with the depth.
 	Service time.Duration
-	// Ops are drawn from at random. The default is all four.
+	// Ops are drawn from at random. The default is the first four.
 	Ops []Op
 	// Messages have MinSize to MaxSize bytes (default 4096), in frames of MTU (default 1024).
 	MinSize, MaxSize int
@@ -67,6 +69,8 @@ type Config struct {
 	// Timeout (default 14, which is 67 ms) and Retries (default 7, or NoRetries) govern sending again.
 	Timeout roce.Timeout
 	Retries int
+	// RNRRetries is how often it tries again after an RNR NAK. The default, 7, means for ever.
+	RNRRetries int
 	// FirstTimeout turns on adaptive retransmission. The timer starts at a random time from that up to twice as much, and
 	// doubles up to Timeout. A QP fails after Timeout times Retries without progress, however often it has tried.
 	FirstTimeout time.Duration
@@ -78,13 +82,20 @@ type Config struct {
 	// Delay (default 4 µs) is the time from one side to the other. Jitter adds up to so much, and keeps frames in order.
 	Delay, Jitter time.Duration
 	// Spray holds each frame up by a random time up to that, so that others overtake it. It suits AdaptiveRouting.
-	Spray time.Duration
+	// SprayShare, if set, is the chance that a frame is held up at all.
+	Spray      time.Duration
+	SprayShare float64
 
 	// InfiniBand makes native frames in ERF records, with an LRH and no GRH, so that hosts are known only by LID.
 	InfiniBand bool
 	// IPv6 gives the hosts addresses in 2001:db8::/32. V1 sends RoCE v1, and VLAN adds a tag with that control information.
 	IPv6, V1 bool
 	VLAN     uint16
+	DSCP     uint8
+	// PKeys (default 0xffff) are those of each side's QPs.
+	PKeys [2]uint16
+	// LinuxPorts derives a connection's UDP source port from its two QPNs, as Linux does for hardware.
+	LinuxPorts bool
 	// XRC uses that transport's opcodes.
 	XRC bool
 	// CM opens each connection with a handshake, which the network never loses.
@@ -100,12 +111,17 @@ type Config struct {
 	// Talkative responders do as Soft-RoCE does: they acknowledge every duplicate, and follow an RNR NAK with a
 	// sequence NAK if more frames come.
 	Talkative bool
+	// SoftRoCE is Talkative, and has its other ways: the ACK of a duplicate names the last PSN that was not a READ's, or
+	// 2^24-1. An ACK from beyond what was sent completes it all. Nobody checks the size of a READ response.
+	SoftRoCE bool
 
 	// Loss is the chance that the network loses a frame, by the side that sent it.
 	Loss [2]float64
-	// NotReady is the chance that a send finds no receive posted. The requester tries for ever.
-	NotReady  float64
-	BlackHole BlackHole
+	// NotReady is the chance that a send finds no receive posted, and Paging that any other request finds its page absent.
+	NotReady, Paging float64
+	BlackHole        BlackHole
+	Fault            Fault
+	Pause            Pause
 
 	// CaptureLoss is the chance that a side's capture begins to miss frames, up to CaptureBurst (default 1) in a row.
 	CaptureLoss  [2]float64
@@ -116,6 +132,10 @@ type Config struct {
 	Headers bool
 	// CaptureFrom and CaptureUntil, if set, are when the captures start and stop. They do not count what lies outside.
 	CaptureFrom, CaptureUntil time.Duration
+	// Linger is how long they otherwise run on after the last frame.
+	Linger time.Duration
+	// Daemon adds a [Host] to a side's view.
+	Daemon [2]bool
 	// Sample keeps each frame with a chance of one in so many, and does not count the rest.
 	Sample int
 	// Mirror captures do not know a frame's direction.
@@ -146,6 +166,8 @@ func (c Config) withDefaults() Config {
 	c.MaxSize, c.MTU = max(c.MinSize, cmp.Or(c.MaxSize, 4096)), cmp.Or(c.MTU, roce.MTU1024)
 	c.AckEvery, c.CaptureBurst = cmp.Or(c.AckEvery, 1), cmp.Or(c.CaptureBurst, 1)
 	c.Timeout, c.Retries = cmp.Or(c.Timeout, 14), max(0, cmp.Or(c.Retries, 7))
+	c.RNRRetries, c.PKeys = cmp.Or(c.RNRRetries, 7), cmp.Or(c.PKeys, [2]uint16{0xffff, 0xffff})
+	c.Talkative = c.Talkative || c.SoftRoCE
 	c.Delay = cmp.Or(c.Delay, 4*time.Microsecond)
 	c.Stagger = cmp.Or(c.Stagger, 5*time.Microsecond)
 	c.Rounds, c.Round = cmp.Or(c.Rounds, 3), cmp.Or(c.Round, 200*time.Millisecond)
@@ -159,7 +181,7 @@ func (c Config) withDefaults() Config {
 func (c Config) ofCrowd() *Config {
 	c.Messages, c.Depth, c.Ops, c.MinSize, c.MaxSize = c.Rounds, 1, []Op{Send}, 64, 64
 	c.Think, c.pause, c.BothWays, c.Wrap, c.Deeper = 0, c.Round, false, false, 0
-	c.Loss, c.NotReady, c.BlackHole = [2]float64{}, 0, BlackHole{}
+	c.Loss, c.NotReady, c.Paging, c.BlackHole, c.Fault = [2]float64{}, 0, 0, BlackHole{}, Fault{}
 	return &c
 }
 

@@ -56,7 +56,7 @@ func (n *network) newConnection(index int, config *Config) *connection {
 		qpnB = qpnA
 	}
 	c.flows = [2]Flow{{Route: there, QPN: qpnB}, {Route: there.Reverse(), QPN: qpnA}}
-	n.truth.Connections = append(n.truth.Connections, c.flows)
+	n.connections, n.truth.Connections = append(n.connections, c), append(n.truth.Connections, c.flows)
 	for side := A; side <= B; side++ {
 		first := n.random.IntN(flow.PSNMask + 1)
 		if c.SamePSNs {
@@ -64,8 +64,12 @@ func (n *network) newConnection(index int, config *Config) *connection {
 		} else if c.Wrap {
 			first = flow.PSNMask - first%c.Messages
 		}
-		r := &requester{connection: c, side: side, oldest: first, next: first, unsent: first, end: first}
-		r.peer = &responder{connection: c, side: side.Other(), expected: first, peer: r}
+		r := &requester{connection: c, side: side, first: first, oldest: first, next: first, unsent: first, end: first}
+		r.peer = &responder{connection: c, side: side.Other(), expected: first, peer: r, earliest: -1}
+		if side == A && c.has(OtherPSN) {
+			r.peer.expected += c.Fault.PSNs
+		}
+		r.peer.first, r.peer.acknowledged = r.peer.expected, first+int(flow.Distance(flow.Wire(int64(first)), flow.PSNMask))
 		c.requesters[side] = r
 	}
 	return c
@@ -73,6 +77,11 @@ func (n *network) newConnection(index int, config *Config) *connection {
 
 func (c *connection) place(from Side, psn int) Place {
 	return Place{Flow: c.flows[from], PSN: flow.Wire(int64(psn))}
+}
+
+// agreedPSN returns the first PSN that the other side expects of one.
+func (c *connection) agreedPSN(from Side) uint32 {
+	return c.place(from, c.requesters[from].peer.first).PSN
 }
 
 func (c *connection) open() {
@@ -90,7 +99,7 @@ func (c *connection) open() {
 
 func (c *connection) start() {
 	c.requesters[A].start()
-	if c.BothWays {
+	if c.BothWays && !c.has(LeftInInit) {
 		c.requesters[B].start()
 	}
 }
@@ -100,8 +109,8 @@ func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
 	src, dst, in := c.ip(c.hosts[from]), c.ip(c.hosts[from.Other()]), c.flows[from.Other()]
 	cm := &roce.CM{
 		Kind: kind, TransactionID: uint64(id(A)), LocalID: id(from), RemoteID: id(from.Other()),
-		QPN: in.QPN, PSN: uint32(c.requesters[from.Other()].oldest), PKey: 0xffff,
-		ResponderResources: 16, InitiatorDepth: 16, RNRRetries: 7,
+		QPN: in.QPN, PSN: c.agreedPSN(from.Other()), PKey: c.pkey(from),
+		ResponderResources: 16, InitiatorDepth: 16, RNRRetries: uint8(c.RNRRetries),
 	}
 	if kind == roce.CMReq {
 		cm.RemoteID, cm.Transport = 0, c.transport()
@@ -111,30 +120,4 @@ func (c *connection) handshake(from Side, kind roce.CMKind) *roce.CM {
 		cm.SetAddresses(netip.AddrPortFrom(src, uint16(32768+c.index%28000)), netip.AddrPortFrom(dst, 7471))
 	}
 	return cm
-}
-
-// frames returns how many frames carry size bytes.
-func (n *network) frames(size int) int { return max(1, (size+n.MTU.Bytes()-1)/n.MTU.Bytes()) }
-
-// sequence names the frames of one kind of message.
-type sequence struct{ first, middle, last, only roce.Opcode }
-
-var (
-	sends         = sequence{roce.OpSendFirst, roce.OpSendMiddle, roce.OpSendLast, roce.OpSendOnly}
-	writes        = sequence{roce.OpWriteFirst, roce.OpWriteMiddle, roce.OpWriteLast, roce.OpWriteOnly}
-	readResponses = sequence{roce.OpReadResponseFirst, roce.OpReadResponseMiddle, roce.OpReadResponseLast, roce.OpReadResponseOnly}
-)
-
-// part returns frame i of a message of size bytes.
-func (n *network) part(kind sequence, i, size int) frame {
-	f := frame{opcode: kind.middle, payload: min(n.MTU.Bytes(), size-i*n.MTU.Bytes()), length: size}
-	switch last := n.frames(size) - 1; {
-	case last == 0:
-		f.opcode = kind.only
-	case i == 0:
-		f.opcode = kind.first
-	case i == last:
-		f.opcode = kind.last
-	}
-	return f
 }

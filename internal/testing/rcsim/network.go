@@ -1,11 +1,13 @@
 package rcsim
 
 import (
+	"cmp"
 	"container/heap"
 	"math/rand/v2"
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // frameTime is the least time between two requests of a QP, or two answers.
@@ -17,12 +19,18 @@ var Start = time.Date(2025, time.March, 1, 12, 0, 0, 0, time.UTC)
 // Stream simulates a run and hands over each captured frame, in time order for each side. The frame and its data are
 // reused. Memory grows with the connections and the faults, not with the frames.
 func Stream(config Config, captured func(Side, *packet.Frame)) *Truth {
-	return simulate(config, [2]bool{true, true}, captured)
+	return simulate(config, [2]bool{true, true}, captured).truth
 }
 
-func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame)) *Truth {
-	n := &network{Config: config.withDefaults(), truth: &Truth{}, random: rand.New(rand.NewPCG(config.Seed, 0))}
-	n.payload = make([]byte, n.MTU.Bytes())
+func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame)) *network {
+	n := newNetwork(config, wanted, captured)
+	n.run()
+	return n
+}
+
+func newNetwork(config Config, wanted [2]bool, captured func(Side, *packet.Frame)) *network {
+	n := &network{Config: config.withDefaults(), truth: &Truth{Discarded: map[int]int{}}, random: rand.New(rand.NewPCG(config.Seed, 0))}
+	n.payload = make([]byte, roce.MTU4096.Bytes())
 	for side := A; side <= B; side++ {
 		// With random numbers of their own, the captures have no effect on the traffic.
 		n.taps[side] = tap{side: side, random: rand.New(rand.NewPCG(config.Seed, 1+uint64(side)))}
@@ -30,6 +38,10 @@ func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame))
 			n.taps[side].captured = captured
 		}
 	}
+	return n
+}
+
+func (n *network) run() {
 	// The other connections begin when half of the crowd has.
 	begin, crowd := time.Duration(min(n.Crowd, 1))*n.Round/2, n.ofCrowd()
 	for i := range n.Connections {
@@ -44,18 +56,19 @@ func simulate(config Config, wanted [2]bool, captured func(Side, *packet.Frame))
 		n.now = next.at
 		next.happen()
 	}
-	return n.truth
+	n.truth.End = cmp.Or(n.CaptureUntil, n.truth.LastFrame+n.Linger)
 }
 
 type network struct {
 	Config
-	truth   *Truth
-	random  *rand.Rand
-	now     time.Duration
-	events  events
-	planned uint64
-	taps    [2]tap
-	payload []byte
+	truth       *Truth
+	random      *rand.Rand
+	now         time.Duration
+	events      events
+	planned     uint64
+	taps        [2]tap
+	payload     []byte
+	connections []*connection
 }
 
 func (n *network) after(delay time.Duration, happen func()) {

@@ -87,7 +87,7 @@ func TestCrowdTakesTurnsAndIsSpared(t *testing.T) {
 			t.Fatalf("request %d has PSN %d", sent, p.PSN)
 		}
 		sent, routes[flow.RouteOf(&p)] = sent+1, true
-	})
+	}).truth
 	if sent != 2*crowd || len(routes) != 300*300 || len(truth.Stalls) != 1 {
 		t.Fatalf("%d requests on %d routes, and the stalls %v", sent, len(routes), truth.Stalls)
 	}

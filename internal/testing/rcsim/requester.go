@@ -11,6 +11,8 @@ type message struct {
 	op           Op
 	number, size int
 	first, end   int
+	// reuses is set if first is a PSN that an earlier message had.
+	reuses bool
 }
 
 // fetches reports whether only the message's own response can complete it.
@@ -21,8 +23,9 @@ type requester struct {
 	side Side
 	peer *responder
 
-	queue  []message
-	posted int
+	queue []message
+	// posted counts the messages, which take the PSNs from first on.
+	posted, first int
 	// oldest is the first PSN not yet answered, next the one to send now, unsent the first that was never sent, and
 	// end the first that no message has.
 	oldest, next, unsent, end int
@@ -33,7 +36,10 @@ type requester struct {
 	vouched int
 	early   map[int]bool
 
-	sending     bool
+	sending, reused bool
+	lastOp          Op
+	// refusals counts the RNR NAKs since the last progress.
+	refusals    int
 	pausedUntil time.Duration
 	timer
 	// recovering lasts from going back to the next progress: answers to the earlier attempt are still on their way.
@@ -55,10 +61,15 @@ func (r *requester) post() {
 		return
 	}
 	m := message{op: r.Ops[r.random.IntN(len(r.Ops))], number: r.posted, first: r.end}
+	if r.side == A && r.lastOp == Read && !r.reused && r.suffers(ReusedPSN) {
+		m.first, m.reuses, r.reused = m.first-1, true, true
+		r.oldest, r.next, r.unsent = m.first, m.first, m.first
+	}
+	r.lastOp = m.op
 	if m.op != Atomic {
 		m.size = r.MinSize + r.random.IntN(r.MaxSize-r.MinSize+1)
 	}
-	m.end = m.first + r.frames(m.size)
+	m.end = m.first + framesFor(m.size, r.mtu(r.side))
 	r.queue, r.end = append(r.queue, m), m.end
 	r.posted++
 	r.wake()
@@ -92,6 +103,9 @@ func (r *requester) sendNext() {
 	if r.side == A && r.index < r.BlackHole.Connections && m.number == r.BlackHole.After {
 		r.holeOpen = true
 	}
+	if r.side == A && r.index == 0 && r.truth.Began == 0 && m.number == r.Fault.After {
+		r.beginFault()
+	}
 	if r.cause != "" && r.next < r.unsent {
 		r.truth.Retries = append(r.truth.Retries, Retry{Place: r.place(r.side, r.next), Cause: r.cause})
 	}
@@ -122,19 +136,26 @@ func (r *requester) sendOldest() {
 // request returns the frame of m that has a PSN.
 func (r *requester) request(m message, psn int) frame {
 	var f frame
-	switch done := psn - m.first; m.op {
+	switch done, mtu := psn-m.first, r.mtu(r.side); m.op {
 	case Send:
-		f = r.part(sends, done, m.size)
-	case Write:
-		if f = r.part(writes, done, m.size); r.AdaptiveRouting { // Each frame says where it goes.
-			f.opcode, f.length = writes.only, f.payload
+		f = sends.part(done, m.size, mtu)
+	case Write, WriteImmediate:
+		kind := writes
+		if m.op == WriteImmediate {
+			kind = immediateWrites
+		}
+		if f = kind.part(done, m.size, mtu); r.AdaptiveRouting { // Each frame says where it goes.
+			if f.more {
+				kind = writes
+			}
+			f = kind.part(0, f.payload, mtu)
 		}
 	case Read: // When sent again, it asks only for what is missing.
-		f = frame{opcode: roce.OpReadRequest, length: m.size - done*r.MTU.Bytes()}
+		f = frame{opcode: roce.OpReadRequest, length: m.size - done*mtu}
 	case Atomic:
 		f = frame{opcode: roce.OpCompareSwap + roce.Opcode(m.number%2)}
 	}
-	f.psn = psn
+	f.psn, f.message, f.again, f.stray = psn, m.number, psn < r.unsent, m.reuses && psn == m.first
 	f.ackRequest = m.fetches() || psn == m.end-1 && (m.end == r.end || (m.number+1)%r.AckEvery == 0)
 	return f
 }
@@ -145,71 +166,4 @@ func (r *requester) goBack(cause Cause) {
 		r.next = r.oldest
 	}
 	r.wake()
-}
-
-func (r *requester) receive(f frame) {
-	if f.psn < r.oldest {
-		return
-	}
-	// Any answer vouches for all that precedes it, and a plain ACK for its own PSN too.
-	vouched, syndrome := f.psn, f.aeth.Syndrome
-	if f.opcode == roce.OpAck && syndrome.IsACK() {
-		vouched++
-	}
-	if r.AdaptiveRouting && syndrome.IsACK() {
-		r.receiveInAnyOrder(f, vouched)
-		return
-	}
-	for r.oldest < vouched && !r.queue[0].fetches() {
-		r.advance()
-	}
-	switch {
-	case syndrome.IsRNR():
-		r.pausedUntil = r.now + syndrome.RNRDelay()
-		r.since, r.deadline = r.pausedUntil, r.pausedUntil+r.Timeout.Duration()
-		r.goBack(NotReady)
-	case syndrome.IsNAK():
-		if r.now >= r.pausedUntil {
-			r.goBack(SequenceNAK)
-		}
-	case r.oldest < vouched:
-		if !r.recovering {
-			r.goBack(ImpliedNAK)
-		}
-	case f.opcode != roce.OpAck:
-		r.advance()
-	}
-}
-
-// receiveInAnyOrder takes no answer as a sign that an earlier one was lost. Only the timer finds that out.
-func (r *requester) receiveInAnyOrder(f frame, vouched int) {
-	if r.vouched = max(r.vouched, vouched); f.opcode != roce.OpAck {
-		if r.early == nil {
-			r.early = map[int]bool{}
-		}
-		r.early[f.psn] = true
-	}
-	for r.early[r.oldest] || r.oldest < r.vouched && !r.queue[0].fetches() {
-		delete(r.early, r.oldest)
-		r.advance()
-	}
-}
-
-// advance takes the oldest PSN as answered.
-func (r *requester) advance() {
-	r.oldest++
-	r.next = max(r.next, r.oldest)
-	if r.recovering = false; r.repeat {
-		r.repeat, r.cause = false, ""
-	}
-	r.startWaiting()
-	r.restartTimer()
-	m := r.queue[0]
-	if r.oldest < m.end {
-		return
-	}
-	r.queue = r.queue[1:]
-	r.truth.Completed++
-	r.truth.Bytes += uint64(m.size)
-	r.after(r.pause+time.Duration(r.random.Int64N(int64(r.Think)+1)), r.post)
 }

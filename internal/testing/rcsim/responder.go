@@ -14,7 +14,13 @@ type responder struct {
 	side Side
 	peer *requester
 
-	expected  int
+	first, expected int
+	// acknowledged is the PSN that Soft-RoCE gives a duplicate's ACK.
+	acknowledged int
+	// earliest and latest are the messages that it has accepted, and so can answer again. Before any, earliest is -1.
+	earliest, latest int
+	// amid is set between the frames of a message.
+	amid      bool
 	completed uint32
 	// refusing lasts from a NAK until the expected PSN comes. Later PSNs get no answer meanwhile.
 	refusing  bool
@@ -26,8 +32,7 @@ type responder struct {
 func (r *responder) receive(f frame) {
 	switch {
 	case f.psn < r.expected:
-		f.ackRequest = f.ackRequest || r.Talkative
-		r.answer(f)
+		r.answerDuplicate(f)
 	case f.psn > r.expected:
 		if r.AdaptiveRouting || r.SelectiveRepeat {
 			r.hold(f)
@@ -35,7 +40,9 @@ func (r *responder) receive(f frame) {
 		if !r.refusing && !r.AdaptiveRouting {
 			r.refuse(roce.NAKSequence)
 		}
-	case (f.opcode == sends.first || f.opcode == sends.only) && r.chance(r.NotReady):
+	case f.continues != r.amid || !f.fits(r.mtu(r.side)):
+		r.refuse(roce.NAKInvalidRequest)
+	case f.takesReceive() && r.chance(r.NotReady) || !f.takesReceive() && f.opcode.Family() != roce.FamilySend && r.chance(r.Paging):
 		r.truth.NotReady = append(r.truth.NotReady, r.place(r.peer.side, f.psn))
 		r.refuse(rnrNAK)
 	default:
@@ -44,6 +51,20 @@ func (r *responder) receive(f frame) {
 		if len(r.held) > 0 && !r.AdaptiveRouting {
 			r.refuse(roce.NAKSequence)
 		}
+	}
+}
+
+func (r *responder) answerDuplicate(f frame) {
+	switch {
+	case f.fetches():
+		if r.earliest >= 0 && r.earliest <= f.message && f.message <= r.latest {
+			r.answer(f)
+		}
+	case r.SoftRoCE:
+		r.send(frame{opcode: roce.OpAck, psn: r.acknowledged}, roce.SyndromeACK)
+	default:
+		f.ackRequest = f.ackRequest || r.Talkative
+		r.answer(f)
 	}
 }
 
@@ -80,22 +101,25 @@ func (r *responder) refuse(why roce.Syndrome) {
 func (r *responder) accept(f frame) {
 	r.refusing = false
 	r.busyUntil = max(r.busyUntil, r.now) + r.Service
-	r.expected++
-	switch f.opcode {
-	case sends.first, sends.middle, writes.first, writes.middle:
-		return
-	case roce.OpReadRequest:
-		r.expected = f.psn + r.frames(f.length)
+	if r.earliest < 0 {
+		r.earliest = f.message
 	}
-	r.completed++
+	if r.latest, r.amid = f.message, f.more; f.opcode == roce.OpReadRequest {
+		r.expected += framesFor(f.length, r.mtu(r.side))
+	} else {
+		r.expected, r.acknowledged = r.expected+1, f.psn
+	}
+	if !f.more {
+		r.completed++
+	}
 }
 
 // answer serves new requests and duplicates alike: a duplicate's ACK names the latest PSN, not its own.
 func (r *responder) answer(f frame) {
 	switch {
 	case f.opcode == roce.OpReadRequest:
-		for i := range r.frames(f.length) {
-			response := r.part(readResponses, i, f.length)
+		for i := range framesFor(f.length, r.mtu(r.side)) {
+			response := readResponses.part(i, f.length, r.mtu(r.side))
 			response.psn = f.psn + i
 			r.send(response, roce.SyndromeACK)
 		}
@@ -109,9 +133,13 @@ func (r *responder) answer(f frame) {
 func (r *responder) send(f frame, syndrome roce.Syndrome) {
 	f.aeth = roce.AETH{Syndrome: syndrome, MSN: r.completed}
 	r.busyUntil = max(r.busyUntil, r.now) + r.jitter(frameTime)
+	f.stray = f.psn < r.peer.first || f.psn >= r.peer.unsent
 	r.after(r.busyUntil-r.now, func() {
 		if !r.failed[r.side] {
 			r.transmit(r.side, f, r.peer.receive)
+		}
+		if syndrome.IsFatal() {
+			r.fail(r.side, Refused)
 		}
 	})
 }

@@ -40,7 +40,7 @@ func (r *requester) checkTimer() {
 	case r.now < r.deadline:
 		r.setAlarm()
 	case r.exhausted():
-		r.failed[r.side] = true
+		r.fail(r.side, RetriesExceeded)
 		r.truth.Stalls = append(r.truth.Stalls, r.place(r.side, r.oldest))
 	default:
 		r.timeouts++

@@ -1,6 +1,7 @@
 package rcsim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -17,46 +18,73 @@ type Result struct {
 // View is what one side captured.
 type View struct {
 	Frames []packet.Frame
+	// Facts has an entry for each frame. Lacks are those that passed here and are not in the view, unless sampling left them out.
+	Facts, Lacks []Fact
 	// Dropped is how many frames the capture knows that it missed. It is unknown unless Config.Marked is set.
 	Dropped packet.Count
 	Snap    packet.Snap
 	Link    packet.LinkType
+	// Start and End are zero unless the configuration sets them. The file then starts with the run, or ends with its last frame.
+	Start, End time.Time
+	Host
 }
 
 // Run simulates a run and keeps both views.
 func Run(config Config) *Result {
-	var frames [2][]packet.Frame
-	result := &Result{Truth: Stream(config, func(side Side, f *packet.Frame) {
+	result := &Result{Views: [2]View{config.emptyView(A), config.emptyView(B)}}
+	n := newNetwork(config, [2]bool{true, true}, func(side Side, f *packet.Frame) {
 		kept := *f
 		kept.Data = slices.Clone(f.Data)
-		frames[side] = append(frames[side], kept)
-	})}
-	for side := range result.Views {
-		result.Views[side] = View{Frames: frames[side], Dropped: config.admitted(result.Missed[side]), Snap: config.snap(), Link: config.link()}
-	}
+		result.Views[side].Frames = append(result.Views[side].Frames, kept)
+	})
+	n.taps[A].view, n.taps[B].view = &result.Views[A], &result.Views[B]
+	n.run()
+	n.finish(A, &result.Views[A])
+	n.finish(B, &result.Views[B])
+	result.Truth = n.truth
 	return result
+}
+
+func (c Config) emptyView(side Side) View {
+	v := View{Snap: c.snap(), Link: c.link()}
+	if c.CaptureFrom > 0 {
+		v.Start = c.clock(side, c.CaptureFrom)
+	}
+	return v
+}
+
+// finish adds what is known only at the end.
+func (n *network) finish(side Side, v *View) {
+	v.Dropped, v.Host = n.admitted(n.truth.Missed[side]), n.host(side)
+	if n.CaptureUntil > 0 || n.Linger > 0 {
+		v.End = n.clock(side, n.truth.End)
+	}
 }
 
 // Write saves the view as pcapng, or as pcap if the name ends in .pcap.
 func (v View) Write(path string) error {
-	file, err := create(path, v.Snap, v.Link)
+	file, err := create(path, v, v.Incident != nil)
 	if err != nil {
 		return err
 	}
+	file.writer.AddQPs(v.QPs)
 	for i := range v.Frames {
 		file.add(&v.Frames[i])
 	}
-	return file.close(v.Dropped)
+	return file.close(v)
 }
 
-// WriteView simulates a run of any length straight into a file, as [View.Write] would save it.
+// WriteView simulates a run of any length straight into a file, as [View.Write] would save it, but with any QP table last.
 func WriteView(path string, config Config, side Side) (*Truth, error) {
-	file, err := create(path, config.snap(), config.link())
+	v := config.emptyView(side)
+	file, err := create(path, v, config.Daemon[side])
 	if err != nil {
 		return nil, err
 	}
-	truth := simulate(config, [2]bool{side == A, side == B}, func(_ Side, f *packet.Frame) { file.add(f) })
-	return truth, file.close(config.admitted(truth.Missed[side]))
+	n := simulate(config, [2]bool{side == A, side == B}, func(_ Side, f *packet.Frame) { file.add(f) })
+	n.finish(side, &v)
+	file.writer.AddQPs(v.QPs)
+	return n.truth, file.close(v)
 }
 
 func (c Config) admitted(missed uint64) packet.Count {
@@ -79,12 +107,20 @@ type viewFile struct {
 	last   int64
 }
 
-func create(path string, snap packet.Snap, link packet.LinkType) (*viewFile, error) {
+func create(path string, v View, daemon bool) (*viewFile, error) {
+	name, start := device, cmp.Or(v.Start, Start)
+	if daemon {
+		name = port
+	}
+	var comments []string
+	if v.Incident != nil {
+		comments = []string{v.Incident.Title()}
+	}
 	writer, err := capfile.Create(path, capfile.FormatOf(path), capfile.Header{
-		Interfaces:  []packet.Interface{{Name: "sim0", Source: "simulation", Link: link}},
-		Application: "rocecap's simulator", Snap: snap, Start: Start,
+		Interfaces:  []packet.Interface{{Name: name, Source: "simulation", Link: v.Link}},
+		Application: "rocecap's simulator", Snap: v.Snap, Start: start, Comments: comments,
 	})
-	return &viewFile{writer: writer, last: Start.UnixNano()}, err
+	return &viewFile{writer: writer, last: start.UnixNano()}, err
 }
 
 func (v *viewFile) add(f *packet.Frame) {
@@ -93,7 +129,12 @@ func (v *viewFile) add(f *packet.Frame) {
 	v.last = f.Time
 }
 
-func (v *viewFile) close(dropped packet.Count) error {
-	counts := capfile.Counts{Matched: v.frames + dropped.N, Missed: packet.Count{Known: dropped.Known}}
-	return v.writer.Close(time.Unix(0, v.last), []capfile.Counts{counts})
+func (v *viewFile) close(view View) error {
+	if view.Incident != nil {
+		v.writer.AddIncident(view.Incident)
+	}
+	v.writer.AddLinksDown(view.LinksDown)
+	v.writer.AddTimelines(view.Timelines...)
+	counts := capfile.Counts{Matched: v.frames + view.Dropped.N, Missed: packet.Count{Known: view.Dropped.Known}}
+	return v.writer.Close(cmp.Or(view.End, time.Unix(0, v.last)), []capfile.Counts{counts})
 }
