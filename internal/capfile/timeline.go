@@ -19,7 +19,7 @@ const (
 	maxTimelineSeries, maxTimelineValues = 1 << 16, 1 << 21
 )
 
-// Timeline is how a port's counters and link moved, second by second. Its strings are not safe to print as they are.
+// Timeline is how a port's counters, link and traffic with each peer moved, second by second. Its strings are not safe to print as they are.
 type Timeline struct {
 	// Port is an RDMA port, or a netdev that has none.
 	Port string `json:"port"`
@@ -29,6 +29,11 @@ type Timeline struct {
 	// LinkDown is 1 for a second at whose end the link was down, or the device away.
 	LinkDown PerSecond        `json:"link_down"`
 	Series   []TimelineSeries `json:"series"`
+	// Peers and Slowdowns come from the frames that the policy selected. The counts are of those that there was no room for.
+	Peers            []PeerSeries `json:"peers,omitempty"`
+	PeersOmitted     uint64       `json:"peers_omitted,omitzero"`
+	Slowdowns        []Slowdown   `json:"slowdowns,omitempty"`
+	SlowdownsOmitted uint64       `json:"slowdowns_omitted,omitzero"`
 }
 
 // TimelineSeries is how far one counter rose in each second. A rise that follows unknown seconds may belong to them too.
@@ -123,6 +128,7 @@ func (t *Timeline) eachComment(visit func(c annotation, values uint64)) {
 		size, values = size+len(annotation{Fields: fields}.String()), values+t.Seconds
 	}
 	visit(c, uint64(values))
+	t.eachPeerComment(head, visit)
 }
 
 // encode gives a value for each second, with N*VALUE for a run and ? for what is unknown.
@@ -172,9 +178,10 @@ func decodePerSecond(text string, seconds int) (_ PerSecond, ok bool) {
 
 // timelines gathers Info.Timelines.
 type timelines struct {
-	// index finds a timeline in Info.Timelines, and has finds its series, since several files may hold the same.
+	// index finds a timeline in Info.Timelines, and has and peers find its series, since several files may hold the same.
 	index  map[timelineKey]int
 	has    map[seriesKey]bool
+	peers  map[peerKey]int
 	values int
 }
 
@@ -230,11 +237,11 @@ func (c *catalog) addTimeline(a annotation) error {
 			}
 		}
 	}
-	return nil
+	return c.addPeerComment(key, a)
 }
 
 func (c *catalog) hasRoomForSeries() bool {
-	if len(c.timelines.index)+len(c.timelines.has) < maxTimelineSeries && c.timelines.values < maxTimelineValues {
+	if len(c.timelines.index)+len(c.timelines.has)+len(c.timelines.peers) < maxTimelineSeries && c.timelines.values < maxTimelineValues {
 		return true
 	}
 	c.warn(fmt.Sprintf("the timelines have more than %d series or %d values: the later ones are left out", maxTimelineSeries, maxTimelineValues))
@@ -247,7 +254,8 @@ func (c *catalog) beginTimeline(key timelineKey, linkDown PerSecond) {
 	}
 	put(&c.timelines.index, key, len(c.info.Timelines))
 	c.timelines.values += len(linkDown.Values)
-	c.info.Timelines = append(c.info.Timelines, Timeline{key.port, time.Unix(0, key.start).UTC(), key.seconds, linkDown, []TimelineSeries{}})
+	c.info.Timelines = append(c.info.Timelines, Timeline{Port: key.port, Start: time.Unix(0, key.start).UTC(), Seconds: key.seconds,
+		LinkDown: linkDown, Series: []TimelineSeries{}})
 }
 
 // addSeries passes over a series whose timeline's first comment is missing.

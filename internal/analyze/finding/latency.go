@@ -1,8 +1,260 @@
 package finding
 
-import "github.com/rocecap/rocecap/internal/analyze/conn"
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+)
 
 // Latency is a time in which a peer answered far more slowly than before.
 const Latency Kind = "latency"
 
-func latencyRule(*conn.Result) []*Finding { return nil }
+const (
+	// Slowdowns that begin within together of each other, and overlap, are one finding.
+	together = 2 * time.Second
+	// An incident without frames tells of the slowdowns that reach into the last recent of its timeline.
+	recent = time.Minute
+	// peersNamed is how many of a finding's routes its sentence names.
+	peersNamed = 3
+)
+
+// slowdown is the routes that slowed together, in the order in which they did.
+type slowdown struct {
+	routes []capfile.Slowdown
+	// steady counts the other routes from the first one's source that were timed meanwhile, and did not slow.
+	steady int
+	// counters name those of loss or congestion that rose meanwhile on the capturing host, and not just before.
+	counters   []string
+	infiniBand bool
+}
+
+func latencyRule(r *conn.Result) (findings []*Finding) {
+	all := slowdownsOf(r)
+	for len(all) > 0 {
+		n, end := 1, all[0].To
+		for ; n < len(all) && all[n].From.Sub(all[0].From) <= together && all[n].From.Before(all[0].To); n++ {
+			if all[n].To.After(end) {
+				end = all[n].To
+			}
+		}
+		s := slowdown{routes: all[:n], infiniBand: r.Protocol() == "InfiniBand"}
+		f := &Finding{Kind: Latency, Severity: conn.Warning, Src: all[0].Src, Dst: all[0].Dst, Count: uint64(n), Time: all[0].From, end: end}
+		f.Frames = slices.DeleteFunc([]uint64{all[0].FirstFrame, all[0].LastFrame}, func(frame uint64) bool { return frame == 0 })
+		s.steady, s.counters = steadyPeers(r, f, all), countersThen(r, f)
+		f.Evidence = s
+		f.why = pausedThen(f, r)
+		findings, all = append(findings, f), all[n:]
+	}
+	return findings
+}
+
+// slowdownsOf returns those of the frames and of the daemon, in order. The daemon saw more frames than its incident holds,
+// so where both tell of one, its account stands.
+func slowdownsOf(r *conn.Result) (all []capfile.Slowdown) {
+	byRoute := map[flow.Route][]int{}
+	add := func(s capfile.Slowdown) *capfile.Slowdown {
+		for _, i := range byRoute[s.Route()] {
+			if !all[i].From.After(s.To) && !s.From.After(all[i].To) {
+				return &all[i]
+			}
+		}
+		byRoute[s.Route()], all = append(byRoute[s.Route()], len(all)), append(all, s)
+		return &all[len(all)-1]
+	}
+	for i := range r.Timelines {
+		t, since := &r.Timelines[i], r.Start
+		if since.IsZero() {
+			since = t.Start.Add(time.Duration(t.Seconds)*time.Second - recent)
+		}
+		for _, s := range t.Slowdowns {
+			if s.To.Before(since) || !r.End.IsZero() && s.From.After(r.End) {
+				continue
+			}
+			// Incidents that were merged may each tell of it, as far as it had come.
+			if known := add(s); s.To.After(known.To) || s.Ended && s.To.Equal(known.To) {
+				*known = s
+			}
+		}
+	}
+	for _, s := range r.Peers.Slowdowns {
+		known := add(s)
+		if known.FirstFrame, known.LastFrame = s.FirstFrame, s.LastFrame; s.To.Sub(known.To) > together {
+			known.To, known.Ended = s.To, s.Ended
+		}
+	}
+	slices.SortStableFunc(all, func(x, y capfile.Slowdown) int { return x.From.Compare(y.From) })
+	return all
+}
+
+// secondsOf returns the timeline's seconds that a finding touches: from the first, up to but without the last.
+func secondsOf(t *capfile.Timeline, f *Finding) (from, to int) {
+	second := func(at time.Time) int { return int(min(max(at.Unix()-t.Start.Unix(), 0), int64(t.Seconds))) }
+	return second(f.Time), second(f.end.Add(time.Second))
+}
+
+// steadyPeers counts the other routes from a finding's source whose latency stayed under twice what it was just before.
+func steadyPeers(r *conn.Result, f *Finding, slowed []capfile.Slowdown) int {
+	steady := map[flow.Addr]bool{}
+	for _, t := range append([]capfile.Timeline{r.Peers.Timeline}, r.Timelines...) {
+		from, to := secondsOf(&t, f)
+		for _, p := range t.Peers {
+			if p.Src != f.Src || p.Dst == f.Dst {
+				continue
+			}
+			if before, during := medianOf(p.Latency, from-int(recent.Seconds()), from), medianOf(p.Latency, from+1, to-1); during > 0 && during < 2*before {
+				steady[p.Dst] = true
+			}
+		}
+	}
+	for i := 0; i < len(slowed) && slowed[i].From.Before(f.end); i++ {
+		if slowed[i].Src == f.Src {
+			delete(steady, slowed[i].Dst)
+		}
+	}
+	return len(steady)
+}
+
+// medianOf leaves out the seconds that are unknown or 0.
+func medianOf(series capfile.PerSecond, from, to int) time.Duration {
+	var h flow.Histogram
+	for second := from; second < to; second++ {
+		if value := series.At(second); value.Known && value.N > 0 {
+			h.Add(time.Duration(value.N))
+		}
+	}
+	return h.Median()
+}
+
+// countersThen names the counters of trouble that rose far faster during a finding than in as long a time before it.
+func countersThen(r *conn.Result, f *Finding) (names []string) {
+	const most, factor = 3, 4
+	for i := range r.Timelines {
+		from, to := secondsOf(&r.Timelines[i], f)
+		for _, s := range r.Timelines[i].Series {
+			if len(names) == most || !slices.Contains([]string{"loss", "congestion", "pause", "discards", "link"}, s.Class) {
+				continue
+			}
+			var before, during uint64
+			for second := from; second < to; second++ {
+				before, during = before+s.At(second-(to-from)).N, during+s.At(second).N
+			}
+			if name := text.Line(s.Name); during > factor*before && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// fired reports whether a trigger is the daemon's finding of this slowdown.
+func (s slowdown) fired(t *capfile.Trigger) bool {
+	return t.Flow.QPN == 0 && slices.ContainsFunc(s.routes, func(one capfile.Slowdown) bool { return one.Route() == t.Flow.Route })
+}
+
+// Slowdowns returns the routes of a finding of the kind Latency, and nil for any other.
+func (f *Finding) Slowdowns() []capfile.Slowdown {
+	s, _ := f.Evidence.(slowdown)
+	return s.routes
+}
+
+// total has the sums of the routes' counts and the medians of their latencies. Its flags are set if those of all are.
+func (s slowdown) total() capfile.Slowdown {
+	total := capfile.Slowdown{Ended: true, FromStart: true}
+	var usual, during []time.Duration
+	for _, one := range s.routes {
+		usual, during = append(usual, one.Usual), append(during, one.During)
+		total.Ended, total.FromStart = total.Ended && one.Ended, total.FromStart && one.FromStart
+		total.Retransmissions, total.CNPs, total.Marked = total.Retransmissions+one.Retransmissions, total.CNPs+one.CNPs, total.Marked+one.Marked
+	}
+	slices.Sort(usual)
+	slices.Sort(during)
+	total.Usual, total.During = usual[len(usual)/2], during[len(during)/2]
+	return total
+}
+
+// shared returns the address that every route has, if there are several routes between different ports.
+func (s slowdown) shared() (flow.Addr, bool) {
+	first := s.routes[0].Route()
+	all := func(addr flow.Addr) bool {
+		return !slices.ContainsFunc(s.routes, func(one capfile.Slowdown) bool { return one.Src != addr && one.Dst != addr })
+	}
+	if all(first.Src) {
+		return first.Src, !all(first.Dst)
+	}
+	return first.Dst, all(first.Dst)
+}
+
+func (s slowdown) peers() string {
+	var names []string
+	for _, one := range s.routes[:min(len(s.routes), peersNamed)] {
+		names = append(names, one.Route().String())
+	}
+	if more := len(s.routes) - len(names); more > 0 {
+		return strings.Join(names, ", ") + " and " + text.Count(more, "more route")
+	}
+	return strings.Join(names, ", ")
+}
+
+func (s slowdown) Describe(f *Finding) (what, advice string) {
+	total := s.total()
+	usual, during, lasted, span := text.Elapsed(total.Usual), text.Elapsed(total.During), text.Elapsed(f.end.Sub(f.Time)), text.Span(f.Time, f.end)
+	switch {
+	case total.FromStart:
+		what = fmt.Sprintf("latency was %s from the first requests timed, for %s, from %s, and then fell to %s", during, lasted, span, usual)
+	case total.Ended:
+		what = fmt.Sprintf("latency rose from %s to %s for %s, from %s", usual, during, lasted, span)
+	default:
+		what = fmt.Sprintf("latency rose from %s to %s at %s, and was still that high %s later, when it was last timed", usual, during, text.Clock(f.Time), lasted)
+	}
+	if f.why == nil {
+		what = s.peers() + ": " + what
+	} else {
+		what = "on " + s.peers() + ", " + what
+	}
+	return what + "; " + s.coincided(&total), s.advice(&total)
+}
+
+func (s slowdown) coincided(total *capfile.Slowdown) string {
+	var parts []string
+	if total.CNPs > 0 {
+		parts = append(parts, text.Count(total.CNPs, "CNP")+" came back")
+	}
+	if total.Marked > 0 {
+		parts = append(parts, "switches marked "+text.Count(total.Marked, "frame")+" CE")
+	}
+	if total.Retransmissions > 0 {
+		parts = append(parts, "the sender repeated "+text.Count(total.Retransmissions, "frame"))
+	}
+	if len(s.counters) > 0 {
+		parts = append(parts, strings.Join(s.counters, ", ")+" rose")
+	}
+	if len(parts) == 0 {
+		parts = []string{"there was no CNP or retry"}
+	}
+	if s.steady > 0 {
+		parts = append(parts, text.Count(s.steady, "other peer")+" did not slow")
+	}
+	return "meanwhile " + strings.Join(parts, ", and ")
+}
+
+func (s slowdown) advice(total *capfile.Slowdown) string {
+	where := "The delay is in the network or at the responder."
+	if addr, ok := s.shared(); ok && s.steady == 0 {
+		where = fmt.Sprintf("All these routes share %s, so start with that port and its switch.", addr)
+	} else if s.steady > 0 {
+		where = "The sender's own port is not the cause: the delay is further along the path, or at the responder."
+	}
+	switch {
+	case total.CNPs+total.Marked > 0:
+		return "A switch on the path was congested: look for incast, or for other traffic that began at that time."
+	case s.infiniBand:
+		return where + " Check port_xmit_wait along the path, and whether the subnet manager changed the routes at that time."
+	}
+	return where + " Check the switches' queues and pause counters for that time, whether the route changed, and the responder's load."
+}

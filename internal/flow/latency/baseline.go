@@ -1,0 +1,146 @@
+package latency
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+const (
+	// remembered is how many of a connection's timings make its baseline.
+	remembered = 16
+	// minAge is how long a connection is timed before it is judged. Its first requests meet empty queues.
+	minAge = int64(50 * time.Millisecond)
+	// A baseline takes a timing once in each learnShare-th of its age, and at least every learnEvery.
+	learnShare, learnEvery = 32, int64(4 * time.Second)
+	// minChange is the least change of latency that counts. Below it lie the timers of coalescing and the steps of clocks.
+	minChange = int64(15 * time.Microsecond)
+	// maxBaselines bounds the memory. Connections beyond it take over the places of silent ones.
+	maxBaselines = 1 << 17
+	// abandonedAfter is the silence after which a baseline may lose its place.
+	abandonedAfter = int64(time.Minute)
+)
+
+// level is a logarithm: it rises by twice with each doubling.
+type level int16
+
+const (
+	twice level = 16
+	// minFactor is the least change of latency that counts.
+	minFactor = 2 * twice
+)
+
+func levelOf(n int64) level {
+	shift := bits.Len64(uint64(n|1)) - 1
+	return level(shift)*twice + level(uint64(n)<<(63-shift)>>59)%twice
+}
+
+// value returns the middle of the numbers that have the level.
+func (l level) value() int64 {
+	return int64(math.Ldexp(float64(twice+l%twice)+0.5, int(l/twice)) / float64(twice))
+}
+
+// measure is a timing as a latency, and as the time for each frame and for each byte that it waited for. A deeper queue
+// or a larger message raises the first but not both of the others, since a fixed delay is then spread over more work.
+type measure struct{ latency, perFrame, perByte level }
+
+func measureOf(s *flow.Sample) measure {
+	latency := levelOf(s.Latency)
+	return measure{latency, latency - levelOf(s.Frames), latency - levelOf(s.Bytes)}
+}
+
+// baseline is what is usual for a connection's READs, or for its other requests.
+type baseline struct {
+	// flow and first tell whose it is. epoch is that of its route when it began.
+	flow  flow.ID
+	epoch uint32
+	first uint64
+	// born is the time of its first timing, learned that of the last one taken, and seen that of the last of all.
+	born, learned, seen int64
+	timings             [remembered]measure
+	// next indexes the oldest timing, once all are filled.
+	next   uint8
+	filled bool
+	// usual is the median latency. A timing is outside the spread if it is above high, or below low, in all three ways.
+	usual     level
+	high, low measure
+}
+
+// learn takes a timing if one is due.
+func (b *baseline) learn(m measure, now int64) {
+	if b.filled && now-b.learned < min((now-b.born)/learnShare, learnEvery) {
+		return
+	}
+	b.timings[b.next], b.next, b.learned = m, (b.next+1)%remembered, now
+	if b.filled = b.filled || b.next == 0; !b.filled {
+		return
+	}
+	var latency, perFrame, perByte [remembered]level
+	for i, t := range b.timings {
+		latency[i], perFrame[i], perByte[i] = t.latency, t.perFrame, t.perByte
+	}
+	slices.Sort(latency[:])
+	slices.Sort(perFrame[:])
+	slices.Sort(perByte[:])
+	const lower, median, upper = remembered/4 - 1, remembered/2 - 1, remembered * 3 / 4
+	b.usual = latency[median]
+	b.high = measure{max(latency[upper]+twice, b.usual+minFactor, levelOf(b.usual.value()+minChange)), perFrame[upper] + twice, perByte[upper] + twice}
+	b.low = measure{min(latency[lower]-minFactor, levelOf(max(b.usual.value()-minChange, 0))), perFrame[lower] - twice, perByte[lower] - twice}
+}
+
+// vote is what one timing says against its connection's baseline.
+type vote uint8
+
+const (
+	// abstains is a timing without a baseline, or one that the work ahead of it explains.
+	abstains vote = iota
+	usual
+	slower
+	faster
+)
+
+func (b *baseline) judge(m measure, now int64) vote {
+	switch {
+	case !b.filled || now-b.born < minAge:
+		return abstains
+	case m.latency < b.high.latency && m.latency >= b.low.latency:
+		return usual
+	case m.latency >= b.high.latency && m.perFrame >= b.high.perFrame && m.perByte >= b.high.perByte:
+		return slower
+	case m.latency < b.low.latency && m.perFrame < b.low.perFrame && m.perByte < b.low.perByte:
+		return faster
+	case m.latency < b.low.latency:
+		return usual
+	}
+	return abstains
+}
+
+// baselines is indexed by the low bits of a flow's ID, and by whether the requests are READs. It grows a page at a time.
+type baselines [maxBaselines / pageSize]*[pageSize]baseline
+
+const pageSize = 128
+
+// of returns the baseline for a sample, or nil if another connection has its place.
+func (all *baselines) of(t *flow.Tracker, s *flow.Sample, epoch uint32) *baseline {
+	id, first, now := t.ID(s.Flow), t.First(s.Flow).Frame, s.Answered.Time
+	i := 2 * int(id) % maxBaselines
+	if s.Read {
+		i++
+	}
+	page := &all[i/pageSize]
+	if *page == nil {
+		*page = new([pageSize]baseline)
+	}
+	b := &(*page)[i%pageSize]
+	if b.flow != id && b.flow != 0 && now-b.seen < abandonedAfter {
+		return nil
+	}
+	if b.flow != id || b.first != first || b.epoch != epoch {
+		*b = baseline{flow: id, epoch: epoch, first: first, born: now}
+	}
+	b.seen = now
+	return b
+}

@@ -1,0 +1,263 @@
+package latency
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+const (
+	// A change lasts if it goes on for longLasting, or for lastingTrips of its round trips and at least shortLasting.
+	longLasting, shortLasting, lastingTrips = int64(time.Second), int64(250 * time.Millisecond), 1000
+	// It also needs enoughVotes. A timing that is farOutside the spread has two.
+	enoughVotes, farOutside = 16, 3 * twice
+	// Each vote against it cancels againstWeight for it.
+	againstWeight = 8
+	// The time between two votes counts for at most a gapShare-th of what it takes to last, so that idle time does not.
+	gapShare = 8
+	// A slowdown has ended after recoveryVotes, if it has had no run of slow timings for longLasting.
+	recoveryVotes = 8
+	// forgetAfter is how long a change outlives its last vote.
+	forgetAfter = int64(time.Minute)
+	// usualAfter is how long a slowdown lasts before its latency is taken for the usual one.
+	usualAfter = int64(15 * time.Minute)
+	// rateMemory is about how far back the rate before a change is measured.
+	rateMemory = 4 * longLasting
+)
+
+// events are the counts of a route that a slowdown tells of.
+type events struct{ retransmissions, cnps, marked uint64 }
+
+// rate is the traffic between two ports, in both directions, over the time in which they were not idle.
+type rate struct{ bytes, time int64 }
+
+func (r rate) plus(other rate) rate { return rate{r.bytes + other.bytes, r.time + other.time} }
+
+// over returns how many times another rate this one is.
+func (r rate) over(other rate) float64 {
+	return float64(r.bytes+1) * float64(other.time+1) / (float64(other.bytes+1) * float64(r.time+1))
+}
+
+// mark is a point on a route, with the time on the capture's own clock and the counts until then.
+type mark struct {
+	flow.Moment
+	wall int64
+	events
+}
+
+// change is a run of timings on a route that are nearly all slower than usual, or nearly all faster.
+type change struct {
+	// way is slower or faster, or abstains while there is no change.
+	way vote
+	// from is the first of its requests, and to the last of its answers.
+	from, to mark
+	// lasted is the time that its votes cover.
+	lasted         int64
+	votes, against int64
+	// silent counts the timings since its last vote.
+	silent int
+	// latencies are those of its timings, and usuals those of their baselines. typical is a running mean of the first.
+	latencies, usuals flow.Histogram
+	typical           level
+	// work sums the frames that its timings waited for, and otherWork those of the timings that abstained.
+	work, otherWork int64
+	rate            rate
+	// confirmed is set once it is a slowdown.
+	confirmed bool
+}
+
+// judge decides from the votes of a route's connections whether its latency has changed.
+type judge struct {
+	change change
+	// epoch rises when the baselines no longer hold, and must be learned again.
+	epoch uint32
+	// before is the rate while there was no change. bytes is the count of the two ports' traffic at the last timing, which was at last.
+	before      rate
+	bytes, last int64
+	// start is the first timing of the epoch. latest has the last one in each doubling of latency that was part of no change.
+	start  mark
+	latest [40]int64
+	// flow is that of the first timing, and several is set once another has been timed.
+	flow    flow.ID
+	several bool
+}
+
+// add takes a timing of the route, whose two ports have by now exchanged so many bytes.
+func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
+	j, now := r.judge, s.Answered.Time
+	c := &j.change
+	if c.way != abstains && (now-c.to.Time > forgetAfter || !c.confirmed && c.silent >= enoughVotes && now-c.to.Time > longLasting) {
+		m.end(r, false)
+	}
+	if j.start.Frame == 0 {
+		j.start, j.last, j.bytes = m.mark(r, s.Sent), now, bytes
+	}
+	b := m.baselines.of(m.tracker, s, j.epoch)
+	if b == nil {
+		m.unjudged++
+		return
+	}
+	j.several = j.several || j.flow != 0 && j.flow != b.flow
+	j.flow = b.flow
+	timing := measureOf(s)
+	v := b.judge(timing, now)
+	if c.way == abstains && (v == slower || v == faster) {
+		c.way, c.from, c.typical = v, m.mark(r, s.Sent), timing.latency
+		c.to = m.mark(r, s.Answered)
+	}
+	// Stray timings belong to the spread. A run of them must not become the baseline.
+	if c.votes < enoughVotes/4 || v == usual || !b.filled {
+		b.learn(timing, now)
+	}
+
+	passed := rate{max(bytes-j.bytes, 0), min(max(now-j.last, 0), max(longLasting/gapShare, s.Latency))}
+	j.bytes, j.last = bytes, now
+	if c.way == abstains {
+		if j.before = j.before.plus(passed); j.before.time > rateMemory {
+			j.before = rate{j.before.bytes / 2, j.before.time / 2}
+		}
+		j.latest[min(int(timing.latency/twice), len(j.latest)-1)] = now
+		return
+	}
+	c.rate = c.rate.plus(passed)
+	switch {
+	case v == c.way:
+		m.voteFor(r, s, b, timing)
+	case v == abstains || c.way == slower && b.high.latency > c.typical+twice/2 && timing.latency > c.typical-twice:
+		// A connection that is always this slow could not have shown the change.
+		c.silent, c.otherWork = c.silent+1, c.otherWork+s.Frames
+	default:
+		m.voteAgainst(r, now)
+	}
+}
+
+func (m *Monitor) mark(r *route, at flow.Moment) mark {
+	return mark{at, m.tracker.WallTime(at.Time), r.total}
+}
+
+func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure) {
+	j, now := r.judge, s.Answered.Time
+	c := &j.change
+	c.latencies.Add(time.Duration(s.Latency))
+	c.usuals.Add(time.Duration(b.usual.value()))
+	c.typical += (timing.latency - c.typical) / 4
+	c.silent, c.work = 0, c.work+s.Frames
+	if c.confirmed {
+		if c.against = max(c.against-1, 0); c.against == 0 {
+			c.to = m.mark(r, s.Answered)
+		}
+		if now-c.from.Time > usualAfter {
+			m.end(r, false)
+			j.relearn()
+		}
+		return
+	}
+	lasting := lastingFor(max(s.Latency, b.usual.value()))
+	c.lasted += min(max(now-c.to.Time, 0), lasting/gapShare)
+	c.to = m.mark(r, s.Answered)
+	if c.votes++; timing.latency >= b.high.latency+farOutside {
+		c.votes++
+	}
+	if c.votes < enoughVotes || c.lasted < lasting {
+		return
+	}
+	switch {
+	case j.loadExplains():
+	case c.way == slower:
+		c.confirmed, c.against = true, 0
+		if len(m.began) < maxSlowdowns {
+			m.began = append(m.began, r.slowdown())
+		}
+		return
+	default:
+		m.recovered(r)
+	}
+	j.relearn()
+}
+
+func lastingFor(latency int64) int64 {
+	return max(min(latency, longLasting/lastingTrips)*lastingTrips, shortLasting)
+}
+
+func (m *Monitor) voteAgainst(r *route, now int64) {
+	c := &r.judge.change
+	c.against++
+	if !c.confirmed && c.against*againstWeight > c.votes || c.confirmed && c.against >= recoveryVotes && now-c.to.Time >= longLasting {
+		m.end(r, true)
+	} else if c.confirmed {
+		c.against = min(c.against, 2*recoveryVotes)
+	}
+}
+
+// loadExplains reports whether the change is that of a queue which the two ports fill themselves. A timing knows
+// only its own flow's part of that.
+func (j *judge) loadExplains() bool {
+	c := &j.change
+	rose := c.rate.over(j.before)
+	if c.way == faster {
+		return rose < 0.5 || j.several && rose < 2
+	}
+	return rose > 2 || rose > 0.5 && c.otherWork > c.work
+}
+
+// recovered takes a lasting fall of latency for the end of a slowdown whose beginning was not seen, or was too gradual.
+func (m *Monitor) recovered(r *route) {
+	j := r.judge
+	c := &j.change
+	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, Usual: c.latencies.Median(), During: c.usuals.Median(), Ended: true, LastFrame: c.from.Frame}
+	var lastFast int64
+	for _, at := range j.latest[:min(int(levelOf(int64(s.Usual))/twice)+2, len(j.latest))] {
+		lastFast = max(lastFast, at)
+	}
+	from := max(lastFast, j.start.Time)
+	if j.epoch != 0 && lastFast == 0 || c.from.Time-from < lastingFor(int64(s.During)) {
+		return
+	}
+	s.From, s.To = time.Unix(0, c.from.wall-(c.from.Time-from)).UTC(), time.Unix(0, c.from.wall).UTC()
+	if s.FromStart = lastFast == 0; s.FromStart {
+		s.FirstFrame = j.start.Frame
+		c.from.since(j.start.events, &s)
+	}
+	m.keep(s)
+}
+
+func (e events) since(before events, s *capfile.Slowdown) {
+	s.Retransmissions, s.CNPs, s.Marked = e.retransmissions-before.retransmissions, e.cnps-before.cnps, e.marked-before.marked
+}
+
+// slowdown returns the route's confirmed change, as far as it has come.
+func (r *route) slowdown() capfile.Slowdown {
+	c := &r.judge.change
+	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, From: time.Unix(0, c.from.wall).UTC(), To: time.Unix(0, c.from.wall+c.to.Time-c.from.Time).UTC(),
+		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
+	c.to.since(c.from.events, &s)
+	return s
+}
+
+func (r *route) isSlow() bool { return r.judge != nil && r.judge.change.confirmed }
+
+// end closes the route's change. With recovered, the latency is as it was before.
+func (m *Monitor) end(r *route, recovered bool) {
+	j := r.judge
+	if j.change.confirmed {
+		s := r.slowdown()
+		s.Ended = s.Ended || recovered
+		m.keep(s)
+	} else {
+		j.before = j.before.plus(j.change.rate)
+	}
+	j.change.reset()
+}
+
+func (c *change) reset() {
+	c.latencies.Reset()
+	c.usuals.Reset()
+	*c = change{latencies: c.latencies, usuals: c.usuals}
+}
+
+// relearn takes the present latency and rate for the usual ones.
+func (j *judge) relearn() {
+	j.epoch, j.before, j.start, j.latest = j.epoch+1, j.change.rate, mark{}, [len(j.latest)]int64{}
+	j.change.reset()
+}
