@@ -3,6 +3,7 @@ package analyze
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
@@ -68,11 +69,13 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
+	r.Join(&other.List, t.pairing())
 	r.addRemote(other.Findings)
 	r.CountOmitted(&other.List)
 	for i := range r.Findings {
 		if f := &r.Findings[i]; isRetry(f) && f.Kind != finding.MTU && f.PSN != nil {
 			f.BothEnds = t.bothEnds(r.Peer, f)
+			f.BothEnds.AnswersMissed = t.directions[f.Key().Reverse()].CaptureMissed > 0
 		}
 	}
 	for _, d := range r.Peer.Directions {
@@ -81,6 +84,21 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 		}
 	}
 	return nil
+}
+
+// pairing returns what the comparison tells of how the two captures belong together.
+func (t *twoEnds) pairing() finding.Pairing {
+	p := finding.Pairing{SamePlace: t.comparison.Relation == peer.SamePlace, Shared: map[flow.Route]bool{}}
+	p.Ahead, p.Timed = t.comparison.ClockOffset, t.comparison.Relation == peer.TwoEnds
+	if p.Timed && t.comparison.ClockChange.Abs() > time.Millisecond {
+		p.Drift = t.comparison.ClockChange.Abs()
+	}
+	for route, d := range t.directions {
+		if d.Matched > 0 {
+			p.Shared[route], p.Shared[route.Reverse()] = true, true
+		}
+	}
+	return p
 }
 
 // isStranger reports whether a route is between the other end and a third host.
@@ -121,16 +139,18 @@ func (r *Report) addRemote(findings []finding.Finding) {
 	for _, f := range findings {
 		key := f.Key()
 		twin := slices.IndexFunc(own[key], func(i int) bool { return sameEvent(&r.Findings[i], &f) })
+		f.Side, f.Connection = string(peer.Remote), 0
 		if twin >= 0 && !f.Severity.Worse(r.Findings[own[key][twin]].Severity) {
+			r.Findings[own[key][twin]].AlsoSeenAs(f)
 			continue
 		}
-		f.Side, f.Connection = string(peer.Remote), 0
 		if c := connections[key]; c != nil {
 			if f.Connection = c.ID; f.Severity.Worse(c.Severity) {
 				c.Severity = f.Severity
 			}
 		}
 		if twin >= 0 {
+			f.AlsoSeenAs(r.Findings[own[key][twin]])
 			r.Findings[own[key][twin]] = f
 		} else {
 			r.Findings = append(r.Findings, f)

@@ -1,6 +1,8 @@
 package conn
 
 import (
+	"time"
+
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -50,16 +52,39 @@ func (f Flow) CutAnswer() flow.Moment {
 
 // Sample returns the headers of a frame of the flow, or with back of its answers, to try a filter on.
 func (f Flow) Sample(back bool) roce.Builder {
-	route, own, other := f.a.tracker.Key(f.Flow).Route, f.Flow, f.a.tracker.Peer(f.Flow)
+	route := f.Key().Route
 	if back {
-		route, own, other = route.Reverse(), other, own
+		route = route.Reverse()
+	}
+	return f.Headers(back).Builder(route)
+}
+
+// Headers returns those of the flow's first frame, or with back of the other direction's. Either stands in for the other if that has none.
+func (f Flow) Headers(back bool) flow.Headers {
+	own, other := f.Flow, f.a.tracker.Peer(f.Flow)
+	if back {
+		own, other = other, own
 	}
 	index := f.a.counts[f.a.tracker.ID(own)].headers
 	if index == 0 {
 		index = f.a.counts[f.a.tracker.ID(other)].headers
 	}
-	return f.a.headers.all[index].Builder(route)
+	return f.a.headers.all[index]
 }
+
+// Key returns the flow's key. An unseen flow has only its route.
+func (f Flow) Key() flow.Key { return f.a.tracker.Key(f.Flow) }
+
+// Counts returns what has been counted of the flow so far, without the figures and plots.
+func (f Flow) Counts() Direction { return f.a.direction(f.a.tracker.ID(f.Flow)) }
+
+// Agreed returns the retry count and the ACK time-out that CM set. The time-out is 0 if it is no longer known.
+func (f Flow) Agreed() (retries uint8, timeout time.Duration, ok bool) {
+	return f.a.tracker.Agreed(f.Flow)
+}
+
+// PortName returns the RDMA port on which the flow was seen, or "".
+func (f Flow) PortName() string { return f.a.portName(f.Flow) }
 
 // WallTime returns the time of a recent Moment on the capture's own clock.
 func (f Flow) WallTime(at int64) int64 { return f.a.WallTime(at) }

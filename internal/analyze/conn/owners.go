@@ -6,6 +6,9 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
+// QPs returns the file's QP table, which is whole once the Analyzer has finished.
+func (a *Analyzer) QPs() *qp.Table { return &a.qps }
+
 // places returns whether the frames' direction flags put each end on the capturing host, or off it. End 0 sends f.
 func (a *Analyzer) places(f *flow.Flow) (local, remote [2]bool) {
 	for end, f := range [2]*flow.Flow{f, a.tracker.Peer(f)} {

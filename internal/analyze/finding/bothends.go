@@ -2,6 +2,7 @@ package finding
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -15,6 +16,8 @@ type BothEnds struct {
 	AfterEnd bool
 	// Receiver is the host that saw none of the frames, for NoneArrived.
 	Receiver string
+	// AnswersMissed is set if frames on the way back arrived that one capture lacks.
+	AnswersMissed bool
 }
 
 // Shows is the outcome of comparing two captures.
@@ -31,42 +34,71 @@ const (
 	NoneArrived
 )
 
+// advice returns "" where the comparison adds nothing.
 func (b BothEnds) advice(f *Finding) string {
-	stalled, hint := f.Kind == Stall, ""
+	stalled, rest := f.Kind == Stall, f.undecided()
 	if s, ok := f.Evidence.(*stall); ok {
-		hint = s.hint()
+		rest = s.hint(f) + rest
 	}
+	lost := b.Shows == RequestLost || b.Shows == AnswerLost || b.Shows == NoneArrived
 	switch {
+	case f.Severity == conn.Info:
+		return ""
+	case f.why != nil && lost && slices.Contains([]Cause{OnePath, LinkDown, Paused}, f.Cause):
+		return b.lostOnTheWay(f) + ". " + f.Advice
+	case f.why != nil:
+		return ""
 	case b.Shows == NoneArrived:
-		return fmt.Sprintf("%s was capturing and saw none of them: they were lost on the way from %s to %s.", b.Receiver, f.Src, f.Dst)
-	case b.Shows == RequestLost || b.Shows == AnswerLost:
-		return b.lostAdvice(f) + hint
+		return b.lostOnTheWay(f) + "." + rest
+	case lost:
+		return b.lostOnTheWay(f) + ": " + lossRemedy(f) + rest
+	case b.Shows == NothingLost && stalled && f.failure != nil && !f.failure.answered:
+		return "Nothing was lost between the two captures, so the fault is within a host. " + f.unansweredHere() + rest
 	case b.Shows == NothingLost && stalled:
-		return fmt.Sprintf("Nothing was lost between the two captures, so the fault is within a host: see the QP's state and the kernel log at %s, then at %s.", f.Dst, f.Src)
+		return fmt.Sprintf("Nothing was lost between the two captures, so the fault is within a host: "+
+			"the answers reach %s, which does not take them. See its kernel log and its port's error counters.", f.Src) + rest
 	case b.Shows == NothingLost:
 		return "Nothing was lost between the two captures, so frames came out of order or late, unless a host discarded them: " +
 			"look for per-packet load balancing, long queues or a short ACK time-out."
+	case b.Shows == Inconclusive && stalled && f.failure != nil && f.failure.arrives && !f.failure.answered:
+		return f.unansweredHere() + rest
 	case b.Shows == Inconclusive && stalled:
 		return "The two captures do not show whether the requests or the answers were lost: " +
-			"capture at both ends from before the traffic until after it, with the same filter." + hint
+			"capture at both ends from before the traffic until after it, with the same filter." + rest
 	default:
 		return ""
 	}
 }
 
-func (b BothEnds) lostAdvice(f *Finding) string {
+func (b BothEnds) lostOnTheWay(f *Finding) string {
+	if b.Shows == NoneArrived {
+		return fmt.Sprintf("%s was capturing and saw none of them: they were lost on the way from %s to %s", b.Receiver, f.Src, f.Dst)
+	}
 	noun, route := "request", f.Key().Route
 	if b.Shows == AnswerLost {
 		noun, route = "answer", route.Reverse()
 	}
-	verb, remedy, proviso := " was", "if this is frequent, check the drop counters, PFC and ECN in that direction.", ""
+	verb, proviso := " was", ""
 	if f.Kind == Stall {
-		verb, remedy = "s were", "check the links, routes and ACLs in that direction."
+		verb = "s were"
 	}
 	if b.AfterEnd {
 		proviso = ", if the capture there was still running"
 	}
-	return fmt.Sprintf("The %s%s lost on the way from %s to %s%s: %s", noun, verb, route.Src, route.Dst, proviso, remedy)
+	return fmt.Sprintf("The %s%s lost on the way from %s to %s%s", noun, verb, route.Src, route.Dst, proviso)
+}
+
+func lossRemedy(f *Finding) string {
+	switch {
+	case f.Kind == Stall && f.onInfiniBand():
+		return "trace that direction with ibtracert, and see its ports in ibqueryerrors."
+	case f.Kind == Stall:
+		return "check the links, routes and ACLs in that direction."
+	case f.onInfiniBand():
+		return "if this is frequent, see the discards and symbol errors in that direction with ibqueryerrors."
+	default:
+		return "if this is frequent, check the drop counters, PFC and ECN in that direction."
+	}
 }
 
 // unnoticed is frames that only the comparison shows to be lost.

@@ -29,6 +29,7 @@ type Collector struct {
 	pending []*Finding
 	classes map[class][]*Finding
 	list    List
+	traffic traffic
 }
 
 type class struct {
@@ -43,6 +44,7 @@ func NewCollector(info *capfile.Info) *Collector {
 
 // Observe runs the rules on one piece of evidence.
 func (c *Collector) Observe(o *conn.Observation) {
+	c.traffic.note(o)
 	for _, r := range rules {
 		if r.on != o.Event {
 			continue
@@ -51,6 +53,7 @@ func (c *Collector) Observe(o *conn.Observation) {
 			if o.Event == conn.FlowClosed {
 				f.lasted = o.Flow.Last().Time - f.at.Time
 			}
+			f.failure = failureOf(f, o)
 			c.Add(o.Sender(), f)
 		}
 	}
@@ -74,7 +77,7 @@ func (c *Collector) Add(about conn.Sender, f *Finding) {
 }
 
 func (c *Collector) review() {
-	capture := &capture{filtersOf(c.Info), c.Analyzer.Loss(), c.Analyzer.Cuts()}
+	capture := &capture{filtersOf(c.Info), c.Analyzer.Loss(), c.Analyzer.Cuts(), c.traffic.holes, c.list.own}
 	for _, f := range c.pending {
 		if evidence, ok := f.Evidence.(reviewed); ok && evidence.review(f, capture) {
 			c.keep(f)
@@ -126,6 +129,7 @@ func (c *Collector) incident() *capfile.Incident {
 
 // Finish runs the rules for the whole capture, and returns the list. The result gains the connections that the list names.
 func (c *Collector) Finish(r *conn.Result) List {
+	c.list.own = newWitness(r, c.Info, c.Analyzer.QPs(), &c.traffic)
 	c.Observe(&conn.Observation{Event: conn.CaptureEnded, Result: r, Loss: c.Analyzer.Loss()})
 	for _, rule := range captureRules {
 		for _, f := range rule(r) {

@@ -2,8 +2,10 @@ package finding
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -41,5 +43,55 @@ func (c corruption) Describe(f *Finding) (what, advice string) {
 	if f.Severity == conn.Info {
 		return what, "Yet the conversation went on, so the frames were changed after the fact, as by anonymizing the capture."
 	}
-	return what, "The receiver drops such frames: look for a bad cable, optic or switch, or a device that rewrites packets."
+	return what, "The receiver drops such frames: " + corruptionRemedy(f)
+}
+
+func corruptionRemedy(f *Finding) string {
+	if f.onInfiniBand() {
+		return "look for a bad cable, optic or switch with ibqueryerrors."
+	}
+	return "look for a bad cable, optic or switch, or a device that rewrites packets."
+}
+
+// corruptCopies explains a failure by the ICRC of its transmissions, or of the answers to them.
+type corruptCopies struct {
+	corrupt, tries uint64
+	answers, there bool
+}
+
+func (w *weighing) corruption() (explanation, standing) {
+	for i, x := range w.views() {
+		// One copy may have been lost in another way.
+		enough := max(x.unanswered, 2) - 1
+		switch {
+		case x.seenBy.traffic.rewritten:
+		case x.corrupt >= enough:
+			return corruptCopies{x.corrupt, max(x.tries, x.corrupt), false, i > 0}, open
+		case x.corruptAnswers >= enough:
+			return corruptCopies{x.corruptAnswers, x.tries, true, i > 0}, open
+		}
+	}
+	if slices.ContainsFunc(w.views(), func(x *failure) bool { return x.inbound && x.corrupt == 0 && !x.answered && x.seenBy.checksAll() }) {
+		return nil, ruledOut
+	}
+	return nil, unless(w.lostOnTheWay())
+}
+
+func (corruptCopies) cause() Cause { return ICRC }
+
+func (c corruptCopies) explain(f *Finding) (why, evidence, advice string) {
+	why, evidence = "the frames arrived corrupt", fmt.Sprintf("%d of %s had a bad ICRC", c.corrupt, text.Count(c.tries, "transmission"))
+	from, to := f.Src, f.Dst
+	if c.answers {
+		why, evidence, from, to = "the answers arrived corrupt", text.Count(c.corrupt, "answer")+" had a bad ICRC", to, from
+	}
+	if c.there {
+		evidence += " in the other end's capture"
+	}
+	advice = fmt.Sprintf("The receiver drops such frames: between %s and %s, %s", from, to, corruptionRemedy(f))
+	if c.corrupt >= flow.StallTries && !f.onInfiniBand() {
+		advice = fmt.Sprintf("Damage that hits every copy is seldom a cable's: look between %s and %s for NAT, "+
+			"or another device that rewrites the IP or UDP header or the payload.", from, to)
+	}
+	return why, evidence, advice
 }

@@ -11,6 +11,10 @@ type capture struct {
 	filters captureFilters
 	loss    *conn.CaptureLoss
 	cuts    conn.Cuts
+	// holes is set if PSNs of reliable flows are missing that nobody asked for again.
+	holes bool
+	// whole is nil until the capture has ended.
+	whole *witness
 }
 
 // doubt is why a capture could not have shown an answer.
@@ -29,6 +33,9 @@ const (
 	answersFiltered
 	answerDropped
 	answerInPause
+	answerInHole
+	answerSeenThere
+	answerTaken
 )
 
 // awaited is an answer that never came.
@@ -87,6 +94,12 @@ func (d doubt) advice() string {
 		return "The capture's filter leaves out " + answers + " to this QP, so the outcome is unknown: use a filter that keeps them."
 	case answerInPause:
 		return "The sniffer stood by just when the answer was due, so the outcome is unknown: see whether the QP failed afterwards."
+	case answerInHole:
+		return "The capture lacks other frames without saying when, so the outcome is unknown: see whether the QP failed afterwards."
+	case answerSeenThere:
+		return "The other end's capture has answers that this one lacks, and shows no failure."
+	case answerTaken:
+		return "The journal has the QP working on past its time-out with no retry, so it had the answer, which the capture lacks."
 	default:
 		return "The capture lost frames just when the answer was due, so the outcome is unknown: capture with a larger buffer or a narrower filter."
 	}

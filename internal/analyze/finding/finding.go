@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // Kind says what happened.
@@ -21,6 +22,11 @@ type Finding struct {
 	Severity conn.Severity `json:"severity"`
 	// Cause is empty unless the evidence shows one.
 	Cause Cause `json:"cause,omitzero"`
+	// Grounds is the evidence for the cause, as a clause that Summary has too.
+	Grounds string `json:"evidence,omitzero"`
+	// RuledOut and Open are the causes that the evidence excludes, and those that it does not. They are set for a failure with no Cause.
+	RuledOut []Cause `json:"ruled_out,omitempty"`
+	Open     []Cause `json:"open,omitempty"`
 	// Summary and Advice are whole sentences, safe for a terminal. They are made last, from the rest.
 	Summary string `json:"summary"`
 	Advice  string `json:"advice"`
@@ -38,6 +44,8 @@ type Finding struct {
 	// Connection is the ID of the connection, or 0.
 	Connection int       `json:"connection,omitzero"`
 	Time       time.Time `json:"time,omitzero"`
+	// Until is when it ended, if it lasted and did end.
+	Until time.Time `json:"end,omitzero"`
 	// Group is the ID of the group that tells of it with its like, or 0.
 	Group int `json:"group,omitzero"`
 	// Earlier marks a fault in an incident that was over before anything fired.
@@ -58,6 +66,10 @@ type Finding struct {
 	relation relation
 	// why is nil until a rule, or the weighing of all the evidence, finds the cause.
 	why explanation
+	// failure is nil unless it is about a request or a QP that came to grief, whose cause can be looked for.
+	failure *failure
+	// aside is set if it only repeats the cause of another finding.
+	aside bool
 	// opposite is set if it is about the other end than the one that its rule was shown.
 	opposite bool
 	// doubt is why the capture could not have shown the answer whose absence the finding rests on.
@@ -83,6 +95,18 @@ func (f *Finding) Key() flow.Key {
 		k.QPN = *f.QPN
 	}
 	return k
+}
+
+// onInfiniBand reports whether the finding is about native InfiniBand, where there is no UDP, VLAN, PFC or RoCE version.
+func (f *Finding) onInfiniBand() bool {
+	if _, isLID := f.Src.LID(); isLID {
+		return true
+	}
+	if f.failure != nil && f.failure.version != 0 {
+		return f.failure.version == roce.IB
+	}
+	c, _ := f.About.Connection()
+	return c != nil && c.InfiniBand
 }
 
 // firstFrame orders the findings of one severity. Those without a frame come last.

@@ -27,6 +27,9 @@ type List struct {
 	omitted map[class]uint64
 	filters captureFilters
 	qps     []packet.QP
+	// own is what the capture's files say, and other what those of the other end do.
+	own, other *witness
+	pairing    Pairing
 }
 
 // CountOmitted takes on what another list of the same events leaves out. Both may tell of each, so the larger count stands.

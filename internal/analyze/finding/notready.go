@@ -7,6 +7,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // RNR is a request that found the receiver not ready.
@@ -28,6 +29,9 @@ func notReadyRule(o *conn.Observation) *Finding {
 	}
 	n := &notReady{*e, awaitedBy(f, e), outcome == flow.Recovered, outcome == flow.Open && outOfRNRRetries(f, e)}
 	found := ofEpisode(e, RNR, conn.Warning, n)
+	if e.Request.Frame != 0 {
+		found.why = refusedOperation{e.Request.Opcode, e.Syndrome}
+	}
 	if found.Count = e.RNRs; n.gaveUp {
 		found.Severity = conn.Error
 	}
@@ -65,6 +69,29 @@ func (n *notReady) Describe(f *Finding) (what, advice string) {
 	case f.doubt.reason == noDoubt:
 		what += ", and the capture ends before the outcome"
 	}
-	return what, fmt.Sprintf("The program at %s had no receive posted: post more or sooner, or raise rnr_retry or min_rnr_timer (now %s).",
-		f.Dst, text.Elapsed(n.Syndrome.RNRDelay()))
+	return what, fmt.Sprintf("The capture lacks the request. If it is a SEND or has immediate data, the program at %s had no receive posted. "+
+		"Otherwise its memory was being paged in.", f.Dst)
+}
+
+// refusedOperation explains RNR NAKs by whether the operation takes a receive.
+type refusedOperation struct {
+	opcode   roce.Opcode
+	syndrome roce.Syndrome
+}
+
+func (r refusedOperation) cause() Cause {
+	// Of a WRITE, only the frame with the immediate data takes one.
+	if op := r.opcode.Operation(); r.opcode.Family() == roce.FamilySend || op == roce.OpWriteLastImmediate || op == roce.OpWriteOnlyImmediate {
+		return NoReceive
+	}
+	return Paging
+}
+
+func (r refusedOperation) explain(f *Finding) (why, evidence, advice string) {
+	if r.cause() == NoReceive {
+		return "no receive was posted", fmt.Sprintf("RNR NAKs refused %s, which takes one", r.opcode),
+			fmt.Sprintf("Have the program at %s post more receives or post them sooner, or raise rnr_retry or min_rnr_timer (now %s).", f.Dst, text.Elapsed(r.syndrome.RNRDelay()))
+	}
+	return "the receiver was paging memory in", fmt.Sprintf("RNR NAKs refused %s, which takes no receive", r.opcode),
+		fmt.Sprintf("The memory at %s is registered for on-demand paging: prefetch it with ibv_advise_mr, or pin it by registering without IBV_ACCESS_ON_DEMAND.", f.Dst)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // QPError is a QP that entered the error state without its owner asking. It rests on the QP journal and needs no frame.
@@ -48,11 +49,14 @@ func (l *List) addFailedQPs() {
 			places[one.qp.Owner], found = len(found), append(found, one.finding())
 		}
 	}
+	for i := range found {
+		l.weigh(&found[i])
+	}
 	l.Findings = append(found, l.Findings...)
 }
 
 func (e failedQP) finding() Finding {
-	f := Finding{Kind: QPError, Severity: conn.Error, Count: 1, Time: e.change.Time, end: e.change.Time, Evidence: e}
+	f := Finding{Kind: QPError, Severity: conn.Error, Count: 1, Time: e.change.Time, end: e.change.Time, Evidence: e, failure: e.failure()}
 	if own, peer := e.qp.Address(), e.qp.PeerAddress(); own.IsValid() && peer.IsValid() {
 		f.Src, f.Dst = flow.Addr(own.As16()), flow.Addr(peer.As16())
 	}
@@ -65,12 +69,33 @@ func (e failedQP) finding() Finding {
 	return f
 }
 
+// failure works back from the time of the error to when the retries would have begun.
+func (e failedQP) failure() *failure {
+	x := &failure{shape: inJournal, qp: e.qp, size: -1, port: portOf(e.qp)}
+	switch e.change.Cause {
+	case packet.CauseInvalidRequest:
+		x.shape = refused
+	case packet.CauseAccess, packet.CauseFatal:
+		return nil
+	}
+	at, retrying := e.change.Time, time.Duration(0)
+	if e.qp.Timeout.Known && e.qp.Timeout.Value != 0 && e.qp.Retries.Known {
+		retrying = roce.Timeout(e.qp.Timeout.Value).Duration() * time.Duration(e.qp.Retries.Value)
+	}
+	// A timer may take twice as long as it is set to, and a listing finds the error late.
+	x.silent, x.retried, x.lastTry = at.Add(-max(2*retrying, triggerLag)), at.Add(-retrying/2), at
+	if e.change.Cause == packet.CauseListed {
+		x.retried = x.retried.Add(-triggerLag / 2)
+	}
+	return x
+}
+
 func (e failedQP) Describe(f *Finding) (what, advice string) {
 	when := "at"
 	if e.change.Cause == packet.CauseListed {
 		when = "by"
 	}
-	what = fmt.Sprintf("%s %s %s %s", text.QP(e.qp), text.Failure(e.change.Cause), when, e.change.Time.UTC().Format("15:04:05.000 MST"))
+	what = fmt.Sprintf("%s %s %s %s", text.QP(e.qp), text.Failure(e.change.Cause), when, text.Clock(e.change.Time))
 	if f.Count > 1 {
 		what += fmt.Sprintf(", and %s of that owner failed too", text.Count(f.Count-1, "more QP"))
 	}
@@ -82,7 +107,11 @@ func (e failedQP) Describe(f *Finding) (what, advice string) {
 	case packet.CauseFatal:
 		return what, "See the kernel log for the device's reason."
 	}
-	return what, "The device gives no reason: the application's first failed completion has it, and the peer may have an incident of that time."
+	advice = "The device gives no reason: the application's first failed completion has it"
+	if f.failure == nil || !f.failure.bothFiles {
+		advice += ", and the peer may have an incident of that time"
+	}
+	return what, advice + "." + f.undecided()
 }
 
 // endOf returns when a connected QP stopped working at its owner's wish, or the zero time.

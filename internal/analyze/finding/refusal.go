@@ -2,6 +2,7 @@ package finding
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -46,9 +47,29 @@ func (r refusal) Describe(f *Finding) (what, advice string) {
 		return what + " failed with a remote operational error",
 			fmt.Sprintf("The fault is within %s, often a receive with a bad buffer or key: see its completions and kernel log.", f.Dst)
 	default:
-		return what + " was refused as an invalid request",
-			fmt.Sprintf("Check at %s that the receive buffer is long enough, that the QP allows this operation and so many READs at once, and that the path MTUs agree.", f.Dst)
+		return what + " was refused as an invalid request", r.suspects(f)
 	}
+}
+
+// suspects names what can make this kind of request invalid.
+func (r refusal) suspects(f *Finding) string {
+	var checks []string
+	family, unseen := r.request.Opcode.Family(), r.request.Frame == 0
+	if unseen || family == roce.FamilySend {
+		checks = append(checks, "that the receive buffer is long enough")
+	}
+	if unseen || r.request.IsRead() || family == roce.FamilyAtomic {
+		checks = append(checks, "that the QP allows this operation and so many READs and atomics at once")
+	} else if family != roce.FamilySend {
+		checks = append(checks, "that the QP allows this operation")
+	}
+	if family == roce.FamilyAtomic {
+		checks = append(checks, "that the address is a multiple of 8")
+	}
+	if slices.Contains(f.Open, PathMTU) {
+		checks = append(checks, "that the path MTUs agree")
+	}
+	return fmt.Sprintf("Check at %s %s.", f.Dst, listOf(checks))
 }
 
 // KeyText returns a sentence with the finding's R_Key, or "".

@@ -34,16 +34,15 @@ func ofEpisode(e *flow.Episode, kind Kind, severity conn.Severity, evidence Evid
 
 func stallRule(o *conn.Observation) *Finding {
 	f, e, outcome := o.Flow, o.Episode, o.Outcome
-	if !outcome.Stalled() {
+	if outcome == flow.Abandoned {
+		return abandonedRule(o)
+	} else if !outcome.Stalled() {
 		return nil
 	}
 	s := &stall{Episode: *e, awaited: awaitedBy(f, e), answered: outcome == flow.AnswersLost, cm: f.Paired() == flow.ByCM}
 	there, back := f.Delivered()
-	if s.size, s.passed = int(e.Request.Size), there; e.Request.IsRead() {
-		s.size, s.passed = int(min(e.Request.Size, uint32(f.MTU()))), back
-		if f.MTU() == 0 && e.Request.Size != flow.UnknownLength {
-			s.size = int(min(e.Request.Size, ethernetPayload))
-		}
+	if s.size, s.passed = frameSize(f, &e.Request), there; e.Request.IsRead() {
+		s.passed = back
 	}
 	if s.cm || e.LaterPassed || f.Heard() {
 		s.passed = max(s.passed, 0)
@@ -58,6 +57,18 @@ func stallRule(o *conn.Observation) *Finding {
 		found.Kind = MTU
 	}
 	return found
+}
+
+// frameSize returns the payload that a request's frame, or a READ's response, must carry.
+func frameSize(f conn.Flow, request *flow.Sent) int {
+	switch {
+	case !request.IsRead():
+		return int(request.Size)
+	case f.MTU() == 0 && request.Size != flow.UnknownLength:
+		return int(min(request.Size, ethernetPayload))
+	default:
+		return int(min(request.Size, uint32(f.MTU())))
+	}
 }
 
 // largest reports whether the frame is large, and larger than any that got through.
@@ -79,31 +90,45 @@ func (s *stall) review(f *Finding, c *capture) bool {
 }
 
 func (s *stall) Describe(f *Finding) (what, advice string) {
-	const mtuAdvice = "The path MTU is more than the network carries: raise the MTU of every switch port and router on the way, or lower the QP's."
+	mtuAdvice := "The path MTU is more than the network carries: raise the MTU of every switch port and router on the way, or lower the QP's."
+	if f.onInfiniBand() {
+		mtuAdvice = "The path MTU is more than the fabric carries: lower the QP's to that of the subnet manager's path record, or raise the partition's."
+	}
 	what = fmt.Sprintf("PSN %d sent %s", s.PSN(), timesIn(s.Tries, s.LastTry.Time-s.Start.Time))
 	switch {
 	case f.doubt.reason != noDoubt:
 		return what, ""
 	case s.answered:
 		return what + ", though it was answered each time",
-			fmt.Sprintf("The answers do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src)
+			fmt.Sprintf("The answers do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src) + f.undecided()
 	case s.NAKs+s.RNRs > 0:
 		what += ", never acknowledged"
 	default:
 		what += ", never answered"
 	}
 	switch {
-	case s.tooLarge():
+	case f.Kind == MTU && s.tooLarge():
 		return what + "; " + s.sizes(), mtuAdvice
-	case s.onlyTailArrives():
+	case f.Kind == MTU:
 		return what + "; of its message only the short last frame arrives", mtuAdvice
-	case s.largest() || s.heard || s.cm:
-		return what, fmt.Sprintf("The path or the peer went silent: capture at %s to learn which.", f.Dst) + s.hint()
-	case s.First:
-		return what, fmt.Sprintf("Nothing was ever answered, and this frame has %d payload bytes: check the GID index, RoCE version "+
-			"and MTU at both ends, and capture at %s to see whether it arrives.", s.size, f.Dst)
 	default:
-		return what, fmt.Sprintf("The capture has no answers at all to this flow, so they may have been refusals: capture both directions, at %s too.", f.Dst)
+		return what, s.nextStep(f) + s.hint(f) + f.undecided()
+	}
+}
+
+// nextStep is the advice for requests that went unanswered for no known reason.
+func (s *stall) nextStep(f *Finding) string {
+	switch x := f.failure; {
+	case !s.heard && !s.cm && !s.First && x.arrives:
+		return "The capture has no answers at all to this flow, so they may have been refusals: capture both directions."
+	case !s.heard && !s.cm && !s.First:
+		return fmt.Sprintf("The capture has no answers at all to this flow, so they may have been refusals: capture both directions, at %s too.", f.Dst)
+	case x.arrives:
+		return f.unansweredHere()
+	case s.largest() || s.heard || s.cm:
+		return fmt.Sprintf("The path or the peer went silent: capture at %s to learn which.", f.Dst)
+	default:
+		return fmt.Sprintf("Nothing was ever answered: capture at %s to see whether the frames arrive.", f.Dst)
 	}
 }
 
@@ -115,9 +140,15 @@ func (s *stall) sizes() string {
 }
 
 // hint is the advice that holds whichever direction lost the frames.
-func (s *stall) hint() string {
-	if s.answered || !s.largest() {
+func (s *stall) hint(f *Finding) string {
+	switch {
+	case s.answered || f.why != nil || f.failure.arrives && !s.Request.IsRead():
+		return ""
+	case s.largest():
+		return " Check the network's MTU too: " + s.sizes() + "."
+	case s.size > ethernetPayload && s.passed < 0:
+		return fmt.Sprintf(" Check the network's MTU too: it needs frames of %d payload bytes.", s.size)
+	default:
 		return ""
 	}
-	return " Check the network's MTU too: " + s.sizes() + "."
 }

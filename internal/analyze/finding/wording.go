@@ -13,10 +13,14 @@ import (
 
 // Word puts the findings in order, and makes every sentence: their summaries and advice, the notes and the verdict.
 func (l *List) Word(r *conn.Result) {
-	l.sort()
 	l.Findings = append([]Finding{}, l.Findings...)
+	for i := range l.Findings {
+		l.weigh(&l.Findings[i])
+	}
+	l.sort()
 	l.putTriggerFirst()
 	l.addFailedQPs()
+	l.putCauseFirst()
 	for i := range l.Findings {
 		l.Findings[i].word()
 	}
@@ -49,9 +53,13 @@ func (f Finding) String() string {
 type citesFrames interface{ CitesFrames() }
 
 func (f *Finding) word() {
+	f.Cause, f.Grounds = "", ""
 	if f.Summary, f.Advice = f.Evidence.Describe(f); f.why != nil {
 		why, evidence, advice := f.why.explain(f)
-		f.Cause, f.Summary, f.Advice = f.why.cause(), why+": "+evidence+"; "+f.Summary, advice
+		f.Cause, f.Grounds, f.Summary, f.Advice = f.why.cause(), evidence, why+": "+evidence+"; "+f.Summary, advice
+	}
+	if f.end.After(f.Time) && f.end.Sub(f.Time) < forever {
+		f.Until = f.end
 	}
 	if c, from := f.About.Connection(); c != nil {
 		f.Summary = c.Path(from) + ": " + f.Summary
@@ -61,7 +69,7 @@ func (f *Finding) word() {
 	}
 	if advice := f.BothEnds.advice(f); advice != "" {
 		f.Advice = advice
-	} else if f.doubt.reason != noDoubt {
+	} else if f.doubt.reason != noDoubt && f.why == nil {
 		f.Advice = f.doubt.advice()
 	}
 	if f.Frames == nil {

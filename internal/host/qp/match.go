@@ -2,6 +2,7 @@ package qp
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/flow"
@@ -95,4 +96,33 @@ func (t *Table) Find(end End) *Entry {
 		return after
 	}
 	return before
+}
+
+// Holder returns the QP that had an end's number on the port with its address, whichever peer it is connected to.
+// Frames to that number reach it, though it may not take them. It is nil if there is none, or if the port is not certain.
+func (t *Table) Holder(end End) (holder *Entry) {
+	if end.QPN == nil {
+		return nil
+	}
+	for _, p := range t.ports.byAddr[end.Addr] {
+		for e := range t.chain(byLQPN, p, *end.QPN) {
+			if end.Time != 0 && e.history.created() > end.Time {
+				continue
+			}
+			if holder == nil || e.place > holder.place {
+				holder = e
+			}
+			break // The rest of the chain is older.
+		}
+	}
+	return holder
+}
+
+// PortsWith returns the names of the ports that have an address, such as "mlx5_0:1". known is false if no port's addresses are.
+func (t *Table) PortsWith(addr flow.Addr) (names []string, known bool) {
+	for _, p := range t.ports.byAddr[addr] {
+		names = append(names, p.device+":"+strconv.Itoa(p.number))
+	}
+	_, isLID := addr.LID()
+	return names, !isLID && len(t.ports.byAddr) > 0
 }

@@ -90,8 +90,14 @@ func (u *Used) Finish() []packet.QP {
 	u.due = u.due[:0]
 	for _, qpn := range slices.Sorted(maps.Keys(u.byQPN)) {
 		for _, f := range u.byQPN[qpn] {
-			if !f.paired {
-				u.show(u.table.Find(f.receiver()), inFull)
+			if f.paired {
+				continue
+			}
+			if e := u.table.Find(f.receiver()); e != nil {
+				u.show(e, inFull)
+			} else if f.key.Source == 0 && !f.out {
+				// That it expects another peer is why it gives no answer.
+				u.show(u.table.Holder(f.receiver()), withoutOwner)
 			}
 		}
 	}

@@ -1,0 +1,149 @@
+package finding
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// abandonment is requests that got no answer and were never sent again. A QP with a retry count of 0 fails like that,
+// but one ACK that the capture missed looks the same.
+type abandonment struct {
+	flow.Episode
+	awaited
+	// proof says what shows that the QP failed, or is "".
+	proof string
+}
+
+func abandonedRule(o *conn.Observation) *Finding {
+	f, e := o.Flow, o.Episode
+	a := &abandonment{Episode: *e, awaited: awaitedBy(f, e)}
+	sent := f.WallTime(max(e.LastTry.Time, e.Start.Time))
+	a.due = &conn.Span{From: sent, To: max(sent, f.WallTime(f.Last().Time)) + int64(answerTime)}
+	cut := f.CutAnswer()
+	a.cut = cut.Frame != 0 && cut.Time >= e.Start.Time
+	found := ofEpisode(e, Stall, conn.Warning, a)
+	found.why = framesShow(f, e)
+	return found
+}
+
+func (a *abandonment) review(f *Finding, c *capture) bool {
+	// A cause in the frames rests on answers that the capture does hold.
+	if f.why == nil && !a.doubted(f, c) && c.holes && c.loss.Dropped+c.loss.Gaps == 0 && !c.filters.selective() {
+		f.doubt = doubt{reason: answerInHole}
+	}
+	if f.doubt.reason != noDoubt {
+		f.Severity = conn.Info
+	}
+	// The severity decides which findings the list has room for, so it is settled as early as it can be.
+	if c.whole != nil {
+		f.identify()
+		(&List{own: c.whole}).weigh(f)
+	} else if f.why != nil {
+		f.Severity = conn.Error
+	}
+	return true
+}
+
+// judgeAbandoned makes it an error if something shows that the QP failed, and info if something shows that it did not.
+func (w *weighing) judgeAbandoned() {
+	a, ok := w.Evidence.(*abandonment)
+	if !ok {
+		return
+	}
+	if a.proof = w.senderFailed(); a.proof == "" && w.doubt.reason == noDoubt {
+		a.proof = w.outOfRetries(time.Duration(a.Waited))
+	}
+	switch {
+	case a.proof != "" || w.peerIsDead() || w.why != nil && w.why.cause() != Paused && w.doubt.reason == noDoubt:
+		w.Severity, w.doubt = conn.Error, doubt{}
+		w.About.Worsen(conn.Error)
+	case w.why != nil:
+	case w.BothEnds.AnswersMissed && w.failure.twin == nil && w.BothEnds.Shows != AnswerLost && w.BothEnds.Shows != RequestLost:
+		w.Severity, w.doubt = conn.Info, doubt{reason: answerSeenThere}
+	case w.outlivedTimeout(time.Duration(a.Waited)):
+		w.Severity, w.doubt = conn.Info, doubt{reason: answerTaken}
+	}
+}
+
+// timer returns the sender's retry count and ACK time-out, from the journal or else from CM. The time-out is 0 if it is unknown.
+func (w *weighing) timer() (retries uint8, timeout time.Duration, known bool) {
+	if q := w.ends[0]; q.QP != nil && q.Retries.Known && q.Timeout.Known {
+		return q.Retries.Value, roce.Timeout(q.Timeout.Value).Duration(), q.Timeout.Value != 0
+	}
+	return w.failure.cmRetries, w.failure.cmTimeout, w.failure.cm && w.failure.cmTimeout != roce.Timeout(0).Duration()
+}
+
+// outOfRetries says what shows, short of the QP's state, that the sender ran out of retries, or returns "".
+func (w *weighing) outOfRetries(waited time.Duration) string {
+	x, within := w.failure, longestWait
+	retries, timeout, known := w.timer()
+	if known && timeout != 0 {
+		within = timerSlack*timeout*time.Duration(retries+1) + linkLag
+	}
+	if known && retries == 0 && (timeout != 0 && waited > timeout || waited > longestWait) {
+		return "its retry count is 0, so the QP failed when its timer ran out"
+	}
+	for _, seen := range w.witnesses {
+		ports, from := w.portsOf(0, seen), w.clockOf(seen, x.silent)
+		if len(ports) == 0 || !w.timed(seen) {
+			continue
+		}
+		first := sort.Search(len(seen.failures), func(i int) bool { return seen.failures[i].to.After(from) })
+		for _, r := range seen.failures[first:min(len(seen.failures), first+maxRises)] {
+			if r.from.Sub(from) < within && slices.Contains(ports, r.port) {
+				return fmt.Sprintf("%s of %s rose by %s", text.Line(r.counter), text.Line(r.port), text.Clock(r.to))
+			}
+		}
+	}
+	return ""
+}
+
+const (
+	// timerSlack is how many times its setting InfiniBand lets a timer run.
+	timerSlack = 4
+	// maxRises is how many rises of counters after a request are tried for one of its port.
+	maxRises = 256
+)
+
+// outlivedTimeout reports whether the journal has the sender working on for longer than it would wait to send a request again.
+func (w *weighing) outlivedTimeout(waited time.Duration) bool {
+	q := w.ends[0]
+	retries, timeout, known := w.timer()
+	if q.QP == nil || q.Created.IsZero() || !known || retries == 0 || timeout == 0 || waited < timerSlack*timeout || !w.timed(q.seen) {
+		return false
+	}
+	end, ended := endingOf(q.QP)
+	return !ended || !end.failedUnasked() && !w.noLater(q.seen, end.Time, w.failure.silent.Add(timerSlack*timeout))
+}
+
+func (a *abandonment) Describe(f *Finding) (what, advice string) {
+	what = fmt.Sprintf("PSN %d was", a.PSN())
+	if a.LastPSN != a.PSN() {
+		what = fmt.Sprintf("PSN %d to %d were", a.PSN(), a.LastPSN)
+	}
+	waited := text.Elapsed(time.Duration(a.Waited))
+	if f.why != nil && f.failure.shown != nil {
+		what += " never sent again, and the QP was silent for the " + waited + " that followed"
+	} else {
+		what += " never answered, and never sent again in the " + waited + " that followed"
+	}
+	if a.proof != "" {
+		what += "; " + a.proof
+	}
+	advice = "A QP with a retry count of 0 fails like this on one lost frame, and one whose owner quits stops like this: " +
+		"see whether the program at " + f.Src.String() + " had a failed completion, and give it a retry count of 7."
+	switch {
+	case f.failure.arrives:
+		advice = f.unansweredHere()
+	case a.proof != "":
+		advice = "One lost frame or answer ends a QP that does not retry: give it a retry count of 7, and check the drop counters along the path."
+	}
+	return what, advice + f.undecided()
+}

@@ -1,0 +1,193 @@
+package finding
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// answerTime is far longer than a working peer takes to answer.
+const answerTime = 10 * time.Millisecond
+
+// shape is the way in which something failed. It decides which causes can apply.
+type shape uint8
+
+const (
+	// stalled requests were sent again and again in vain, and abandoned ones only once.
+	stalled shape = iota
+	abandoned
+	// timedOut requests were sent again for want of an answer, and got one in the end or may yet.
+	timedOut
+	// asked requests were sent again after a sequence NAK.
+	asked
+	refusedForNow
+	// refused is an invalid request.
+	refused
+	unconnected
+	inJournal
+)
+
+// failure is what the frames of one failure show, kept until the rest of the evidence is in.
+type failure struct {
+	shape shape
+	// silent is when the first try went out that got no answer, retried when the next did, and lastTry when the last did.
+	silent, retried, lastTry time.Time
+	// unanswered is how many of the tries got no answer, and bypassed in how many of the waits between them another flow got through.
+	tries, unanswered, bypassed uint64
+	// corrupt counts the tries with a bad ICRC, and corruptAnswers the answers to them.
+	corrupt, corruptAnswers uint64
+	// request is the frame that failed. size is the payload that it or its response must carry, or -1.
+	request flow.Sent
+	size    int
+	// marks are those of the requests, and back those of the frames that came back, if any did.
+	marks
+	back *marks
+	// udpPort is the source port of the direction that failed.
+	udpPort uint16
+	// port is the RDMA port that saw it, or "".
+	port string
+	// qp is the one that failed, where there are no frames.
+	qp *packet.QP
+	// cmRetries and cmTimeout are what CM set, if cm is.
+	cm        bool
+	cmRetries uint8
+	cmTimeout time.Duration
+
+	inbound, outbound bool
+	// worked is set if earlier requests were answered, and carried if a frame as large got through between the hosts.
+	worked, carried bool
+	// answered is set if every try was answered at the point of capture, and overtaken if later frames reached the peer.
+	answered, overtaken bool
+
+	// shown is the cause that the rule found in the frames themselves.
+	shown explanation
+	// twin is the same event in the other end's capture.
+	twin *Finding
+
+	// Weighing sets the rest. arrives is set if the requests are known to have reached the receiver's host.
+	seenBy             *witness
+	arrives, bothFiles bool
+}
+
+// marks are the header fields that two ends must agree on.
+type marks struct {
+	version roce.Version
+	pkey    uint16
+}
+
+func marksOf(h flow.Headers) marks { return marks{h.Version, h.PKey} }
+
+// failureOf returns the facts behind a rule's finding, or nil if it is no failure.
+func failureOf(f *Finding, o *conn.Observation) (x *failure) {
+	switch {
+	case o.Event == conn.EpisodeEnded:
+		x = episodeFailure(f, o)
+	case f.Kind == InvalidRequest:
+		x = flowFailure(o.Flow, o.Request)
+		x.shape, x.silent = refused, wallTime(o.Flow, o.Frame.Time)
+		x.retried, x.lastTry = x.silent, x.silent
+	case f.Kind == CMTimeout:
+		h := o.Handshake
+		tries := &h.Attempts[h.By]
+		x = &failure{shape: unconnected, tries: tries.Count, unanswered: tries.Count, marks: marksOf(h.Headers), size: -1, worked: h.Delayed}
+		x.setTimes(o.Flow, tries.First.Time, tries.Last.Time)
+	default:
+		return nil
+	}
+	x.shown = f.why
+	return x
+}
+
+func flowFailure(f conn.Flow, request flow.Sent) *failure {
+	x := &failure{request: request, size: -1, marks: marksOf(f.Headers(false)), udpPort: f.SourcePort(), port: f.PortName(),
+		inbound: f.Inbound(), outbound: f.Outbound()}
+	x.cmRetries, x.cmTimeout, x.cm = f.Agreed()
+	if peer, paired := f.Peer(); paired && peer.Frames() > 0 && !f.Unseen() {
+		x.back = new(marksOf(f.Headers(true)))
+	}
+	if request.Frame != 0 {
+		there, back := f.Delivered()
+		if x.size = frameSize(f, &request); request.IsRead() {
+			there = back
+		}
+		x.carried = there >= x.size
+	}
+	return x
+}
+
+func episodeFailure(found *Finding, o *conn.Observation) *failure {
+	f, e := o.Flow, o.Episode
+	x := flowFailure(f, e.Request)
+	x.tries, x.unanswered, x.bypassed, x.corrupt = e.Tries, e.Silent, e.Bypassed, e.Corrupt
+	x.answered, x.overtaken = o.Outcome == flow.AnswersLost, e.LaterPassed
+	x.worked = !e.First && (f.Heard() || !o.Outcome.Stalled()) || e.RNRs > 0
+	from := e.Start
+	switch {
+	case o.Outcome == flow.Abandoned:
+		x.shape, x.worked = abandoned, f.Advanced()
+	case o.Outcome.Stalled() && e.RNRs > 0:
+		from, x.unanswered = e.Refused, e.Silent+1
+	case o.Outcome.Stalled():
+		if x.answered {
+			x.unanswered = e.Tries
+		}
+	case found.Kind == RNR:
+		x.shape = refusedForNow
+	case e.NAKs > 0 && !e.Stalled:
+		x.shape, x.unanswered = asked, max(e.Tries, 2)-1
+	default:
+		x.shape, x.unanswered = timedOut, max(e.Tries, 2)-1
+	}
+	x.setTimes(f, from.Time, max(e.LastTry.Time, from.Time))
+	if x.shape == timedOut && e.Answered {
+		// The last try got through, so only those before it need a cause.
+		x.lastTry = later(x.silent, x.lastTry.Add(-time.Duration(e.Interval)))
+	}
+	if peer, paired := f.Peer(); paired {
+		if x.answered {
+			x.udpPort = peer.SourcePort()
+		}
+		x.corruptAnswers = corruptSince(peer, from.Frame)
+	}
+	if counts := f.Counts(); f.Advanced() && !e.First && counts.BadICRC == counts.Frames {
+		x.corrupt, x.corruptAnswers = 0, 0 // Such frames were accepted, so the file was changed afterwards.
+	}
+	return x
+}
+
+// corruptSince counts a flow's frames with a bad ICRC after a frame, as far as they are noted.
+func corruptSince(f conn.Flow, frame uint64) (n uint64) {
+	if f.Unseen() {
+		return 0
+	}
+	for _, corrupt := range f.Notes().Corrupt {
+		if corrupt > frame {
+			n++
+		}
+	}
+	return n
+}
+
+func (x *failure) setTimes(f conn.Flow, first, last int64) {
+	x.silent, x.lastTry = wallTime(f, first), wallTime(f, last)
+	x.retried = x.silent.Add(max(time.Duration(last-first)/time.Duration(max(x.unanswered, 2)-1), answerTime))
+}
+
+func wallTime(f conn.Flow, at int64) time.Time { return time.Unix(0, f.WallTime(at)).UTC() }
+
+func later(x, y time.Time) time.Time {
+	if x.After(y) {
+		return x
+	}
+	return y
+}
+
+// AlsoSeenAs tells a finding how the other end's capture saw the same event.
+func (f *Finding) AlsoSeenAs(twin Finding) {
+	if f.failure != nil && twin.failure != nil && f.failure.twin == nil {
+		f.failure.twin = &twin
+	}
+}

@@ -1,0 +1,56 @@
+package finding
+
+import (
+	"cmp"
+	"slices"
+)
+
+// weight orders equally grave findings for the verdict: one that says why, then a symptom, then a side remark.
+func (f *Finding) weight() int {
+	if gone, ok := f.why.(departed); ok && gone.failedUnasked() {
+		return 1 // Whatever failed the peer's QP says more, if the capture has that.
+	}
+	switch {
+	case f.aside || f.Kind == DSCPMismatch || f.Kind == Limit:
+		return 2
+	case f.why != nil || slices.Contains([]Kind{MTU, RemoteAccess, InvalidRequest, RemoteOperation, CMReject}, f.Kind):
+		return 0
+	default:
+		return 1
+	}
+}
+
+// putCauseFirst moves the finding that says most to the front, from among those that are as grave as the first.
+// In an incident it keeps to the faults that the trigger is about.
+func (l *List) putCauseFirst() {
+	if l.Lead() == nil {
+		return
+	}
+	rivals := l.Faults()
+	if i := slices.IndexFunc(rivals, func(f Finding) bool { return f.Earlier || f.Severity != rivals[0].Severity }); i >= 0 {
+		rivals = rivals[:i]
+	}
+	named := map[Kind]bool{}
+	for i := range rivals {
+		if why := rivals[i].why; why != nil && rivals[i].failure != nil {
+			named[map[Cause]Kind{LinkDown: Link, ICRC: BadICRC}[why.cause()]] = true
+		}
+	}
+	best := 0
+	for i := range rivals {
+		rivals[i].aside = named[rivals[i].Kind]
+		if outweighs(&rivals[i], &rivals[best]) {
+			best = i
+		}
+	}
+	lead := rivals[best]
+	copy(rivals[1:], rivals[:best])
+	rivals[0] = lead
+}
+
+func outweighs(x, y *Finding) bool {
+	if x.aside != y.aside {
+		return y.aside
+	}
+	return cmp.Or(cmp.Compare(x.relation, y.relation), x.weight()-y.weight()) < 0
+}

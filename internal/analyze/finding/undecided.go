@@ -1,0 +1,60 @@
+package finding
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// undecided returns the sentences that say what is ruled out and what is open, each after a space, or "".
+// What is ruled out is told by its reason and not by name, lest a reader in a hurry go and check it.
+func (f *Finding) undecided() (told string) {
+	if f.failure == nil || f.why != nil {
+		return ""
+	}
+	switch x := f.failure; {
+	case x.shape == timedOut:
+		return ""
+	case x.worked && x.shape != unconnected:
+		told = " Earlier answers rule out the way that the QPs were set up."
+	case x.cm:
+		told = " The handshake rules out the way that the QPs were set up."
+	}
+	var left []string
+	for _, s := range suspects {
+		if slices.Contains(f.Open, s.cause) {
+			left = append(left, s.words)
+		}
+	}
+	if len(left) > 0 {
+		told += " Still open: " + listOf(left) + "."
+	}
+	if f.onInfiniBand() && slices.Contains(f.Open, LinkDown) {
+		told += " The subnet manager's log has changes of LIDs and routes, and ibqueryerrors the ports that discard or lack credits."
+	}
+	return told
+}
+
+// unansweredHere is the advice for requests that reach the receiver's host.
+func (f *Finding) unansweredHere() string {
+	step := "see its kernel log and its port's error counters"
+	if slices.Contains(f.Open, PeerGone) || slices.Contains(f.Open, PeerNotReady) {
+		step = "see whether the receiving program still runs, what state rocecap qps --since gives its QP, and the kernel log"
+	}
+	return fmt.Sprintf("The frames arrive at %s and get no answer, which rules out the path there: %s.", f.Dst, step)
+}
+
+// hostOf names the sender's host, for end 0, or the receiver's. The verdict on a QP without frames is shared without its addresses.
+func (f *Finding) hostOf(end int) string {
+	if f.Kind == QPError {
+		return [2]string{"this host", "the peer"}[end]
+	}
+	return [2]fmt.Stringer{f.Src, f.Dst}[end].String()
+}
+
+func listOf(items []string) string {
+	if last := len(items) - 1; last > 0 {
+		return strings.Join(items[:last], ", ") + " and " + items[last]
+	}
+	return strings.Join(items, "")
+}

@@ -1,0 +1,246 @@
+package finding
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+)
+
+// standing is what the evidence leaves of a cause that it does not show.
+type standing uint8
+
+const (
+	open standing = iota
+	ruledOut
+	// impossible is a cause that this type of link does not have.
+	impossible
+)
+
+func unless(excluded bool) standing {
+	if excluded {
+		return ruledOut
+	}
+	return open
+}
+
+// suspects are the causes that take more than a connection's own frames. The first that the evidence shows is named.
+//
+// A link that is down fails QPs at both ends, and so comes first. Then come the settings that could never have worked,
+// whatever became of the QPs later, and the receiver's state. What neighbours and pauses suggest is weaker than all those.
+var suspects = []struct {
+	cause  Cause
+	shapes []shape
+	try    func(*weighing) (explanation, standing)
+	// words name it in a list of what is open.
+	words string
+}{
+	{LinkDown, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).link, "a link that was down"},
+	{ICRC, []shape{stalled, abandoned, timedOut, asked, unconnected}, (*weighing).corruption, "corrupt frames"},
+	{RoCEVersion, []shape{stalled, abandoned, unconnected}, (*weighing).version, "the RoCE version"},
+	{PKey, []shape{stalled, abandoned, unconnected}, (*weighing).partition, "the P_Key"},
+	{PeerNotReady, []shape{stalled, abandoned, timedOut, inJournal}, (*weighing).notReady, "a receiving QP that was not yet in RTR"},
+	{GIDMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).addresses, "the GID index"},
+	{PSNMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).firstPSNs, "the first PSNs"},
+	{PeerGone, []shape{stalled, abandoned, inJournal}, (*weighing).gone, "a receiving QP that had failed or gone"},
+	{PathMTU, []shape{stalled, abandoned, refused, inJournal}, (*weighing).pathMTUs, "path MTUs that differ"},
+	{Paused, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).pauses, "PFC pauses"},
+	{OnePath, []shape{stalled, abandoned, timedOut}, (*weighing).onePath, "one dead path among several"},
+}
+
+// weighing is the search for one failure's cause.
+type weighing struct {
+	*Finding
+	// witnesses start with the one whose frames the finding cites. All times of the failure are by its clock.
+	witnesses []*witness
+	pairing   Pairing
+	// ends are the sending and the receiving QP.
+	ends [2]knownQP
+}
+
+// weigh looks for the cause of a failure in all the evidence. It may be called again when there is more.
+func (l *List) weigh(f *Finding) {
+	if f.failure == nil || l.own == nil {
+		return
+	}
+	w := weighing{Finding: f, witnesses: []*witness{l.own}, pairing: l.pairing}
+	if l.other != nil {
+		w.witnesses = append(w.witnesses, l.other)
+	}
+	if f.Side != "" && l.other != nil {
+		slices.Reverse(w.witnesses)
+		w.pairing.Ahead = -w.pairing.Ahead
+	}
+	w.run()
+}
+
+func (w *weighing) run() {
+	x := w.failure
+	w.locate()
+	w.why, w.RuledOut, w.Open = x.shown, nil, nil
+	if w.why == nil && x.twin != nil && x.twin.failure.shown != nil {
+		w.why = shownThere{x.twin}
+	}
+	for _, s := range suspects {
+		if w.why != nil || !slices.Contains(s.shapes, x.shape) {
+			continue
+		}
+		switch why, left := s.try(w); {
+		case why != nil:
+			w.why = why
+		case left == open:
+			w.Open = append(w.Open, s.cause)
+		case left == ruledOut:
+			w.RuledOut = append(w.RuledOut, s.cause)
+		}
+	}
+	switch {
+	case w.why != nil || x.shape == asked || x.shape == timedOut && x.tries <= flow.StallTries:
+		w.RuledOut, w.Open = nil, nil
+	case x.shape == refusedForNow:
+		w.Open = []Cause{NoReceive, Paging}
+	}
+	w.settle()
+}
+
+// locate finds where the failure was seen from, and its two QPs.
+func (w *weighing) locate() {
+	x := w.failure
+	x.bothFiles = len(w.witnesses) > 1
+	for i, view := range w.views() {
+		view.seenBy = w.witnesses[i]
+		view.inbound = view.seenBy.receives(view, w.Key().Route)
+		if view.shape == unconnected {
+			view.corrupt = view.seenBy.traffic.corruptAmong([]*Finding{w.Finding, x.twin}[i].Frames)
+		}
+	}
+	// A comparison knows better than a direction flag, which a switch's port has too.
+	x.arrives = w.BothEnds.Shows == NothingLost || w.BothEnds.Shows == AnswerLost ||
+		!w.lostOnTheWay() && slices.ContainsFunc(w.views(), func(view *failure) bool {
+			return view.inbound && (view.request.Frame != 0 || view.shape == unconnected)
+		})
+	w.findQPs()
+}
+
+// receives reports whether the capture was taken on the host that a failure's requests go to.
+func (w *witness) receives(x *failure, route flow.Route) bool {
+	to, known := w.qps.PortsWith(route.Dst)
+	if from, _ := w.qps.PortsWith(route.Src); known && (len(to) == 0 || len(from) == 0) {
+		return len(to) > 0
+	}
+	return x.inbound && !w.traffic.mirrored
+}
+
+// settle revises the kind and the severity by what the weighing found.
+func (w *weighing) settle() {
+	x := w.failure
+	switch {
+	case w.Kind == MTU && (w.why != nil || x.arrives && !x.request.IsRead()):
+		w.Kind = Stall
+	case x.shape == abandoned:
+		w.judgeAbandoned()
+	case x.shape == stalled && w.doubt.reason != noDoubt && (w.peerIsDead() || w.senderFailed() != ""):
+		w.Kind, w.Severity, w.doubt = Stall, conn.Error, doubt{}
+		w.About.Worsen(conn.Error)
+	}
+}
+
+// views returns the failure as each capture saw it, in the order of the witnesses.
+func (w *weighing) views() []*failure {
+	if twin := w.failure.twin; twin != nil && len(w.witnesses) > 1 {
+		return []*failure{w.failure, twin.failure}
+	}
+	return []*failure{w.failure}
+}
+
+func (w *weighing) lostOnTheWay() bool {
+	return w.BothEnds.Shows == RequestLost && !w.BothEnds.AfterEnd || w.BothEnds.Shows == NoneArrived
+}
+
+// pathWorks reports whether the connection's own frames crossed the network in both directions meanwhile.
+func (w *weighing) pathWorks() bool {
+	return w.BothEnds.Shows == NothingLost && w.failure.answered || w.failure.overtaken && w.failure.back != nil && !w.failure.arrives
+}
+
+// reached reports whether the receiving QP has taken requests of this connection, so that it was set up for them.
+func (w *weighing) reached() bool {
+	return slices.ContainsFunc(w.views(), func(x *failure) bool { return x.worked || x.answered || x.overtaken })
+}
+
+// timed reports whether a witness's times can be compared with the failure's.
+func (w *weighing) timed(seen *witness) bool { return seen == w.witnesses[0] || w.pairing.Timed }
+
+// clockOf returns a time of the failure by a witness's clock.
+func (w *weighing) clockOf(seen *witness, at time.Time) time.Time {
+	if seen == w.witnesses[0] {
+		return at
+	}
+	return at.Add(w.pairing.Ahead)
+}
+
+// noLater reports whether something that a witness recorded came no later than a time of the failure.
+func (w *weighing) noLater(seen *witness, recorded, at time.Time) bool {
+	if seen != w.witnesses[0] {
+		at = at.Add(-w.pairing.Drift)
+	}
+	return w.timed(seen) && !recorded.After(w.clockOf(seen, at))
+}
+
+// portsOf returns those of a witness's ports that are the sender's, for end 0, or the receiver's.
+func (w *weighing) portsOf(end int, seen *witness) []string {
+	x, own := w.failure, seen == w.witnesses[0]
+	names, known := seen.qps.PortsWith([2]flow.Addr{w.Src, w.Dst}[end])
+	if q := w.ends[end]; q.seen == seen {
+		names = []string{portOf(q.QP)}
+	}
+	isOwnEnd := x.inbound == (end == 1)
+	switch {
+	case slices.ContainsFunc(names, func(name string) bool { return slices.Contains(seen.ports, name) }):
+		return names
+	case known && len(names) == 0, len(names) == 0 && own != isOwnEnd, !own && len(names) == 0 && !w.isOtherEnd():
+		return nil
+	case own && x.port != "":
+		return []string{x.port}
+	case seen.onePort && (len(names) == 0 || !strings.Contains(seen.ports[0], ":")):
+		return seen.ports
+	default:
+		return nil
+	}
+}
+
+// isOtherEnd reports whether the other files are those of this failure's other end, as far as frames tell.
+func (w *weighing) isOtherEnd() bool {
+	return len(w.pairing.Shared) == 0 || w.pairing.Shared[w.Key().Route]
+}
+
+func (w *weighing) pauses() (explanation, standing) {
+	x := w.failure
+	switch {
+	case w.onInfiniBand():
+		return nil, impossible
+	case x.overtaken:
+		return nil, ruledOut
+	}
+	for _, seen := range w.witnesses {
+		if seen != w.witnesses[0] && (!w.timed(seen) || !w.isOtherEnd()) {
+			continue
+		}
+		then := *w.Finding
+		then.Time, then.end = w.clockOf(seen, x.silent), w.clockOf(seen, later(w.end, x.retried))
+		if why := pausedThen(&then, seen.result); why != nil {
+			return why, open
+		}
+	}
+	return nil, unless(x.answered && x.outbound || x.bypassed > 1)
+}
+
+// shownThere is a cause that the frames show in the other end's capture.
+type shownThere struct{ twin *Finding }
+
+func (s shownThere) cause() Cause { return s.twin.failure.shown.cause() }
+
+func (s shownThere) explain(*Finding) (why, evidence, advice string) {
+	return s.twin.failure.shown.explain(s.twin)
+}
