@@ -7,6 +7,7 @@ import (
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -76,7 +77,16 @@ func (fs captureFilters) hide(awaited *roce.Builder, qpn *uint32, heard bool) bo
 		}
 	}
 	var p roce.Packet
-	if !p.Parse(b.Append(nil)) {
+	link, frame := packet.LinkEthernet, b.Append(nil)
+	lrh := roce.LRH{Global: true}
+	if b.Version == roce.IB {
+		if slid, local := flow.Addr(b.Src).LID(); local {
+			dlid, _ := flow.Addr(b.Dst).LID()
+			lrh = roce.LRH{SLID: slid, DLID: dlid}
+		}
+		link, frame = roce.LinkInfiniBand, b.AppendInfiniBand(nil, lrh)
+	}
+	if !p.ParseLink(link, frame) {
 		return false
 	}
 	return !slices.ContainsFunc(fs, func(f captureFilter) bool {
@@ -84,6 +94,10 @@ func (fs captureFilters) hide(awaited *roce.Builder, qpn *uint32, heard bool) bo
 		case f.parsed == nil:
 			// A list of QPNs is known to hold this one only if frames to it were seen.
 			return f.foreign || !strings.Contains(f.text, "@") || heard
+		case f.parsed.Reads(filter.FieldPSN):
+			return false // An answer may name any later PSN.
+		case b.Version == roce.IB && lrh.Global && f.parsed.Reads(filter.FieldLID, filter.FieldSrcLID, filter.FieldDstLID):
+			return heard // The LIDs of a flow with a GRH are not kept.
 		case f.parsed.NeedsQPs() && qpn == nil:
 			return true // such tests take both directions
 		default:

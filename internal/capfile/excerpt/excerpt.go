@@ -19,6 +19,8 @@ type Selection struct {
 	// Owners takes the place of a Filter that names QPs. With LearnsOwners, it is given the input's QPs as they come.
 	Owners       *filter.Follower
 	LearnsOwners bool
+	// Pauses takes the pause frames whatever the filter, as evidence.
+	Pauses bool
 	// Between, if set, gives the times to select. It is told the time of the input's first frame.
 	Between func(first int64) Window
 	// Limit is how many frames to select, or 0 for all.
@@ -48,6 +50,7 @@ type Destination interface {
 	Note(r *capfile.Record) error
 	// Remember takes every CM message, selected or not.
 	Remember(r *capfile.Record, p *roce.Packet)
+	// Put takes a selected frame. p is nil for a pause frame.
 	Put(r *capfile.Record, p *roce.Packet) error
 	// Flush leaves its error to the next put or close.
 	Flush()
@@ -115,6 +118,25 @@ func (p *pass) trim(r *capfile.Record, decoded *roce.Packet) {
 	}
 }
 
+// selectOther takes a frame that is not RoCE, and reports whether it has reached the limit.
+func (p *pass) selectOther(r *capfile.Record) (full bool, err error) {
+	if !p.Window.Holds(r.Time) {
+		return false, nil
+	}
+	p.Cut.Add(r)
+	if !p.Pauses && !p.Filter.MatchesPauses() {
+		return false, nil
+	}
+	if _, ok := roce.ParsePause(r.Link, r.Data); !ok {
+		return false, nil
+	}
+	if p.redacts() {
+		r.Data, r.Comments = p.redactor.RedactPause(r.Link, r.Data), shareable(r.Comments)
+	}
+	p.Selected++
+	return p.Selected == p.Limit, p.to.Put(r, nil)
+}
+
 // selectFrom returns io.EOF at the end of the input, and nil at the limit.
 func (p *pass) selectFrom(r *capfile.Record) (err error) {
 	var decoded roce.Packet
@@ -129,8 +151,8 @@ func (p *pass) selectFrom(r *capfile.Record) (err error) {
 			}
 		}
 		if !r.Parse(&decoded) {
-			if p.Window.Holds(r.Time) {
-				p.Cut.Add(r)
+			if full, err := p.selectOther(r); full || err != nil {
+				return err
 			}
 			continue
 		}

@@ -180,7 +180,7 @@ func (s *pcapng) Put(r *capfile.Record, p *roce.Packet) error {
 			return err
 		}
 	}
-	if s.handshakes != nil {
+	if s.handshakes != nil && p != nil {
 		for _, message := range s.handshakes.BeforeParsed(p) {
 			s.writeContext(message, r.Time)
 		}
@@ -214,7 +214,7 @@ func (s *pcapng) writeContext(message packet.Frame, at int64) {
 
 // addQPsOf adds the QPs that were held back until a frame of theirs was written.
 func (s *pcapng) addQPsOf(p *roce.Packet, direction packet.Direction) {
-	if s.used == nil {
+	if s.used == nil || p == nil {
 		return
 	}
 	if qps := s.used.AddFrame(p, direction); len(qps) > 0 {

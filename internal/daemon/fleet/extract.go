@@ -71,7 +71,7 @@ func (x *extract) copy(out io.Writer) error {
 		return err
 	}
 	defer func() { _ = reader.Close() }() // only read from
-	selection := &excerpt.Selection{Filter: &filter.Filter{}, HeadersOnly: !x.payload, KeepSecrets: x.secrets}
+	selection := &excerpt.Selection{Filter: &filter.Filter{}, Pauses: true, HeadersOnly: !x.payload, KeepSecrets: x.secrets}
 	if x.thinning != nil {
 		selection.Thinning = x.thinning.pass()
 	}

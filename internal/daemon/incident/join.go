@@ -62,7 +62,7 @@ func join(captures []*Capture, id string) (*Capture, error) {
 	}
 	joined := &Capture{store: first.store, pending: pending, doc: joinDocuments(captures, pending.ID()), log: first.log}
 	file := joinedFile{info: reader.Info(), pending: pending, size: size + closingBytes, incident: &joined.doc.recorded}
-	all := excerpt.Selection{Filter: new(filter.Filter)}
+	all := excerpt.Selection{Filter: new(filter.Filter), Pauses: true}
 	file.Destination = excerpt.Pcapng(&all, file.info, true, file.create)
 	if _, err := all.Copy(reader, &file); err != nil {
 		if !file.discarded {
