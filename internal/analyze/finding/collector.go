@@ -54,6 +54,7 @@ func (c *Collector) Observe(o *conn.Observation) {
 				f.lasted = o.Flow.Last().Time - f.at.Time
 			}
 			f.failure = failureOf(f, o)
+			f.share = shareOf(o, f)
 			c.Add(o.Sender(), f)
 		}
 	}
@@ -113,6 +114,7 @@ func (c *Collector) cut(key class) {
 		slices.SortStableFunc(all[MaxListed-1:], func(x, y *Finding) int { return nearer(x, y, in.Triggers[0].Time) })
 	}
 	for _, f := range all[MaxListed:] {
+		c.list.leaveOut(f)
 		f.About.Release()
 	}
 	c.list.omitted[key] += uint64(len(all) - MaxListed)

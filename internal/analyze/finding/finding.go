@@ -70,6 +70,8 @@ type Finding struct {
 	failure *failure
 	// aside is set if it only repeats the cause of another finding.
 	aside bool
+	// share is what it adds to its group.
+	share share
 	// opposite is set if it is about the other end than the one that its rule was shown.
 	opposite bool
 	// doubt is why the capture could not have shown the answer whose absence the finding rests on.
