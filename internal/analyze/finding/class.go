@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // DSCPMismatch is a connection whose two directions share no DSCP.
@@ -16,7 +17,8 @@ func classRule(o *conn.Observation) *Finding {
 	f := o.Flow
 	peer, _ := f.Peer()
 	there, back := o.Counts.DSCP, o.PeerCounts.DSCP
-	if f.End() != 0 || there == 0 || back == 0 || there&back != 0 {
+	// InfiniBand chooses its lanes by service level, whatever the traffic class.
+	if f.End() != 0 || there == 0 || back == 0 || there&back != 0 || f.Headers(false).Version == roce.IB {
 		return nil
 	}
 	return &Finding{Kind: DSCPMismatch, Severity: conn.Warning, Frames: []uint64{f.First().Frame, peer.First().Frame},

@@ -6,6 +6,21 @@ import (
 	"strings"
 )
 
+type causeWords struct {
+	cause Cause
+	words string
+}
+
+// areas group the open causes by where one would look.
+var areas = []struct {
+	name   string
+	causes []causeWords
+}{
+	{"the settings", []causeWords{{RoCEVersion, "RoCE version"}, {GIDMismatch, "GID index"}, {PKey, "P_Key"}, {PSNMismatch, "first PSN"}, {PathMTU, "path MTU"}}},
+	{"the receiving QP", []causeWords{{PeerNotReady, "not yet ready"}, {PeerGone, "failed or gone"}}},
+	{"the network", []causeWords{{LinkDown, "a link down"}, {OnePath, "one dead path"}, {Paused, "PFC pauses"}, {ICRC, "corruption"}}},
+}
+
 // undecided returns the sentences that say what is ruled out and what is open, each after a space, or "".
 // What is ruled out is told by its reason and not by name, lest a reader in a hurry go and check it.
 func (f *Finding) undecided() (told string) {
@@ -16,14 +31,20 @@ func (f *Finding) undecided() (told string) {
 	case x.shape == timedOut:
 		return ""
 	case x.worked && x.shape != unconnected:
-		told = " Earlier answers rule out the way that the QPs were set up."
+		told = " Earlier answers rule out a wrong set-up."
 	case x.cm:
-		told = " The handshake rules out the way that the QPs were set up."
+		told = " The handshake rules out a wrong set-up."
 	}
 	var left []string
-	for _, s := range suspects {
-		if slices.Contains(f.Open, s.cause) {
-			left = append(left, s.words)
+	for _, area := range areas {
+		var words []string
+		for _, one := range area.causes {
+			if slices.Contains(f.Open, one.cause) {
+				words = append(words, one.words)
+			}
+		}
+		if len(words) > 0 {
+			left = append(left, area.name+" ("+strings.Join(words, ", ")+")")
 		}
 	}
 	if len(left) > 0 {

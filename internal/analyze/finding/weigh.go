@@ -34,20 +34,18 @@ var suspects = []struct {
 	cause  Cause
 	shapes []shape
 	try    func(*weighing) (explanation, standing)
-	// words name it in a list of what is open.
-	words string
 }{
-	{LinkDown, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).link, "a link that was down"},
-	{ICRC, []shape{stalled, abandoned, timedOut, asked, unconnected}, (*weighing).corruption, "corrupt frames"},
-	{RoCEVersion, []shape{stalled, abandoned, unconnected}, (*weighing).version, "the RoCE version"},
-	{PKey, []shape{stalled, abandoned, unconnected}, (*weighing).partition, "the P_Key"},
-	{PeerNotReady, []shape{stalled, abandoned, timedOut, inJournal}, (*weighing).notReady, "a receiving QP that was not yet in RTR"},
-	{GIDMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).addresses, "the GID index"},
-	{PSNMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).firstPSNs, "the first PSNs"},
-	{PeerGone, []shape{stalled, abandoned, inJournal}, (*weighing).gone, "a receiving QP that had failed or gone"},
-	{PathMTU, []shape{stalled, abandoned, refused, inJournal}, (*weighing).pathMTUs, "path MTUs that differ"},
-	{Paused, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).pauses, "PFC pauses"},
-	{OnePath, []shape{stalled, abandoned, timedOut}, (*weighing).onePath, "one dead path among several"},
+	{LinkDown, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).link},
+	{ICRC, []shape{stalled, abandoned, timedOut, asked, unconnected}, (*weighing).corruption},
+	{RoCEVersion, []shape{stalled, abandoned, unconnected}, (*weighing).version},
+	{PKey, []shape{stalled, abandoned, unconnected}, (*weighing).partition},
+	{PeerNotReady, []shape{stalled, abandoned, timedOut, inJournal}, (*weighing).notReady},
+	{GIDMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).addresses},
+	{PSNMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).firstPSNs},
+	{PeerGone, []shape{stalled, abandoned, inJournal}, (*weighing).gone},
+	{PathMTU, []shape{stalled, abandoned, refused, inJournal}, (*weighing).pathMTUs},
+	{Paused, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).pauses},
+	{OnePath, []shape{stalled, abandoned, timedOut}, (*weighing).onePath},
 }
 
 // weighing is the search for one failure's cause.

@@ -154,7 +154,7 @@ func (m *Member) owns(gid netip.Addr) bool {
 func (m *Member) newEntry(written *incident.Incident, role string) *entry {
 	e := &entry{IDs: []string{written.ID}, Added: time.Now(), Part: Part{
 		Schema: schema, Role: role, Policy: written.Policy, LocalID: written.ID, Time: written.Time.UTC(),
-		Trigger: shortened(written.Trigger), Verdict: shortened(written.Verdict), Severity: written.Severity,
+		Trigger: shortened(written.Trigger), Verdict: shortened(written.Verdict), Severity: written.Severity, Cause: written.Cause,
 	}}
 	if i := slices.IndexFunc(m.policies, func(p Policy) bool { return p.Name == written.Policy }); i >= 0 {
 		e.Part.GIDs = shown(m.policies[i].GIDs)

@@ -114,6 +114,7 @@ type Part struct {
 	Trigger  string    `json:"trigger"`
 	Verdict  string    `json:"verdict"`
 	Severity string    `json:"severity"`
+	Cause    string    `json:"cause,omitzero"`
 	// Watched is for how long before Time, at least, the policy had been capturing without a pause.
 	Watched time.Duration `json:"watched_ns,omitzero"`
 	// GIDs are the addresses of the policy's port.

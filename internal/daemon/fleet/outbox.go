@@ -162,7 +162,7 @@ func (m *Member) restore(keep time.Duration) {
 			role = RolePeer
 		}
 		m.enqueue(m.newEntry(&incident.Incident{
-			ID: l.ID, Policy: l.Policy, Time: l.Time, Trigger: l.Trigger, Verdict: l.Verdict, Severity: l.Severity,
+			ID: l.ID, Policy: l.Policy, Time: l.Time, Trigger: l.Trigger, Verdict: l.Verdict, Severity: l.Severity, Cause: l.Cause,
 		}, role))
 	}
 }

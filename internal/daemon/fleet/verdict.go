@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/analyze/peer"
 )
 
@@ -16,7 +18,9 @@ type Fetched struct {
 	Schema  int    `json:"schema"`
 	ID      string `json:"id"`
 	Verdict string `json:"verdict"`
-	Files   []File `json:"files"`
+	// Cause is that of the verdict, if the evidence shows one.
+	Cause finding.Cause `json:"cause,omitzero"`
+	Files []File        `json:"files"`
 	// Missing has a sentence for each end that has no file.
 	Missing []string `json:"missing"`
 	// Comparisons have the most informative first, which is the one that Analysis gives in full.
@@ -31,7 +35,8 @@ type Comparison struct {
 	Remote  string `json:"remote"`
 	Verdict string `json:"verdict"`
 
-	lost, matched int
+	// explained is 1 if the two together show a cause.
+	explained, lost, matched int
 }
 
 // maxCompared bounds the pairs among the ends of an operator's snapshot, which has no first host.
@@ -50,7 +55,9 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 			failures = append(failures, fmt.Errorf("comparing %s with %s: %w", pair[0].label(), pair[1].label(), err))
 			continue
 		}
-		at, _ := slices.BinarySearchFunc(f.Comparisons, c, func(a, b Comparison) int { return cmp.Or(b.lost-a.lost, b.matched-a.matched, -1) })
+		at, _ := slices.BinarySearchFunc(f.Comparisons, c, func(a, b Comparison) int {
+			return cmp.Or(b.explained-a.explained, b.lost-a.lost, b.matched-a.matched, -1)
+		})
 		if f.Comparisons = slices.Insert(f.Comparisons, at, c); at == 0 {
 			f.Analysis = report
 		}
@@ -61,9 +68,16 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 		failures = append(failures, err)
 	}
 	if f.Analysis != nil {
-		f.Verdict = f.Analysis.Verdict
+		f.Verdict, f.Cause = f.Analysis.Verdict, causeOf(f.Analysis)
 	}
 	return f, errors.Join(failures...)
+}
+
+func causeOf(r *analyze.Report) finding.Cause {
+	if lead := r.Lead(); lead != nil {
+		return lead.Cause
+	}
+	return ""
 }
 
 // confirm takes a host's word on what it was watching only if its answer came back in time. Otherwise the
@@ -111,6 +125,8 @@ func compare(local, remote *File) (Comparison, *analyze.Report, error) {
 		}
 		c.lost += unseen
 	}
-	c.Verdict = report.Peer.Verdict
+	if c.Verdict = report.Peer.Verdict; causeOf(report) != "" && report.Lead().Severity == conn.Error {
+		c.explained = 1
+	}
 	return c, report, nil
 }

@@ -27,6 +27,7 @@ type document struct {
 	Time       time.Time          `json:"time"`
 	Verdict    string             `json:"verdict"`
 	Severity   conn.Severity      `json:"severity"`
+	Cause      finding.Cause      `json:"cause,omitzero"`
 	Trigger    trigger.Firing     `json:"trigger"`
 	Triggers   []trigger.Firing   `json:"triggers"`
 	Suppressed uint64             `json:"suppressed"`
@@ -111,4 +112,7 @@ func (d *document) setAnalysis(report *analyze.Report) {
 		report = &analyze.Report{List: finding.List{Incident: &d.recorded}}
 	}
 	d.Verdict, d.Severity = report.IncidentVerdict(report.Result)
+	if lead := report.Lead(); lead != nil {
+		d.Cause = lead.Cause
+	}
 }

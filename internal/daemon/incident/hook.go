@@ -41,6 +41,7 @@ func NewHook(argv []string, timeout time.Duration, in *Incident) Hook {
 		"ROCECAP_JSON=" + in.JSONPath,
 		"ROCECAP_TRIGGER=" + in.Trigger,
 		"ROCECAP_SEVERITY=" + in.Severity,
+		"ROCECAP_CAUSE=" + in.Cause,
 		"ROCECAP_VERDICT=" + in.Verdict,
 	}}
 }

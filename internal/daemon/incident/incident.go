@@ -66,7 +66,9 @@ type Ending struct {
 type Incident struct {
 	ID, Policy, Path, JSONPath string
 	Verdict, Severity          string
-	Ports                      []string
+	// Cause is that of the verdict, or "".
+	Cause string
+	Ports []string
 	// Trigger says what fired first.
 	Trigger string
 	Time    time.Time
@@ -117,7 +119,7 @@ func (c *Capture) publish() (*Incident, error) {
 	encoded, addresses, err := judge(c.pending.Path(), doc)
 	in := &Incident{
 		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: addresses,
-		Verdict: doc.Verdict, Severity: string(doc.Severity), Trigger: doc.Trigger.String(), Time: doc.Time,
+		Verdict: doc.Verdict, Severity: string(doc.Severity), Cause: string(doc.Cause), Trigger: doc.Trigger.String(), Time: doc.Time,
 	}
 	if err == nil {
 		in.Path, in.JSONPath, err = c.pending.PublishIncident(encoded)

@@ -17,13 +17,14 @@ type summary struct {
 	Policy     string    `json:"policy"`
 	Host       string    `json:"host"`
 	Time       time.Time `json:"time"`
-	Trigger    cause     `json:"trigger"`
+	Trigger    firing    `json:"trigger"`
 	Verdict    string    `json:"verdict"`
 	Severity   string    `json:"severity"`
+	Cause      string    `json:"cause,omitempty"`
 	Unfinished bool      `json:"unfinished,omitempty"`
 }
 
-type cause struct {
+type firing struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 }
@@ -52,7 +53,7 @@ func (n *note) encode() []byte {
 // describeUnfinished makes the JSON file of an incident that was being written when the daemon stopped.
 func (s *Store) describeUnfinished(k key) []byte {
 	n := newNote(k)
-	n.Unfinished, n.Trigger = true, cause{Kind: "unknown", Name: "unknown"}
+	n.Unfinished, n.Trigger = true, firing{Kind: "unknown", Name: "unknown"}
 	n.Verdict, n.Severity = "Unfinished: rocecap stopped while writing this incident, so its last frames may be missing.", "warning"
 	if s.analyze != nil {
 		var fault string

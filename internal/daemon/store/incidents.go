@@ -26,6 +26,8 @@ type Listed struct {
 	Trigger  string `json:"trigger"`
 	Verdict  string `json:"verdict"`
 	Severity string `json:"severity"`
+	// Cause is that of the verdict, if the evidence shows one.
+	Cause string `json:"cause,omitempty"`
 	// Path is the capture's, and empty if that is gone.
 	Path       string `json:"path"`
 	JSONPath   string `json:"json_path"`
@@ -101,6 +103,6 @@ func describe(folder, policy, id string) (Listed, error) {
 	}
 	listed.Time = cmp.Or(about.Time, listed.Time).UTC()
 	listed.Trigger = strings.Join(slices.Compact(strings.Fields(about.Trigger.Kind+" "+about.Trigger.Name)), " ")
-	listed.Verdict, listed.Severity, listed.Unfinished = about.Verdict, about.Severity, about.Unfinished
+	listed.Verdict, listed.Severity, listed.Cause, listed.Unfinished = about.Verdict, about.Severity, about.Cause, about.Unfinished
 	return listed, nil
 }
