@@ -43,6 +43,13 @@ const (
 	OpAtomicWrite        Opcode = 0x1d
 )
 
+// DC is the range that NVIDIA's dynamically connected transport takes from reliable datagrams.
+// Its operations are those of [RC], but its headers are not public, so none of its opcodes is [Opcode.Known].
+const DC Opcode = 0x40
+
+// opDCConnect opens or closes a DC connection, and is the last of that range.
+const opDCConnect Opcode = 0x55
+
 // OpCNP is the congestion notification packet of RoCEv2. It is a whole opcode,
 // with no transport to add.
 const OpCNP Opcode = 0x81
@@ -104,6 +111,20 @@ func (o Opcode) HasDETH() bool { return o.has(headerDETH) }
 
 // IsCNP reports whether this is a congestion notification: 0x81, or InfiniBand's 0x80.
 func (o Opcode) IsCNP() bool { return o == OpCNP || o == opInfiniBandCNP }
+
+// IsDC reports whether the opcode is one of [DC].
+func (o Opcode) IsDC() bool { return o >= DC && o <= opDCConnect }
+
+// IsMRC reports whether the opcode is one that implementations of the multipath reliable connection use.
+func (o Opcode) IsMRC() bool {
+	return o >= 0xc6 && o <= 0xcb || o == 0xd1 || o == 0xd8 || o == 0xd9 || o >= 0xdc && o <= 0xde
+}
+
+// AsksForAnswer reports whether a request must be answered: it has the AckReq bit, or is a READ or an atomic.
+func (p *Packet) AsksForAnswer() bool {
+	const fetches = 1<<OpReadRequest | 1<<OpCompareSwap | 1<<OpFetchAdd
+	return p.frame[p.bth+8]&0x80 != 0 || uint32(fetches)>>p.Opcode.Operation()&1 != 0
+}
 
 func (o Opcode) has(h header) bool { return opcodes[o].offsets[h] != 0 }
 

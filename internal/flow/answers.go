@@ -48,6 +48,9 @@ func (t *Tracker) answered(f *Flow, ans *Frame) {
 	if !f.is(heard) && f.is(started) {
 		psn = Extend(f.next, ans.PSN)
 	}
+	if f.is(started) && (psn < f.acked || psn >= f.next+f.slack || ans.Refuses()) || f.detail != 0 {
+		t.weighAnswer(f, psn, ans)
+	}
 	if f.is(started) && (psn < f.acked-Window || psn > max(f.next+f.slack, f.acked)+Window) {
 		return
 	}
@@ -88,7 +91,18 @@ func (t *Tracker) readAnswered(f *Flow, psn int32, ans *Frame) {
 	if f.is(outbound) || t.Episode(f) == nil {
 		t.table.deliver(t.table.back(f.route), ans.Size)
 	}
+	t.checkSegment(f, psn, ans)
 	t.timeRead(f, psn, ans)
+}
+
+// weighAnswer shows an answer to all that looks out for odd ones, before the flow takes it.
+func (t *Tracker) weighAnswer(f *Flow, psn int32, ans *Frame) {
+	if f.is(started) {
+		t.checkStray(f, psn, ans)
+	}
+	if d := t.detailOf(f); d != nil && (d.episode != nil || d.retries != nil) && !ans.Refuses() {
+		t.countCopy(f, d, psn, ans)
+	}
 }
 
 // acknowledge notes that all PSNs below end have arrived. The request that ans names is timed.
@@ -104,6 +118,7 @@ func (t *Tracker) acknowledge(f *Flow, end int32, ans *Frame) {
 	} else if f.is(started) && f.oldestPSN < end && !isRead(f.oldestOp) {
 		t.table.deliver(f.route, f.oldestSize)
 	}
+	t.notePassed(f, end)
 	f.acked = end
 	d := t.detailOf(f)
 	if d == nil {
@@ -149,7 +164,8 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 			return
 		}
 		e = t.beginEpisode(f, d, psn)
-		e.Overtaken = d.late.Frame != 0 && d.late.psn == psn
+		e.Overtaken = d.late.Frame != 0 && d.late.psn <= psn && psn < d.late.psn+d.lateCount
+		e.unseen, e.skipID = f.is(started) && (psn < f.floor || d.holes.has(psn) || d.unsure.has(psn)), d.skipID
 	}
 	e.refuse(nak)
 }

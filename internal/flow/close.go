@@ -33,8 +33,9 @@ func (t *Tracker) close(f *Flow, why Closure) {
 		t.releaseHeld(f)
 	}
 	t.bothEnds(f, func(end *Flow) {
+		t.noteSilence(end)
 		t.judgeDetail(end, true)
-		if beyond := end.acked - end.next - end.slack; beyond > 0 && end.is(started) && end.is(heard) {
+		if beyond := end.acked - end.next - end.slack; beyond > 0 && end.is(started) && end.is(heard) && !end.is(broken) {
 			t.missing(end, uint64(beyond), nil)
 		}
 	})

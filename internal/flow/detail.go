@@ -21,6 +21,10 @@ type detail struct {
 
 	history history
 	holes   holes
+	// unsure are the PSNs after a READ that it may have taken or not, as the MTU was unknown.
+	unsure holes
+	// skipID is the IPv4 identification of the last frame that left a hole.
+	skipID uint16
 	// cursor is the PSN after the last frame's: below next while the sender is going over old ground.
 	cursor int32
 	// afterFresh is the PSN after the last fresh frame's.
@@ -35,7 +39,11 @@ type detail struct {
 	// closedAt is what next was when CM closed the connection with requests in flight.
 	closedAt       int32
 	closedInFlight bool
+	closedTime     int64
 	episode        *Episode
+	// retries is nil until a timer has made the flow go back, and oddities until an answer did not fit.
+	retries  *timerRetries
+	oddities *oddities
 
 	// responses follows the READ responses that this end sends.
 	responses *responses
@@ -169,13 +177,17 @@ func (t *Tracker) judgeDetail(f *Flow, final bool) {
 	final = final || t.latest-f.last.time() > TroubleLasts
 	if d.standIn != nil {
 		t.endEpisode(&d.standIn.Flow, final)
+		t.judgeRetries(&d.standIn.Flow)
 	}
 	t.endEpisode(f, final)
+	t.judgeRetries(f)
 	limit := f.next
 	if f.is(heard) {
 		limit = f.acked
 	}
-	t.missing(f, d.holes.below(limit), d.holes.first())
+	if !f.is(broken) {
+		t.missing(f, d.holes.below(limit), d.holes.first())
+	}
 	if r := d.responses; r != nil {
 		t.missing(f, r.holes.below(r.next), nil)
 	}

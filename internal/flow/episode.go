@@ -32,6 +32,15 @@ type Episode struct {
 	Start, LastTry Moment
 	// Refused is the last NAK of any kind, and lastFresh the flow's last new request.
 	Refused, AnsweredAt, lastFresh Moment
+	// Mismatch is how the two ends disagree, if the frames show that. It is set when the episode ends.
+	Mismatch Mismatch
+	pace     pace
+	copies   copies
+	// filled counts the frames in Resent that were seen for the first time.
+	filled uint64
+	// unseen is set if the PSN was in a hole at its first NAK, and skipID is the IPv4 identification of the frame after that hole.
+	unseen bool
+	skipID uint16
 	// Syndrome is that of the last RNR NAK.
 	Syndrome roce.Syndrome
 	// Answered is set if the last try was.
@@ -65,33 +74,55 @@ func (t *Tracker) beginEpisode(f *Flow, d *detail, psn int32) *Episode {
 	if e == nil {
 		e = new(Episode)
 	} else {
-		e.Answered = true
-		t.endEpisode(f, false)
+		if e.Answered = true; t.endEpisode(f, false) {
+			e = new(Episode)
+		}
 	}
 	*e = Episode{psn: psn, Tries: 1, Silent: 1, Frames: e.Frames[:0], First: f.is(started) && psn == f.firstPSN,
 		retriedClosed: f.is(disconnected), sentClosed: f.is(disconnected) && (!d.closedInFlight || psn >= d.closedAt)}
-	if s, ok := t.original(f, psn); ok {
-		e.Request, e.Start, e.LastTry = s, s.Moment, s.Moment
-		e.Frames.Add(s.Frame)
+	// A late frame that has turned out to be the retry is no earlier try.
+	if s, ok := t.original(f, psn); ok && s.Frame != t.retried.Frame {
+		e.Request, e.Start, e.LastTry, e.pace.since = s, s.Moment, s.Moment, s.Time
+		if e.Frames.Add(s.Frame); s.corrupt {
+			e.Corrupt++
+		}
 	}
 	d.episode = e
 	return e
 }
 
-// endEpisode passes judgement. With final, nothing more of the flow will be seen.
-func (t *Tracker) endEpisode(f *Flow, final bool) {
+// endEpisode passes judgement, unless more answers must come first: then it reports that it keeps the episode.
+// With final, nothing more of the flow will be seen.
+func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 	d := t.detailOf(f)
 	if d == nil || d.episode == nil {
-		return
+		return false
 	}
-	outcome := t.outcome(f, d.episode, final)
-	if outcome.Stalled() && !d.episode.Stalled {
-		t.markStalled(f, d.episode)
+	e := d.episode
+	outcome := t.outcome(f, e, final)
+	if e.Mismatch = t.mismatch(f, d, e, final); e.Mismatch.Kind != NoMismatch {
+		if t.renumber(f, e); !outcome.Stalled() {
+			outcome = Broken
+		}
+		f.flags |= broken
 	}
-	if t.hooks.Ended != nil {
-		t.hooks.Ended(f, d.episode, outcome)
+	if outcome.Stalled() && !e.Stalled && !t.onlyRepeats(d, e) {
+		t.markStalled(f, e)
+	}
+	if e.Waited = t.latest - e.LastTry.Time; f.is(started) {
+		e.LastPSN = Wire(f.next - 1)
+	}
+	if kept = t.deferEpisode(f, d, e, outcome); !kept {
+		t.tell(f, e, outcome)
 	}
 	d.episode = nil
+	return kept
+}
+
+func (t *Tracker) tell(f *Flow, e *Episode, outcome Outcome) {
+	if t.hooks.Ended != nil {
+		t.hooks.Ended(f, e, outcome)
+	}
 }
 
 // retry notes that the sender went back to the request from.
@@ -105,16 +136,8 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 		if from.psn == e.psn {
 			e.sawPSN(*from)
 		}
-		if e.LastTry.Frame != 0 {
-			e.Interval = from.Time - e.LastTry.Time
-			interval = e.Interval
-		}
-		if e.Start.Frame == 0 {
-			e.Start = from.Moment
-		}
-		e.Tries++
-		e.Silent++
-		e.LastTry, e.Answered = from.Moment, false
+		interval = t.try(f, e, from.Moment)
+		e.copies.next = f.next
 		if f.uncertain() {
 			t.awaitShared(f, e)
 		}
@@ -122,6 +145,28 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 	if t.hooks.Retried != nil {
 		t.hooks.Retried(f, from, interval)
 	}
+}
+
+// try counts another transmission, and returns the time since the one before, or -1.
+func (t *Tracker) try(f *Flow, e *Episode, at Moment) (interval int64) {
+	if interval = -1; e.LastTry.Frame != 0 {
+		interval = at.Time - e.LastTry.Time
+		if e.Refused.Frame < e.LastTry.Frame {
+			e.pace.add(interval, e.Interval)
+			t.checkNeighbours(f, e)
+		}
+		e.Interval = interval
+	}
+	if e.Start.Frame == 0 {
+		e.Start = at
+	}
+	if e.Silent == 0 || e.LastTry.Frame == 0 {
+		e.pace.since = at.Time
+	}
+	e.Tries++
+	e.Silent++
+	e.LastTry, e.Answered = at, false
+	return interval
 }
 
 // episodeOf returns the episode that a go-back belongs to.
@@ -167,12 +212,16 @@ func (e *Episode) sawPSN(s Sent) {
 		e.Request = s
 	}
 	e.Frames.Add(s.Frame)
-	e.seen++
+	if e.seen++; s.corrupt {
+		e.Corrupt++
+	}
 }
 
 // repeat counts a frame that is sent again, and reports whether it has the episode's PSN.
 func (e *Episode) repeat(fr *Frame, psn, span int32) bool {
-	e.Resent++
+	if e.Resent++; fr.asks {
+		e.copies.resend(psn)
+	}
 	holds := psn <= e.psn && e.psn < psn+span
 	if holds && fr.Frame != e.LastTry.Frame {
 		e.sawPSN(fr.asSent(psn))
@@ -206,5 +255,7 @@ func (e *Episode) hear(psn int32, ans *Frame) {
 		return
 	}
 	e.Answered, e.AnsweredAt, e.Silent = true, ans.Moment, 0
-	e.answers++
+	if e.answers++; e.copies.first == 0 {
+		e.copies.first = ans.Time
+	}
 }

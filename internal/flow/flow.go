@@ -1,6 +1,10 @@
 package flow
 
-import "github.com/rocecap/rocecap/roce"
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
 
 // ID is a flow's place in its Tracker, from 1. It goes to another flow once this one is closed.
 type ID uint32
@@ -35,9 +39,15 @@ type Flow struct {
 	// The two directions of a connection agree on these.
 	transport roce.Opcode
 	paired    Pairing
-	mtu       roce.MTU
-	// retries and rnrRetries are the counts that CM set for this end's requests.
+	// mtu is the size at which this end cuts messages, as its own frames show, or else as CM or the other end's do.
+	mtu    roce.MTU
+	agreed agreed
+}
+
+// agreed is what CM set for one end's requests.
+type agreed struct {
 	retries, rnrRetries uint8
+	timeout             roce.Timeout
 }
 
 // sequence follows one end's requests, and the answers that they get from the other. Its PSNs are extended.
@@ -96,6 +106,16 @@ const (
 	timed
 	// unfollowed is set once the flow has been counted as refused a detail.
 	unfollowed
+	// segments means that the flow's own frames have shown its MTU.
+	segments
+	// asking means that the latest new request must be answered.
+	asking
+	// consecutive means that the latest new request followed on the one before.
+	consecutive
+	// jumped is set by a jump that is too far to follow, until the request is taken.
+	jumped
+	// broken means that the two ends were found to disagree, which explains any PSNs that are missing.
+	broken
 )
 
 func (f *Flow) is(some flags) bool { return f.flags&some != 0 }
@@ -171,7 +191,15 @@ func (f *Flow) Failed() bool { return f.is(failed | refusedFatally) }
 func (f *Flow) Refused() bool { return f.is(refusedFatally) }
 
 // RNRRetries returns the count that CM set for the flow's requests, if it set one.
-func (f *Flow) RNRRetries() (uint8, bool) { return f.rnrRetries, f.paired == ByCM }
+func (f *Flow) RNRRetries() (uint8, bool) { return f.agreed.rnrRetries, f.paired == ByCM }
+
+// Timeout returns the time between retries that CM set, or 0.
+func (f *Flow) Timeout() time.Duration {
+	if f.agreed.timeout == 0 {
+		return 0
+	}
+	return f.agreed.timeout.Duration()
+}
 
 func (f *Flow) setTransport(t roce.Opcode) {
 	f.transport = t

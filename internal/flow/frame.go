@@ -35,6 +35,9 @@ type Frame struct {
 	Syndrome     roce.Syndrome
 	// Cut is set on an acknowledgement whose AETH was not captured. It may as well be a NAK, so its Role is Other.
 	Cut bool
+	// asks is set if the frame, as a request, must be answered. corrupt is Input.Corrupt.
+	asks, corrupt bool
+	ipID          uint16
 	// again is set on the first frame of a READ response that was sent before.
 	again bool
 }
@@ -43,7 +46,7 @@ type Frame struct {
 // is built aside and then copied, and that copy waits for all earlier writes to reach the cache.
 func (fr *Frame) read(p *roce.Packet, at Moment) {
 	fr.Moment, fr.PSN, fr.Size, fr.Opcode, fr.Role = at, p.PSN, uint32(p.PayloadLen()), p.Opcode, roles[p.Opcode]
-	if p.Opcode.HeaderLen() == 0 {
+	if fr.asks = p.AsksForAnswer(); p.Opcode.HeaderLen() == 0 {
 		return
 	}
 	switch fr.Role {
@@ -74,6 +77,16 @@ func (fr *Frame) IsReadResponse() bool {
 	return fr.Opcode.Operation() >= roce.OpReadResponseFirst && fr.Opcode.Operation() <= roce.OpReadResponseOnly
 }
 
+// fetches reports whether only a response with the request's own PSN completes it.
+func fetches(op roce.Opcode) bool { return isRead(op) || op.Family() == roce.FamilyAtomic }
+
+// opensMessage reports whether a request is the first frame of its message.
+func opensMessage(op roce.Opcode) bool {
+	const later = 1<<roce.OpSendMiddle | 1<<roce.OpSendLast | 1<<roce.OpSendLastImmediate | 1<<roce.OpSendLastInvalidate |
+		1<<roce.OpWriteMiddle | 1<<roce.OpWriteLast | 1<<roce.OpWriteLastImmediate
+	return uint32(later)>>op.Operation()&1 == 0
+}
+
 func isRead(op roce.Opcode) bool { return op.Operation() == roce.OpReadRequest }
 
 // fillsMTU reports whether the frame is one that must carry a whole path MTU.
@@ -91,12 +104,14 @@ type Sent struct {
 	Size   uint32
 	RKey   uint32
 	Opcode roce.Opcode
+	// corrupt is set if it had a bad ICRC.
+	corrupt bool
 	// ahead counts the PSNs that were unanswered when it was first sent, as far as 16 bits go.
 	ahead uint16
 }
 
 func (fr *Frame) asSent(psn int32) Sent {
-	return Sent{Moment: fr.Moment, psn: psn, Size: fr.requestSize(), RKey: fr.RKey, Opcode: fr.Opcode}
+	return Sent{Moment: fr.Moment, psn: psn, Size: fr.requestSize(), RKey: fr.RKey, Opcode: fr.Opcode, corrupt: fr.corrupt}
 }
 
 func (fr *Frame) requestSize() uint32 {

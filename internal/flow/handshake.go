@@ -25,6 +25,8 @@ type Handshake struct {
 	// Rejection is the REJ's frame, and Reason its reason unless that was cut off.
 	Rejection Moment
 	Reason    *roce.RejectReason
+	// NVMeStatus is what the REJ says if it is an NVMe target's, or 0.
+	NVMeStatus roce.NVMeRejectStatus
 
 	id uint32
 	// flow is end 0 of the connection, while that is open.
@@ -71,11 +73,12 @@ type Headers struct {
 	PKey                    uint16
 	VLANCount, TrafficClass uint8
 	Version                 roce.Version
+	Lane                    Lane
 }
 
 // HeadersOf returns those of a packet.
 func HeadersOf(p *roce.Packet) Headers {
-	return Headers{p.VLANs, p.PKey, p.VLANCount, p.TrafficClass, p.Version}
+	return Headers{p.VLANs, p.PKey, p.VLANCount, p.TrafficClass, p.Version, laneOf(p)}
 }
 
 // Builder returns a frame on a route that has these headers.
@@ -153,7 +156,7 @@ func (t *Tracker) management(route Route, p *roce.Packet, place uint16, context 
 		t.reject(&Handshake{Route: passive.Route, id: passive.id}, new(cm.Reason), 1)
 	case h == nil:
 	case cm.Kind == roce.CMRej:
-		t.step.Service = h.Request.ServiceID
+		t.step.Service, h.NVMeStatus = h.Request.ServiceID, cm.NVMeRejectStatus(h.Request)
 		t.reject(h, new(cm.Reason), from)
 	case cm.Kind == roce.CMRep && from == 1:
 		if t.connect(h, cm, context); !context {
@@ -223,7 +226,7 @@ func (t *Tracker) connect(h *Handshake, reply roce.CM, context bool) {
 	for i, other := range []*roce.CM{&reply, h.Request} {
 		f := ends[i]
 		f.peer, f.paired, f.last = t.table.id(ends[1-i]), ByCM, stampOf(t.now)
-		f.retries, f.rnrRetries, f.next = h.Request.Retries, other.RNRRetries, int32(other.PSN)
+		f.agreed, f.next = agreed{h.Request.Retries, other.RNRRetries, h.Request.AckTimeout}, int32(other.PSN)
 		if h.Request.MTU.Bytes() != 0 {
 			f.mtu = h.Request.MTU
 		}
@@ -253,7 +256,7 @@ func (t *Tracker) disconnect(h *Handshake, key Key) {
 	t.bothEnds(f, func(end *Flow) {
 		if end.flags |= disconnected; end.Outstanding() {
 			if d := t.earn(end); d != nil {
-				d.closedAt, d.closedInFlight = end.next, true
+				d.closedAt, d.closedInFlight, d.closedTime = end.next, true, t.now.Time
 			}
 		}
 	})

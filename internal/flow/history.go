@@ -12,6 +12,17 @@ type history struct {
 // A history always may have shortHistory requests, unheardHistory until answers are seen, and then longestHistory.
 const shortHistory, unheardHistory, longestHistory = 16, 256, 8192
 
+func (f *Flow) historyLimit() int {
+	switch {
+	case f.is(heard):
+		return longestHistory
+	case f.is(reliable):
+		return unheardHistory
+	default:
+		return shortHistory
+	}
+}
+
 func (h *history) at(i int) *Sent { return &h.ring[i&(len(h.ring)-1)] }
 
 // push makes room for a request. Growth past shortHistory is taken from spare.
@@ -33,6 +44,18 @@ func (h *history) push(limit int, spare *int) *Sent {
 	}
 	h.total++
 	return h.at(h.total - 1)
+}
+
+// insert adds a request that came after later ones.
+func (h *history) insert(s Sent, limit int, spare *int) {
+	*h.push(limit, spare) = s
+	i := h.total - 1
+	for ; i > h.oldest && h.at(i-1).psn > s.psn; i-- {
+		*h.at(i) = *h.at(i - 1)
+	}
+	if *h.at(i) = s; i < h.open {
+		h.open++
+	}
 }
 
 // find returns the request that covers the PSN, or nil.

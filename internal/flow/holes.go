@@ -18,7 +18,11 @@ func (h *holes) add(from, to int32) {
 		h.forgotten += uint64(h.open[0].to - h.open[0].from)
 		h.open = slices.Delete(h.open, 0, 1)
 	}
-	h.open = append(h.open, hole{from, to})
+	i := len(h.open)
+	for i > 0 && h.open[i-1].from > from {
+		i--
+	}
+	h.open = slices.Insert(h.open, i, hole{from, to})
 }
 
 // fill takes span PSNs from psn on out of the hole that holds psn, and reports whether there was one.
@@ -38,6 +42,21 @@ func (h *holes) fill(psn, span int32) bool {
 		return true
 	}
 	return false
+}
+
+// take removes up to n PSNs from the hole that begins at psn, and returns how many.
+func (h *holes) take(psn, n int32) int32 {
+	i := slices.IndexFunc(h.open, func(o hole) bool { return o.from == psn })
+	if i < 0 || n <= 0 {
+		return 0
+	}
+	n = min(n, h.open[i].to-psn)
+	h.fill(psn, n)
+	return n
+}
+
+func (h *holes) has(psn int32) bool {
+	return slices.ContainsFunc(h.open, func(o hole) bool { return o.from <= psn && psn < o.to })
 }
 
 // below counts the missing PSNs that are less than limit.

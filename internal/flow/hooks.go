@@ -24,6 +24,8 @@ type Hooks struct {
 	Stalled func(f *Flow, e *Episode)
 	// Ended tells how an episode ended.
 	Ended func(f *Flow, e *Episode, outcome Outcome)
+	// RetriedEarly tells of all the times that f sent again what had not been lost. Those episodes are not told of as Ended.
+	RetriedEarly func(f *Flow, retries *EarlyRetries)
 	// Withdrawn tells that what looked like an episode was the start of a new connection with the same QPN.
 	Withdrawn func(f *Flow, e *Episode)
 

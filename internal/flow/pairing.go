@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/rocecap/rocecap/roce"
@@ -61,6 +62,7 @@ func (t *Tracker) match(f *Flow, ans *Frame) {
 		psn++
 	}
 	if psn > best.acked {
+		t.notePassed(best, psn)
 		if best.acked = psn; ans.Opcode.Operation() == roce.OpAck {
 			best.msn = ans.MSN
 		}
@@ -135,7 +137,8 @@ func (t *Tracker) claim(f *Flow, psn uint32) bool {
 // hold keeps an unpaired flow's answer. Without a detail, the highest PSN stands for all its plain acknowledgements.
 func (t *Tracker) hold(f *Flow, ans *Frame) {
 	d := t.detailOf(f)
-	if d == nil && ans.Refuses() {
+	// An ACK that comes again though nothing was ever received may be all that shows a mismatch of PSNs.
+	if d == nil && (ans.Refuses() || t.step.Behind && ans.MSN == 0 && ans.Opcode.Operation() == roce.OpAck) {
 		if d = t.earn(f); d == nil {
 			t.unfollow(f)
 		}
@@ -250,7 +253,7 @@ func (t *Tracker) pair(x, y *Flow, how Pairing) {
 		f, other := two[0], two[1]
 		t.dequeue(f)
 		f.flags = f.flags&^guessed | doubt
-		f.peer, f.paired, f.mtu, f.acked = t.table.id(other), how, max(f.mtu, other.mtu), f.floor
+		f.peer, f.paired, f.mtu, f.acked = t.table.id(other), how, cmp.Or(f.mtu, other.mtu), f.floor
 		if !f.is(typed) && other.is(typed) {
 			f.setTransport(other.transport)
 		}

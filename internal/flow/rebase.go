@@ -18,10 +18,14 @@ func (t *Tracker) rebase(f *Flow) {
 	}
 	lower(&d.cursor, &d.afterFresh, &d.timedFrom, &d.late.psn, &d.closedAt)
 	d.holes.rebase()
+	d.unsure.rebase()
 	for i := range d.history.ring {
 		lower(&d.history.ring[i].psn)
 	}
-	if e := d.episode; e != nil {
-		lower(&e.psn, &e.elsewhere, &e.Request.psn)
+	for e := range d.episodes() {
+		lower(&e.psn, &e.elsewhere, &e.Request.psn, &e.copies.top, &e.copies.next)
+	}
+	if d.retries != nil {
+		lower(&d.retries.through)
 	}
 }

@@ -34,6 +34,12 @@ func (t *Tracker) expects(f *Flow, fr *Frame) bool {
 	return fr.Role == Request && f.is(started) && fr.PSN == Wire(t.cursor(f))
 }
 
+// repeatsUnanswered reports whether a frame has the PSN that a retry would start at.
+func (t *Tracker) repeatsUnanswered(f *Flow, fr *Frame) bool {
+	e := t.Episode(f)
+	return fr.Role == Request && f.Outstanding() && (fr.PSN == Wire(f.acked) || e != nil && fr.PSN == e.PSN())
+}
+
 func (t *Tracker) request(f *Flow, s *Step) {
 	psn, span := f.next, int32(1)
 	if s.PSN != Wire(psn) || f.slack != 0 || isRead(s.Opcode) || !f.is(started) || psn > rebaseAt {
@@ -69,7 +75,9 @@ func (t *Tracker) locate(f *Flow, s *Step) (psn, span int32) {
 		// So much is missing that the order of PSNs across the gap is unknown.
 		t.endEpisode(f, false)
 		psn = f.next + int32((s.PSN-Wire(f.next))&PSNMask)
+		t.sampling.skip(psn - f.next)
 		f.next, f.slack, f.acked, f.floor, s.Breaks = psn, 0, psn, psn, true
+		f.flags |= jumped
 		if d := t.detailOf(f); d != nil {
 			d.history.open = d.history.total
 		}
@@ -133,13 +141,15 @@ func (t *Tracker) advance(f *Flow, s *Step, psn, span int32) {
 	if s.Fresh = true; f.uncertain() && t.table.pairs[f.route>>1].sharing {
 		t.stopSharing(f, fr.PSN)
 	}
-	if from := f.next + f.slack; psn > from {
-		s.Skips, s.Breaks = true, true
-		if d := t.earn(f); d != nil {
-			d.holes.add(from, psn)
-		} else {
-			t.missing(f, uint64(psn-from), nil)
-		}
+	t.sampling.requests++
+	follows := psn == f.next && !f.is(jumped) && f.oldest != (stamp{})
+	if f.flags &^= asking | consecutive | jumped; follows {
+		f.flags |= consecutive
+	} else if psn > f.next {
+		t.skip(f, s, psn)
+	}
+	if fr.asks {
+		f.flags |= asking
 	}
 	f.next, f.slack = psn+span, 0
 	if isRead(fr.Opcode) && (f.mtu == 0 || fr.Length == UnknownLength) {
@@ -164,13 +174,7 @@ func (t *Tracker) advance(f *Flow, s *Step, psn, span int32) {
 	if d.resending, d.late.Frame = false, 0; d.episode != nil {
 		d.episode.lastFresh = fr.Moment
 	}
-	limit := shortHistory
-	if f.is(heard) {
-		limit = longestHistory
-	} else if f.is(reliable) {
-		limit = unheardHistory
-	}
-	sent := d.history.push(limit, &t.details.history)
+	sent := d.history.push(f.historyLimit(), &t.details.history)
 	*sent = fr.asSent(psn)
 	sent.ahead = ahead
 }
@@ -185,13 +189,12 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		}
 		return
 	}
-	s.Fresh = d.holes.fill(psn, span)
-	if psn < f.floor {
-		if psn+span < f.floor {
-			d.holes.open = append([]hole{{psn + span, f.floor}}, d.holes.open[:min(len(d.holes.open), maxHoles)]...)
-		}
-		f.floor, s.Fresh = psn, true
+	if t.reusesRead(f, fr, psn) {
+		t.beginReuse(f, d, fr, psn)
+		return
 	}
+	d.clearStray(fr.PSN)
+	s.Fresh = t.fill(f, d, fr, psn, span)
 	s.Breaks = s.Fresh && psn != d.afterFresh
 	if !f.is(reliable) {
 		if s.Fresh {
@@ -205,6 +208,7 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 	e, follows := d.episode, d.resending && psn >= d.cursor
 	asked := e != nil && !e.Answered && e.Refused.Frame != 0 && psn <= e.psn
 	if s.Fresh && !follows && !asked {
+		d.history.insert(fr.asSent(psn), f.historyLimit(), &t.details.history)
 		// Overtaken on the way, or sent again after a loss upstream: what follows will tell.
 		if d.late.Frame == 0 || psn < d.cursor {
 			d.late, d.lateCount = fr.asSent(psn), 0
@@ -213,7 +217,9 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		s.Reordered = 1
 		return
 	}
-	s.Retransmitted = 1
+	if s.Retransmitted = 1; e != nil && e.NAKs > 0 && psn == e.psn && t.wasOvertaken(f, d, s) {
+		return
+	}
 	if !follows {
 		start := fr.asSent(psn)
 		if d.late.Frame != 0 && psn == d.cursor {
@@ -225,6 +231,8 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		d.resending, d.late.Frame, d.timedFrom = true, 0, f.next
 	}
 	if e := d.episode; e != nil {
-		s.Repeats = e.repeat(fr, psn, span)
+		if s.Repeats = e.repeat(fr, psn, span); s.Fresh {
+			e.filled++
+		}
 	}
 }

@@ -25,9 +25,9 @@ func (t *Tracker) startsAnew(f *Flow, fr *Frame, port uint16) bool {
 	psn := Extend(f.next, fr.PSN)
 	if t.isFar(f, psn) {
 		// A gap in the capture explains any jump.
-		return f.is(disconnected) || f.paired != ByCM && t.lastLoss <= t.Last(f).Frame
+		return f.is(disconnected) || f.paired != ByCM && t.lastLoss <= t.Last(f).Frame && !t.isSample(f, fr, port)
 	}
-	if psn >= f.next {
+	if psn >= f.next || port == f.port && t.reusesRead(f, fr, psn) {
 		return false
 	}
 	old, known := t.original(f, psn)

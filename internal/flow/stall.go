@@ -1,6 +1,10 @@
 package flow
 
-import "time"
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/roce"
+)
 
 const (
 	// StallTries unanswered transmissions make a stall. It takes sureTries where the answers may be out of sight.
@@ -27,6 +31,8 @@ const (
 	Open
 	// Abandoned means that requests asked for an answer and got none, and that the sender then fell silent for good.
 	Abandoned
+	// Broken means that the two ends disagree in a way that fails the work, though no stall shows it: see Episode.Mismatch.
+	Broken
 	// Unanswered means that the PSN was sent again and again, and nothing came back.
 	Unanswered
 	// AnswersLost means that it was sent again and again though answers passed the point of capture.
@@ -38,6 +44,9 @@ func (o Outcome) Stalled() bool { return o >= Unanswered }
 
 // outcome is the one definition of a stall. With final, the last try is taken to get no more answer than it has had.
 func (t *Tracker) outcome(f *Flow, e *Episode, final bool) Outcome {
+	if f.transport == roce.DC {
+		return t.dynamicOutcome(f, e)
+	}
 	t.takeShared(f, e)
 	// A sender that goes on to new PSNs and stops retrying has had its answer, captured or not.
 	wentOn := e.lastFresh.Frame > max(e.LastTry.Frame, e.Refused.Frame) && e.Tries > 1 &&
@@ -47,12 +56,14 @@ func (t *Tracker) outcome(f *Flow, e *Episode, final bool) Outcome {
 	case !e.Answered && e.Refused.Frame == 0 && (e.sentClosed || e.retriedClosed && e.Tries == 2),
 		e.Answered && e.Overtaken && e.Resent == 0:
 		return Harmless
-	case !recovered && e.Silent >= t.stallTries(f, e):
+	case !recovered && e.Silent >= t.stallTries(f, e) && t.waitedEnough(f, e):
 		return Unanswered
 	case final && e.Answered && e.RNRs == 0 && e.answers >= max(StallTries, f.tryBudget(sureTries)) && e.lastFresh.Frame < e.LastTry.Frame:
 		return AnswersLost
 	case recovered:
 		return Recovered
+	case final && t.abandoned(f, e):
+		return Abandoned
 	default:
 		return Open
 	}
@@ -76,8 +87,8 @@ func (t *Tracker) stallTries(f *Flow, e *Episode) uint64 {
 
 // tryBudget returns how many transmissions the QP gets, as CM set it, or else the fallback.
 func (f *Flow) tryBudget(fallback uint64) uint64 {
-	if f.retries != 0 {
-		return uint64(f.retries) + 1
+	if f.agreed.retries != 0 {
+		return uint64(f.agreed.retries) + 1
 	}
 	return fallback
 }
@@ -103,7 +114,7 @@ func (t *Tracker) checkStall(f *Flow, e *Episode, waited int64) {
 			t.pair(f, other, ByPSN)
 		}
 	}
-	if t.Episode(f) == e && t.outcome(f, e, true).Stalled() {
+	if t.Episode(f) == e && t.outcome(f, e, true).Stalled() && !t.onlyRepeats(t.detailOf(f), e) {
 		t.markStalled(f, e)
 	}
 }
@@ -159,7 +170,7 @@ func (t *Tracker) Retrying(f *Flow) bool {
 		return false
 	}
 	o := t.outcome(f, e, true)
-	return o == Open || o == Unanswered
+	return o == Open || o == Abandoned || o == Unanswered
 }
 
 // unresolved reports whether the flow's detail holds trouble whose outcome matters and is still to be told.

@@ -34,6 +34,8 @@ type ports struct {
 	samePSNs bool
 	// sharing is set once a retry has awaited a shared answer. Until then, requests need not look for one.
 	sharing bool
+	// watch is 1 + the index of the pair's watch, or 0.
+	watch uint16
 }
 
 func newTable(m *memory, flows int) table {

@@ -2,7 +2,6 @@ package flow
 
 import (
 	"fmt"
-	"math/bits"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/flow/offheap"
@@ -96,6 +95,9 @@ type Tracker struct {
 	hand         ID
 	searchBudget int
 	forgotten    Forgotten
+	watches      watches
+	sampling     sampling
+	dc           *dcRequests
 
 	step Step
 	// held and retried are passed to hooks. As local variables they would be allocated each time.
@@ -163,11 +165,12 @@ func (t *Tracker) Add(in Input, p *roce.Packet) *Step {
 		return s
 	}
 	s.read(p, t.now)
+	s.corrupt = in.Corrupt
 	var key Key
 	key.read(p)
 	hash := key.Hash()
 	seen := observe(&in, p, &s.Frame, hash)
-	if p.QPN <= 1 && p.Opcode.HasDETH() {
+	if s.ipID = seen.ipID; p.QPN <= 1 && p.Opcode.HasDETH() {
 		if s.Copy = t.isManagementCopy(&seen, p); !s.Copy {
 			t.management(key.Route, p, seen.place, in.Context)
 		}
@@ -185,7 +188,7 @@ func (t *Tracker) Add(in Input, p *roce.Packet) *Step {
 			return s
 		}
 		// A corrupt PSN must not steer the sequence, unless the whole capture was rewritten.
-		trusted = !in.Corrupt || !f.is(intact) || t.expects(f, &s.Frame)
+		trusted = !in.Corrupt || !f.is(intact) || t.expects(f, &s.Frame) || t.repeatsUnanswered(f, &s.Frame)
 		if trusted && t.isReused(f, &s.Frame, seen.port) {
 			t.close(f, Reused)
 			f = t.open(&key)
@@ -204,7 +207,11 @@ func (t *Tracker) Add(in Input, p *roce.Packet) *Step {
 	case Datagram:
 		s.Fresh = true
 		f.raiseTop(s.PSN)
-	case CNP, Other:
+	case Other:
+		if s.Opcode.IsDC() {
+			t.dynamic(f, &s.Frame)
+		}
+	case CNP:
 	}
 	return s
 }
@@ -269,8 +276,8 @@ func (t *Tracker) count(f *Flow, seen *observed, in *Input) {
 	if !f.is(typed) {
 		t.bothEnds(f, func(end *Flow) { end.setTransport(fr.Opcode.Transport()) })
 	}
-	if f.mtu == 0 && fr.fillsMTU() && !in.Corrupt {
-		t.bothEnds(f, func(end *Flow) { end.mtu = roce.MTU(bits.Len32(fr.Size / minMTU)) })
+	if !f.is(segments) && fr.fillsMTU() && !in.Corrupt {
+		t.learnMTU(f, fr)
 	}
 }
 

@@ -54,6 +54,7 @@ type Analyzer struct {
 	qps    qp.Table
 	ports  ports
 	peers  peers
+	routes routes
 	losses CaptureLoss
 	cut    cutAnswers
 	// stalled are the ends of the connection that is being closed, if they have stalled.
@@ -127,7 +128,12 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 		a.earliest, a.latest = min(a.earliest, r.Time), max(a.latest, r.Time)
 	}
 	in := r.TrackerInput()
-	in.Corrupt = p != nil && p.CheckICRC() == roce.ICRCBad
+	if p != nil {
+		icrc := p.CheckICRC()
+		if in.Corrupt = icrc == roce.ICRCBad; !in.Corrupt && icrc != roce.ICRCGood {
+			a.result.Unchecked++
+		}
+	}
 	step := a.tracker.Add(in, p)
 	if p == nil {
 		a.result.Cuts.Undecoded.Add(r)
@@ -150,9 +156,12 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	} else {
 		a.count(step, p, r.Length, in.Corrupt, a.portOf(r.Interface))
 		a.plot(step, p, r.Length, in.Corrupt)
+		a.routes.add(step)
 		a.countPeer(step, r.Length)
 		if step.Cut {
 			a.addCutAnswer(r, flow.RouteOf(p))
+		} else if step.Role == flow.Other {
+			a.result.countOpaque(&step.Frame)
 		}
 		if !in.Corrupt {
 			a.decode(step, p, r)
@@ -187,6 +196,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 	a.result.Cuts.Undecoded.Merge(info.Cut)
 	r, forgotten := a.result, a.tracker.Forgotten()
 	r.List()
+	r.Sampled = a.tracker.Sampled()
 	r.CaptureDropped, r.QPs, r.Counters, r.Jumps = info.Dropped, info.QPs, info.Counters, a.tracker.Jumps()
 	r.Forgotten = Forgotten{Connections: forgotten.Active + forgotten.Idle, Retries: forgotten.Troubled,
 		Handshakes: forgotten.Handshakes, QPs: a.qps.Forgotten()}

@@ -17,7 +17,7 @@ import (
 type Connection struct {
 	// ID numbers the listed connections from 1.
 	ID int `json:"id"`
-	// Transport is RC, UC, UD or XRC, or "other".
+	// Transport is RC, UC, UD, XRC or DC, or "other".
 	Transport string `json:"transport"`
 	// Paired is how the two directions were matched: "cm", "qp-table", "psn",
 	// "udp-port" or "deth". It is empty if they were not.
@@ -124,6 +124,8 @@ type Direction struct {
 	DSCP    DSCPs  `json:"dscp"`
 	ECN     ECN    `json:"ecn"`
 	BadICRC uint64 `json:"bad_icrc,omitzero"`
+	// Lane is zero except on InfiniBand.
+	Lane flow.Lane `json:"lane,omitzero"`
 	// AckLatency runs from a request of this end to its acknowledgement, and
 	// ReadLatency to a READ's last response, both at the point of capture.
 	AckLatency  flow.Latency `json:"ack_latency,omitzero"`

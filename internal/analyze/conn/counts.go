@@ -123,7 +123,7 @@ func (a *Analyzer) count(s *flow.Step, p *roce.Packet, length uint32, corrupt bo
 		if n := operations[s.Opcode.Operation()]; s.Fresh && n != nFrames {
 			c.n[n]++
 		}
-		if s.Reordered < 0 {
+		if s.Reordered < 0 || s.Reordered > 1 || s.Retransmitted < 0 {
 			a.recount(s.ID, nReordered, int64(s.Reordered))
 			a.recount(s.ID, nRetransmissions, int64(s.Retransmitted))
 		} else {
@@ -153,7 +153,7 @@ func (a *Analyzer) direction(id flow.ID) Direction {
 	if w.add(c); c.headers != 0 {
 		w.dscps |= 1 << (a.headers.all[c.headers].TrafficClass >> 2)
 	}
-	return Direction{Frames: n[nFrames], Bytes: w.payload, WireBytes: w.bytes, DSCP: w.dscps,
+	return Direction{Frames: n[nFrames], Bytes: w.payload, WireBytes: w.bytes, DSCP: w.dscps, Lane: a.headers.all[c.headers].Lane,
 		Operations:      Operations{n[nSend], n[nWrite], n[nRead], n[nAtomic], n[nOther]},
 		Retransmissions: n[nRetransmissions], Reordered: n[nReordered],
 		ACKs: n[nACKs], NAKs: n[nNAKs], RNRs: n[nRNRs], CNPs: n[nCNPs], BadICRC: n[nBadICRC],

@@ -11,7 +11,7 @@ import (
 func (a *Analyzer) hooks() flow.Hooks {
 	return flow.Hooks{PeerQPN: a.peerQPN, Paired: a.paired, Closed: a.close, Connected: a.connected,
 		Retried: a.retried, Refused: a.refused, Withdrawn: a.withdrawn, Timed: a.timed, Missing: a.missed,
-		Ended: a.ended, HandshakeEnded: a.handshakeEnded, Failed: a.failed}
+		Ended: a.ended, RetriedEarly: a.retriedEarly, HandshakeEnded: a.handshakeEnded, Failed: a.failed}
 }
 
 func (a *Analyzer) failed(f *flow.Flow, nak *flow.Frame, request flow.Sent) {
@@ -37,10 +37,14 @@ func (a *Analyzer) handshakeEnded(f *flow.Flow, h *flow.Handshake) {
 }
 
 func (a *Analyzer) ended(f *flow.Flow, e *flow.Episode, outcome flow.Outcome) {
-	if a.stalled[f.End()] = 0; outcome.Stalled() {
+	if a.stalled[f.End()] = 0; outcome >= flow.Abandoned {
 		a.stalled[f.End()] = a.tracker.ID(f)
 	}
-	a.observe(Observation{Event: EpisodeEnded, Flow: Flow{f, a}, Episode: e, Outcome: outcome})
+	a.observe(Observation{Event: EpisodeEnded, Flow: Flow{f, a}, Episode: e, Outcome: outcome, Progress: a.routes.take(f, a.tracker.ID(f))})
+}
+
+func (a *Analyzer) retriedEarly(f *flow.Flow, retries *flow.EarlyRetries) {
+	a.observe(Observation{Event: RetriedEarly, Flow: Flow{f, a}, Early: retries})
 }
 
 func (a *Analyzer) retried(f *flow.Flow, from *flow.Sent, interval int64) {

@@ -58,6 +58,8 @@ func transportName(f *flow.Flow) string {
 			return "UD"
 		case roce.XRC:
 			return "XRC"
+		case roce.DC:
+			return "DC"
 		default:
 		}
 	}

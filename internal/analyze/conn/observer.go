@@ -13,6 +13,8 @@ type Event uint8
 const (
 	// EpisodeEnded sets Flow, Episode and Outcome.
 	EpisodeEnded Event = iota
+	// RetriedEarly sets Flow and Early.
+	RetriedEarly
 	// FatalNAK sets Flow, Frame and Request, whose Frame is 0 if it was not seen.
 	FatalNAK
 	// HandshakeEnded sets Handshake, for one that went wrong.
@@ -33,6 +35,7 @@ type Observation struct {
 	Flow               Flow
 	Episode            *flow.Episode
 	Outcome            flow.Outcome
+	Early              *flow.EarlyRetries
 	Frame              *flow.Frame
 	Request            flow.Sent
 	Handshake          *flow.Handshake
@@ -40,6 +43,8 @@ type Observation struct {
 	LinkDown           *capfile.LinkDown
 	Result             *Result
 	Loss               *CaptureLoss
+	// Progress goes with Episode.
+	Progress Progress
 	// unborn is the sender of a CM message that has no connection.
 	unborn Sender
 }

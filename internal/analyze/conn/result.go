@@ -28,6 +28,13 @@ type Result struct {
 	// OmittedConnections counts those that were followed but are not listed.
 	OmittedConnections uint64    `json:"omitted_connections,omitzero"`
 	Forgotten          Forgotten `json:"forgotten,omitzero"`
+	Unjudged           Unjudged  `json:"unjudged,omitzero"`
+	// DCFrames were checked only for requests that are sent again and again.
+	DCFrames uint64 `json:"dc_frames,omitzero"`
+	// Sampled is N if the capture seems to hold only one frame in N.
+	Sampled uint64 `json:"sampled,omitzero"`
+	// Unchecked counts the frames whose ICRC could not be checked.
+	Unchecked uint64 `json:"-"`
 	// Copies counts the frames that the capture holds more than once.
 	Copies   uint64            `json:"copies,omitzero"`
 	QPs      []packet.QP       `json:"qps,omitempty"`

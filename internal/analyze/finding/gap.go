@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -26,7 +27,7 @@ type missing struct {
 func missingRule(o *conn.Observation) *Finding {
 	f := o.Flow
 	count := f.Missing()
-	if count == 0 {
+	if count == 0 || f.Sampled() != 0 {
 		return nil
 	}
 	notes := f.Notes()
@@ -60,6 +61,39 @@ func (m *missing) Describe(f *Finding) (what, advice string) {
 	default:
 		return "the capture lacks " + psns + " that nobody asked for again", "The capture, its filter or a mirror port left them out: the network is not blamed."
 	}
+}
+
+// sample is a capture that holds one frame in so many. It stands for the holes of all its flows.
+type sample struct {
+	oneIn uint64
+	// first is a connection to try the filter on.
+	first *conn.Connection
+}
+
+func sampleRule(o *conn.Observation) *Finding {
+	r := o.Result
+	if r.Sampled == 0 || o.Loss.Dropped > 0 {
+		return nil
+	}
+	return &Finding{Kind: CaptureGap, Severity: conn.Info, Evidence: sample{r.Sampled, r.Connections[0]}}
+}
+
+func (s sample) review(_ *Finding, c *capture) bool {
+	key := s.first.Key(0)
+	return !c.filters.thin(flow.Headers{PKey: 0xffff}.Builder(key.Route), &key.QPN)
+}
+
+func (s sample) Describe(*Finding) (what, advice string) {
+	return s.String(), "The network is not blamed for the rest, and a loss would not show: mirror every frame, cut to its headers."
+}
+
+func (s sample) String() string {
+	// A few hundred samples give the rate to two digits at best.
+	n, scale := s.oneIn, uint64(1)
+	for ; n >= 100; scale *= 10 {
+		n = (n + 5) / 10
+	}
+	return fmt.Sprintf("The capture is a sample of about 1 frame in %d", n*scale)
 }
 
 // captureLoss is the loss that the file records.

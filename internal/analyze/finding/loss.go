@@ -23,15 +23,31 @@ func lossRule(o *conn.Observation) *Finding {
 	if outcome != flow.Recovered && outcome != flow.Open || e.RNRs > 0 {
 		return nil
 	}
-	return ofEpisode(e, Loss, conn.Warning, &loss{*e, outcome == flow.Recovered, !f.Started()})
+	found := ofEpisode(e, Loss, conn.Warning, &loss{*e, outcome == flow.Recovered, !f.Started()})
+	if e.Overtaken {
+		found.why = overtaken{}
+	}
+	return found
 }
 
-func (l *loss) Describe(*Finding) (what, advice string) {
+// overtaken is a frame that a NAK asked for, and that arrived all the same.
+type overtaken struct{}
+
+func (overtaken) cause() Cause { return Reordering }
+
+func (overtaken) explain(f *Finding) (why, evidence, advice string) {
+	return "the path reorders frames, and the responder takes that for loss", fmt.Sprintf("PSN %d had only been overtaken", *f.PSN),
+		"Look for per-packet load balancing or adaptive routing on the path: turn it off, or turn on out-of-order placement at both ends."
+}
+
+func (l *loss) Describe(f *Finding) (what, advice string) {
 	advice = "It recovered, at a cost in throughput. If this is frequent, check the drop counters, PFC and ECN along the path."
+	if c, _ := f.About.Connection(); c != nil && c.InfiniBand {
+		advice = "It recovered, at a cost in throughput. If this is frequent, check the error and discard counters along the path with ibqueryerrors."
+	}
 	switch {
 	case l.Overtaken:
-		what = "PSN %d arrived out of order and drew a NAK"
-		advice = "The responder takes reordering for loss: look for per-packet load balancing on the path."
+		what = "PSN %d drew a NAK"
 	case l.NAKs > 0:
 		what = "PSN %d was lost or overtaken, and drew a NAK"
 	case l.Request.IsRead() && (l.Replay || l.unseen):

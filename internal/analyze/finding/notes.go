@@ -12,9 +12,20 @@ func (l *List) allClear(r *conn.Result) string {
 	if r.RoCEFrames == 0 {
 		return noRoCE(r)
 	}
-	verdict := fmt.Sprintf("ok: no sign of a fault in %s of %s.", text.Count(r.RoCEFrames, "RoCE frame"), text.Count(r.ConnectionCount(), "connection"))
-	if slices.ContainsFunc(l.Findings, func(f Finding) bool { return f.Kind == CaptureGap }) {
+	judged := r.RoCEFrames - r.Unjudged.Count()
+	verdict := fmt.Sprintf("ok: no sign of a fault in %s of %s.", text.Count(r.RoCEFrames, r.Protocol()+" frame"), text.Count(r.ConnectionCount(), "connection"))
+	if judged == 0 {
+		return fmt.Sprintf("info: %s.", unjudged{r.Unjudged})
+	} else if judged < r.RoCEFrames {
+		verdict = fmt.Sprintf("info: no sign of a fault in %s, but %s.", text.Count(judged, r.Protocol()+" frame"), unjudged{r.Unjudged})
+	}
+	if i := slices.IndexFunc(l.Findings, func(f Finding) bool { _, ok := f.Evidence.(sample); return ok }); i >= 0 {
+		verdict += " " + l.Findings[i].Summary
+	} else if slices.ContainsFunc(l.Findings, func(f Finding) bool { return f.Kind == CaptureGap }) {
 		verdict += " The capture itself lacks frames."
+	}
+	if r.DCFrames > 0 {
+		verdict += fmt.Sprintf(" Only a stall would show in its %s.", text.Count(r.DCFrames, "DC frame"))
 	}
 	if n := r.Cuts.Answers + r.Cuts.Messages; n > 0 {
 		verdict += fmt.Sprintf(" But a fault may hide in %s cut short: %s", text.Count(n, "frame"), snapAdvice(r.Cuts.Longest))

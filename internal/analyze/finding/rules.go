@@ -10,6 +10,8 @@ var rules = []struct {
 	{conn.EpisodeEnded, stallRule},
 	{conn.EpisodeEnded, notReadyRule},
 	{conn.EpisodeEnded, lossRule},
+	{conn.EpisodeEnded, brokenRule},
+	{conn.RetriedEarly, retryRule},
 	{conn.FatalNAK, refusalRule},
 	{conn.HandshakeEnded, handshakeRule},
 	{conn.CorruptCM, corruptCMRule},
@@ -20,6 +22,8 @@ var rules = []struct {
 	{conn.FlowClosed, classRule},
 	{conn.LinkWentDown, linkRule},
 	{conn.CaptureEnded, captureLossRule},
+	{conn.CaptureEnded, sampleRule},
+	{conn.CaptureEnded, unjudgedRule},
 	{conn.CaptureEnded, limitRule},
 	{conn.CaptureEnded, cutRule},
 }

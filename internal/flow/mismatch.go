@@ -1,0 +1,308 @@
+package flow
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/rocecap/rocecap/roce"
+)
+
+// farPSNs is more than a sender can have lost at the start of every try, while later frames arrived.
+const farPSNs = 1024
+
+// Mismatch is a disagreement between two ends that their frames show.
+type Mismatch struct {
+	Kind MismatchKind
+	// Frames are the answers that show it.
+	Frames Frames
+	// PSN is the one that the answers name, or that of the READ. NAK is set if the answers are NAKs.
+	PSN uint32
+	NAK bool
+	// Agreed is set if CM gave PSN as the first.
+	Agreed bool
+	// Own and Peer are the payload sizes at which the two ends cut messages.
+	Own, Peer int
+}
+
+// MismatchKind is what two ends disagree on.
+type MismatchKind uint8
+
+// The kinds of mismatch.
+const (
+	NoMismatch MismatchKind = iota
+	// StrayPSN is answers that name a PSN which the sender never used.
+	StrayPSN
+	// ReusedPSN is a request with a PSN that a READ had taken.
+	ReusedPSN
+	// SegmentSize is two different path MTUs.
+	SegmentSize
+)
+
+// oddities are the answers to a flow that did not fit its requests.
+type oddities struct {
+	stray stray
+	// stuck counts the ACKs that brought no news while requests had long been waiting.
+	stuck struct {
+		count       uint64
+		first, last int64
+	}
+	// segment is the first READ response of a size that the requester cannot take.
+	segment    Frame
+	segmentPSN int32
+}
+
+// stray is the answers in a row that named one PSN outside those sent.
+type stray struct {
+	Frame
+	Count  uint64
+	frames Frames
+}
+
+var noOddities oddities
+
+// oddity is for reading only. The detail may be nil.
+func (d *detail) oddity() *oddities {
+	if d == nil || d.oddities == nil {
+		return &noOddities
+	}
+	return d.oddities
+}
+
+func (t *Tracker) earnOddities(f *Flow) *oddities {
+	d := t.earn(f)
+	if d == nil {
+		return new(oddities)
+	}
+	if d.oddities == nil {
+		d.oddities = new(oddities)
+	}
+	return d.oddities
+}
+
+// checkStray looks at an answer to a flow that has begun.
+func (t *Tracker) checkStray(f *Flow, psn int32, ans *Frame) {
+	d, end, nak := t.detailOf(f), f.next+f.slack, ans.Syndrome == roce.NAKSequence
+	plain := ans.Opcode.Operation() == roce.OpAck && ans.Syndrome.IsACK()
+	switch {
+	case nak && (psn < f.firstPSN || psn > end), plain && (psn < min(f.floor, f.firstPSN) || psn >= end) && (d != nil || ans.MSN == 0):
+		s := &t.earnOddities(f).stray
+		if s.Count == 0 || s.PSN != ans.PSN {
+			*s = stray{Frame: *ans}
+		}
+		s.Count++
+		s.frames.Add(ans.Frame)
+	case psn >= f.acked && d != nil && d.oddities != nil:
+		d.oddities.stray, d.oddities.stuck = noOddities.stray, noOddities.stuck
+	}
+	if plain && psn < f.acked && f.Outstanding() && f.oldestPSN >= f.acked && ans.Time-f.oldest.time() > burstTime {
+		s := &t.earnOddities(f).stuck
+		if s.count++; s.count == 1 {
+			s.first = ans.Time
+		}
+		s.last = ans.Time
+	}
+}
+
+// clearStray notes a request below the highest so far, which may be one that the answers named.
+func (d *detail) clearStray(psn uint32) {
+	if o := d.oddities; o != nil && o.stray.Count != 0 && o.stray.PSN == psn {
+		o.stray = stray{}
+	}
+}
+
+// mismatch returns the disagreement that explains an episode, if there is one.
+func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch {
+	if e.Mismatch.Kind != NoMismatch || !final || !f.is(started) || f.is(guessed) || t.Sampled() != 0 {
+		return e.Mismatch
+	}
+	odd := d.oddity()
+	if m := t.Segments(f); m.Kind != NoMismatch && (!e.Answered && (e.Tries > 1 || t.abandoned(f, e)) || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
+		return m
+	}
+	if s := &odd.stray; s.Count > 0 && t.neverUsed(f, e, s) {
+		return Mismatch{Kind: StrayPSN, PSN: s.PSN, NAK: s.Refuses(), Frames: s.frames, Agreed: f.is(announced) && s.PSN == Wire(f.floor)}
+	}
+	return Mismatch{}
+}
+
+// neverUsed reports whether the sender cannot have sent the PSN of a stray answer, and not only the capture lacks it.
+func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
+	psn, untouched := Extend(f.next, s.PSN), s.MSN == 0
+	far, retried := psn <= f.firstPSN-farPSNs || psn >= f.next+f.slack+farPSNs, e.Tries >= StallTries
+	switch {
+	case !s.Refuses():
+		return (untouched || far) && (s.Count > 1 && e.Tries > 1 || untouched && !f.Advanced() && t.latest-f.last.time() >= silenceTime)
+	case psn >= f.next:
+		return (untouched || far) && (retried || t.latest-s.Time >= stallTime)
+	case retried:
+		// A network that drops large frames hides the start of each try from the receiver too.
+		return f.is(outbound) || far || f.is(segments) && opensMessage(f.firstOp) && int(f.largestSize) >= f.MTU()
+	default:
+		return t.latest-s.Time >= stallTime && (far || untouched && f.is(outbound))
+	}
+}
+
+// renumber makes an episode that a stray NAK began one about the request that was really sent.
+func (t *Tracker) renumber(f *Flow, e *Episode) {
+	if e.Mismatch.Kind != StrayPSN || e.PSN() != e.Mismatch.PSN || e.seen != 0 {
+		return
+	}
+	e.psn, e.First = max(f.firstPSN, e.elsewhere), true
+	if e.elsewhere == 0 {
+		e.psn = f.firstPSN
+	}
+	if s, ok := t.original(f, e.psn); ok {
+		e.Request, e.Start = s, s.Moment
+		e.Frames.Add(s.Frame)
+	}
+}
+
+// reusesRead reports whether a request takes a PSN that the flow's last READ had, and that has been answered.
+func (t *Tracker) reusesRead(f *Flow, fr *Frame, psn int32) bool {
+	if isRead(fr.Opcode) || psn >= f.acked || f.mtu == 0 || f.is(disconnected|guessed) || !opensMessage(fr.Opcode) {
+		return false
+	}
+	read := t.lastRequest(f)
+	return read.IsRead() && read.Size != UnknownLength && psn >= read.psn && read.psn+f.span(read.Opcode, read.Size) == f.next &&
+		(psn != f.firstPSN || f.managed())
+}
+
+func (t *Tracker) beginReuse(f *Flow, d *detail, fr *Frame, psn int32) {
+	if e := d.episode; e != nil && e.Mismatch.Kind == ReusedPSN {
+		if psn == e.psn {
+			e.Frames.Add(fr.Frame)
+			t.try(f, e, fr.Moment)
+		}
+		return
+	}
+	read, e := t.lastRequest(f), t.beginEpisode(f, d, psn)
+	e.Request, e.Start, e.LastTry, e.pace.since, e.Frames = fr.asSent(psn), fr.Moment, fr.Moment, fr.Time, Frames{fr.Frame}
+	e.Mismatch = Mismatch{Kind: ReusedPSN, PSN: read.PSN(), Frames: Frames{read.Frame}}
+}
+
+// learnMTU takes the size of a frame that must carry a whole path MTU.
+func (t *Tracker) learnMTU(f *Flow, fr *Frame) {
+	f.mtu, f.flags = roce.MTU(bits.Len32(fr.Size/minMTU)), f.flags|segments
+	if peer := t.Peer(f); peer != nil && peer.mtu == 0 {
+		peer.mtu = f.mtu
+	}
+}
+
+// ownMTU returns the size at which a flow cuts messages, if more than the other end's frames show it, or else 0.
+func (f *Flow) ownMTU() int {
+	if !f.is(segments) && f.paired != ByCM {
+		return 0
+	}
+	return f.MTU()
+}
+
+// checkSegment looks at a READ response to a flow.
+func (t *Tracker) checkSegment(f *Flow, psn int32, ans *Frame) {
+	own, size := f.ownMTU(), int(ans.Size)
+	if own == 0 || size == own || ans.corrupt || !ans.fillsMTU() && (size < own || size > maxMTU) {
+		return
+	}
+	if o := t.earnOddities(f); o.segment.Frame == 0 {
+		o.segment, o.segmentPSN = *ans, psn
+	}
+}
+
+// Segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.
+func (t *Tracker) Segments(f *Flow) Mismatch {
+	m, peer := Mismatch{Kind: SegmentSize, Own: f.ownMTU()}, t.Peer(f)
+	if peer == nil || f.is(guessed) {
+		return Mismatch{}
+	}
+	if m.Peer = peer.ownMTU(); m.Own == 0 && peer.is(segments) {
+		m.Own = t.strideMTU(f, m.Peer)
+	}
+	if odd := &t.detailOf(f).oddity().segment; odd.Frame != 0 && (m.Own != m.Peer || !peer.is(segments)) {
+		m.Peer, m.Frames = max(minMTU, 1<<bits.Len32(odd.Size-1)), Frames{odd.Frame}
+	}
+	if m.Own == 0 || m.Peer == 0 || m.Own == m.Peer {
+		return Mismatch{}
+	}
+	return m
+}
+
+// strideMTU returns the MTU by which a flow counted the PSNs of its latest READs, if the peer's does not fit them, or else 0.
+// A frame that the capture lacks changes one stride, so it takes two.
+func (t *Tracker) strideMTU(f *Flow, peer int) int {
+	requests := t.History(f)
+	requests = requests[max(len(requests)-shortHistory, 0):]
+	fitting, unfit := []int{256, 512, 1024, 2048, 4096}, 0
+	for i := 1; i < len(requests); i++ {
+		if read, stride := &requests[i-1], requests[i].psn-requests[i-1].psn; read.IsRead() && read.Size != UnknownLength {
+			if fitting = slices.DeleteFunc(fitting, func(mtu int) bool { return framesFor(read.Size, mtu) != stride }); framesFor(read.Size, peer) != stride {
+				unfit++
+			}
+		}
+	}
+	if unfit < 2 || len(fitting) == 0 {
+		return 0
+	}
+	return fitting[0]
+}
+
+// pairMisfits pairs the flows whose answers name no PSN that was seen: in a sample, or where the two ends disagree on PSNs.
+func (t *Tracker) pairMisfits() {
+	const mostTried = 64
+	sampled, unanswered := t.Sampled() != 0, map[uint32][]*Flow{}
+	var answerers []*Flow
+	for f := range t.All() {
+		if f.paired != Unpaired || !f.is(reliable) || !f.is(hasTop) {
+			continue
+		}
+		if d := t.detailOf(f); sampled || d != nil && len(d.held) != 0 && neverAdvance(d.held) {
+			answerers, unanswered[t.table.back(f.route)] = append(answerers, f), nil
+		}
+	}
+	if len(answerers) == 0 {
+		return
+	}
+	for f := range t.All() {
+		if others, wanted := unanswered[f.route]; wanted && f.paired == Unpaired && f.is(started) && f.is(reliable) {
+			unanswered[f.route] = append(others, f)
+		}
+	}
+	for _, f := range answerers {
+		route := t.table.back(f.route)
+		for len(unanswered[route]) != 0 && unanswered[route][0].paired != Unpaired {
+			unanswered[route] = unanswered[route][1:]
+		}
+		others := slices.Clone(unanswered[route][:min(len(unanswered[route]), mostTried)])
+		others = slices.DeleteFunc(others, func(other *Flow) bool { return other == f || other.paired != Unpaired })
+		last, _ := t.lastAnswer(f)
+		var other *Flow
+		switch i := slices.IndexFunc(others, func(other *Flow) bool { return portsProve(other, f) }); {
+		case f.paired != Unpaired:
+		case i >= 0:
+			other = others[i]
+		case sampled:
+			other = t.nearestSample(others, &last)
+		case last.MSN == 0:
+			other = t.firstAsked(others, &last, t.detailOf(f).held[0].Time)
+		}
+		if other != nil {
+			other.peer, f.peer = t.table.id(f), t.table.id(other)
+			t.pair(other, f, ByPSN)
+		}
+	}
+}
+
+// neverAdvance reports whether answers are a sequence NAK, or ACKs again and again, all for one PSN.
+func neverAdvance(answers []Frame) bool {
+	return (len(answers) > 1 || answers[0].Syndrome == roce.NAKSequence) && !slices.ContainsFunc(answers, func(a Frame) bool {
+		return a.PSN != answers[0].PSN || a.Opcode.Operation() != roce.OpAck
+	})
+}
+
+// firstAsked returns the first flow that was sending when the answers came, from the time since on.
+func (t *Tracker) firstAsked(requesters []*Flow, last *Frame, since int64) *Flow {
+	for _, f := range requesters {
+		if f.first.time() <= since && last.Time-f.last.time() <= stallTime && (last.Refuses() && since-f.first.time() <= stallTime || t.Episode(f) != nil) {
+			return f
+		}
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package flow
+
+import "time"
+
+// Frames may overtake each other, as under adaptive routing. A hole is no loss, and the frame that fills it is no retry.
+
+const (
+	// idReach is how far apart the IPv4 identifications of two frames may be, and still show which was sent first.
+	idReach = 256
+	// nakTrip is longer than a NAK takes to bring a retry within a data center, and shorter than the timers in use.
+	nakTrip = int64(500 * time.Microsecond)
+)
+
+// skip follows a new request that leaves out PSNs, unless the READ before it took them.
+func (t *Tracker) skip(f *Flow, s *Step, psn int32) {
+	from, d := f.next+f.slack, t.earn(f)
+	if d != nil {
+		if d.skipID = s.ipID; f.slack != 0 {
+			d.unsure.add(f.next, min(psn, from))
+		}
+	}
+	if psn <= from {
+		return
+	}
+	s.Skips, s.Breaks = true, true
+	if t.sampling.skip(psn - from); d != nil {
+		d.holes.add(from, psn)
+	} else {
+		t.missing(f, uint64(psn-from), nil)
+	}
+}
+
+// fill reports whether a request below the highest so far is seen for the first time.
+func (t *Tracker) fill(f *Flow, d *detail, fr *Frame, psn, span int32) bool {
+	switch {
+	case psn < f.floor:
+		if psn+span < f.floor {
+			d.holes.open = append([]hole{{psn + span, f.floor}}, d.holes.open[:min(len(d.holes.open), maxHoles)]...)
+		}
+		f.floor = psn
+	case d.holes.fill(psn, span):
+		t.sampling.fill(span)
+	case len(d.unsure.open) == 0 || t.resumesRead(f, fr, psn) || !d.unsure.fill(psn, span):
+		return false
+	}
+	if isRead(fr.Opcode) && (f.mtu == 0 || fr.Length == UnknownLength) {
+		// The PSNs after it are missing only if it turns out not to have taken them.
+		if taken := d.holes.take(psn+span, min(framesFor(fr.Length, minMTU)-span, 1<<22)); taken != 0 {
+			d.unsure.add(psn+span, psn+span+taken)
+			t.sampling.lacking -= int64(taken)
+		}
+	}
+	return true
+}
+
+// resumesRead reports whether a READ asks for the rest of an earlier one.
+func (t *Tracker) resumesRead(f *Flow, fr *Frame, psn int32) bool {
+	read, known := t.original(f, psn)
+	if !known || !read.IsRead() || !isRead(fr.Opcode) || fr.Length == UnknownLength {
+		return false
+	}
+	for mtu := int64(minMTU); mtu <= maxMTU; mtu *= 2 {
+		if int64(read.Size)-int64(psn-read.psn)*mtu == int64(fr.Length) {
+			return true
+		}
+	}
+	return false
+}
+
+// wasOvertaken looks at a frame with the PSN that a NAK asked for, for a sign that the network had only delayed that PSN.
+// It reports whether the frame is itself the first transmission.
+func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
+	e := d.episode
+	if e.Overtaken {
+		return false
+	}
+	if e.unseen && f.is(countsIDs) && e.skipID-s.ipID-1 < idReach {
+		e.Overtaken, s.Retransmitted, s.Reordered = true, 0, 1
+		e.Frames.Add(s.Frame.Frame)
+		return true
+	}
+	// What looked like the retry only filled holes, and here is another, too soon for a timer to have sent it.
+	soon := s.Time-e.Refused.Time < max(nakTrip, 4*(e.LastTry.Time-e.Refused.Time))
+	if !s.Fresh && e.unseen && e.Tries == 2 && e.NAKs == 1 && e.filled == e.Resent && soon {
+		s.Retransmitted, s.Reordered = 1-int32(e.filled), int32(e.filled)
+		e.Overtaken, e.Tries, e.Silent, e.Resent, e.filled, d.resending = true, 1, 1, 0, 0, false
+	}
+	return false
+}
