@@ -66,7 +66,6 @@ type sequence struct {
 	// The first request shows when a QPN is used again, and the largest what the path carries.
 	firstPSN, largestPSN   int32
 	firstSize, largestSize uint16
-	oldestAhead            uint16
 	oldestOp, firstOp      roce.Opcode
 }
 
@@ -192,6 +191,9 @@ func (f *Flow) Refused() bool { return f.is(refusedFatally) }
 
 // RNRRetries returns the count that CM set for the flow's requests, if it set one.
 func (f *Flow) RNRRetries() (uint8, bool) { return f.agreed.rnrRetries, f.paired == ByCM }
+
+// Retries returns the count that CM set for the flow's requests, if it set one.
+func (f *Flow) Retries() (uint8, bool) { return f.agreed.retries, f.paired == ByCM }
 
 // Timeout returns the time between retries that CM set, or 0.
 func (f *Flow) Timeout() time.Duration {

@@ -106,8 +106,6 @@ type Sent struct {
 	Opcode roce.Opcode
 	// corrupt is set if it had a bad ICRC.
 	corrupt bool
-	// ahead counts the PSNs that were unanswered when it was first sent, as far as 16 bits go.
-	ahead uint16
 }
 
 func (fr *Frame) asSent(psn int32) Sent {

@@ -71,7 +71,7 @@ func (h *history) find(psn int32) *Sent {
 }
 
 func (t *Tracker) oldest(f *Flow) Sent {
-	return Sent{Moment: t.moment(f.oldest), psn: f.oldestPSN, Size: f.oldestSize, Opcode: f.oldestOp, ahead: f.oldestAhead}
+	return Sent{Moment: t.moment(f.oldest), psn: f.oldestPSN, Size: f.oldestSize, Opcode: f.oldestOp}
 }
 
 // original returns the first transmission of the request that covers a PSN, if that is still known.

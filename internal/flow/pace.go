@@ -9,8 +9,8 @@ const (
 	stallTime, backoffTime = int64(100 * time.Millisecond), int64(time.Second)
 	// shortestTimeout is less than anybody sets as the time between retries.
 	shortestTimeout = int64(time.Millisecond)
-	// allIntervals are those between the eight tries that a fixed timer makes at most.
-	allIntervals = 7
+	// allIntervals are those between the tries of a fixed timer with the usual retry count, of which Soft-RoCE makes seven.
+	allIntervals = 6
 )
 
 // pace is the timing of the retries that no NAK asked for.

@@ -1,10 +1,6 @@
 package flow
 
-import (
-	"math"
-
-	"github.com/rocecap/rocecap/roce"
-)
+import "github.com/rocecap/rocecap/roce"
 
 // span returns how many PSNs a request takes, at the least. length is that of a READ.
 func (f *Flow) span(op roce.Opcode, length uint32) int32 {
@@ -155,9 +151,7 @@ func (t *Tracker) advance(f *Flow, s *Step, psn, span int32) {
 	if isRead(fr.Opcode) && (f.mtu == 0 || fr.Length == UnknownLength) {
 		f.slack = min(framesFor(fr.Length, minMTU)-span, 1<<22)
 	}
-	ahead := uint16(min(max(psn-f.acked, 0), math.MaxUint16))
 	if f.oldestPSN < f.acked || f.oldest == (stamp{}) {
-		f.oldestAhead = ahead
 		f.oldest, f.oldestPSN, f.oldestSize, f.oldestOp = stampOf(fr.Moment), psn, fr.requestSize(), fr.Opcode
 	}
 	if uint16(fr.Size) > f.largestSize {
@@ -174,9 +168,7 @@ func (t *Tracker) advance(f *Flow, s *Step, psn, span int32) {
 	if d.resending, d.late.Frame = false, 0; d.episode != nil {
 		d.episode.lastFresh = fr.Moment
 	}
-	sent := d.history.push(f.historyLimit(), &t.details.history)
-	*sent = fr.asSent(psn)
-	sent.ahead = ahead
+	*d.history.push(f.historyLimit(), &t.details.history) = fr.asSent(psn)
 }
 
 // goBack follows a request whose PSN is below the highest so far.

@@ -157,7 +157,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 		a.count(step, p, r.Length, in.Corrupt, a.portOf(r.Interface))
 		a.plot(step, p, r.Length, in.Corrupt)
 		a.routes.add(step)
-		a.countPeer(step, r.Length)
+		a.followPeer(step, p, r.Length)
 		if step.Cut {
 			a.addCutAnswer(r, flow.RouteOf(p))
 		} else if step.Role == flow.Other {

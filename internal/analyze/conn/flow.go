@@ -80,7 +80,8 @@ func (f Flow) Counts() Direction { return f.a.direction(f.a.tracker.ID(f.Flow)) 
 
 // Agreed returns the retry count and the ACK time-out that CM set. The time-out is 0 if it is no longer known.
 func (f Flow) Agreed() (retries uint8, timeout time.Duration, ok bool) {
-	return f.a.tracker.Agreed(f.Flow)
+	retries, ok = f.Retries()
+	return retries, f.Timeout(), ok
 }
 
 // PortName returns the RDMA port on which the flow was seen, or "".

@@ -97,7 +97,6 @@ func (a *Analyzer) close(f *flow.Flow, why flow.Closure) {
 		d.Closed(a.tracker.ID(f), ending)
 	}
 	a.closed(f, why)
-	a.closePeer(f)
 	for _, end := range ends {
 		id := a.tracker.ID(end)
 		a.freeSeriesOf(id)

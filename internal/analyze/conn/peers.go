@@ -28,10 +28,6 @@ type Peers struct {
 	Timeline capfile.Timeline
 }
 
-func (a *Analyzer) countPeer(*flow.Step, uint32) {}
-
-func (a *Analyzer) closePeer(*flow.Flow) {}
-
 func (a *Analyzer) followPeer(step *flow.Step, p *roce.Packet, length uint32) {
 	if a.peers.sampled != nil {
 		if sample := a.peers.sampler.Add(a.tracker, step, p); sample != nil {
