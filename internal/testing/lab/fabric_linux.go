@@ -65,6 +65,41 @@ link set switch up
 	return feed(fmt.Sprintf(device+device, A.Device, A.Interface, B.Device, B.Interface), "rdma", "-b", "-")
 })
 
+// address returns one of the end's four: 192.0.2.N and 2001:db8::N, and as second ones the same with 1N.
+func (e End) address(ipv6, second bool) string {
+	prefix := "192.0.2."
+	host := strings.TrimPrefix(e.Address, prefix)
+	if ipv6 {
+		prefix = "2001:db8::"
+	}
+	if second {
+		host = "1" + host
+	}
+	return prefix + host
+}
+
+// addAddresses waits for a workload that needs them, so that other tests find one address on each end, at GID index 1.
+var addAddresses = sync.OnceValue(func() error {
+	second := A.address(false, true)
+	ipv4 := fmt.Sprintf("address add %[1]s/24 dev %[2]s\nrule add pref 200 from %[1]s to %[3]s lookup 1\n", second, A.Interface, B.Address)
+	ipv6 := "rule add pref 300 lookup local\nrule del pref 0\n" + A.ipv6Wiring(B, 1) + B.ipv6Wiring(A, 2)
+	return errors.Join(feed(ipv4, "ip", "-batch", "-"), feed(ipv6, "ip", "-6", "-batch", "-"))
+})
+
+func (e End) ipv6Wiring(peer End, table int) string {
+	return strings.NewReplacer(
+		"NETDEV", e.Interface, "FIRST_IP", e.address(true, false), "SECOND_IP", e.address(true, true),
+		"PEER_MAC", peer.mac, "PEER_IP", peer.address(true, false), "TABLE", strconv.Itoa(table),
+	).Replace(`address add FIRST_IP/64 dev NETDEV nodad
+address add SECOND_IP/64 dev NETDEV nodad
+neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
+route add PEER_IP dev NETDEV table TABLE
+rule add pref 100 iif NETDEV lookup local
+rule add pref 200 from FIRST_IP to PEER_IP lookup TABLE
+rule add pref 200 from SECOND_IP to PEER_IP lookup TABLE
+`)
+}
+
 func (e End) wiring(peer End, table int) string {
 	return strings.NewReplacer(
 		"NETDEV", e.Interface, "PORT", e.SwitchPort, "OWN_MAC", e.mac, "OWN_IP", e.Address,

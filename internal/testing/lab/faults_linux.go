@@ -1,7 +1,9 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -23,30 +25,86 @@ func (Fabric) DropLarger(from End, mtu int) error {
 	return drop(from, fmt.Sprintf("meta length > %d", mtu), nil)
 }
 
+// DropPath loses the frames from one end that have a connection's UDP source port, as one dead path among many would, until Heal.
+func (Fabric) DropPath(from End, of Connection) error {
+	return drop(from, fmt.Sprint("udp sport ", of.sourcePort()), nil)
+}
+
 func drop(from End, match string, frames []int) error {
-	rule := "udp dport 4791 " + match
 	if len(frames) > 0 {
 		chosen := make([]string, len(frames))
 		for i, frame := range frames {
 			chosen[i] = strconv.Itoa(frame)
 		}
-		rule += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
+		match += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
 	}
+	return addRule(from, match+" drop")
+}
+
+// RewriteID gives the IPv4 packets from one end another identification, which the ICRC covers, until Heal.
+func (Fabric) RewriteID(from End) error { return addRule(from, "ip id set 0") }
+
+// Corrupt overwrites the second byte after the BTH of each frame from one end, until Heal.
+func (Fabric) Corrupt(from End) error { return addRule(from, "@th,168,8 set 0xa5") }
+
+func addRule(from End, rule string) error {
 	return feed(fmt.Sprintf(`add table netdev lab
 add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
-add rule netdev lab %[1]s %[2]s drop
+add rule netdev lab %[1]s udp dport 4791 %[2]s
 `, from.SwitchPort, rule), "nft", "--file", "-")
 }
 
-// Heal ends every drop.
-func (Fabric) Heal() error {
-	return feed("add table netdev lab\ndelete table netdev lab\n", "nft", "--file", "-")
+// Delay holds up the frames on their way to an end, until Heal.
+func (Fabric) Delay(to End, delay time.Duration) error { return netem(to, delay, "") }
+
+// Reorder is Delay, except for one frame in every so many, which overtakes the others.
+func (Fabric) Reorder(to End, delay time.Duration, every int) error {
+	return netem(to, delay, fmt.Sprint("reorder 100% gap ", every))
 }
 
-// Reorder delays the frames on their way to an end, except for one in every so many, which overtakes the others.
-// It lasts until restore is called.
-func (Fabric) Reorder(to End, delay time.Duration, every int) (restore func() error, err error) {
+func netem(to End, delay time.Duration, options string) error {
 	tc := func(command string) error { return feed(command+"\n", "tc", "-batch", "-") }
-	return func() error { return tc("qdisc del dev " + to.SwitchPort + " root") },
-		tc(fmt.Sprintf("qdisc add dev %s root netem delay %dus reorder 100%% gap %d", to.SwitchPort, delay.Microseconds(), every))
+	return untilHeal(
+		tc(fmt.Sprintf("qdisc add dev %s root netem delay %dus %s", to.SwitchPort, delay.Microseconds(), options)),
+		func() error { return tc("qdisc del dev " + to.SwitchPort + " root") })
+}
+
+// Unplug takes an end's link away, until Heal.
+func (Fabric) Unplug(end End) error {
+	set := func(state string) error { return feed("link set "+end.SwitchPort+" "+state+"\n", "ip", "-batch", "-") }
+	return untilHeal(set("down"), func() error {
+		return errors.Join(set("up"), awaitCarrier(end))
+	})
+}
+
+// awaitCarrier is needed because the kernel acts on a link's return up to a second late.
+func awaitCarrier(end End) error {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		link, _ := os.ReadFile("/sys/class/net/" + end.Interface + "/operstate")
+		bridged, _ := os.ReadFile("/sys/class/net/" + end.SwitchPort + "/brport/state")
+		if string(link) == "up\n" && string(bridged) == "3\n" { // forwarding
+			return nil
+		}
+	}
+	return fmt.Errorf("%s did not get its link back", end.Interface)
+}
+
+// repairs undo the faults that are no rule of the switch.
+var repairs []func() error
+
+func untilHeal(err error, repair func() error) error {
+	if err == nil {
+		repairs = append(repairs, repair)
+	}
+	return err
+}
+
+// Heal ends every fault.
+func (Fabric) Heal() error {
+	err := feed("add table netdev lab\ndelete table netdev lab\n", "nft", "--file", "-")
+	for _, repair := range repairs {
+		err = errors.Join(err, repair())
+	}
+	repairs = nil
+	return err
 }

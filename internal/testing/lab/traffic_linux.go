@@ -33,6 +33,8 @@ type Traffic struct {
 	Connections       []Connection
 	PID, ResponderPID int
 
+	// stops has the message counts at which the next calls of Run end.
+	stops    []int
 	process  *exec.Cmd
 	commands io.WriteCloser
 	reports  *bufio.Scanner
@@ -42,9 +44,17 @@ type Traffic struct {
 // Connection is a pair of QPs.
 type Connection struct{ RequesterQPN, ResponderQPN, FirstPSN uint32 }
 
+// sourcePort is the UDP port that Linux derives from the two QPNs, for both directions.
+func (c Connection) sourcePort() uint16 {
+	product := uint64(c.RequesterQPN) * uint64(c.ResponderQPN)
+	product ^= product >> 20
+	label := (product ^ product>>40) & 0xfffff
+	return uint16(0xc000 | (label&0x3fff ^ label>>14))
+}
+
 // Outcome is what the requester's completions said.
 type Outcome struct {
-	// Completed counts the messages that succeeded, on all QPs. It is 0 at a pause.
+	// Completed counts the messages that succeeded, on all QPs, so far.
 	Completed int
 	// Failures has the first failure of each QP.
 	Failures []Failure
@@ -64,7 +74,15 @@ func (Fabric) Connect(ctx context.Context, w Workload) (*Traffic, error) {
 	if program == "" {
 		return nil, errors.New("set NeedsTraffic in the lab.Test to run a workload in its guest")
 	}
-	t := &Traffic{process: exec.CommandContext(ctx, program, w.arguments()...)}
+	if w.IPv6 || w.OtherSource {
+		if err := addAddresses(); err != nil {
+			return nil, err
+		}
+	}
+	t := &Traffic{process: exec.CommandContext(ctx, program, w.arguments()...), stops: []int{w.messages()}}
+	if w.PauseAt > 0 {
+		t.stops = []int{w.PauseAt, w.messages()}
+	}
 	t.process.Stderr = &t.stderr
 	stdout, err := t.process.StdoutPipe()
 	if err != nil {
@@ -85,7 +103,32 @@ func (Fabric) Connect(ctx context.Context, w Workload) (*Traffic, error) {
 
 // Run sends until the workload's pause or end. A message that fails is an outcome, not an error.
 func (t *Traffic) Run() (Outcome, error) {
-	if _, err := io.WriteString(t.commands, "\n"); err != nil {
+	stop := t.stops[0]
+	if len(t.stops) > 1 {
+		t.stops = t.stops[1:]
+	}
+	return t.RunTo(stop)
+}
+
+// RunTo sends until each QP has completed that many messages in all, or has failed.
+func (t *Traffic) RunTo(messages int) (Outcome, error) {
+	return t.command(fmt.Sprint("run ", messages))
+}
+
+// BreakResponder has the responder move its QPs to the error state, and keep them.
+func (t *Traffic) BreakResponder() error {
+	_, err := t.command("break")
+	return err
+}
+
+// KillResponder returns once the responder's process has gone, and its QPs with it.
+func (t *Traffic) KillResponder() error {
+	_, err := t.command("kill")
+	return err
+}
+
+func (t *Traffic) command(line string) (Outcome, error) {
+	if _, err := fmt.Fprintln(t.commands, line); err != nil {
 		return Outcome{}, errors.Join(err, t.Close())
 	}
 	return t.await()
@@ -108,8 +151,6 @@ func (t *Traffic) await() (Outcome, error) {
 		case "ready":
 			_, err = fmt.Sscan(rest, &t.ResponderPID)
 			return outcome, err
-		case "paused":
-			return outcome, nil
 		case "done":
 			_, err = fmt.Sscan(rest, &outcome.Completed)
 			return outcome, err

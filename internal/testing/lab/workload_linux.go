@@ -3,6 +3,7 @@ package lab
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/rocecap/rocecap/roce"
 )
@@ -15,6 +16,8 @@ const (
 	Send Verb = iota
 	Write
 	Read
+	WriteWithImmediate
+	FetchAdd // needs a Size of 8
 )
 
 // Workload is what A asks of B on reliable connections that are set up without the connection manager.
@@ -23,13 +26,23 @@ type Workload struct {
 	// Each of the QPs (default 1, at most 256) posts Messages (default 10) of Size bytes (default 512), Depth (default 1)
 	// at a time.
 	QPs, Messages, Size, Depth int
-	// MTU defaults to 1024.
-	MTU roce.MTU
-	// QP i starts at the PSN FirstPSN + i*PSNStep.
-	FirstPSN, PSNStep int
+	// Rest is how long the requester waits after a completion before it posts again.
+	Rest time.Duration
+	// MTU defaults to 1024, and ResponderMTU to MTU.
+	MTU, ResponderMTU roce.MTU
+	// QP i starts at the PSN FirstPSN + i*PSNStep. B expects one that is higher by PSNError.
+	FirstPSN, PSNStep, PSNError int
+	// SkippedQPNs is how many numbers B passes over. Both devices count alike, which hides a mix-up of the two ends.
+	SkippedQPNs int
+	// IPv6 uses the ends' IPv6 addresses.
+	IPv6 bool
+	// OtherSource has A send from its second address, while B expects the first.
+	OtherSource bool
+	// StaysInInit leaves B's QPs in the state INIT.
+	StaysInInit bool
 	// Timeout defaults to 18, about a second: under emulation, a shorter one may pass with nothing lost.
 	Timeout roce.Timeout
-	// Retries and RNRRetries default to 6. Soft-RoCE takes 7 to mean for ever, in both.
+	// Retries and RNRRetries default to 6. Soft-RoCE takes 7 to mean for ever, in both. A negative number is none.
 	Retries, RNRRetries int
 	// Receives is how many receives each of B's QPs posts. The default is enough, and a negative number is none.
 	Receives int
@@ -41,26 +54,38 @@ type Workload struct {
 	Name, ResponderName string
 }
 
+func (w Workload) messages() int { return cmp.Or(w.Messages, 10) }
+
 func (w Workload) arguments() []string {
 	const rnrTimer = 20 // 10.24 ms
-	messages, receives, badKeyAt := cmp.Or(w.Messages, 10), 0, -1
-	if w.Verb == Send {
-		receives = max(0, cmp.Or(w.Receives, messages))
+	receives, badKeyAt, staysInInit := 0, -1, 0
+	if w.Verb == Send || w.Verb == WriteWithImmediate {
+		receives = max(0, cmp.Or(w.Receives, w.messages()))
 	}
 	if w.BadKey {
-		badKeyAt = messages - 1
+		badKeyAt = w.messages() - 1
 	}
+	if w.StaysInInit {
+		staysInInit = 1
+	}
+	source, a, b := A.address(w.IPv6, w.OtherSource), A.address(w.IPv6, false), B.address(w.IPv6, false)
 	arguments := []string{
-		"requester=" + A.Device, "name=" + cmp.Or(w.Name, "requester"),
-		"responder=" + B.Device, "responder_name=" + cmp.Or(w.ResponderName, "responder"),
+		"requester_device=" + A.Device, "requester_name=" + cmp.Or(w.Name, "requester"),
+		"requester_address=" + source, "requester_peer=" + b,
+		"responder_device=" + B.Device, "responder_name=" + cmp.Or(w.ResponderName, "responder"),
+		"responder_address=" + b, "responder_peer=" + a,
 	}
+	mtu := cmp.Or(w.MTU, roce.MTU1024)
 	for name, value := range map[string]int{
-		"opcode": map[Verb]int{Write: 0, Send: 2, Read: 4}[w.Verb], // enum ibv_wr_opcode
-		"qps":    cmp.Or(w.QPs, 1), "messages": messages, "size": cmp.Or(w.Size, 512), "depth": cmp.Or(w.Depth, 1),
-		"mtu": int(cmp.Or(w.MTU, roce.MTU1024)), "psn": w.FirstPSN, "psn_step": w.PSNStep,
-		"timeout": int(cmp.Or(w.Timeout, 18)), "retries": cmp.Or(w.Retries, 6),
-		"rnr_retries": cmp.Or(w.RNRRetries, 6), "rnr_timer": rnrTimer,
-		"receives": receives, "bad_key_at": badKeyAt, "pause_at": w.PauseAt,
+		"opcode": map[Verb]int{Write: 0, WriteWithImmediate: 1, Send: 2, Read: 4, FetchAdd: 6}[w.Verb], // enum ibv_wr_opcode
+		"qps":    cmp.Or(w.QPs, 1), "size": cmp.Or(w.Size, 512), "depth": cmp.Or(w.Depth, 1), "rest_us": int(w.Rest.Microseconds()),
+		"requester_mtu": int(mtu), "responder_mtu": int(cmp.Or(w.ResponderMTU, mtu)),
+		"requester_psn": w.FirstPSN, "responder_psn": w.FirstPSN + w.PSNError, "psn_step": w.PSNStep,
+		"requester_skipped_qpns": 0, "responder_skipped_qpns": w.SkippedQPNs,
+		"requester_stays_in_init": 0, "responder_stays_in_init": staysInInit,
+		"timeout": int(cmp.Or(w.Timeout, 18)), "retries": max(0, cmp.Or(w.Retries, 6)),
+		"rnr_retries": max(0, cmp.Or(w.RNRRetries, 6)), "rnr_timer": rnrTimer,
+		"receives": receives, "bad_key_at": badKeyAt,
 	} {
 		arguments = append(arguments, fmt.Sprintf("%s=%d", name, value))
 	}

@@ -1,10 +1,11 @@
 //go:build linux
 
-// Record provokes faults on Soft-RoCE in one of the lab's guests, and captures them with tcpdump:
+// Record provokes faults on Soft-RoCE in one of the lab's guests, and captures them with tcpdump or with the daemon:
 //
 //	go run ./internal/testing/lab/record FOLDER [NAME...]
 //
-// It makes the captures of testdata/softroce from number 15 on, or only those named.
+// It makes the captures of testdata/softroce from number 15 on and those in its folder causes, or only those whose
+// paths there start with a NAME.
 package main
 
 import (
@@ -12,8 +13,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -34,7 +38,7 @@ func main() {
 func run(folder string, names []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
 	defer cancel()
 	if !lab.InGuest() {
 		return boot(ctx, folder)
@@ -43,12 +47,12 @@ func run(folder string, names []string) error {
 	if err != nil {
 		return err
 	}
-	for _, s := range scenarios {
-		if len(names) > 0 && !slices.Contains(names, s.name) {
+	for _, r := range recordings() {
+		if len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(r.path, name) }) {
 			continue
 		}
-		if failed := s.record(ctx, fabric); failed != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", s.name, failed))
+		if failed := record(ctx, fabric, r); failed != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", r.path, failed))
 		}
 	}
 	return err
@@ -76,6 +80,10 @@ func boot(ctx context.Context, folder string) error {
 	if err != nil {
 		return err
 	}
+	// The guest runs in dir, and finds the daemon there.
+	if out, err := exec.CommandContext(ctx, "go", "build", "-o", dir, "github.com/rocecap/rocecap/cmd/rocecap").CombinedOutput(); err != nil {
+		return fmt.Errorf("build rocecap: %w: %s", err, out)
+	}
 	fmt.Fprintln(os.Stderr, "record: booting", image)
 	status, err := image.Boot(ctx, lab.Job{
 		Command: append([]string{self}, os.Args[1:]...), Dir: dir, Env: []string{traffic}, Output: os.Stdout, Exchange: folder,
@@ -86,54 +94,39 @@ func boot(ctx context.Context, folder string) error {
 	return err
 }
 
-func (s scenario) record(ctx context.Context, fabric lab.Fabric) (err error) {
+func record(ctx context.Context, fabric lab.Fabric, r recording) (err error) {
 	finally := func(step func() error) { err = errors.Join(err, step()) }
-	views := map[lab.End]string{lab.A: s.name + ".pcap"}
-	if s.bothViews {
-		views[lab.B] = s.name + ".responder-view.pcap"
+	if err := os.MkdirAll(filepath.Dir(filepath.Join(lab.Exchange, r.path)), 0o755); err != nil {
+		return err
 	}
+	views := map[lab.End]string{lab.A: r.path}
+	if r.bothViews {
+		views[lab.B] = r.path + ".responder-view"
+	}
+	start := startTcpdump
+	if r.NeedsJournal {
+		start = startDaemon
+	}
+	var stops []func() error
+	stopAll := func() (err error) {
+		for _, stop := range stops {
+			err = errors.Join(err, stop())
+		}
+		stops = nil
+		return err
+	}
+	defer finally(stopAll)
 	for end, name := range views {
-		stop, err := startTcpdump(ctx, end, name)
+		stop, err := start(ctx, end, filepath.Join(lab.Exchange, name))
 		if err != nil {
 			return err
 		}
-		defer finally(stop)
+		stops = append(stops, stop)
 	}
-	traffic, err := fabric.Connect(ctx, s.workload)
-	if err != nil {
-		return err
-	}
-	defer finally(traffic.Close)
-	if s.workload.PauseAt > 0 {
-		if _, err := traffic.Run(); err != nil {
-			return err
-		}
-	}
-	if s.fault != nil {
-		defer finally(fabric.Heal)
-		if err := s.fault(fabric); err != nil {
-			return err
-		}
-	}
-	if s.reorder > 0 {
-		restore, err := fabric.Reorder(lab.B, reorderDelay, s.reorder)
-		if err != nil {
-			return err
-		}
-		defer finally(restore)
-	}
-	outcome, err := traffic.Run()
-	if err != nil {
-		return err
-	}
-	time.Sleep(500 * time.Millisecond) // for duplicates that are still on their way
-	fmt.Printf("%s: %+v\n", s.name, outcome)
-	failure := ""
-	if len(outcome.Failures) > 0 {
-		failure = outcome.Failures[0].Status
-	}
-	if failure != s.failure {
-		return fmt.Errorf("the requester's failure is %q, not %q", failure, s.failure)
-	}
-	return nil
+	fmt.Println(r.path)
+	return r.Play(ctx, fabric, func(traffic *lab.Traffic) error {
+		fmt.Printf("  %+v\n", traffic.Connections)
+		time.Sleep(500 * time.Millisecond) // for duplicates that are still on their way
+		return stopAll()
+	})
 }

@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -22,7 +21,7 @@ var tcpdumpCounts = regexp.MustCompile(`(\d+) packets captured\n(\d+) packets re
 // startTcpdump captures at one end. Its stop fails unless the file has every frame.
 func startTcpdump(ctx context.Context, at lab.End, name string) (stop func() error, err error) {
 	tcpdump := exec.CommandContext(ctx, "tcpdump", "-i", at.Interface, "-Z", "root", "-s", "4300", "-B", "8192",
-		"--immediate-mode", "-w", filepath.Join(lab.Exchange, name), "udp dst port 4791")
+		"--immediate-mode", "-w", name+".pcap", "udp dst port 4791")
 	pipe, err := tcpdump.StderrPipe()
 	if err != nil {
 		return nil, err
