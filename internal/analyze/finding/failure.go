@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"math"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -150,7 +151,11 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 		if x.answered {
 			x.udpPort = peer.SourcePort()
 		}
-		x.corruptAnswers = corruptSince(peer, from.Frame)
+		if x.shape == timedOut {
+			x.corruptAnswers = corruptBetween(peer, from.Frame, e.LastTry.Frame)
+		} else if x.shape != asked {
+			x.corruptAnswers = corruptBetween(peer, from.Frame, math.MaxUint64)
+		}
 	}
 	if counts := f.Counts(); f.Advanced() && !e.First && counts.BadICRC == counts.Frames {
 		x.corrupt, x.corruptAnswers = 0, 0 // Such frames were accepted, so the file was changed afterwards.
@@ -158,13 +163,13 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 	return x
 }
 
-// corruptSince counts a flow's frames with a bad ICRC after a frame, as far as they are noted.
-func corruptSince(f conn.Flow, frame uint64) (n uint64) {
+// corruptBetween counts a flow's frames with a bad ICRC between two frames, as far as they are noted.
+func corruptBetween(f conn.Flow, from, to uint64) (n uint64) {
 	if f.Unseen() {
 		return 0
 	}
 	for _, corrupt := range f.Notes().Corrupt {
-		if corrupt > frame {
+		if corrupt > from && corrupt < to {
 			n++
 		}
 	}

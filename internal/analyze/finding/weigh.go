@@ -78,7 +78,7 @@ func (w *weighing) run() {
 	x := w.failure
 	w.locate()
 	w.why, w.RuledOut, w.Open = x.shown, nil, nil
-	if w.why == nil && x.twin != nil && x.twin.failure.shown != nil {
+	if w.why == nil && w.twinExplains() {
 		w.why = shownThere{x.twin}
 	}
 	for _, s := range suspects {
@@ -109,7 +109,7 @@ func (w *weighing) locate() {
 	x.bothFiles = len(w.witnesses) > 1
 	for i, view := range w.views() {
 		view.seenBy = w.witnesses[i]
-		view.inbound = view.seenBy.receives(view, w.Key().Route)
+		view.seenBy.place(view, w.Key().Route)
 		if view.shape == unconnected {
 			view.corrupt = view.seenBy.traffic.corruptAmong([]*Finding{w.Finding, x.twin}[i].Frames)
 		}
@@ -122,13 +122,17 @@ func (w *weighing) locate() {
 	w.findQPs()
 }
 
-// receives reports whether the capture was taken on the host that a failure's requests go to.
-func (w *witness) receives(x *failure, route flow.Route) bool {
+// place settles at which end a failure was captured. The addresses in the QP table tell where direction flags are missing, or are a mirror's.
+func (w *witness) place(x *failure, route flow.Route) {
+	from, _ := w.qps.PortsWith(route.Src)
 	to, known := w.qps.PortsWith(route.Dst)
-	if from, _ := w.qps.PortsWith(route.Src); known && (len(to) == 0 || len(from) == 0) {
-		return len(to) > 0
+	switch {
+	case x.outbound:
+	case known && (len(from) == 0 || len(to) == 0):
+		x.inbound, x.outbound = len(to) > 0, len(from) > 0
+	default:
+		x.inbound = x.inbound && !w.traffic.mirrored
 	}
-	return x.inbound && !w.traffic.mirrored
 }
 
 // settle revises the kind and the severity by what the weighing found.
@@ -232,6 +236,17 @@ func (w *weighing) pauses() (explanation, standing) {
 		}
 	}
 	return nil, unless(x.answered && x.outbound || x.bypassed > 1)
+}
+
+// twinExplains reports whether the cause that the other end's frames show holds for what this end saw.
+// A frame that the network lost, or a stall, outweighs what looks like a mere delay there.
+func (w *weighing) twinExplains() bool {
+	twin := w.failure.twin
+	if twin == nil || twin.failure.shown == nil {
+		return false
+	}
+	cause, lost := twin.failure.shown.cause(), w.BothEnds.Shows == RequestLost || w.BothEnds.Shows == AnswerLost
+	return cause == PSNMismatch || cause == PathMTU || !lost && w.failure.shape != stalled && w.failure.shape != abandoned
 }
 
 // shownThere is a cause that the frames show in the other end's capture.
