@@ -60,15 +60,20 @@ type report struct {
 			QPN uint32 `json:"qpn"`
 		} `json:"ends"`
 	} `json:"connections"`
-	Findings []struct {
-		flowPSN
-		Kind     string `json:"kind"`
-		Severity string `json:"severity"`
-		Summary  string `json:"summary"`
-		Advice   string `json:"advice"`
-		Frames   []int  `json:"frames"`
-	} `json:"findings"`
-	Lost []flowPSN `json:"lost"`
+	Verdict  string            `json:"verdict"`
+	Findings []reportedFinding `json:"findings"`
+	Lost     []flowPSN         `json:"lost"`
+}
+
+type reportedFinding struct {
+	flowPSN
+	Kind     string   `json:"kind"`
+	Severity string   `json:"severity"`
+	Cause    string   `json:"cause"`
+	RuledOut []string `json:"ruled_out"`
+	Summary  string   `json:"summary"`
+	Advice   string   `json:"advice"`
+	Frames   []int    `json:"frames"`
 }
 
 type flowPSN struct {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/gopacket"
@@ -30,6 +31,22 @@ func SoftRoCE(t testing.TB) []string {
 		t.Fatalf("no captures in %s", dir)
 	}
 	return paths
+}
+
+// SoftRoCECauses returns the requester's and the responder's file of each run that shows a cause, by the run's name.
+func SoftRoCECauses(t testing.TB) map[string][2]string {
+	t.Helper()
+	const view = ".responder-view"
+	paths, err := filepath.Glob(filepath.Join(RepoDir(t), "testdata", "softroce", "causes", "*"+view+".*"))
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no recordings of causes: %v", err)
+	}
+	runs := map[string][2]string{}
+	for _, path := range paths {
+		name, ending, _ := strings.Cut(filepath.Base(path), view)
+		runs[name] = [2]string{filepath.Join(filepath.Dir(path), name+ending), path}
+	}
+	return runs
 }
 
 // Public returns the path of a third party's capture. Those are not ours to
