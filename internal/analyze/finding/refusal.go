@@ -28,6 +28,9 @@ func refusalRule(o *conn.Observation) *Finding {
 		f.Kind = RemoteOperation
 	default:
 	}
+	if f.Kind == InvalidRequest {
+		f.why = segmentsDiffer(o.Flow, request)
+	}
 	if request.Frame != 0 {
 		f.Frames = append(f.Frames, request.Frame)
 	}

@@ -54,6 +54,9 @@ func (f *Finding) relate(triggers []capfile.Trigger) relation {
 
 // isAbout reports whether the finding is about the connection, or the link, that fired.
 func (f *Finding) isAbout(t *capfile.Trigger) bool {
+	if s, ok := f.Evidence.(slowdown); ok {
+		return s.fired(t)
+	}
 	if f.Kind == Link {
 		return t.Time.Equal(f.Time)
 	}

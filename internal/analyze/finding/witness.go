@@ -88,7 +88,7 @@ func (w *witness) followed(port string, from, to time.Time) bool {
 }
 
 // checksAll reports whether the ICRC of every frame was captured.
-func (w *witness) checksAll() bool { return false }
+func (w *witness) checksAll() bool { return w.result.Unchecked == 0 }
 
 // span returns the time that the files tell of.
 func (w *witness) span() (from, to time.Time) {
