@@ -37,8 +37,8 @@ type copies struct {
 	next int32
 	// own counts the responses with the episode's PSN, and repeated the acknowledgements of top that brought no news.
 	own, repeated uint64
-	// first is the time of the first answer, and last that of the last repeated one.
-	first, last int64
+	// retried is the time of the first retry, first that of the first answer, and last that of the last repeated one.
+	retried, first, last int64
 	// complete is set once no more can come.
 	complete bool
 }
@@ -76,23 +76,26 @@ func (d *detail) episodes() iter.Seq[*Episode] {
 	}
 }
 
-// countCopy gives an answer to the episodes whose copies may have drawn it.
+// countCopy gives an answer to the episode whose copies have drawn it.
 func (t *Tracker) countCopy(f *Flow, d *detail, psn int32, ans *Frame) {
-	top, repeated := int32(0), false
-	for e := range d.episodes() {
-		if c := &e.copies; c.asking != 0 && c.top <= psn && psn < f.acked {
-			top, repeated = c.top, true
-		}
-	}
+	var drawn *Episode
 	for e := range d.episodes() {
 		switch c := &e.copies; {
+		case e.Tries < 2:
 		case fetches(e.Request.Opcode) && psn == e.psn && ans.Opcode.Family() == e.Request.Opcode.Family():
 			c.own++
-		case repeated && c.top == top && c.asking != 0:
-			c.repeated, c.last = c.repeated+1, ans.Time
-		case psn >= c.next && psn >= f.acked && e.Tries > 1:
-			c.complete = true
+		case psn >= f.acked:
+			c.complete = c.complete || psn >= c.next
+		case drawn != nil && psn >= e.psn && 2*(ans.Time-c.retried) < drawn.copies.first-drawn.LastTry.Time:
+			// It comes too soon after this episode's retry to answer that.
+		case c.asking != 0 && psn >= c.top:
+			drawn = e
+		case psn >= e.psn:
+			drawn = nil
 		}
+	}
+	if drawn != nil {
+		drawn.copies.repeated, drawn.copies.last = drawn.copies.repeated+1, ans.Time
 	}
 	for r := d.retries; r != nil && len(r.deferred) != 0 && r.deferred[0].copies.complete && len(r.deferred) > r.repeats; {
 		t.judgeDeferred(f, r)
@@ -111,7 +114,7 @@ func (e *Episode) allAnswered() bool {
 		return false
 	}
 	// Soft-RoCE acknowledges every frame that it has had before, so one retry may draw many answers at once.
-	spread := e.pace.shortest != 0 && c.last-c.first >= e.LastTry.Time-e.Start.Time-e.pace.shortest/2
+	spread := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval
 	return spread || c.repeated >= e.Resent || c.repeated == c.asking && 2*c.repeated < e.Resent/(e.Tries-1)
 }
 

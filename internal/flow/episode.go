@@ -137,7 +137,9 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 			e.sawPSN(*from)
 		}
 		interval = t.try(f, e, from.Moment)
-		e.copies.next = f.next
+		if e.copies.next = f.next; e.Tries == 2 {
+			e.copies.retried = from.Time
+		}
 		if f.uncertain() {
 			t.awaitShared(f, e)
 		}
@@ -151,7 +153,7 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 func (t *Tracker) try(f *Flow, e *Episode, at Moment) (interval int64) {
 	if interval = -1; e.LastTry.Frame != 0 {
 		interval = at.Time - e.LastTry.Time
-		if e.Refused.Frame < e.LastTry.Frame {
+		if e.Refused.Frame < e.LastTry.Frame && !t.untimed {
 			e.pace.add(interval, e.Interval)
 			t.checkNeighbours(f, e)
 		}

@@ -46,6 +46,9 @@ func (t *Tracker) watchPassed(f *Flow, pair *ports, end int32) {
 		pair.watch, w.pair = 0, 0
 		return
 	}
+	if peer := t.LikelyPeer(f); peer != nil && t.Episode(peer) != nil && !t.Episode(peer).Answered {
+		return // The other direction of a stalled connection is no neighbour of it.
+	}
 	note := func(s *Sent) {
 		route, class := t.data(f, s)
 		// A READ's request got through as well, and any other's answer.

@@ -48,6 +48,8 @@ func (t *Tracker) waitedEnough(f *Flow, e *Episode) bool {
 		needed = max(needed, 2*r.early.RoundTrip)
 	}
 	switch {
+	case t.untimed:
+		return true
 	case t.quietSince(e, quietIntervals) && (e.Interval >= shortestTimeout || t.latest-e.LastTry.Time >= stallTime):
 		return true // It has given up.
 	case !p.adaptive(f) && (p.even >= allIntervals || timeout != 0 && e.Silent >= f.tryBudget(1) && p.even >= e.Silent-1):

@@ -106,6 +106,7 @@ type Tracker struct {
 	now          Moment
 	latest, skew int64
 	jumps        uint64
+	untimed      bool
 	// lastLoss is the latest frame before which the source lost some.
 	lastLoss uint64
 }
@@ -156,7 +157,7 @@ func (t *Tracker) AddGap() { t.lastLoss = t.now.Frame + 1 }
 // Add takes the next frame. p is nil if it is not RoCE. The Step is valid until the next call.
 func (t *Tracker) Add(in Input, p *roce.Packet) *Step {
 	t.tick(in.Time, in.Number)
-	if in.Dropped != 0 {
+	if t.untimed = in.Untimed; in.Dropped != 0 {
 		t.lastLoss = t.now.Frame
 	}
 	s := &t.step
