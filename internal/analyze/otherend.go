@@ -22,6 +22,8 @@ type twoEnds struct {
 	// retried has both routes of every loss and stall, listed or not.
 	retried    map[flow.Route]bool
 	directions map[flow.Route]peer.Direction
+	// early has the flows whose timer, at either end, is seen to fire before the answer can come.
+	early map[flow.Key]bool
 }
 
 func isRetry(f *finding.Finding) bool {
@@ -29,6 +31,12 @@ func isRetry(f *finding.Finding) bool {
 }
 
 func (t *twoEnds) note(f *finding.Finding) bool {
+	if f.Kind == finding.Retry {
+		if t.early == nil {
+			t.early = map[flow.Key]bool{}
+		}
+		t.early[f.Key()] = true
+	}
 	if route := f.Key().Route; isRetry(f) {
 		t.retried[route], t.retried[route.Reverse()] = true, true
 	}
@@ -55,7 +63,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 			strangers++
 			return false
 		}
-		return f.Severity != conn.Info && t.note(f)
+		return (f.Severity != conn.Info || f.Kind == finding.Retry) && t.note(f) && f.Severity != conn.Info
 	})
 	if err != nil {
 		return err
@@ -70,6 +78,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 		}
 	}
 	r.Join(&other.List, t.pairing())
+	t.dropEarly(r, other)
 	r.addRemote(other.Findings)
 	r.CountOmitted(&other.List)
 	for i := range r.Findings {
@@ -84,6 +93,36 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 		}
 	}
 	return nil
+}
+
+// dropEarly removes the losses that one end guessed from a retry, where the other shows the timer to be short and nothing was lost.
+func (t *twoEnds) dropEarly(reports ...*Report) {
+	if len(t.early) == 0 {
+		return
+	}
+	for _, r := range reports {
+		cleared := map[int]conn.Severity{}
+		r.Findings = slices.DeleteFunc(r.Findings, func(f finding.Finding) bool {
+			if !t.early[f.Key()] || !f.MayBeEarly() {
+				return false
+			}
+			_, lost := t.comparison.Culprit(f.Key(), *f.PSN)
+			if !lost {
+				cleared[f.Connection] = ""
+			}
+			return !lost
+		})
+		for i := range r.Findings {
+			if worst, ok := cleared[r.Findings[i].Connection]; ok && r.Findings[i].Severity.Worse(worst) {
+				cleared[r.Findings[i].Connection] = r.Findings[i].Severity
+			}
+		}
+		for _, c := range r.Connections {
+			if worst, ok := cleared[c.ID]; ok {
+				c.Severity = worst
+			}
+		}
+	}
 }
 
 // pairing returns what the comparison tells of how the two captures belong together.

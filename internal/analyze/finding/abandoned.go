@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -87,8 +88,8 @@ func (w *weighing) outOfRetries(waited time.Duration) string {
 	if known && timeout != 0 {
 		within = timerSlack*timeout*time.Duration(retries+1) + linkLag
 	}
-	if known && retries == 0 && (timeout != 0 && waited > timeout || waited > longestWait) {
-		return "its retry count is 0, so the QP failed when its timer ran out"
+	if known && x.tries > uint64(retries) && waited > cmp.Or(timeout, longestWait) {
+		return fmt.Sprintf("its retry count is %d, so the QP failed when its timer ran out", retries)
 	}
 	for _, seen := range w.witnesses {
 		ports, from := w.portsOf(0, seen), w.clockOf(seen, x.silent)
@@ -116,7 +117,7 @@ const (
 func (w *weighing) outlivedTimeout(waited time.Duration) bool {
 	q := w.ends[0]
 	retries, timeout, known := w.timer()
-	if q.QP == nil || q.Created.IsZero() || !known || retries == 0 || timeout == 0 || waited < timerSlack*timeout || !w.timed(q.seen) {
+	if q.QP == nil || q.Created.IsZero() || !known || w.failure.tries > uint64(retries) || timeout == 0 || waited < timerSlack*timeout || !w.timed(q.seen) {
 		return false
 	}
 	end, ended := endingOf(q.QP)
@@ -129,21 +130,28 @@ func (a *abandonment) Describe(f *Finding) (what, advice string) {
 		what = fmt.Sprintf("PSN %d to %d were", a.PSN(), a.LastPSN)
 	}
 	waited := text.Elapsed(time.Duration(a.Waited))
-	if f.why != nil && f.failure.shown != nil {
-		what += " never sent again, and the QP was silent for the " + waited + " that followed"
+	if a.NAKs > 0 || f.failure.shown != nil {
+		what += " never acknowledged"
 	} else {
-		what += " never answered, and never sent again in the " + waited + " that followed"
+		what += " never answered"
+	}
+	if a.Tries > 1 {
+		what += fmt.Sprintf(" in %d tries, and not sent again in the %s that followed", a.Tries, waited)
+	} else {
+		what += ", and never sent again in the " + waited + " that followed"
 	}
 	if a.proof != "" {
 		what += "; " + a.proof
 	}
-	advice = "A QP with a retry count of 0 fails like this on one lost frame, and one whose owner quits stops like this: " +
-		"see whether the program at " + f.Src.String() + " had a failed completion, and give it a retry count of 7."
-	switch {
-	case f.failure.arrives:
+	switch x := f.failure; {
+	case x.arrives:
 		advice = f.unansweredHere()
+	case x.retries || a.Tries > 1:
+		advice = fmt.Sprintf("The sender stopped trying: see whether the program at %s quit, or what its first failed completion says.", f.Src)
 	case a.proof != "":
-		advice = "One lost frame or answer ends a QP that does not retry: give it a retry count of 7, and check the drop counters along the path."
+		advice = fmt.Sprintf("One lost frame or answer ends a QP that does not retry: give the one at %s a retry count of 7.", f.Src)
+	default:
+		advice = fmt.Sprintf("One lost frame ends a QP whose retry count is 0: see whether the program at %s had a failed completion or quit, and what count it sets.", f.Src)
 	}
 	return what, advice + f.undecided()
 }

@@ -71,6 +71,8 @@ type failure struct {
 	// Weighing sets the rest. arrives is set if the requests are known to have reached the receiver's host.
 	seenBy             *witness
 	arrives, bothFiles bool
+	// receiverListed is set if a QP table has the receiver, and retries if the sender is known to have any.
+	receiverListed, retries bool
 }
 
 // marks are the header fields that two ends must agree on.
@@ -125,13 +127,16 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 	x.tries, x.unanswered, x.bypassed, x.corrupt = e.Tries, e.Silent, e.Bypassed, e.Corrupt
 	x.answered, x.overtaken = o.Outcome == flow.AnswersLost, e.LaterPassed
 	x.worked = !e.First && (f.Heard() || !o.Outcome.Stalled()) || e.RNRs > 0
+	if e.NAKs > 0 && e.Request.Frame == 0 && !f.Advanced() {
+		x.worked = false // The only answers ask for a PSN that may never have been sent.
+	}
 	from := e.Start
 	switch {
 	case o.Outcome == flow.Abandoned:
 		x.shape, x.worked = abandoned, f.Advanced()
 	case o.Outcome.Stalled() && e.RNRs > 0:
 		from, x.unanswered = e.Refused, e.Silent+1
-	case o.Outcome.Stalled():
+	case o.Outcome.Stalled() || o.Outcome == flow.Broken:
 		if x.answered {
 			x.unanswered = e.Tries
 		}
@@ -188,6 +193,11 @@ func later(x, y time.Time) time.Time {
 		return x
 	}
 	return y
+}
+
+// MayBeEarly reports whether a timer that fires too early would explain the finding as well as lost frames do.
+func (f *Finding) MayBeEarly() bool {
+	return f.failure != nil && (f.failure.shape == timedOut || f.failure.answered) && f.failure.shown == nil
 }
 
 // AlsoSeenAs tells a finding how the other end's capture saw the same event.

@@ -231,7 +231,7 @@ func (p deadPath) explain(f *Finding) (why, evidence, advice string) {
 	case x.udpPort == 0:
 		path, advice = "its path", fmt.Sprintf("Compare its VLAN, priority and flow label with the others', and check the LAG members between %s and %s", from, to)
 	}
-	if x.answered || f.BothEnds.Shows == RequestLost || f.BothEnds.Shows == AnswerLost || x.shape == timedOut {
+	if x.answered || f.BothEnds.Shows == RequestLost || f.BothEnds.Shows == AnswerLost || x.shape == timedOut || x.receiverListed {
 		return "only this connection fails, on " + path, evidence, advice + "."
 	}
 	return "only this connection fails, through " + path + " or its QP at the peer", evidence,

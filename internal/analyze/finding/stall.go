@@ -98,6 +98,8 @@ func (s *stall) Describe(f *Finding) (what, advice string) {
 	switch {
 	case f.doubt.reason != noDoubt:
 		return what, ""
+	case s.Mismatch.Kind == flow.StrayPSN:
+		what += ", never acknowledged"
 	case s.answered:
 		return what + ", though it was answered each time",
 			fmt.Sprintf("The answers do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src) + f.undecided()

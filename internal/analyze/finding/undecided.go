@@ -59,8 +59,12 @@ func (f *Finding) undecided() (told string) {
 // unansweredHere is the advice for requests that reach the receiver's host.
 func (f *Finding) unansweredHere() string {
 	step := "see its kernel log and its port's error counters"
-	if slices.Contains(f.Open, PeerGone) || slices.Contains(f.Open, PeerNotReady) {
-		step = "see whether the receiving program still runs, what state rocecap qps --since gives its QP, and the kernel log"
+	switch {
+	case !slices.Contains(f.Open, PeerGone) && !slices.Contains(f.Open, PeerNotReady):
+	case f.failure.receiverListed:
+		step = "see the receiving program's first failed completion, and the kernel log"
+	default:
+		step = "see whether the receiving program still runs, what rocecap qps --since knows of its QP, and the kernel log"
 	}
 	return fmt.Sprintf("The frames arrive at %s and get no answer, which rules out the path there: %s.", f.Dst, step)
 }

@@ -120,6 +120,8 @@ func (w *weighing) locate() {
 			return view.inbound && (view.request.Frame != 0 || view.shape == unconnected)
 		})
 	w.findQPs()
+	retries, _, known := w.timer()
+	x.receiverListed, x.retries = w.ends[1].QP != nil && !w.ends[1].stranger, known && retries > 0
 }
 
 // place settles at which end a failure was captured. The addresses in the QP table tell where direction flags are missing, or are a mirror's.
