@@ -3,7 +3,6 @@ package analyze
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -38,7 +37,7 @@ func (j *judge) objection(r *analyze.Report) error {
 			return fmt.Errorf("false %s %s: %s", f.Kind, f.Severity, f.Summary)
 		}
 	}
-	if !strings.HasPrefix(r.Verdict, "ok") {
+	if len(alarms(r)) > 0 {
 		return nil
 	}
 	if i := slices.IndexFunc(j.Failures, j.showsDeath); i >= 0 {
@@ -54,8 +53,10 @@ func (j *judge) objection(r *analyze.Report) error {
 
 // names reports whether the report gives the scenario's cause.
 func (j *judge) names(r *analyze.Report) bool {
-	return slices.ContainsFunc(alarms(r), func(f finding.Finding) bool {
-		return f.Cause == j.cause || j.cause == slowness && f.Kind == finding.Latency
+	// These two kinds of finding say it themselves.
+	kind := map[finding.Cause]finding.Kind{slowness: finding.Latency, finding.LinkDown: finding.Link}[j.cause]
+	return slices.ContainsFunc(r.Findings, func(f finding.Finding) bool {
+		return f.Cause == j.cause || f.Kind == kind && f.Severity != conn.Info
 	})
 }
 
@@ -113,7 +114,7 @@ func (j *judge) happened(f *finding.Finding, e requester) bool {
 	case finding.RNR:
 		refused := slices.ContainsFunc(j.NotReady, func(p rcsim.Place) bool { return p.Flow == j.Connections[e.c][e.side] })
 		return refused && (f.Severity == conn.Warning || j.died(e.c))
-	case "retry":
+	case finding.Retry:
 		return j.misnumbered(e.c) || j.resent(e) && (!j.lost(e.c) || !j.whole(e.side, e.c)) && f.Severity == conn.Warning
 	case finding.Loss:
 		return j.lost(e.c) || j.resent(e) && j.passesForLoss(f, e)

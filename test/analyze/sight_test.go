@@ -120,6 +120,10 @@ func (s *sight) showsDeath(end rcsim.Failure) bool {
 }
 
 func (s *sight) showsOtherPSN() bool {
+	// At a responder that is not far behind, the PSNs that it waits for may as well have been lost at the start of each try.
+	if behind := -s.config.Fault.PSNs; behind > 0 && behind < 1000 && !s.has(rcsim.A) {
+		return false
+	}
 	return s.anyHit(func(c int) bool {
 		agreed := s.holds(c, func(f fact) bool { return f.CM == roce.CMRep }) || s.hasHost(rcsim.B)
 		stray := s.holds(c, func(f fact) bool { return f.Stray })
