@@ -3,6 +3,6 @@ package conn
 import "github.com/rocecap/rocecap/internal/capfile"
 
 // Others counts the frames that are not RoCE, by what they are.
-type Others struct{}
+type Others struct{ capfile.OtherFrames }
 
-func (*Others) add(*capfile.Record) {}
+func (o *Others) add(r *capfile.Record) { o.Add(r) }

@@ -9,5 +9,9 @@ import (
 
 // noRoCE is the verdict on a capture that has nothing to judge.
 func noRoCE(r *conn.Result) string {
-	return fmt.Sprintf("ok: nothing to analyze: no RoCE among %s.", text.Count(r.Frames, "frame"))
+	verdict := fmt.Sprintf("ok: nothing to analyze: no RoCE among %s.", text.Count(r.Frames, "frame"))
+	if r.Others.Count() == 0 {
+		return verdict
+	}
+	return verdict + " " + r.Others.Explain()
 }
