@@ -34,7 +34,7 @@ func openNVMe(Options) (protocol, bool) {
 func openMPI(options Options) (protocol, bool) {
 	d := mpi.New()
 	return protocol{d, func(r *Report, _ *finding.Collector) {
-		r.MPI = d.Finish()
+		r.MPI = d.Finish(r.Connections)
 		r.sections = append(r.sections, r.MPI)
 		r.Forgotten.Undecoded += d.Forgotten()
 	}}, options.MPI

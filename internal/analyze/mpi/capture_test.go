@@ -33,7 +33,7 @@ func decode(t *testing.T, path string, from uint64, snap int) *Summary {
 		r, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			a.Finish(reader.Info())
-			return d.Finish()
+			return d.Finish(nil)
 		} else if err != nil {
 			t.Fatal(err)
 		}

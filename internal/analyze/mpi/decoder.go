@@ -95,7 +95,7 @@ func (d *Decoder) send(c flow.ID, from int, p *roce.Packet, frame uint64) {
 	}
 	f.abandon()
 	if f.sends.count == 0 {
-		f.src, f.dst = p.Src.Addr(), p.Dst.Addr()
+		f.key = flow.KeyOf(p)
 	}
 	f.sends.one(frame)
 	m, verdict := parse(payload, length)

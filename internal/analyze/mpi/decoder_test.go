@@ -50,7 +50,7 @@ func (w *wire) post(from int, payload []byte) {
 
 func (w *wire) finish() *Summary {
 	w.Closed(1, conn.Ending{})
-	return w.Finish()
+	return w.Finish(nil)
 }
 
 func short(tag, rank uint64, size int) []byte {

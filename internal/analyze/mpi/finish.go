@@ -1,10 +1,12 @@
 package mpi
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
@@ -80,7 +82,7 @@ func (d *Decoder) accept(f, peer *direction) {
 }
 
 func (f *direction) route(communicator uint32, peer *direction) Route {
-	route := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.src, Dst: f.dst}
+	route := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst, qpn: f.key.QPN}
 	if receiver := peer.senders[communicator]; receiver != nil {
 		route.To = receiver.rank
 	}
@@ -91,29 +93,47 @@ func (f *direction) route(communicator uint32, peer *direction) Route {
 func (d *Decoder) Forgotten() uint64 { return d.undecoded[overLimit].count }
 
 // Finish returns the summary, which is never nil: it says so if there was no MPI.
-// Every connection must have been closed.
-func (d *Decoder) Finish() *Summary {
+// Every connection must have been closed. Those that are given name the processes at their ends.
+func (d *Decoder) Finish(connections []*conn.Connection) *Summary {
 	sum := &d.summary
 	sum.CheckedOn = CheckedOn
 	// JSON gets empty lists, not nulls.
 	sum.Pairs, sum.Undecoded, sum.First = []Pair{}, []Undecoded{}, append([]Message{}, sum.First...)
+	var flows []Pair
 	for _, p := range d.pairs {
-		sum.Pairs = append(sum.Pairs, *p)
+		flows = append(flows, *p)
 	}
-	slices.SortFunc(sum.Pairs, func(a, b Pair) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Communicator, b.Communicator),
-			cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To), a.Src.Compare(b.Src), a.Dst.Compare(b.Dst))
-	})
+	found := newReceivers(flows, connections)
+	for i := range flows {
+		found.resolve(&flows[i].Route)
+	}
+	for i := range sum.First {
+		found.resolve(&sum.First[i].Route)
+	}
+	byRoute := func(a, b Pair) int {
+		return cmp.Or(cmp.Compare(a.Communicator, b.Communicator), cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To),
+			bytes.Compare(a.Src[:], b.Src[:]), bytes.Compare(a.Dst[:], b.Dst[:]))
+	}
+	slices.SortFunc(flows, func(a, b Pair) int { return cmp.Or(byRoute(a, b), cmp.Compare(a.ToBy, b.ToBy)) })
+	for _, p := range flows {
+		if last := len(sum.Pairs) - 1; last >= 0 && byRoute(sum.Pairs[last], p) == 0 {
+			sum.Pairs[last].Messages += p.Messages
+			sum.Pairs[last].Bytes += p.Bytes
+		} else {
+			sum.Pairs = append(sum.Pairs, p)
+		}
+	}
+	slices.SortStableFunc(sum.Pairs, func(a, b Pair) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for i, s := range d.undecoded {
 		if s.count > 0 {
 			sum.Undecoded = append(sum.Undecoded, Undecoded{Reason: reasons[i], Count: s.count, FirstFrame: s.frame})
 		}
 	}
-	sum.Notes = d.notes()
+	sum.Notes = d.notes(found)
 	return sum
 }
 
-func (d *Decoder) notes() []string {
+func (d *Decoder) notes(found *receivers) []string {
 	notes := []string{}
 	switch {
 	case d.undecoded[noPayload].count > 0:
@@ -125,7 +145,11 @@ func (d *Decoder) notes() []string {
 		notes = append(notes, "The capture lacks frames of these connections, so counts and sizes may be too low.")
 	}
 	if slices.ContainsFunc(d.summary.Pairs, func(p Pair) bool { return p.To == UnknownRank }) {
-		notes = append(notes, "A receiver's rank is not on the wire: it is unknown where the receiver sent nothing back on that communicator.")
+		notes = append(notes, strings.TrimSpace("A receiver's rank is not on the wire, and nothing here shows those marked '?': "+
+			"analyze this file together with the receivers' own. "+found.remainder()))
+	}
+	if slices.ContainsFunc(d.summary.Pairs, func(p Pair) bool { return p.ToBy == byHost }) {
+		notes = append(notes, "Each rank sends from a host of its own, so a host's rank is taken for the receiver. A rank that never sends would not show.")
 	}
 	if d.unlisted > 0 {
 		notes = append(notes, fmt.Sprintf("The table is full at %d pairs, and leaves out %d messages.", maxPairs, d.unlisted))

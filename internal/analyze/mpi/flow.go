@@ -1,8 +1,6 @@
 package mpi
 
 import (
-	"net/netip"
-
 	"github.com/rocecap/rocecap/internal/flow"
 )
 
@@ -16,7 +14,7 @@ const (
 // direction is what one end of a connection sent. It is decoded on trial: the
 // figures reach the summary only if the connection proves to be UCX.
 type direction struct {
-	src, dst netip.Addr
+	key flow.Key
 
 	senders                                map[uint32]*sender // by communicator
 	first                                  []Message

@@ -3,7 +3,7 @@
 // fit it is counted as undecoded, and never guessed at.
 package mpi
 
-import "net/netip"
+import "github.com/rocecap/rocecap/internal/flow"
 
 // CheckedOn names the software whose traffic the decoder was checked against.
 const CheckedOn = "Open MPI 4.1.4 with UCX 1.13.1 (rc_verbs)"
@@ -33,10 +33,13 @@ type Route struct {
 	// Communicator is Open MPI's context id: 0 is MPI_COMM_WORLD.
 	Communicator uint32 `json:"communicator"`
 	From         Rank   `json:"from"`
-	// To is not on the wire. It is known if the receiver also sent on that connection and communicator.
-	To  Rank       `json:"to"`
-	Src netip.Addr `json:"src"`
-	Dst netip.Addr `json:"dst"`
+	// To is not on the wire. ToBy says what shows it: "connection", "qp-table" or "host".
+	To   Rank      `json:"to"`
+	ToBy string    `json:"to_by,omitzero"`
+	Src  flow.Addr `json:"src"`
+	Dst  flow.Addr `json:"dst"`
+	// qpn is the receiver's, until its rank has been looked for.
+	qpn uint32
 }
 
 // Pair is a row of the rank-to-rank table.
