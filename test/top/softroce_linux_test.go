@@ -37,7 +37,7 @@ func TestSoftRoCE(t *testing.T) {
 		client.Signal(syscall.SIGSTOP) // which leaves its QP, and frees the guest's CPU
 
 		wantMatch(t, blind.interrupt().Stdout(), `^rxe0:1 +ACTIVE +[1-9]\S* +[1-9]\S* +\d+ +1 none +ra$`, `counters only: .*(root|sudo|CAP_)`,
-			fmt.Sprintf(`^  %d rping.* - +- +- +- +- +- - +rxe0:1 192.0.2.1 0x\w+ 192.0.2.2 0x\w+ RC RTS$`, pids[0]))
+			fmt.Sprintf(`^  %d rping.* - +- +- +- +- +- +- - +rxe0:1 192.0.2.1 0x\w+ 192.0.2.2 0x\w+ RC RTS$`, pids[0]))
 
 		samples := r.interrupt().samples()
 		last := samples[len(samples)-1]

@@ -29,6 +29,8 @@ type Live struct {
 	record  capfile.Record
 	tallied map[flow.ID]*tallied
 	lastID  int
+	// latencies has the timings of this interval, by flow.
+	latencies []flow.Histogram
 	// listing is the last that SetQPs was given, at the frame listedAt.
 	listing  []packet.QP
 	listedAt uint64
@@ -54,8 +56,29 @@ func NewLive() (*Live, error) {
 		return nil, err
 	}
 	l := &Live{a: a, tallied: map[flow.ID]*tallied{}}
-	a.closed = l.closed
+	a.closed, a.peers.sampled = l.closed, l.sampled
 	return l, nil
+}
+
+func (l *Live) sampled(s *flow.Sample) {
+	id := int(l.a.tracker.ID(s.Flow))
+	if id >= len(l.latencies) {
+		l.latencies = append(l.latencies, make([]flow.Histogram, id+1-len(l.latencies))...)
+	}
+	l.latencies[id].Add(time.Duration(s.Latency))
+}
+
+// takeLatency returns a flow's latency in this interval, or nil, and begins the next.
+func (l *Live) takeLatency(id flow.ID) *flow.Latency {
+	if int(id) >= len(l.latencies) {
+		return nil
+	}
+	latency := l.latencies[id].Latency()
+	if latency.Buckets = nil; latency.Count == 0 {
+		return nil
+	}
+	l.latencies[id].Reset()
+	return new(latency)
 }
 
 // Release frees its memory.
@@ -150,7 +173,7 @@ func (l *Live) tally(f *flow.Flow, now time.Time) Tally {
 		}
 		d := l.a.direction(l.a.tracker.ID(end))
 		before := l.talliedOf(end)
-		t.Total[i] = countsOf(&d)
+		t.Total[i], t.Latency[i] = countsOf(&d), l.takeLatency(l.a.tracker.ID(end))
 		if t.Lately[i] = t.Total[i].since(before.sent); t.Lately[i].Frames != 0 || before.activeAt.IsZero() {
 			before.activeAt = now
 		}

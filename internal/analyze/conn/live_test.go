@@ -239,3 +239,27 @@ func TestLivePairsALoneAnswerOnceNoMoreCome(t *testing.T) {
 		t.Errorf("got %+v, want one connection with two old frames", got)
 	}
 }
+
+func TestLiveLatencyIsThatOfTheInterval(t *testing.T) {
+	live, now, psn := newLive(t), rcsim.Start, uint32(0)
+	hosts := [2]roce.GID{roce.GIDFrom(netip.MustParseAddr("192.0.2.1")), roce.GIDFrom(netip.MustParseAddr("192.0.2.2"))}
+	put := func(from int, op roce.Opcode) {
+		data := (&roce.Builder{Src: hosts[from], Dst: hosts[1-from], QPN: uint32(0x11 + from), Opcode: op, PSN: psn,
+			Flags: roce.Flags{AckRequest: from == 0}, AETH: roce.AETH{MSN: psn + 1}}).Append(nil)
+		var p roce.Packet
+		p.Parse(data)
+		live.Add(&packet.Frame{Time: now.UnixNano(), Data: data, Length: uint32(len(data)), Filters: 1}, packet.LinkEthernet, &p)
+	}
+	for _, delay := range []time.Duration{200 * time.Microsecond, 44 * time.Millisecond, 0, 3 * time.Microsecond} {
+		for i := 0; i < 20 && delay > 0; i++ {
+			put(0, roce.OpSendOnly)
+			now = now.Add(delay)
+			put(1, roce.OpAck)
+			psn++
+		}
+		got := live.Take(now, false).Tallies[0].Latency
+		if got[1] != nil || (got[0] == nil) != (delay == 0) || delay > 0 && (got[0].P50 != delay || got[0].Max != delay) {
+			t.Errorf("answers took %v, and the latencies are %+v and %+v", delay, got[0], got[1])
+		}
+	}
+}

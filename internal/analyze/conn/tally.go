@@ -1,6 +1,10 @@
 package conn
 
-import "time"
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/flow"
+)
 
 // Interval is what a Live has counted when an interval ends.
 type Interval struct {
@@ -21,6 +25,8 @@ type Tally struct {
 	Local, Remote [2]bool
 	// Lately is what each end sent in the interval, and Total since its first frame.
 	Lately, Total [2]Counts
+	// Latency is that of each end's requests in the interval, or nil if none was timed.
+	Latency [2]*flow.Latency
 	// Idle is the time since the last interval with a frame.
 	Idle time.Duration
 	// Ended is set if a new connection has taken its QPNs. It is not listed again.

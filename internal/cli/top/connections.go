@@ -72,20 +72,37 @@ func mixText(o conn.Operations) string {
 	return strings.Join(parts, " ")
 }
 
+// latencyText takes at most five characters: 850ns, 1.5us, 44ms, 2.0s.
+func latencyText(c *monitor.Connection) string {
+	median, timed := c.Latency()
+	if !timed {
+		return unknown
+	}
+	n, units := float64(median), []string{"ns", "us", "ms", "s"}
+	for n >= 999.5 && len(units) > 1 {
+		n, units = n/1000, units[1:]
+	}
+	if n < 9.95 {
+		return strconv.FormatFloat(n, 'f', 1, 64) + units[0]
+	}
+	return strconv.FormatFloat(n, 'f', 0, 64) + units[0]
+}
+
 func inTrouble(c *monitor.Connection) bool {
 	lately, _ := c.Sums()
 	return lately.Retransmissions+lately.NAKs+lately.RNRs > 0 || c.State != nil && *c.State == "ERR"
 }
 
 func connectionCells(c *monitor.Connection) []string {
-	cells := []string{"", ownerText(c), rate(c.Ends[0].BitsPerSecond), rate(c.Ends[1].BitsPerSecond), unknown, unknown, unknown, unknown, unknown}
+	cells := []string{"", ownerText(c), rate(c.Ends[0].BitsPerSecond), rate(c.Ends[1].BitsPerSecond), latencyText(c),
+		unknown, unknown, unknown, unknown, unknown}
 	if inTrouble(c) {
 		cells[0] = "!"
 	}
 	if lately, total := c.Sums(); c.Measured() {
-		copy(cells[4:], []string{count(total.Retransmissions), count(total.NAKs), count(total.RNRs), count(total.CNPs),
+		copy(cells[5:], []string{count(total.Retransmissions), count(total.NAKs), count(total.RNRs), count(total.CNPs),
 			mixText(cmp.Or(lately.Operations, total.Operations))})
-		for i := 4; c.Partial && i < 8; i++ {
+		for i := 5; c.Partial && i < 9; i++ {
 			cells[i] += "+"
 		}
 	}
@@ -105,9 +122,9 @@ type layout struct {
 }
 
 func layOut(connections []*monitor.Connection, width int) layout {
-	const figures = 9
-	all := columns{{"", 1, false}, {"OWNER", 20, false}, {"OUT", 5, true}, {"IN", 5, true}, {"RETX", 5, true}, {"NAK", 4, true},
-		{"RNR", 4, true}, {"CNP", 4, true}, {"OPS", 7, false}, {"PORT", 4, false}, {"LOCAL", 5, false}, {"PEER", 4, false}, {"TYPE", 4, false}}
+	const figures = 10
+	all := columns{{"", 1, false}, {"OWNER", 20, false}, {"OUT", 5, true}, {"IN", 5, true}, {"LAT", 5, true}, {"RETX", 4, true}, {"NAK", 4, true},
+		{"RNR", 3, true}, {"CNP", 4, true}, {"OPS", 7, false}, {"PORT", 4, false}, {"LOCAL", 5, false}, {"PEER", 4, false}, {"TYPE", 4, false}}
 	for _, c := range connections {
 		all.widen(connectionCells(c))
 	}

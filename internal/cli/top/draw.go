@@ -10,7 +10,7 @@ import (
 const keyHints = "q quit  ? help  s sort  / filter  p pause  w snapshot  d ports"
 
 const helpText = `s S       Sort by the next or the last of: rate, retransmissions, NAKs, CNPs,
-          owner, address
+          owner, latency, address
 /         Filter by address, QPN, owner or port. Enter keeps it, Esc clears it
 Up Down   Scroll; also j k, PgUp PgDn, Home End
 p Space   Pause the screen. Counting goes on
@@ -22,6 +22,8 @@ q         Quit
 OUT IN    Bits a second. A port's are from its counters, and a connection's from
           the wire lengths of its frames. OUT is what LOCAL sent
 ERRORS    How far the port's error counters have risen since top started
+LAT       The median time from a request to its answer in this interval, in the
+          slower direction
 RETX      Request frames sent again. This, NAK, RNR and CNP count both
           directions since top started
 OPS       Messages: Write, Read, Send, Atomic and Other, in percent

@@ -21,11 +21,12 @@ const (
 	byNAKs
 	byCNPs
 	byOwner
+	byLatency
 	byAddress
 )
 
 // Orders lists the values of --sort.
-var Orders = []string{"rate", "retransmissions", "naks", "cnps", "owner", "address"}
+var Orders = []string{"rate", "retransmissions", "naks", "cnps", "owner", "latency", "address"}
 
 // ParseOrder reads a value of --sort.
 func ParseOrder(s string) (Order, error) {
@@ -70,6 +71,10 @@ func (o Order) sortKey(c *monitor.Connection) (r sortKey) {
 		r.most = total.NAKs + total.RNRs
 	case byCNPs:
 		r.most = total.CNPs
+	case byLatency:
+		if median, timed := c.Latency(); timed {
+			r.most = uint64(median) + 1
+		}
 	case byOwner:
 		if owner := cmp.Or(c.Ends[0].Owner, c.Ends[1].Owner); owner != nil {
 			r.most, r.text = 1, fmt.Sprintf("%s\x00%10d", owner.Command, owner.PID)
@@ -79,6 +84,9 @@ func (o Order) sortKey(c *monitor.Connection) (r sortKey) {
 		for i, end := range c.Ends {
 			if end.Address != nil {
 				r.addresses[i], _ = netip.ParseAddr(*end.Address) // A LID gives the zero address, which sorts first.
+			}
+			if end.Address != nil && !r.addresses[i].IsValid() {
+				r.text = fmt.Sprintf("%10s", *end.Address) + r.text
 			}
 		}
 	}

@@ -5,12 +5,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/cli/top/monitor"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -32,6 +34,7 @@ func crowded(command string) *monitor.Sample {
 			c.Ends[end] = monitor.End{Address: new(fmt.Sprintf(longest, 0xa000+0x1000*end+i)), QPN: new(uint32(0xffff00 + i)),
 				BitsPerSecond: new(4e11 - 1e9*float64(i)), Interval: counts, Total: counts}
 		}
+		c.Ends[i%2].Latency = &flow.Latency{Count: 1, P50: time.Duration(i%13) * 75 * time.Microsecond}
 		c.Ends[0].Owner = &packet.Owner{PID: 4194000 - i, Command: command, Job: packet.Job{Launcher: "mpi", Rank: 127}}
 		s.Connections = append(s.Connections, c)
 	}
@@ -107,11 +110,20 @@ func TestAWideWindowHasALineForEachConnection(t *testing.T) {
 
 func TestEachOrderHasItsOwnFirst(t *testing.T) {
 	s := newScreen(crowded("job"), byRate)
-	for _, want := range []uint32{0, 39, 6, 10, 39, 0, 0} {
+	for _, want := range []uint32{0, 39, 6, 10, 39, 12, 0, 0} {
 		if got := *s.rows[0].Ends[0].QPN - 0xffff00; got != want {
 			t.Errorf("by %s, connection %d is first, want %d", s.order, got, want)
 		}
 		typeIn(s, "s")
+	}
+}
+
+func TestLatencyFitsItsColumn(t *testing.T) {
+	for median, want := range map[time.Duration]string{850: "850ns", 999_600: "1.0ms", 1540: "1.5us", 44_020_000: "44ms", 9_960_000: "10ms", 2 * time.Minute: "120s"} {
+		c := monitor.Connection{Ends: [2]monitor.End{{Latency: &flow.Latency{P50: 1}}, {Latency: &flow.Latency{P50: median}}}}
+		if got := latencyText(&c); got != want {
+			t.Errorf("%v is %q, want %q", median, got, want)
+		}
 	}
 }
 

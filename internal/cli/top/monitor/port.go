@@ -204,6 +204,9 @@ func (p *port) connection(t *conn.Tally, elapsed time.Duration, paused bool) Con
 		end := &t.Ends[i]
 		c.Ends[i] = End{Address: new(end.Address.String()), QPN: end.QPN, Local: p.isLocal(t, i), Owner: end.Owner,
 			BitsPerSecond: bitsPerSecond(t.Lately[i].WireBytes, elapsed), Interval: unlessUnseen(&t.Lately[i], paused), Total: &t.Total[i]}
+		if !paused { // The answer to a request may have passed unseen.
+			c.Ends[i].Latency = t.Latency[i]
+		}
 	}
 	local := func(e End) bool { return e.Local != nil && *e.Local }
 	if local(c.Ends[1]) && !local(c.Ends[0]) {

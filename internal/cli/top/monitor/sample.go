@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -102,6 +103,18 @@ type End struct {
 	BitsPerSecond *float64      `json:"bits_per_second"`
 	Interval      *conn.Counts  `json:"interval"`
 	Total         *conn.Counts  `json:"total"`
+	// Latency is that of this end's requests in the interval.
+	Latency *flow.Latency `json:"latency"`
+}
+
+// Latency returns the median latency of the slower direction in the interval, if any request was timed.
+func (c *Connection) Latency() (median time.Duration, timed bool) {
+	for i := range c.Ends {
+		if l := c.Ends[i].Latency; l != nil {
+			median, timed = max(median, l.P50), true
+		}
+	}
+	return median, timed
 }
 
 // Measured reports whether the connection's frames are being counted.
