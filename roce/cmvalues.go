@@ -59,6 +59,8 @@ const (
 	RejectInvalidServiceID RejectReason = 8 // nothing listens on the port
 	RejectStaleConnection  RejectReason = 10
 	RejectInvalidGID       RejectReason = 12
+	RejectInvalidLID       RejectReason = 13
+	RejectInvalidSL        RejectReason = 14
 	RejectInvalidMTU       RejectReason = 26
 	RejectByApplication    RejectReason = 28
 )

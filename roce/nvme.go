@@ -15,6 +15,12 @@ const (
 	nvmeRequestFields, nvmeReplyFields = 8, 4
 )
 
+// IsNVMe reports whether the service is RDMA-CM's on that port.
+func (s ServiceID) IsNVMe() bool {
+	port, _ := s.Port()
+	return port == NVMePort
+}
+
 // NVMeQueue is what a host of NVMe over Fabrics asks for.
 type NVMeQueue struct {
 	// ID is 0 for the admin queue.
@@ -80,9 +86,8 @@ func (s NVMeRejectStatus) String() string {
 // NVMeRejectStatus reads the private data of a REJ that answers the request. It is 0 unless that was NVMe's, and the
 // target's status was captured. On NVMe's own port the request need not be well formed, as the status may say just that.
 func (c *CM) NVMeRejectStatus(request *CM) NVMeRejectStatus {
-	port, _ := request.ServiceID.Port()
 	data := c.PrivateData
-	if c.Kind != CMRej || c.Reason != RejectByApplication || port != NVMePort && !request.isSurelyNVMe() || len(data) < nvmeReplyFields ||
+	if c.Kind != CMRej || c.Reason != RejectByApplication || !request.ServiceID.IsNVMe() && !request.isSurelyNVMe() || len(data) < nvmeReplyFields ||
 		!allZero(data[:2]) || !allZero(data[nvmeReplyFields:min(len(data), nvmePrivateLen)]) {
 		return 0
 	}
@@ -92,8 +97,7 @@ func (c *CM) NVMeRejectStatus(request *CM) NVMeRejectStatus {
 // isSurelyNVMe asks for the usual port or for queues of one size, since a lone big-endian memory address also passes NVMeQueue.
 func (c *CM) isSurelyNVMe() bool {
 	q, ok := c.NVMeQueue()
-	port, _ := c.ServiceID.Port()
-	return ok && (port == NVMePort || q.ReceiveSize-q.SendSize <= 1)
+	return ok && (c.ServiceID.IsNVMe() || q.ReceiveSize-q.SendSize <= 1)
 }
 
 func allZero(b []byte) bool { return bytes.Count(b, []byte{0}) == len(b) }
