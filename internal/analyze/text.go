@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rocecap/rocecap/internal/flow"
-
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -20,6 +20,8 @@ const (
 	shownTriggers    = 5
 	shownFindings    = 20
 	shownConnections = 10
+	// A group of up to shownMembers findings lists them.
+	shownMembers = 3
 )
 
 // WriteText prints the verdict, and then the evidence.
@@ -28,6 +30,9 @@ func (r *Report) WriteText(w io.Writer, all bool) error {
 	fmt.Fprintln(out, r.Verdict)
 	if lead := r.Lead(); lead != nil && lead.KeyText() != "" {
 		fmt.Fprintln(out, lead.KeyText())
+	}
+	if lead := r.Lead(); lead != nil && lead.WeighingText() != "" {
+		fmt.Fprintln(out, lead.WeighingText())
 	}
 	r.writeIncident(out, all)
 	if r.Peer != nil {
@@ -58,7 +63,7 @@ func (r *Report) writeIncident(out io.Writer, all bool) {
 	}
 	fmt.Fprintf(out, "\nIncident %s, triggered by:\n", text.Line(r.Incident.ID))
 	for _, t := range shown {
-		fmt.Fprintf(out, "  %s  %s\n", t.Time.UTC().Format("2006-01-02 15:04:05.000 MST"), text.Line(t.Text))
+		fmt.Fprintf(out, "  %s  %s\n", text.Date(t.Time), text.Line(t.Text))
 	}
 	writeRest(out, uint64(len(r.Incident.Triggers)-len(shown)), all)
 }
@@ -70,24 +75,50 @@ func (r *Report) writeFindings(out io.Writer, all bool) {
 		return // The verdict has said it all.
 	}
 	fmt.Fprintf(out, "\nFindings: %s, %s, %d info\n", text.Count(errs, "error"), text.Count(warnings, "warning"), infos)
-	shown := r.Findings
+	shown := r.Problems()
 	if !all {
 		shown = shown[:min(len(shown), shownFindings)]
 	}
-	advised := map[string]bool{}
-	for i, f := range shown {
-		if f.Earlier && (i == 0 || !shown[i-1].Earlier) {
+	advised, folded := map[string]bool{}, false
+	for i, p := range shown {
+		if p.Earlier && (i == 0 || !shown[i-1].Earlier) {
 			fmt.Fprintln(out, "  Over before the trigger:")
-		} else if i > 0 && shown[i-1].Earlier && !f.Earlier {
+		} else if i > 0 && shown[i-1].Earlier && !p.Earlier {
 			fmt.Fprintln(out, "  Also:")
 		}
-		fmt.Fprintf(out, "  %s: [%s] %s\n", f.Severity, f.Kind, strings.TrimSpace(f.Summary+" "+f.KeyText()))
-		if !advised[f.Advice] && !strings.Contains(r.Verdict, f.Advice) {
-			advised[f.Advice] = true
-			fmt.Fprintf(out, "    %s\n", f.Advice)
+		summary := p.Summary
+		if p.ID == 0 {
+			summary = strings.TrimSpace(summary + " " + p.Members[0].KeyText())
+		} else if strings.Contains(r.Verdict, summary) {
+			summary = fmt.Sprintf("the %d findings that the verdict tells of.", p.Count)
+		}
+		if p.Cause != "" {
+			summary = fmt.Sprintf("[cause: %s] %s", p.Cause, summary)
+		}
+		fmt.Fprintf(out, "  %s: [%s] %s\n", p.Severity, p.Kind, summary)
+		if !advised[p.Advice] && !strings.Contains(r.Verdict, p.Advice) {
+			advised[p.Advice] = true
+			fmt.Fprintf(out, "    %s\n", p.Advice)
+		}
+		if total -= p.Count; p.ID != 0 && (all || p.Count <= shownMembers) {
+			writeMembers(out, &p)
+		} else if p.ID != 0 {
+			folded = true
 		}
 	}
-	writeRest(out, total-uint64(len(shown)), all)
+	writeRest(out, total, all)
+	if folded && total == 0 {
+		fmt.Fprintln(out, "  To list each finding, add --all.")
+	}
+}
+
+func writeMembers(out io.Writer, g *finding.Group) {
+	for _, f := range g.Members {
+		fmt.Fprintf(out, "    - %s\n", strings.TrimSpace(f.TimedSummary()+" "+f.KeyText()))
+	}
+	if g.Omitted > 0 {
+		fmt.Fprintf(out, "    - and %d more, which were counted but not kept\n", g.Omitted)
+	}
 }
 
 func writeRest(out io.Writer, rest uint64, all bool) {
@@ -100,11 +131,14 @@ func writeRest(out io.Writer, rest uint64, all bool) {
 }
 
 func (r *Report) writeCapture(out io.Writer) {
-	fmt.Fprintf(out, "\nCapture: %s, %d RoCE", text.Count(r.Frames, "frame"), r.RoCEFrames)
+	fmt.Fprintf(out, "\nCapture: %s, %d %s", text.Count(r.Frames, "frame"), r.RoCEFrames, r.Protocol())
 	if !r.Start.IsZero() {
-		fmt.Fprintf(out, ", over %s from %s", text.Brief(r.End.Sub(r.Start)), r.Start.UTC().Format("2006-01-02 15:04:05 MST"))
+		fmt.Fprintf(out, ", over %s from %s", text.Brief(r.End.Sub(r.Start)), text.Date(r.Start))
 	}
 	fmt.Fprintf(out, "; lost by the capture itself: %s\n", r.CaptureDropped)
+	if others := r.OthersText(); others != "" {
+		fmt.Fprintf(out, "  %s\n", others)
+	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(out, "  %s\n", note)
 	}
@@ -113,6 +147,18 @@ func (r *Report) writeCapture(out io.Writer) {
 			fmt.Fprintf(out, "  %s rose by %d\n", text.Line(c.Port+" "+c.Name), c.Samples[n-1].Value-c.Samples[0].Value)
 		}
 	}
+}
+
+// OthersText says what the frames that were not analyzed are. It is empty if there are none, or if the verdict has said so.
+func (r *Report) OthersText() string {
+	if r.Others.Count() == 0 || strings.Contains(r.Verdict, r.Others.Explain()) {
+		return ""
+	}
+	s := fmt.Sprintf("Not %s: %s (%s).", r.Protocol(), text.Count(r.Others.Count(), "frame"), r.Others)
+	if r.Others.Count() > r.RoCEFrames {
+		s = strings.TrimSpace(s + " " + r.Others.Hint())
+	}
+	return s
 }
 
 // writeConnections lists the troubled ones first, and then the busiest.
@@ -140,7 +186,7 @@ func (r *Report) writeConnections(out io.Writer, all bool) {
 		}
 		fmt.Fprintln(out)
 		for from, arrow := range []string{"->", "<-"} {
-			writeDirection(out, arrow, &c.Directions[from])
+			writeDirection(out, arrow, &c.Directions[from], c.InfiniBand)
 		}
 	}
 	writeRest(out, total-uint64(len(shown)), all)
@@ -155,7 +201,7 @@ func (p *phrases) count(n uint64, noun string) {
 	}
 }
 
-func writeDirection(out io.Writer, arrow string, d *conn.Direction) {
+func writeDirection(out io.Writer, arrow string, d *conn.Direction, infiniBand bool) {
 	if d.Frames == 0 {
 		fmt.Fprintf(out, "    %s no frames\n", arrow)
 		return
@@ -175,7 +221,7 @@ func writeDirection(out io.Writer, arrow string, d *conn.Direction) {
 	p.count(d.Retransmissions, "retransmission")
 	p.count(d.Reordered, "late frame")
 	p.count(d.BadICRC, "bad ICRC")
-	fmt.Fprintf(out, "    %s %s; %s\n", arrow, strings.Join(p, ", "), marking(d))
+	fmt.Fprintf(out, "    %s %s; %s\n", arrow, strings.Join(p, ", "), marking(d, infiniBand))
 	for _, l := range []struct {
 		name string
 		flow.Latency
@@ -186,7 +232,10 @@ func writeDirection(out io.Writer, arrow string, d *conn.Direction) {
 	}
 }
 
-func marking(d *conn.Direction) string {
+func marking(d *conn.Direction, infiniBand bool) string {
+	if infiniBand {
+		return d.Lane.String()
+	}
 	classes := make([]string, len(d.DSCP.List()))
 	for i, class := range d.DSCP.List() {
 		classes[i] = strconv.Itoa(class)

@@ -30,6 +30,7 @@ type List struct {
 	// own is what the capture's files say, and other what those of the other end do.
 	own, other *witness
 	pairing    Pairing
+	unlisted   unlisted
 }
 
 // CountOmitted takes on what another list of the same events leaves out. Both may tell of each, so the larger count stands.

@@ -62,6 +62,9 @@ func captureCards(r *analyze.Report) []card {
 	if r.Copies > 0 {
 		out.Lead += " It holds " + plural(r.Copies, "frame") + " more than once."
 	}
+	if others := r.OthersText(); others != "" {
+		out.Lead += " " + others
+	}
 	files := newTable("", "File", "Format", "Written by", "State", "#Frames", "#Of an unknown link type")
 	for _, f := range r.Files {
 		state := ""

@@ -133,12 +133,20 @@ func directionName(c *conn.Connection, from int) string {
 
 func directionTable(c *conn.Connection) *table {
 	t := newTable("", "Sent by", "#Frames", "#Payload", "#Rate", "Operations", "#Resent", "#Retry after", "#Reordered",
-		"Answers", "#Bad ICRC", "#ACK p50 / p99", "#READ p50 / p99", "#DSCP", "ECN")
+		"Answers", "#Bad ICRC", "#ACK p50 / p99", "#READ p50 / p99", "#DSCP", "ECN", "Lane")
 	for from := range c.Directions {
 		d := &c.Directions[from]
 		var dscp []string
 		for _, code := range d.DSCP.List() {
 			dscp = append(dscp, number(code))
+		}
+		ecn := tally([]string{"not ECT", "ECT(0)", "ECT(1)", "CE"}, d.ECN.NotECT, d.ECN.ECT0, d.ECN.ECT1, d.ECN.CE) //nolint:misspell // ECN-capable transport
+		lane := ""
+		if c.InfiniBand {
+			dscp, ecn = nil, ""
+		}
+		if c.InfiniBand && d.Frames > 0 {
+			lane = d.Lane.String()
 		}
 		retry := ""
 		if d.RetryInterval.Count > 0 {
@@ -149,8 +157,7 @@ func directionTable(c *conn.Connection) *table {
 			tally([]string{"SEND", "WRITE", "READ", "atomic", "other"}, o.Send, o.Write, o.Read, o.Atomic, o.Other),
 			unlessZero(d.Retransmissions), retry, unlessZero(d.Reordered),
 			tally([]string{"ACK", "NAK", "RNR", "CNP"}, d.ACKs, d.NAKs, d.RNRs, d.CNPs), unlessZero(d.BadICRC),
-			percentiles(d.AckLatency), percentiles(d.ReadLatency), strings.Join(dscp, ", "),
-			tally([]string{"not ECT", "ECT(0)", "ECT(1)", "CE"}, d.ECN.NotECT, d.ECN.ECT0, d.ECN.ECT1, d.ECN.CE)) //nolint:misspell // ECN-capable transport
+			percentiles(d.AckLatency), percentiles(d.ReadLatency), strings.Join(dscp, ", "), ecn, lane)
 	}
 	return t.dropEmptyColumns()
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Findings past this many go in a table, so that the pictures stay near the top.
@@ -15,22 +16,35 @@ const maxSpelledOut = 6
 type findingView struct {
 	Tone, Label     string
 	Summary, Advice string
-	Link            string
+	// Example is one finding of a group.
+	Example string
+	// Weighing says which causes are ruled out.
+	Weighing string
+	Link     string
 }
 
 func verdict(r *analyze.Report) findingView {
 	if f := r.Lead(); f != nil {
-		return findingView{Tone: string(f.Severity), Label: string(f.Severity) + " · " + string(f.Kind), Summary: arrows(f.Summary), Advice: f.Advice + r.Caveat(f)}
+		p := r.ProblemOf(f)
+		view := findingView{Tone: string(p.Severity), Label: string(p.Severity) + " · " + kindOf(&p), Summary: arrows(p.Headline()),
+			Example: arrows(p.Example()), Advice: p.Advice + r.Caveat(f)}
+		if f.Cause == "" {
+			view.Weighing = f.WeighingText()
+		}
+		return view
 	}
 	if summary, fired := strings.CutPrefix(r.Verdict, "warning: "); fired {
 		return findingView{Tone: "warning", Label: "warning · trigger", Summary: arrows(summary)}
 	}
-	summary := strings.TrimPrefix(r.Verdict, "ok: ")
+	summary, partly := strings.CutPrefix(strings.TrimPrefix(r.Verdict, "ok: "), "info: ")
 	if summary != "" {
 		summary = strings.ToUpper(summary[:1]) + summary[1:]
 	}
 	if r.RoCEFrames == 0 {
 		return findingView{Tone: "info", Label: "no RoCE", Summary: summary}
+	}
+	if partly {
+		return findingView{Tone: "info", Label: "not all judged", Summary: summary}
 	}
 	return findingView{Tone: "ok", Label: "ok", Summary: summary}
 }
@@ -42,7 +56,7 @@ func triggers(r *analyze.Report) (lines []string) {
 	}
 	all := r.Incident.Triggers
 	for _, t := range all[:min(len(all), maxSpelledOut)] {
-		lines = append(lines, t.Time.UTC().Format("2006-01-02 15:04:05.000 MST")+": "+arrows(t.Text))
+		lines = append(lines, text.Date(t.Time)+": "+arrows(t.Text))
 	}
 	if rest := len(all) - len(lines); rest > 0 {
 		lines = append(lines, "and "+count(rest)+" more")
@@ -50,12 +64,16 @@ func triggers(r *analyze.Report) (lines []string) {
 	return lines
 }
 
-// kindOf is the finding's kind, and whether it is from before the trigger.
-func kindOf(f *finding.Finding) string {
-	if f.Earlier {
-		return string(f.Kind) + " · earlier"
+// kindOf is the kind and the cause, and whether it is from before the trigger.
+func kindOf(p *finding.Group) string {
+	label := string(p.Kind)
+	if p.Cause != "" {
+		label += " · cause: " + string(p.Cause)
 	}
-	return string(f.Kind)
+	if p.Earlier {
+		label += " · earlier"
+	}
+	return label
 }
 
 func arrows(s string) string { return strings.ReplaceAll(s, " -> ", " → ") }
@@ -70,7 +88,7 @@ func headline(r *analyze.Report) []figure {
 		alarm("Errors", r.Count(conn.Error), "error"),
 		alarm("Warnings", r.Count(conn.Warning), "warning"),
 		{Name: "Connections", Value: count(r.ConnectionCount())},
-		{Name: "RoCE frames", Value: count(r.RoCEFrames)},
+		{Name: r.Protocol() + " frames", Value: count(r.RoCEFrames)},
 		{Name: "Duration", Value: duration(r.End.Sub(r.Start))},
 		{Name: "Payload", Value: size(r.Payload)},
 		alarm("Frames resent", sum.Retransmissions, "warning"),
@@ -81,33 +99,61 @@ func headline(r *analyze.Report) []figure {
 	}
 }
 
-// findings spells out the first findings, and puts all in a table if there are more.
-func findings(r *analyze.Report, charted []*conn.Connection) (first []findingView, all *table) {
-	advised := map[string]bool{verdict(r).Advice: true}
-	for _, f := range r.Findings[:min(len(r.Findings), maxSpelledOut)] {
-		view := findingView{Tone: string(f.Severity), Label: kindOf(&f), Summary: arrows(strings.TrimSpace(f.Summary + " " + f.KeyText()))}
-		if !advised[f.Advice] {
-			view.Advice, advised[f.Advice] = f.Advice, true
+// findings spells out the first problems, and puts all groups and findings in tables if there is more to tell.
+func findings(r *analyze.Report, charted []*conn.Connection) (first []findingView, tables []*table) {
+	advised, problems := map[string]bool{verdict(r).Advice: true}, r.Problems()
+	for _, p := range problems[:min(len(problems), maxSpelledOut)] {
+		view := findingView{Tone: string(p.Severity), Label: kindOf(&p), Summary: arrows(p.Headline()), Example: arrows(p.Example())}
+		if !advised[p.Advice] {
+			view.Advice, advised[p.Advice] = p.Advice, true
 		}
-		if slices.ContainsFunc(charted, func(c *conn.Connection) bool { return c.ID == f.Connection }) {
-			view.Link = anchor(f.Connection)
+		if p.ID != 0 {
+			view.Label += " · group " + number(p.ID) + ", " + plural(p.Count, "finding")
+		} else {
+			view.Summary = strings.TrimSpace(view.Summary + " " + p.Members[0].KeyText())
+		}
+		if len(p.Members) > 0 && slices.ContainsFunc(charted, func(c *conn.Connection) bool { return c.ID == p.Members[0].Connection }) {
+			view.Link = anchor(p.Members[0].Connection)
 		}
 		first = append(first, view)
 	}
-	if len(first) == len(r.Findings) {
+	if len(r.Groups) == 0 && len(first) == len(r.Findings) {
 		return first, nil
 	}
-	all = newTable("", "Severity", "Kind", "#Connection", "What happened", "Advice")
-	all.room, all.cellLimit = largeTable/4, maxText
-	for _, f := range r.Findings {
-		connection := ""
-		if f.Connection != 0 {
-			connection = number(f.Connection)
+	if len(first) < len(problems) {
+		tables = append(tables, groupTable(r.Groups))
+	}
+	return first, append(tables, findingTable(r))
+}
+
+func groupTable(groups []finding.Group) *table {
+	t := newTable("Groups", "#Group", "Severity", "Kind", "#Findings", "#QPs", "What happened")
+	t.room, t.cellLimit = largeTable/16, maxText
+	for _, g := range groups {
+		t.add(number(g.ID), string(g.Severity), kindOf(&g), count(g.Count), count(g.QPs), arrows(g.Headline()))
+	}
+	return t
+}
+
+func findingTable(r *analyze.Report) *table {
+	t := newTable("", "Severity", "Kind", "Time", "#Group", "#Connection", "What happened", "Advice")
+	t.room, t.cellLimit = largeTable/4, maxText
+	id := func(n int) string {
+		if n == 0 {
+			return ""
 		}
-		all.add(string(f.Severity), kindOf(&f), connection, arrows(f.Summary), f.Advice)
+		return number(n)
+	}
+	for _, f := range r.Findings {
+		at := ""
+		if !f.Time.IsZero() {
+			at = text.Clock(f.Time)
+		}
+		t.add(string(f.Severity), kindOf(&finding.Group{Kind: f.Kind, Cause: f.Cause, Earlier: f.Earlier}), at, id(f.Group), id(f.Connection),
+			arrows(strings.TrimSpace(f.Summary+" "+f.KeyText())), f.Advice)
 	}
 	for _, n := range r.OmittedFindings {
-		all.Omitted += int(n)
+		t.Omitted += int(n)
 	}
-	return first, all
+	return t.dropEmptyColumns()
 }

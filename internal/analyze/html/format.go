@@ -57,7 +57,7 @@ func size[T integer](n T) string { return text.Size(int64(n)) }
 func qpn(n uint32) string { return fmt.Sprintf("%#x", n) }
 
 func clock(ns int64) string {
-	return time.Unix(0, ns).UTC().Format("2006-01-02 15:04:05.000 UTC")
+	return text.Date(time.Unix(0, ns))
 }
 
 // unit is a multiple of a base quantity. All ticks of a chart's axis share one.

@@ -38,7 +38,7 @@ type page struct {
 	Cautions          []string
 	Figures           []figure
 	Findings          []findingView
-	MoreFindings      *table
+	MoreFindings      []*table
 	Sections          []section
 }
 
@@ -108,6 +108,7 @@ func newPage(r *analyze.Report) *page {
 	for _, s := range []section{
 		{"connections", "Connections", connectionCards(r, ranked, charted)},
 		{"peer", "Both ends compared", peerCards(r.Peer)},
+		{"slow", "Slow peers", slowCards(r)},
 		{"traffic", "All traffic", trafficCards(r)},
 		{"nvme", "NVMe over Fabrics", nvmeCards(r.NVMe)},
 		{"mpi", "MPI", mpiCards(r.MPI)},

@@ -1,0 +1,216 @@
+package finding
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+)
+
+// fewPeers is how many hosts a group's sentence names.
+const fewPeers = 3
+
+// befell says what happened to the QPs of a group.
+var befell = map[Kind]string{
+	Loss:            "lost frames or sent them again",
+	Stall:           "stalled",
+	MTU:             "stalled on frames too large for the path",
+	RNR:             "found the receiver not ready",
+	RemoteAccess:    "got a remote access error",
+	InvalidRequest:  "had a request refused as invalid",
+	RemoteOperation: "got a remote operational error",
+	CMReject:        "had the connection refused",
+	CMTimeout:       "could not connect",
+	QPError:         "entered the error state",
+	BadICRC:         "had frames with a bad ICRC",
+	DSCPMismatch:    "had another DSCP than the way back",
+	Congestion:      "met congestion",
+	CaptureGap:      "had frames that the capture lacks",
+	Retry:           "sent frames again though none was lost",
+	"nvme-error":    "had NVMe commands that failed",
+}
+
+// causeClauses lead a group whose findings each put the cause in other words.
+var causeClauses = map[Cause]string{
+	PSNMismatch:  "the two ends disagree about the PSN",
+	PathMTU:      "the two ends have different path MTUs",
+	RoCEVersion:  "the two ends use different RoCE versions",
+	PKey:         "the two ends use different P_Keys",
+	GIDMismatch:  "the frames come from another address than the receiving QPs expect",
+	ICRC:         "the frames arrive corrupt",
+	OnePath:      "only some paths or QPs fail",
+	PeerNotReady: "the receiving QPs are not ready to receive",
+	PeerGone:     "the receiving QPs are gone",
+	LinkDown:     "a link was down",
+	Paused:       "the priority was paused",
+	NoReceive:    "no receive was posted",
+	Paging:       "the receiver's memory was not paged in",
+	Reordering:   "the path reorders frames",
+	ShortTimeout: "the ACK time-out is shorter than the round trip",
+}
+
+// leadLine is the verdict's line for the finding that leads it.
+func (l *List) leadLine(lead *Finding) string {
+	p := l.ProblemOf(lead)
+	return strings.TrimSpace(fmt.Sprintf("%s: %s %s", p.Severity, p.Summary, p.Advice))
+}
+
+// WeighingText names a finding's cause, or those that are ruled out. Its advice has those that are open. It may be empty.
+func (f *Finding) WeighingText() string {
+	switch {
+	case f.Cause != "":
+		return fmt.Sprintf("Cause: %s.", f.Cause)
+	case len(f.RuledOut) > 0:
+		return "Ruled out: " + strings.ReplaceAll(strings.Trim(fmt.Sprint(f.RuledOut), "[]"), " ", ", ") + "."
+	}
+	return ""
+}
+
+// TimedSummary is Summary, followed by the time unless it gives one itself.
+func (f *Finding) TimedSummary() string {
+	if f.Time.IsZero() || text.HasClock(f.Summary) {
+		return f.Summary
+	}
+	if f.Side != "" {
+		return fmt.Sprintf("%s Seen at %s by the peer's clock.", f.Summary, text.Clock(f.Time))
+	}
+	return fmt.Sprintf("%s Seen at %s.", f.Summary, text.Clock(f.Time))
+}
+
+func (g *Group) word() {
+	why, shared := g.why()
+	if len(g.Loss) > 0 {
+		g.Summary = g.lossText()
+	} else {
+		g.Summary = g.eventText()
+	}
+	if why != "" {
+		g.Summary = why + ": " + g.Summary
+	}
+	if len(g.Members) == 0 {
+		return
+	}
+	example := g.Members[0].Summary
+	if shared {
+		example = strings.Replace(example, why+": ", "", 1)
+	}
+	g.example = "For example, " + example
+	g.Summary, g.Advice = g.Summary+" "+g.example, g.Members[0].Advice
+}
+
+// Headline is Summary without Example.
+func (g *Group) Headline() string { return strings.TrimSpace(strings.TrimSuffix(g.Summary, g.example)) }
+
+// Example is the sentence about one of the findings, or "".
+func (g *Group) Example() string { return g.example }
+
+// why returns the cause as a clause, and whether that is the one that each of the findings has.
+func (g *Group) why() (why string, shared bool) {
+	if g.Cause == "" {
+		return "", false
+	}
+	for i, f := range g.Members {
+		own, _, _ := f.why.explain(f)
+		if shared = i == 0 || own == why; !shared {
+			break
+		}
+		why = own
+	}
+	if !shared {
+		why = cmp.Or(causeClauses[g.Cause], string(g.Cause))
+	}
+	return why, shared
+}
+
+// eventText reads "100 QPs from A to B stalled within 0.5 s (04:39:38.120 to 04:39:38.650 UTC)."
+func (g *Group) eventText() string {
+	what := cmp.Or(befell[g.Kind], "had trouble of the kind "+string(g.Kind))
+	if g.Cause == Reordering {
+		what = befell[Retry]
+	}
+	if g.Count > g.QPs {
+		what += " " + g.atLeast() + text.Count(g.Count, "time")
+	}
+	return fmt.Sprintf("%s%s %s %s within %s.%s", g.atLeast(), text.Count(g.QPs, "QP"), g.between(g.Src, g.Dst), what, g.span(), g.peersText())
+}
+
+// lossText reads "2.0% of frames from A to B were lost for 33.0 s (...): 134 losses on 2 QPs."
+func (g *Group) lossText() string {
+	worse := &g.Loss[0]
+	were := "were lost"
+	if 2*worse.Unsure > worse.Lost {
+		were = "were lost, or their answers were,"
+	}
+	var s string
+	if route := g.between(worse.Src, worse.Dst); worse.Rate > 0 && !worse.WholeCapture {
+		s = fmt.Sprintf("%s of frames %s %s for %s", worse.percent(), route, were, g.span())
+	} else {
+		if worse.Lost == 1 {
+			were = strings.ReplaceAll(strings.Replace(were, "their answers", "its answer", 1), "were", "was")
+		}
+		if s = fmt.Sprintf("%s %s %s within %s", worse.frames(), route, were, g.span()); worse.Rate > 0 {
+			s += fmt.Sprintf(", which is %s of the capture's frames that way", text.Percent(worse.Rate))
+		}
+	}
+	if len(g.Loss) > 1 {
+		back := g.Loss[1].frames()
+		if g.Loss[1].Rate > 0 && !g.Loss[1].WholeCapture {
+			back = g.Loss[1].percent()
+		}
+		if s += ", and " + back + " on the way back"; 2*g.Loss[1].Unsure > g.Loss[1].Lost {
+			s += ", or their answers"
+		}
+	}
+	s += fmt.Sprintf(": %s%d losses on %s.", g.atLeast(), g.Count, text.Count(g.QPs, "QP"))
+	if 10*worse.Unsure > worse.Lost && 2*worse.Unsure <= worse.Lost {
+		s += fmt.Sprintf(" The way back may be to blame for %d of the frames.", worse.Unsure)
+	}
+	return s + g.peersText()
+}
+
+func (r *LossRate) percent() string { return atLeast(r.AtLeast) + text.Percent(r.Rate) }
+
+func (r *LossRate) frames() string { return atLeast(r.AtLeast) + text.Count(r.Lost, "frame") }
+
+func (g *Group) atLeast() string { return atLeast(g.Incomplete) }
+
+func atLeast(more bool) string {
+	if more {
+		return "at least "
+	}
+	return ""
+}
+
+func (g *Group) span() string {
+	return fmt.Sprintf("%s (%s)", text.Elapsed(g.End.Sub(g.Time)), text.Span(g.Time, g.End))
+}
+
+func (g *Group) between(src, dst flow.Addr) string {
+	name := func(a flow.Addr) string {
+		if a == (flow.Addr{}) {
+			return text.Count(g.PeerCount, "host")
+		}
+		return a.String()
+	}
+	if g.BothWays && len(g.Loss) == 0 {
+		return "between " + name(src) + " and " + name(dst)
+	}
+	return "from " + name(src) + " to " + name(dst)
+}
+
+// peersText names the hosts that are hit most, with their findings.
+func (g *Group) peersText() string {
+	if len(g.Peers) == 0 {
+		return ""
+	}
+	var names []string
+	for _, p := range g.Peers[:min(len(g.Peers), fewPeers)] {
+		names = append(names, fmt.Sprintf("%d with %s", p.Count, p.Address))
+	}
+	if more := g.PeerCount - len(names); more > 0 {
+		names = append(names, "the rest with "+text.Count(more, "more host"))
+	}
+	return " By host: " + strings.Join(names, ", ") + "."
+}
