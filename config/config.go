@@ -27,6 +27,7 @@ const (
 	EventCMReject = "cm-reject"
 	EventFatalNAK = "fatal-nak"
 	EventLink     = "link"
+	EventLatency  = "latency"
 )
 
 // Config is a checked configuration, with its defaults filled in. Sizes are in bytes.

@@ -17,6 +17,7 @@ var eventMeanings = map[string]string{
 	EventCMReject: "a refused connection",
 	EventFatalNAK: "a NAK that ends a connection",
 	EventLink:     "a port in use loses its link",
+	EventLatency:  "a peer that stays far slower than usual",
 }
 
 // Host is what is known of the host that a configuration will run on. It may be nothing.

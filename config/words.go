@@ -24,7 +24,7 @@ const sourceIBDump, sourceNone = "ibdump", "none"
 
 var (
 	sources        = []string{"auto", "verbs", "sniffer-flag", "tc", "xdp", "afxdp", "packet", sourceIBDump, sourceNone}
-	events         = []string{EventStall, EventQPError, EventCMReject, EventFatalNAK, EventLink}
+	events         = []string{EventStall, EventQPError, EventCMReject, EventFatalNAK, EventLink, EventLatency}
 	counterClasses = []string{"qp-errors", "loss", "congestion"}
 
 	namePattern      = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)

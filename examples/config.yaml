@@ -21,3 +21,4 @@ policies:
       - event: fatal-nak
       - event: cm-reject
       - event: link
+      # - event: latency      # a peer stays far slower than usual, though nothing fails

@@ -25,6 +25,7 @@ policies:
       - event: fatal-nak
       - event: cm-reject
       - event: link
+      - event: latency
     # on_incident: [/usr/local/bin/page-me]
 
   # A week of connections and complaints, which are few.

@@ -74,12 +74,15 @@ func (t *tap) wantsDropCount(batch *packet.Batch) bool {
 
 func (t *tap) dispatchFrame(f *packet.Frame, parsed *roce.Packet, active uint32) {
 	var wanted uint32
-	// The source selected it as RoCE, and keeps at least its headers.
-	if parsed.ParseWrapped(t.interfaces[f.Interface].Link, f.Data) {
+	// The source keeps at least the headers of what it selects.
+	if link := t.interfaces[f.Interface].Link; parsed.ParseWrapped(link, f.Data) {
 		if wanted = f.Filters; parsed.IsCM() {
 			t.handshakes.Observe(f, parsed)
 			wanted |= active
 		}
+	} else if pause, ok := roce.ParsePause(link, f.Data); ok {
+		t.dispatchPause(f, pause, active)
+		return
 	}
 	if f.Dropped != 0 {
 		t.dispatchAfterDrops(f, parsed, wanted)
@@ -99,6 +102,20 @@ func (t *tap) dispatchAfterDrops(f *packet.Frame, parsed *roce.Packet, wanted ui
 		gets := wanted>>slot&1 != 0
 		if dropped := r.takeDrops(f, t.lastFrames[f.Interface], gets); gets {
 			r.add(f, parsed, f.Filters>>slot&1, dropped)
+		}
+	}
+}
+
+// dispatchPause lets only the policies that matched a pause frame put their drops on it, as the others may not keep it.
+func (t *tap) dispatchPause(f *packet.Frame, pause roce.Pause, active uint32) {
+	for slot, r := range t.rails() {
+		var dropped uint32
+		matched := f.Filters >> slot & 1
+		if f.Dropped != 0 {
+			dropped = r.takeDrops(f, t.lastFrames[f.Interface], matched != 0)
+		}
+		if matched|active>>slot&1 != 0 {
+			r.addPause(f, &pause, matched, dropped)
 		}
 	}
 }

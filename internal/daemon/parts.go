@@ -24,6 +24,8 @@ type part struct {
 	// begun is when writing began.
 	begun  time.Time
 	ending chan incident.Ending
+	// past is set before the ending is sent.
+	past recorder.Past
 
 	captured chan struct{} // closed once capture or err is set
 	capture  *incident.Capture
@@ -66,6 +68,7 @@ func (r *rail) beginParts() {
 			End: func() incident.Ending {
 				ending := <-p.ending
 				ending.Timeline = r.tap.timeline.Snapshot()
+				p.past.AddTo(&ending.Timeline)
 				return ending
 			},
 		}

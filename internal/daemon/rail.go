@@ -89,6 +89,7 @@ func newRail(t *tap, c assignment) (*rail, error) {
 		if r.recorder, err = recorder.New(c.Recorder.Memory); err != nil {
 			return nil, fmt.Errorf("policy %s: %w", c.Name, err)
 		}
+		r.recorder.WatchFrom(time.Now().UnixNano())
 		r.batch = trigger.Batch{Evidence: r.evidence, ListQPs: t.qps.Hurry}
 	}
 	if c.Record != nil {
@@ -161,9 +162,9 @@ func (r *rail) wantsFrames() bool {
 // isSpare reports a NIC's port that only a pattern asked for, and that has had no link. It is not worth a sniffer's memory.
 func (r *rail) isSpare() bool { return r.matched && r.tap.hardware && r.tap.link.wasNeverUp() }
 
-// selection asks for the headers at least, since triggers and the recorder read them.
+// selection asks for the headers at least, since triggers and the recorder read them. A recorder gets pause frames too.
 func (r *rail) selection() source.Selection {
-	s := source.Selection{Filter: r.Filter, Snap: r.Snap}
+	s := source.Selection{Filter: r.Filter, Snap: r.Snap, Pauses: r.recorder != nil}
 	if s.Snap > 0 {
 		s.Snap = max(s.Snap, headerRoom)
 	}
@@ -188,6 +189,24 @@ func (r *rail) add(f *packet.Frame, parsed *roce.Packet, matched, dropped uint32
 		if firings := r.wire.Frame(own, parsed, refused); len(firings) > 0 {
 			r.fire(firings)
 		}
+	}
+}
+
+// addPause takes a pause frame. Only one that matched goes to the rotating files, but the recorder keeps all as evidence.
+func (r *rail) addPause(f *packet.Frame, pause *roce.Pause, matched, dropped uint32) {
+	if len(r.loss.ahead) > 0 {
+		r.recordGaps(f.Time)
+	}
+	own := &r.frame
+	*own = *f
+	own.Filters, own.Dropped = matched, dropped
+	r.taken += uint64(matched)
+	if r.recording != nil && matched != 0 {
+		r.recording.Add(own)
+	}
+	if r.recorder != nil {
+		r.recorder.AddPause(own)
+		r.fire(r.wire.Pause(f.Time, pause))
 	}
 }
 
@@ -250,6 +269,7 @@ func (r *rail) endBatch(changed []packet.QP, now time.Time) {
 	}
 	r.recorder.EndBatch()
 	r.batch.Now, r.batch.Changed, r.batch.Stalls = now, changed, r.recorder.Stalls(min(r.tap.horizon, now.UnixNano()))
+	r.batch.Slowdowns = r.recorder.Slowdowns()
 	if r.counters != nil {
 		r.batch.Unreported = r.counters.UnreportedFailure()
 	}

@@ -70,6 +70,7 @@ func (r *rail) endSettling(due func(*settling) bool) {
 			r.recordOutage(time.Now())
 		}
 		s.ending.KnowsMissed = r.loss.knowsMissedSince(s.part.incident.from)
+		s.part.past = r.recorder.Past(s.part.incident.from.UnixNano(), max(r.tap.horizon, s.until))
 		s.part.ending <- s.ending
 	}
 }

@@ -2,7 +2,7 @@
 // would explain a flow's failure are rescued before the ring overwrites them. docs/recorder.md says which they are.
 //
 // The methods of Recorder, and Snapshot.End, must not run at the same time as one another. They never wait for a
-// snapshot's reader, which copies without a lock and then checks that nothing was overwritten meanwhile.
+// snapshot's reader to copy: it does so without a lock, and then checks that nothing was overwritten meanwhile.
 package recorder
 
 import (
@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/flow/latency"
 	"github.com/rocecap/rocecap/internal/flow/offheap"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -45,6 +46,9 @@ type Recorder struct {
 	flows           []retention
 	managementSlots uint32
 	rescued         rescueStore
+	pauses          pauseStore
+	// peers is nil in a recorder that reports no stalls.
+	peers *latency.Monitor
 
 	frames, dropped, evicted uint64
 	heldLost                 uint64
@@ -67,6 +71,8 @@ type shared struct {
 	_ [64]byte // keeps the readers off the writer's cache lines
 	// The ring holds the positions from tail to head.
 	head, tail atomic.Uint64
+	// pauses counts the pause frames that came before head.
+	pauses atomic.Uint64
 	// first and newest are the times of the first and last frames, and overwritten that of the last to leave the ring.
 	first, newest, overwritten atomic.Int64
 	lastInterface              atomic.Uint32
@@ -79,7 +85,7 @@ type shared struct {
 // New returns a recorder that uses the given number of bytes. Its owner must call Stalls regularly.
 func New(memory int64) (*Recorder, error) { return open(memory, true) }
 
-// NewHistory returns a recorder that reports no stalls. It follows fewer flows, which leaves more memory for the ring.
+// NewHistory returns a recorder that reports no stalls, and has no Slowdowns or Past. It follows fewer flows, which leaves more memory for the ring.
 func NewHistory(memory int64) (*Recorder, error) { return open(memory, false) }
 
 func open(memory int64, findStalls bool) (*Recorder, error) {
@@ -101,6 +107,9 @@ func open(memory int64, findStalls bool) (*Recorder, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot reserve %d bytes for the recorder: %w: give it less memory", memory, err)
+	}
+	if r.pauses.limit = size / pauseShare; findStalls {
+		r.peers = latency.NewMonitor(r.tracker)
 	}
 	offheap.UseHugePages(r.memory)
 	rest := r.memory
@@ -139,7 +148,10 @@ func (r *Recorder) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) ro
 		r.shared.first.Store(f.Time)
 	}
 	r.frames++
-	r.dropped += uint64(f.Dropped)
+	if f.Dropped != 0 {
+		r.dropped += uint64(f.Dropped)
+		r.noteDrops(f.Time)
+	}
 	r.newest = f.Time
 	r.lastInterface = max(r.lastInterface, f.Interface)
 
@@ -148,6 +160,8 @@ func (r *Recorder) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) ro
 	slot := uint32(s.ID)
 	if s.Flow == nil {
 		slot = r.managementSlot(flow.RouteOf(p))
+	} else if r.peers != nil && !s.Copy {
+		r.peers.Add(s, p, f.Length)
 	}
 	k := &r.flows[slot]
 	rec.time, rec.length, rec.dropped, rec.filters = f.Time, f.Length, f.Dropped, f.Filters
@@ -195,7 +209,9 @@ func (r *Recorder) closed(f *flow.Flow, why flow.Closure) {
 func (r *Recorder) AddGap(gap packet.Gap) {
 	r.gapEnd = max(r.gapEnd, gap.To)
 	r.lastInterface = max(r.lastInterface, gap.Interface)
-	r.tracker.AddGap()
+	if r.tracker.AddGap(); r.peers != nil {
+		r.peers.AddGap(gap.From, gap.To)
+	}
 	var buffer [maxGapBytes]byte
 	rec := r.place(appendGap(buffer[:0], gap))
 	*rec = record{time: gap.To, size: rec.size, iface: gap.Interface, class: classGap}
@@ -225,6 +241,7 @@ func (r *Recorder) publish() {
 	r.shared.lastInterface.Store(uint32(r.lastInterface))
 	r.shared.newest.Store(r.newest)
 	r.shared.head.Store(r.ring.head)
+	r.shared.pauses.Store(r.pauses.count.Load())
 }
 
 // Stats returns the counts so far.

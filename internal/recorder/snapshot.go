@@ -29,6 +29,8 @@ type Snapshot struct {
 	// end is the position at which End was called, and endTime the time of the last frame before it.
 	end               atomic.Uint64
 	endTime, spanFrom atomic.Int64
+	// endPauses is the count of pause frames then.
+	endPauses atomic.Uint64
 	// fence orders a copy before the check that it was not disturbed.
 	fence atomic.Uint32
 
@@ -48,16 +50,23 @@ type Snapshot struct {
 	// hole is set if frames may be missing after the time covered.
 	hole    bool
 	covered int64
+
+	// waiting are the frames of fromRing that are yet to be merged with the pause frames.
+	fromRing packet.Batch
+	waiting  []packet.Frame
+	pauses   pauseCursor
 }
 
 // Snapshot opens a cursor on every frame from the given time on. Ahead of those come the older frames that are kept
-// for the flows that are in trouble or were active since. It must be closed.
+// for the flows that are in trouble or were active since, and the pause frames of a storm that was going on. It must be closed.
 func (r *Recorder) Snapshot(from int64) *Snapshot {
 	r.publish()
 	r.shared.users.Add(1)
 	from = max(from, math.MinInt64+flow.TroubleLasts)
 	s := &Snapshot{r: r, from: from, opened: r.ring.head, next: uint64(len(r.ring.bytes))}
+	s.pauses.next = r.pauses.from(from)
 	s.end.Store(math.MaxUint64)
+	s.endPauses.Store(math.MaxUint64)
 	s.spanFrom.Store(max(from, r.shared.first.Load(), r.shared.overwritten.Load()))
 	return s
 }
@@ -66,6 +75,7 @@ func (r *Recorder) Snapshot(from int64) *Snapshot {
 func (s *Snapshot) End() {
 	if s.end.Load() == math.MaxUint64 {
 		s.endTime.Store(s.r.newest)
+		s.endPauses.Store(s.r.pauses.count.Load())
 		s.end.Store(s.r.ring.head)
 		s.r.EndBatch()
 	}
@@ -87,7 +97,7 @@ func (s *Snapshot) Close() {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if !s.closed {
-		s.closed, s.chunk, s.rescued = true, nil, nil
+		s.closed, s.chunk, s.rescued, s.fromRing, s.waiting = true, nil, nil, packet.Batch{}, nil
 		s.r.leave()
 	}
 }
@@ -104,6 +114,26 @@ func (s *Snapshot) Read(batch *packet.Batch) error {
 	if s.chunk == nil {
 		s.chunk, s.rescued = make([]byte, 0, chunkSize), make([]byte, 0, chunkSize)
 	}
+	if len(s.waiting) > 0 {
+		s.mergePauses(batch, s.r.pauses.count.Load(), false)
+		return nil
+	}
+	// In this order, every frame that came before one of these pause frames is before head.
+	pauses, head := s.r.shared.pauses.Load(), s.r.shared.head.Load()
+	s.fromRing.Reset()
+	err := s.readRing(&s.fromRing)
+	batch.Gaps, s.waiting = append(batch.Gaps, s.fromRing.Gaps...), s.fromRing.Frames
+	if len(s.waiting) > 0 || err != nil {
+		pauses = s.r.pauses.count.Load()
+	}
+	if s.mergePauses(batch, pauses, err != nil || len(s.waiting) == 0 && s.next >= head); len(batch.Frames) > 0 {
+		return nil
+	}
+	return err
+}
+
+// readRing is Read without the pause frames. It does not wait while there are some to deliver.
+func (s *Snapshot) readRing(batch *packet.Batch) error {
 	shared := &s.r.shared
 	for deadline := time.Now().Add(packet.MaxWait); len(batch.Frames)+len(batch.Gaps) == 0 && time.Now().Before(deadline); {
 		// In this order, a head that is past the end is never seen without the end.
@@ -120,6 +150,8 @@ func (s *Snapshot) Read(batch *packet.Batch) error {
 			}
 		case s.next < s.intact:
 			s.readRescued(batch, min(s.intact, end))
+		case s.next >= head && s.pauses.next < min(shared.pauses.Load(), s.endPauses.Load()):
+			return nil
 		case s.next >= head:
 			s.wait(head, deadline)
 		case !s.readChunk(batch, end):

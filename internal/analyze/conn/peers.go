@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"math"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
@@ -24,7 +25,7 @@ type Peers struct {
 	SlowdownsOmitted uint64
 	// Unjudged counts the answers whose latency there was no room to judge.
 	Unjudged uint64
-	// Timeline has the last seconds of the capture, and no counters.
+	// Timeline has the last seconds of the capture, and no counters or slowdowns.
 	Timeline capfile.Timeline
 }
 
@@ -53,7 +54,8 @@ func (a *Analyzer) finishPeers(r *Result) {
 			}
 		}
 	}
-	r.Peers = Peers{Unjudged: m.Unjudged(), Timeline: m.Past().Timeline()}
+	past := m.Past(math.MaxInt64)
+	r.Peers = Peers{Unjudged: m.Unjudged(), Timeline: past.Timeline()}
 	r.Peers.Slowdowns, r.Peers.SlowdownsOmitted = m.Slowdowns()
 }
 

@@ -18,8 +18,8 @@ const Latency Kind = "latency"
 const (
 	// Slowdowns that begin within together of each other, and overlap, are one finding.
 	together = 2 * time.Second
-	// An incident without frames tells of the slowdowns that reach into the last recent of its timeline.
-	recent = time.Minute
+	// Other peers are compared with their last recentSeconds before a slowdown.
+	recentSeconds = 60
 	// peersNamed is how many of a finding's routes its sentence names.
 	peersNamed = 3
 )
@@ -68,14 +68,7 @@ func slowdownsOf(r *conn.Result) (all []capfile.Slowdown) {
 		return &all[len(all)-1]
 	}
 	for i := range r.Timelines {
-		t, since := &r.Timelines[i], r.Start
-		if since.IsZero() {
-			since = t.Start.Add(time.Duration(t.Seconds)*time.Second - recent)
-		}
-		for _, s := range t.Slowdowns {
-			if s.To.Before(since) || !r.End.IsZero() && s.From.After(r.End) {
-				continue
-			}
+		for _, s := range r.Timelines[i].Slowdowns {
 			// Incidents that were merged may each tell of it, as far as it had come.
 			if known := add(s); s.To.After(known.To) || s.Ended && s.To.Equal(known.To) {
 				*known = s
@@ -107,7 +100,7 @@ func steadyPeers(r *conn.Result, f *Finding, slowed []capfile.Slowdown) int {
 			if p.Src != f.Src || p.Dst == f.Dst {
 				continue
 			}
-			if before, during := medianOf(p.Latency, from-int(recent.Seconds()), from), medianOf(p.Latency, from+1, to-1); during > 0 && during < 2*before {
+			if before, during := medianOf(p.Latency, from-recentSeconds, from), medianOf(p.Latency, from+1, to-1); during > 0 && during < 2*before {
 				steady[p.Dst] = true
 			}
 		}

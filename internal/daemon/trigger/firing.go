@@ -64,6 +64,8 @@ type fault struct {
 	name string
 	// service is what a CM request asked for.
 	service roce.ServiceID
+	// sender is that of a pause frame.
+	sender roce.MAC
 }
 
 // Recorded returns the firing as a capture file has it.

@@ -57,6 +57,15 @@ func (t *throttle) fireFor(at int64, p *roce.Packet, service roce.ServiceID) (Fi
 	return t.fire(at, about, isRefusal(p), describeFrame(p)), true
 }
 
+// fireForPause takes all of one sender's pause frames for one fault.
+func (d *matches) fireForPause(at int64, pause *roce.Pause) (Firing, bool) {
+	about := sign{fault: fault{sender: pause.Src}}
+	if !d.filter.MatchesPauses() || !d.isNew(about) {
+		return Firing{}, false
+	}
+	return d.fire(at, about, false, "a pause frame from "+pause.Src.String()), true
+}
+
 // fatalCode sets a flow's fatal NAK apart from its other frames.
 const fatalCode = 1
 

@@ -33,9 +33,12 @@ func (t *throttle) isNew(f sign) bool {
 	return true
 }
 
-// fire returns the firing for a new fault. The detail follows the name of its flow.
+// fire returns the firing for a new fault. The detail follows the name of its flow, if it has one.
 func (t *throttle) fire(now int64, about sign, failure bool, detail string) Firing {
-	f := t.rule.firing(time.Unix(0, now), describeFlow(about.fault.flow)+" "+detail)
+	if about.fault.flow != (flow.Key{}) {
+		detail = describeFlow(about.fault.flow) + " " + detail
+	}
+	f := t.rule.firing(time.Unix(0, now), detail)
 	f.Flow, f.sign, f.failure = about.fault.flow, about, failure
 	if len(t.fired) == 0 {
 		t.since, t.index = now, map[sign]int{}

@@ -17,6 +17,7 @@ var events = map[string]func(rule) detector{
 	config.EventQPError:  newQPErrors,
 	config.EventFatalNAK: newFatalNAKs,
 	config.EventLink:     newLinks,
+	config.EventLatency:  newSlowdowns,
 }
 
 // detector watches for one trigger.
@@ -33,6 +34,8 @@ type refusalDetector interface {
 type Batch struct {
 	Now    time.Time
 	Stalls []recorder.Stall
+	// Slowdowns are those that have just been found.
+	Slowdowns []capfile.Slowdown
 	// Changed has the QPs that have appeared or changed.
 	Changed []packet.QP
 	// Evidence says why a QP in the error state failed, if anything says that it did.
@@ -92,6 +95,16 @@ func (w *Wire) Frame(f *packet.Frame, p *roce.Packet, service roce.ServiceID) (f
 	}
 	for _, d := range w.refusals {
 		if firing, ok := d.refusal(f.Time, p, service); ok {
+			firings = append(firings, firing)
+		}
+	}
+	return firings
+}
+
+// Pause takes a pause frame, whether or not the policy matched it.
+func (w *Wire) Pause(at int64, pause *roce.Pause) (firings []Firing) {
+	for _, d := range w.filters {
+		if firing, ok := d.fireForPause(at, pause); ok {
 			firings = append(firings, firing)
 		}
 	}

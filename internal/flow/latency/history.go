@@ -132,18 +132,31 @@ type Past struct {
 	omitted   uint64
 }
 
-// Past returns what is remembered now.
-func (m *Monitor) Past() Past {
+// Past returns the seconds that are remembered now, and the slowdowns that were not over by a time.
+func (m *Monitor) Past(since int64) Past {
 	h := &m.history
 	p := Past{seconds: slices.Clone(h.past), blind: slices.Clone(h.blind)}
-	if p.slowdowns, p.omitted = m.Slowdowns(); h.number != 0 {
+	if h.number != 0 {
 		p.seconds = append(p.seconds, h.present())
+	}
+	all, omitted := m.Slowdowns()
+	p.slowdowns = slices.DeleteFunc(all, func(s capfile.Slowdown) bool { return s.To.UnixNano() < since })
+	if len(p.slowdowns) == len(all) { // Otherwise those that were forgotten are too old to be missed.
+		p.omitted = omitted
+	}
+	if excess := len(p.slowdowns) - slowdownsShown; excess > 0 {
+		p.slowdowns, p.omitted = p.slowdowns[excess:], p.omitted+uint64(excess)
 	}
 	return p
 }
 
+// AddGap is like that of a Monitor.
+func (p *Past) AddGap(from, to int64) {
+	p.blind = append(p.blind, [2]int64{from / oneSecond, to / oneSecond})
+}
+
 // Timeline returns one that spans the last seconds with frames, and has only peers.
-func (p Past) Timeline() (t capfile.Timeline) {
+func (p *Past) Timeline() (t capfile.Timeline) {
 	if n := len(p.seconds); n > 0 {
 		t.Start, t.Seconds = time.Unix(p.seconds[0].unix, 0).UTC(), int(p.seconds[n-1].unix-p.seconds[0].unix)+1
 		p.AddTo(&t)
@@ -151,16 +164,10 @@ func (p Past) Timeline() (t capfile.Timeline) {
 	return t
 }
 
-// AddTo gives a timeline the peers and the slowdowns of its time.
-func (p Past) AddTo(t *capfile.Timeline) {
+// AddTo gives a timeline the slowdowns, and the peers of its seconds.
+func (p *Past) AddTo(t *capfile.Timeline) {
 	start := t.Start.Unix()
-	t.Slowdowns = slices.DeleteFunc(slices.Clone(p.slowdowns), func(s capfile.Slowdown) bool { return s.To.Before(t.Start) })
-	if len(p.slowdowns) > 0 && !p.slowdowns[0].To.Before(t.Start) { // Otherwise those that were forgotten are too old to be missed.
-		t.SlowdownsOmitted = p.omitted
-	}
-	if excess := len(t.Slowdowns) - slowdownsShown; excess > 0 {
-		t.Slowdowns, t.SlowdownsOmitted = t.Slowdowns[excess:], t.SlowdownsOmitted+uint64(excess)
-	}
+	t.Slowdowns, t.SlowdownsOmitted = p.slowdowns, p.omitted
 	seconds := slices.DeleteFunc(slices.Clone(p.seconds), func(s second) bool { return s.unix < start || s.unix >= start+int64(t.Seconds) })
 	shown, omitted := choose(seconds)
 
