@@ -246,5 +246,5 @@ func (p *policy) publish(open *openIncident) {
 }
 
 func resultOf(in *incident.Incident) control.Incident {
-	return control.Incident{ID: in.ID, Policy: in.Policy, Path: in.Path, Verdict: in.Verdict, Severity: in.Severity, Time: in.Time}
+	return control.Incident{ID: in.ID, Policy: in.Policy, Path: in.Path, Verdict: in.Verdict, Severity: in.Severity, Cause: in.Cause, Time: in.Time}
 }

@@ -137,7 +137,8 @@ func (r *rail) endPart(p *part, ending incident.Ending) {
 		ending.FlowsLost = p.hold.Lost()
 	}
 	qps, complete := r.tap.qps.Since(from)
-	ending.QPs, ending.QPsForgotten = qps, !complete
+	// Frames may still be sent to a QP that went long before.
+	ending.QPs, ending.QPsForgotten = append(r.tap.qps.Departed(r.recorder.TroubledEnds(), from), qps...), !complete
 	if held := r.recorder.Stats(); held.ForgottenAt != 0 && held.ForgottenAt >= from.UnixNano() {
 		ending.Forgotten = forgottenOf(held.Forgotten).String()
 	}

@@ -121,6 +121,7 @@ type Incident struct {
 	Path     string    `json:"path"`
 	Verdict  string    `json:"verdict"`
 	Severity string    `json:"severity"`
+	Cause    string    `json:"cause,omitzero"`
 }
 
 // Problem says why the policy is not doing its job, or is "".

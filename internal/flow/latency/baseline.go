@@ -1,6 +1,7 @@
 package latency
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -29,8 +30,10 @@ type level int16
 
 const (
 	twice level = 16
-	// minFactor is the least change of latency that counts.
-	minFactor = 2 * twice
+	// minFactor is the least change of latency that counts, and maxFactor one that does however wide the spread is.
+	minFactor, maxFactor = 2 * twice, 6 * twice
+	// farOutside is how far beyond the spread a timing must be to have two votes.
+	farOutside = 3 * twice
 )
 
 func levelOf(n int64) level {
@@ -62,11 +65,16 @@ type baseline struct {
 	born, learned, seen int64
 	timings             [remembered]measure
 	// next indexes the oldest timing, once all are filled.
-	next   uint8
+	next uint8
+	// skip counts down the timings to pass over once one is due. Otherwise each would be the first of a burst.
+	skip   uint8
 	filled bool
 	// usual is the median latency. A timing is outside the spread if it is above high, or below low, in all three ways.
-	usual     level
-	high, low measure
+	// From far on, its latency is far outside.
+	usual, far level
+	high, low  measure
+	// median steps towards each timing outside a change. It rests on more of them than usual does, and is what is reported.
+	median level
 }
 
 // learn takes a timing if one is due.
@@ -74,7 +82,11 @@ func (b *baseline) learn(m measure, now int64) {
 	if b.filled && now-b.learned < min((now-b.born)/learnShare, learnEvery) {
 		return
 	}
-	b.timings[b.next], b.next, b.learned = m, (b.next+1)%remembered, now
+	if b.filled && b.skip > 0 {
+		b.skip--
+		return
+	}
+	b.timings[b.next], b.next, b.learned, b.skip = m, (b.next+1)%remembered, now, b.next*5%8
 	if b.filled = b.filled || b.next == 0; !b.filled {
 		return
 	}
@@ -86,9 +98,19 @@ func (b *baseline) learn(m measure, now int64) {
 	slices.Sort(perFrame[:])
 	slices.Sort(perByte[:])
 	const lower, median, upper = remembered/4 - 1, remembered/2 - 1, remembered * 3 / 4
-	b.usual = latency[median]
-	b.high = measure{max(latency[upper]+twice, b.usual+minFactor, levelOf(b.usual.value()+minChange)), perFrame[upper] + twice, perByte[upper] + twice}
+	above := func(sorted *[remembered]level) level { return min(sorted[upper]+twice, sorted[median]+maxFactor) }
+	if b.usual = latency[median]; b.median == 0 {
+		b.median = b.usual
+	}
+	b.high = measure{max(above(&latency), b.usual+minFactor, levelOf(b.usual.value()+minChange)), above(&perFrame), above(&perByte)}
+	b.far = max(b.high.latency, latency[upper]+twice) + farOutside
 	b.low = measure{min(latency[lower]-minFactor, levelOf(max(b.usual.value()-minChange, 0))), perFrame[lower] - twice, perByte[lower] - twice}
+}
+
+func (b *baseline) follow(m measure) {
+	if b.filled {
+		b.median += level(cmp.Compare(m.latency, b.median))
+	}
 }
 
 // vote is what one timing says against its connection's baseline.

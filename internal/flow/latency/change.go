@@ -10,8 +10,8 @@ import (
 const (
 	// A change lasts if it goes on for longLasting, or for lastingTrips of its round trips and at least shortLasting.
 	longLasting, shortLasting, lastingTrips = int64(time.Second), int64(250 * time.Millisecond), 1000
-	// It also needs enoughVotes. A timing that is farOutside the spread has two.
-	enoughVotes, farOutside = 16, 3 * twice
+	// It also needs enoughVotes.
+	enoughVotes = 16
 	// Each vote against it cancels againstWeight for it.
 	againstWeight = 8
 	// The time between two votes counts for at most a gapShare-th of what it takes to last, so that idle time does not.
@@ -67,6 +67,17 @@ type change struct {
 	confirmed bool
 }
 
+// latencyDoublings reach from a microsecond to a second.
+const latencyDoublings = 21
+
+func doublingOf(l level) int { return min(max(int(l/twice)-10, 0), latencyDoublings-1) }
+
+// sighting is when a timing came, with the time that those until then had covered, and the counts.
+type sighting struct {
+	time, covered int64
+	events
+}
+
 // judge decides from the votes of a route's connections whether its latency has changed.
 type judge struct {
 	change change
@@ -77,7 +88,9 @@ type judge struct {
 	bytes, last int64
 	// start is the first timing of the epoch. latest has the last one in each doubling of latency that was part of no change.
 	start  mark
-	latest [40]int64
+	latest [latencyDoublings]sighting
+	// covered is the time that those timings cover.
+	covered int64
 	// flow is that of the first timing, and several is set once another has been timed.
 	flow    flow.ID
 	several bool
@@ -117,7 +130,9 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 		if j.before = j.before.plus(passed); j.before.time > rateMemory {
 			j.before = rate{j.before.bytes / 2, j.before.time / 2}
 		}
-		j.latest[min(int(timing.latency/twice), len(j.latest)-1)] = now
+		b.follow(timing)
+		j.covered += min(passed.time, lastingFor(s.Latency)/enoughVotes)
+		j.latest[doublingOf(timing.latency)] = sighting{now, j.covered, r.total}
 		return
 	}
 	c.rate = c.rate.plus(passed)
@@ -140,7 +155,7 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	j, now := r.judge, s.Answered.Time
 	c := &j.change
 	c.latencies.Add(time.Duration(s.Latency))
-	c.usuals.Add(time.Duration(b.usual.value()))
+	c.usuals.Add(time.Duration(b.median.value()))
 	c.typical += (timing.latency - c.typical) / 4
 	c.silent, c.work = 0, c.work+s.Frames
 	if c.confirmed {
@@ -156,14 +171,14 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	lasting := lastingFor(max(s.Latency, b.usual.value()))
 	c.lasted += min(max(now-c.to.Time, 0), lasting/gapShare)
 	c.to = m.mark(r, s.Answered)
-	if c.votes++; timing.latency >= b.high.latency+farOutside {
+	if c.votes++; timing.latency >= b.far {
 		c.votes++
 	}
 	if c.votes < enoughVotes || c.lasted < lasting {
 		return
 	}
 	switch {
-	case j.loadExplains():
+	case j.loadExplains() || !c.isLarge():
 	case c.way == slower:
 		c.confirmed, c.against = true, 0
 		if len(m.began) < maxSlowdowns {
@@ -190,6 +205,12 @@ func (m *Monitor) voteAgainst(r *route, now int64) {
 	}
 }
 
+// isLarge reports whether the two medians are far apart. They may not be if the baselines lag behind a drift.
+func (c *change) isLarge() bool {
+	now, usually := c.latencies.Median(), c.usuals.Median()
+	return c.way == slower && now > 2*usually || c.way == faster && usually > 2*now
+}
+
 // loadExplains reports whether the change is that of a queue which the two ports fill themselves. A timing knows
 // only its own flow's part of that.
 func (j *judge) loadExplains() bool {
@@ -206,18 +227,20 @@ func (m *Monitor) recovered(r *route) {
 	j := r.judge
 	c := &j.change
 	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, Usual: c.latencies.Median(), During: c.usuals.Median(), Ended: true, LastFrame: c.from.Frame}
-	var lastFast int64
-	for _, at := range j.latest[:min(int(levelOf(int64(s.Usual))/twice)+2, len(j.latest))] {
-		lastFast = max(lastFast, at)
+	from := sighting{time: j.start.Time, events: j.start.events}
+	s.FromStart = true
+	for _, fast := range j.latest[:doublingOf(levelOf(int64(s.Usual))+twice)+1] {
+		if fast.time > from.time {
+			from, s.FromStart = fast, false
+		}
 	}
-	from := max(lastFast, j.start.Time)
-	if j.epoch != 0 && lastFast == 0 || c.from.Time-from < lastingFor(int64(s.During)) {
+	// After the first epoch, a slow start is a load or a slowdown that has been dealt with.
+	if s.FromStart && j.epoch != 0 || j.covered-from.covered < lastingFor(int64(s.During)) {
 		return
 	}
-	s.From, s.To = time.Unix(0, c.from.wall-(c.from.Time-from)).UTC(), time.Unix(0, c.from.wall).UTC()
-	if s.FromStart = lastFast == 0; s.FromStart {
+	s.From, s.To = time.Unix(0, c.from.wall-(c.from.Time-from.time)).UTC(), time.Unix(0, c.from.wall).UTC()
+	if c.from.since(from.events, &s); s.FromStart {
 		s.FirstFrame = j.start.Frame
-		c.from.since(j.start.events, &s)
 	}
 	m.keep(s)
 }
@@ -258,6 +281,6 @@ func (c *change) reset() {
 
 // relearn takes the present latency and rate for the usual ones.
 func (j *judge) relearn() {
-	j.epoch, j.before, j.start, j.latest = j.epoch+1, j.change.rate, mark{}, [len(j.latest)]int64{}
+	j.epoch, j.before, j.start, j.latest = j.epoch+1, j.change.rate, mark{}, [latencyDoublings]sighting{}
 	j.change.reset()
 }

@@ -133,6 +133,9 @@ func TestSlowdownsAreFound(t *testing.T) {
 		"from the start, and again": {model{length: 9 * sec, connections: one(small), delay: func(at time.Duration, random *rand.Rand) time.Duration {
 			return stepped(200*us, 40*ms, 0, 2*sec)(at%(5*sec), random)
 		}}, []want{{0, 2 * sec, 200 * us, 40 * ms, true, true}, {5 * sec, 7 * sec, 200 * us, 40 * ms, true, false}}},
+		"that comes slowly": {model{length: 200 * sec, connections: one(load{depth: 1, size: 64, every: 50 * ms}), delay: func(at time.Duration, _ *rand.Rand) time.Duration {
+			return time.Duration(float64(100*us) * math.Pow(32, float64(at%(190*sec))/float64(190*sec)))
+		}}, []want{{53 * sec, 190 * sec, 100 * us, 2 * ms, true, false}}},
 		"that becomes usual": {model{length: 20 * time.Minute, connections: one(load{depth: 1, size: 64, every: 200 * ms}), delay: stepped(200*us, 40*ms, 10*sec, 18*time.Minute)},
 			[]want{{10 * sec, 910 * sec, 200 * us, 40 * ms, false, false}}},
 	} {
