@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -23,6 +24,10 @@ func longestTimeline(port string, series int) Timeline {
 			TimelineSeries{Of: "eth0", Name: fmt.Sprint("busy", i), Class: "pause", Priority: new(i % 8), PerSecond: Trimmed(values)},
 			TimelineSeries{Of: port, Name: fmt.Sprint("still \"\x1b", i), Class: "loss", PerSecond: Trimmed(nil)})
 	}
+	a, b := flow.LIDAddr(7), flow.Addr{0: 0xfd, 15: 1}
+	t.Peers = []PeerSeries{{a, b, Trimmed(values), Trimmed(values[:9]), Trimmed(nil), t.LinkDown}, {b, a, Trimmed(nil), Trimmed(nil), Trimmed(values[:1]), Trimmed(nil)}}
+	t.Slowdowns = []Slowdown{{Src: a, Dst: b, From: t.Start, To: t.Start.Add(time.Minute), Usual: 5, During: 200, Ended: true, Retransmissions: 1, CNPs: 2, Marked: 3}}
+	t.PeersOmitted, t.SlowdownsOmitted = 4, 5
 	return t
 }
 
@@ -45,7 +50,9 @@ func TestTimelinesComeBackOnce(t *testing.T) {
 }
 
 func TestTimelinesThatDoNotFitAreOnTheRecord(t *testing.T) {
-	path := saveTimelines(t, longestTimeline("mlx5_0:1", 200))
+	long := longestTimeline("mlx5_0:1", 200)
+	long.Peers = nil
+	path := saveTimelines(t, long)
 	_, info := read(t, path)
 	kept := len(info.Timelines[0].Series)
 	mentions(t, strings.Join(info.Warnings, "\n"), fmt.Sprintf("no room for %d counter samples", (400-kept)*MaxTimelineSeconds))
@@ -54,11 +61,14 @@ func TestTimelinesThatDoNotFitAreOnTheRecord(t *testing.T) {
 
 func TestDamagedTimelinesAreWarnedOf(t *testing.T) {
 	for fields, want := range map[string]string{
-		`seconds=3 link_down="2*0"`:                       "link_down",
-		`seconds=3 link_down="99999999999*0"`:             "link_down",
-		`seconds=99999999999 link_down=0`:                 "seconds",
-		`seconds=2 link_down="2*0" name=a rises="1 -1"`:   "rises",
-		`seconds=1 link_down=0 name=a priority=x rises=0`: "priority",
+		`seconds=3 link_down="2*0"`:                          "link_down",
+		`seconds=3 link_down="99999999999*0"`:                "link_down",
+		`seconds=99999999999 link_down=0`:                    "seconds",
+		`seconds=2 link_down="2*0" name=a rises="1 -1"`:      "rises",
+		`seconds=1 link_down=0 name=a priority=x rises=0`:    "priority",
+		`seconds=1 link_down=0 peer="a -> b" bytes=1`:        "peer",
+		`seconds=1 link_down=0 peer="::1 -> ::2" cnps="1 2"`: "cnps",
+		`seconds=1 link_down=0 slow="::1 -> ::2" from=now`:   "from",
 	} {
 		b := newPcapng().iface(1)
 		b.statistics(0, b.option(optComment, []byte("timeline rocecap=1 port=a start=2023-11-14T22:13:20.000000000Z "+fields)))

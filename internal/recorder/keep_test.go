@@ -29,6 +29,7 @@ func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
 				g.feed(f)
 			}
 		})
+		g.stalls += len(g.Stalls(g.Stats().Newest + int64(time.Second))) // With so short a timer, only the silence afterwards tells.
 		if laps := g.ring.head / uint64(len(g.ring.bytes)); laps <= 100 || g.stalls != len(truth.Stalls) {
 			t.Fatalf("seed %d: %d laps, and %d stalls of %d", seed, laps, g.stalls, len(truth.Stalls))
 		}

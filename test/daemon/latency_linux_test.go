@@ -3,7 +3,6 @@ package daemon
 import (
 	"encoding/json"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/internal/testing/lab"
-	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -41,7 +39,7 @@ func TestASlowPeerIsAnIncidentThatKnowsWhatCameBefore(t *testing.T) {
 		must(t, sender.Send(exchanges(mainQP, psn, 1, 64)...))
 		time.Sleep(5 * time.Millisecond)
 	}
-	// A message has so many frames that the incident holds no request from before the slowdown.
+	// Four at a time push the fast requests out of the last frames that the recorder keeps of a flow.
 	slowFrom := time.Now()
 	for range 25 {
 		must(t, sender.Send(requests(mainQP, psn, 4, 64)...))
@@ -77,7 +75,7 @@ func TestASlowPeerIsAnIncidentThatKnowsWhatCameBefore(t *testing.T) {
 	if out, _ := exec.Command(lab.Binary(t), "analyze", i.capture).Output(); !strings.HasPrefix(string(out), document.Verdict+"\n") { // It exits with 1.
 		t.Errorf("the daemon said %q, and analyze says:\n%s", document.Verdict, out)
 	}
-	wantWiresharkOpens(t, []string{i.capture}, 0)
+	wantWiresharkOpens(t, []string{i.capture}, len(framesOf(t, i.capture)))
 }
 
 func TestPauseFramesAreEvidenceWhateverTheFilter(t *testing.T) {
@@ -93,24 +91,17 @@ func TestPauseFramesAreEvidenceWhateverTheFilter(t *testing.T) {
 	}
 	d.stop()
 
-	kinds := func(pattern string) (kinds string) {
-		paths, err := filepath.Glob(pattern)
-		must(t, err)
-		for _, path := range paths {
-			for _, frame := range testenv.Frames(t, path) {
-				if _, ok := roce.ParsePause(packet.LinkEthernet, frame); ok {
-					kinds += "p"
-				} else {
-					kinds += "r"
-				}
+	kinds := func(paths ...string) (kinds string) {
+		for _, frame := range framesOf(t, paths...) {
+			if _, ok := roce.ParsePause(packet.LinkEthernet, frame); ok {
+				kinds += "p"
+			} else {
+				kinds += "r"
 			}
 		}
 		return kinds
 	}
-	recorded := func(policy string) string {
-		return kinds(filepath.Join(filepath.Dir(filepath.Dir(filepath.Dir(i.capture))), policy, "*", "*.pcapng"))
-	}
-	if got := [3]string{kinds(i.capture), recorded("evidence"), recorded("asked")}; got != [3]string{"rppr", "rr", "pp"} {
+	if got := [3]string{kinds(i.capture), kinds(d.routine("evidence")...), kinds(d.routine("asked")...)}; got != [3]string{"rppr", "rr", "pp"} {
 		t.Errorf("the incident and the two policies' files have %q", got)
 	}
 	if !strings.Contains(i.Trigger.Detail, "a pause frame from 02:00:00:00:00:09") {

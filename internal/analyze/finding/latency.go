@@ -150,10 +150,19 @@ func (s slowdown) fired(t *capfile.Trigger) bool {
 	return t.Flow.QPN == 0 && slices.ContainsFunc(s.routes, func(one capfile.Slowdown) bool { return one.Route() == t.Flow.Route })
 }
 
-// Slowdowns returns the routes of a finding of the kind Latency, and nil for any other.
-func (f *Finding) Slowdowns() []capfile.Slowdown {
-	s, _ := f.Evidence.(slowdown)
-	return s.routes
+// latencyNotes tell what the search for slowdowns had no room for.
+func latencyNotes(r *conn.Result) (notes []string) {
+	omitted := r.Peers.SlowdownsOmitted
+	for i := range r.Timelines {
+		omitted += r.Timelines[i].SlowdownsOmitted
+	}
+	if omitted > 0 {
+		notes = append(notes, fmt.Sprintf("There was no room for %s, the oldest.", text.Count(omitted, "more slowdown")))
+	}
+	if n := r.Peers.Unjudged; n > 0 {
+		notes = append(notes, fmt.Sprintf("There are too many connections to look for slowdowns on all: the latency of %s was not judged.", text.Count(n, "answer")))
+	}
+	return notes
 }
 
 // total has the sums of the routes' counts and the medians of their latencies. Its flags are set if those of all are.

@@ -1,12 +1,14 @@
 package latency
 
 import (
+	"cmp"
 	"flag"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -236,5 +238,33 @@ func TestHistoryIsBounded(t *testing.T) {
 	// Each peer took over the number of an evicted one.
 	if past := g.Past(0); past.Timeline().PeersOmitted != 200-routesShown {
 		t.Errorf("%d routes are left out", past.Timeline().PeersOmitted)
+	}
+}
+
+func TestConnectionsThatArePairedWronglyAreNotSlow(t *testing.T) {
+	// Two connections use the same PSNs, and the second is always answered first. Later the first runs ever further ahead.
+	var events []event
+	for i := range 2000 {
+		at, psn := time.Duration(i)*2*ms, uint32(i)
+		first, second := exchange(at, 100*us, 2, psn, 0), exchange(at+10*us+time.Duration(max(i-500, 0))*20*us, 50*us, 2, psn, 0)
+		second[0].qpn, second[1].qpn = 32, 32
+		events = append(append(events, first...), second...)
+	}
+	slices.SortStableFunc(events, func(x, y event) int { return cmp.Compare(x.at, y.at) })
+	g := newRig(t, 64)
+	g.play(events...)
+	route := flow.Route{Src: flow.Addr(host(1)), Dst: flow.Addr(host(2))}
+	if peer := g.tracker.Peer(g.tracker.Find(flow.Key{Route: route, QPN: 16})); peer == nil || g.tracker.Key(peer).QPN != 33 {
+		t.Fatal("they were not paired wrongly")
+	}
+	if found, _ := g.Slowdowns(); len(found) > 0 {
+		t.Errorf("got %+v", found)
+	}
+}
+
+func TestTheManualHasTheSizes(t *testing.T) {
+	got := [...]uintptr{2 * unsafe.Sizeof(baseline{}), unsafe.Sizeof(capfile.Slowdown{}), unsafe.Sizeof(traffic{})}
+	if got != [...]uintptr{304, 152, 40} {
+		t.Errorf("a flow's baselines, a slowdown and a route's second take %v bytes", got)
 	}
 }
