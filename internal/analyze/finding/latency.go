@@ -150,6 +150,12 @@ func (s slowdown) fired(t *capfile.Trigger) bool {
 	return t.Flow.QPN == 0 && slices.ContainsFunc(s.routes, func(one capfile.Slowdown) bool { return one.Route() == t.Flow.Route })
 }
 
+// Slowdowns returns the routes of a finding of the kind Latency, and nil for any other.
+func (f *Finding) Slowdowns() []capfile.Slowdown {
+	s, _ := f.Evidence.(slowdown)
+	return s.routes
+}
+
 // latencyNotes tell what the search for slowdowns had no room for.
 func latencyNotes(r *conn.Result) (notes []string) {
 	omitted := r.Peers.SlowdownsOmitted
