@@ -163,7 +163,7 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 			t.unfollow(f)
 			return
 		}
-		e = t.beginEpisode(f, d, psn)
+		e, d.refused = t.beginEpisode(f, d, psn), true
 		e.Overtaken = d.late.Frame != 0 && d.late.psn <= psn && psn < d.late.psn+d.lateCount
 		e.unseen, e.skipID = f.is(started) && (psn < f.floor || d.holes.has(psn) || d.unsure.has(psn)), d.skipID
 	}

@@ -201,7 +201,7 @@ func (t *Tracker) repeatedSince(f *Flow, time int64) bool {
 		return false
 	}
 	e := t.Episode(to)
-	return e != nil && e.Resent != 0 && e.LastTry.Time >= time
+	return e != nil && e.Resent != 0 && (e.LastTry.Time >= time || e.copies.repeated+1 < e.Resent)
 }
 
 // handsOver reports whether an old PSN at a new place was sent again all the same.

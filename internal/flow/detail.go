@@ -25,6 +25,11 @@ type detail struct {
 	unsure holes
 	// skipID is the IPv4 identification of the last frame that left a hole.
 	skipID uint16
+	// reordered counts the requests that came late and only once. refused is set by the first NAK.
+	reordered int32
+	refused   bool
+	// requested is the time of the last request below the highest.
+	requested int64
 	// cursor is the PSN after the last frame's: below next while the sender is going over old ground.
 	cursor int32
 	// afterFresh is the PSN after the last fresh frame's.

@@ -115,7 +115,8 @@ func (e *Episode) allAnswered() bool {
 	}
 	// Soft-RoCE acknowledges every frame that it has had before, so one retry may draw many answers at once.
 	spread := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval
-	return spread || c.repeated >= e.Resent || c.repeated == c.asking && 2*c.repeated < e.Resent/(e.Tries-1)
+	each := uint64(max(c.top-e.psn, 0)) + 1
+	return spread || c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1)
 }
 
 // onlyRepeats reports whether an episode is one more of a flow that sends everything several times.
@@ -162,6 +163,7 @@ func (t *Tracker) judgeAllDeferred(f *Flow, r *timerRetries) {
 func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	e := r.deferred[0]
 	shown := e.allAnswered()
+	e.Overtaken = e.Replay && fetches(e.Request.Opcode) && e.copies.own >= e.Tries && !e.pace.backedOff && r.early.Episodes == 0
 	if !shown && !t.likelyEarly(f, r, e.Episode) {
 		r.deferred = slices.Delete(r.deferred, 0, 1)
 		t.tell(f, e.Episode, e.outcome)
@@ -178,6 +180,8 @@ func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	if shown {
 		sum.RoundTrip = max(sum.RoundTrip, e.copies.first-e.Start.Time)
 	}
+	// Where frames overtake each other, a retry within microseconds may answer a NAK or a response that the capture lacks.
+	shown = shown && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).refused)
 	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown
 	sum.Adaptive = sum.Adaptive && (e.pace.adaptive(f) || e.pace.shortest == 0)
 }

@@ -36,6 +36,8 @@ type Episode struct {
 	Mismatch Mismatch
 	pace     pace
 	copies   copies
+	// seenAt is the last frame that had the PSN itself.
+	seenAt uint64
 	// filled counts the frames in Resent that were seen for the first time.
 	filled uint64
 	// unseen is set if the PSN was in a hole at its first NAK, and skipID is the IPv4 identification of the frame after that hole.
@@ -205,7 +207,13 @@ func (t *Tracker) movedOn(f *Flow, e *Episode, psn int32) bool {
 	if t.guessed(f) && (e.lastFresh.Frame > max(e.LastTry.Frame, e.Refused.Frame) || e.elsewhere != 0 && psn > e.elsewhere) {
 		return true
 	}
-	return e.Answered || !f.is(heard) || e.Request.IsRead() && f.acked > psn ||
+	if t.detailOf(f).reordered > 0 && !e.Answered && e.lastFresh.Frame < e.LastTry.Frame {
+		return false // Any frame of a retry may be the first to arrive.
+	}
+	// With no answers to go by, a retry that keeps the timer's pace is one whose first frames the capture lacks.
+	wait := t.now.Time - e.LastTry.Time
+	inStep := e.pace.even > 0 && 4*wait >= 3*e.Interval && e.lastFresh.Frame < e.LastTry.Frame && e.elsewhere != psn
+	return e.Answered || !f.is(heard) && !inStep || e.Request.IsRead() && f.acked > psn ||
 		e.seen > 0 && e.elsewhere == psn || f.acked > e.psn && f.acked >= psn && e.Tries > 1 && !e.Replay
 }
 
@@ -214,6 +222,7 @@ func (e *Episode) sawPSN(s Sent) {
 		e.Request = s
 	}
 	e.Frames.Add(s.Frame)
+	e.seenAt = s.Frame
 	if e.seen++; s.corrupt {
 		e.Corrupt++
 	}

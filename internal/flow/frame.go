@@ -80,6 +80,12 @@ func (fr *Frame) IsReadResponse() bool {
 // fetches reports whether only a response with the request's own PSN completes it.
 func fetches(op roce.Opcode) bool { return isRead(op) || op.Family() == roce.FamilyAtomic }
 
+// endsMessage reports whether a request is the last frame of its message.
+func endsMessage(op roce.Opcode) bool {
+	const earlier = 1<<roce.OpSendFirst | 1<<roce.OpSendMiddle | 1<<roce.OpWriteFirst | 1<<roce.OpWriteMiddle
+	return uint32(earlier)>>op.Operation()&1 == 0
+}
+
 // opensMessage reports whether a request is the first frame of its message.
 func opensMessage(op roce.Opcode) bool {
 	const later = 1<<roce.OpSendMiddle | 1<<roce.OpSendLast | 1<<roce.OpSendLastImmediate | 1<<roce.OpSendLastInvalidate |

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"math/bits"
 	"slices"
 
@@ -18,9 +19,9 @@ type Mismatch struct {
 	// PSN is the one that the answers name, or that of the READ. NAK is set if the answers are NAKs.
 	PSN uint32
 	NAK bool
-	// Agreed is set if CM gave PSN as the first.
-	Agreed bool
-	// Own and Peer are the payload sizes at which the two ends cut messages.
+	// Used is set if the PSN was sent, but its ACK counts no message as complete.
+	Used bool
+	// Own and Peer are the two ends' largest payloads. The smaller is the size at which that end cuts messages.
 	Own, Peer int
 }
 
@@ -32,6 +33,8 @@ const (
 	NoMismatch MismatchKind = iota
 	// StrayPSN is answers that name a PSN which the sender never used.
 	StrayPSN
+	// IgnoredPSN is a sender that did not begin at the PSN which CM gave it.
+	IgnoredPSN
 	// ReusedPSN is a request with a PSN that a READ had taken.
 	ReusedPSN
 	// SegmentSize is two different path MTUs.
@@ -41,6 +44,8 @@ const (
 // oddities are the answers to a flow that did not fit its requests.
 type oddities struct {
 	stray stray
+	// ignored is the first PSN as CM gave it, if the flow began at another.
+	ignored *uint32
 	// stuck counts the ACKs that brought no news while requests had long been waiting.
 	stuck struct {
 		count       uint64
@@ -51,11 +56,13 @@ type oddities struct {
 	segmentPSN int32
 }
 
-// stray is the answers in a row that named one PSN outside those sent.
+// stray is the answers in a row that named one PSN, and did not fit what was sent.
 type stray struct {
 	Frame
 	Count  uint64
 	frames Frames
+	// used is set if the PSN was sent, but the answer says that no message arrived.
+	used bool
 }
 
 var noOddities oddities
@@ -83,11 +90,12 @@ func (t *Tracker) earnOddities(f *Flow) *oddities {
 func (t *Tracker) checkStray(f *Flow, psn int32, ans *Frame) {
 	d, end, nak := t.detailOf(f), f.next+f.slack, ans.Syndrome == roce.NAKSequence
 	plain := ans.Opcode.Operation() == roce.OpAck && ans.Syndrome.IsACK()
+	lacking := psn < f.firstPSN && (psn < f.floor || d == nil || d.holes.has(psn))
 	switch {
-	case nak && (psn < f.firstPSN || psn > end), plain && (psn < min(f.floor, f.firstPSN) || psn >= end) && (d != nil || ans.MSN == 0):
+	case nak && (lacking || psn > end), plain && (lacking || psn >= end) && (d != nil || ans.MSN == 0), plain && t.completesNothing(f, psn, ans):
 		s := &t.earnOddities(f).stray
 		if s.Count == 0 || s.PSN != ans.PSN {
-			*s = stray{Frame: *ans}
+			*s = stray{Frame: *ans, used: !lacking && psn < end}
 		}
 		s.Count++
 		s.frames.Add(ans.Frame)
@@ -103,9 +111,30 @@ func (t *Tracker) checkStray(f *Flow, psn int32, ans *Frame) {
 	}
 }
 
+// completesNothing reports whether an ACK covers a whole message, and yet counts none as complete. It then answers duplicates.
+func (t *Tracker) completesNothing(f *Flow, psn int32, ack *Frame) bool {
+	if ack.MSN != 0 || f.msn != 0 || f.frames > Window {
+		return false
+	}
+	d := t.detailOf(f)
+	for i := 0; d != nil && d.history.oldest == 0 && i < min(d.history.total, fewFrames) && d.history.at(i).psn <= psn; i++ {
+		if endsMessage(d.history.at(i).Opcode) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkAgreed looks at a flow's first request. No frame that the capture lacks explains one before the PSN agreed, or far beyond it.
+func (t *Tracker) checkAgreed(f *Flow, fr *Frame) {
+	if ahead := Distance(Wire(f.next), fr.PSN); f.is(announced) && (ahead < 0 || ahead >= Window && t.lastLoss <= t.Last(t.Peer(f)).Frame) {
+		t.earnOddities(f).ignored = new(Wire(f.next))
+	}
+}
+
 // clearStray notes a request below the highest so far, which may be one that the answers named.
 func (d *detail) clearStray(psn uint32) {
-	if o := d.oddities; o != nil && o.stray.Count != 0 && o.stray.PSN == psn {
+	if o := d.oddities; o != nil && o.stray.Count != 0 && o.stray.PSN == psn && !o.stray.used {
 		o.stray = stray{}
 	}
 }
@@ -115,14 +144,28 @@ func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch 
 	if e.Mismatch.Kind != NoMismatch || !final || !f.is(started) || f.is(guessed) || t.Sampled() != 0 {
 		return e.Mismatch
 	}
-	odd := d.oddity()
-	if m := t.Segments(f); m.Kind != NoMismatch && (!e.Answered && (e.Tries > 1 || t.abandoned(f, e)) || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
+	odd, failed := d.oddity(), !e.Answered && (e.Tries >= StallTries || t.abandoned(f, e))
+	if m := t.Disagreement(f); m.Kind != NoMismatch && (failed || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
 		return m
 	}
-	if s := &odd.stray; s.Count > 0 && t.neverUsed(f, e, s) {
-		return Mismatch{Kind: StrayPSN, PSN: s.PSN, NAK: s.Refuses(), Frames: s.frames, Agreed: f.is(announced) && s.PSN == Wire(f.floor)}
+	s := &odd.stray
+	switch {
+	case s.Count == 0 || !t.neverUsed(f, e, s):
+		return Mismatch{}
+	case odd.ignored != nil:
+		return Mismatch{Kind: IgnoredPSN, PSN: *odd.ignored, Frames: s.frames}
+	case f.is(announced) && s.Refuses() && s.PSN == Wire(f.floor):
+		return Mismatch{Kind: IgnoredPSN, PSN: s.PSN, NAK: true, Frames: s.frames}
 	}
-	return Mismatch{}
+	return Mismatch{Kind: StrayPSN, PSN: s.PSN, NAK: s.Refuses(), Used: s.used, Frames: s.frames}
+}
+
+// Disagreement returns the mismatch that would explain a failure of the flow, or the zero Mismatch.
+func (t *Tracker) Disagreement(f *Flow) Mismatch {
+	if agreed := t.detailOf(f).oddity().ignored; agreed != nil && f.msn == 0 {
+		return Mismatch{Kind: IgnoredPSN, PSN: *agreed}
+	}
+	return t.segments(f)
 }
 
 // neverUsed reports whether the sender cannot have sent the PSN of a stray answer, and not only the capture lacks it.
@@ -131,26 +174,31 @@ func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
 	far, retried := psn <= f.firstPSN-farPSNs || psn >= f.next+f.slack+farPSNs, e.Tries >= StallTries
 	switch {
 	case !s.Refuses():
-		return (untouched || far) && (s.Count > 1 && e.Tries > 1 || untouched && !f.Advanced() && t.latest-f.last.time() >= silenceTime)
+		return (untouched || far) && (s.Count > 1 && (retried || e.Tries > 1 && !s.used) || untouched && !s.used && !f.Advanced() && t.latest-f.last.time() >= silenceTime)
 	case psn >= f.next:
 		return (untouched || far) && (retried || t.latest-s.Time >= stallTime)
 	case retried:
 		// A network that drops large frames hides the start of each try from the receiver too.
-		return f.is(outbound) || far || f.is(segments) && opensMessage(f.firstOp) && int(f.largestSize) >= f.MTU()
+		return f.is(outbound) || far || t.carriesAll(f)
 	default:
 		return t.latest-s.Time >= stallTime && (far || untouched && f.is(outbound))
 	}
 }
 
+// carriesAll reports whether a flow's route is known to carry its largest possible frames.
+func (t *Tracker) carriesAll(f *Flow) bool {
+	// Every network carries less than this.
+	const ethernetPayload = 1024
+	mtu := cmp.Or(f.MTU(), maxMTU)
+	return mtu < ethernetPayload || max(int(f.largestSize), int(*t.table.delivered(f.route))) >= mtu
+}
+
 // renumber makes an episode that a stray NAK began one about the request that was really sent.
 func (t *Tracker) renumber(f *Flow, e *Episode) {
-	if e.Mismatch.Kind != StrayPSN || e.PSN() != e.Mismatch.PSN || e.seen != 0 {
+	if s := &t.detailOf(f).oddity().stray; s.Count == 0 || !s.Refuses() || e.PSN() != s.PSN || e.seen != 0 {
 		return
 	}
-	e.psn, e.First = max(f.firstPSN, e.elsewhere), true
-	if e.elsewhere == 0 {
-		e.psn = f.firstPSN
-	}
+	e.psn, e.First = f.firstPSN, true
 	if s, ok := t.original(f, e.psn); ok {
 		e.Request, e.Start = s, s.Moment
 		e.Frames.Add(s.Frame)
@@ -159,12 +207,16 @@ func (t *Tracker) renumber(f *Flow, e *Episode) {
 
 // reusesRead reports whether a request takes a PSN that the flow's last READ had, and that has been answered.
 func (t *Tracker) reusesRead(f *Flow, fr *Frame, psn int32) bool {
-	if isRead(fr.Opcode) || psn >= f.acked || f.mtu == 0 || f.is(disconnected|guessed) || !opensMessage(fr.Opcode) {
+	if psn >= f.acked || f.is(disconnected|guessed) || !opensMessage(fr.Opcode) || psn == f.firstPSN && !f.managed() {
 		return false
 	}
 	read := t.lastRequest(f)
-	return read.IsRead() && read.Size != UnknownLength && psn >= read.psn && read.psn+f.span(read.Opcode, read.Size) == f.next &&
-		(psn != f.firstPSN || f.managed())
+	if !read.IsRead() || read.Size == UnknownLength || psn < read.psn || read.psn+f.span(read.Opcode, read.Size) != f.next || f.mtu == 0 && psn != read.psn {
+		return false
+	}
+	// A READ that is sent again asks for the rest, or for some whole frames of that.
+	rest := read.Size - uint32(psn-read.psn)*uint32(f.MTU())
+	return !isRead(fr.Opcode) || fr.Length != UnknownLength && fr.Length != rest && (fr.Length > rest || fr.Length%minMTU != 0)
 }
 
 func (t *Tracker) beginReuse(f *Flow, d *detail, fr *Frame, psn int32) {
@@ -207,20 +259,28 @@ func (t *Tracker) checkSegment(f *Flow, psn int32, ans *Frame) {
 	}
 }
 
-// Segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.
-func (t *Tracker) Segments(f *Flow) Mismatch {
-	m, peer := Mismatch{Kind: SegmentSize, Own: f.ownMTU()}, t.Peer(f)
+// segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.
+func (t *Tracker) segments(f *Flow) Mismatch {
+	peer := t.Peer(f)
 	if peer == nil || f.is(guessed) {
 		return Mismatch{}
 	}
-	if m.Peer = peer.ownMTU(); m.Own == 0 && peer.is(segments) {
+	m, odd := Mismatch{Kind: SegmentSize, Own: f.ownMTU(), Peer: peer.ownMTU()}, &t.detailOf(f).oddity().segment
+	if m.Own == 0 && peer.is(segments) {
 		m.Own = t.strideMTU(f, m.Peer)
 	}
-	if odd := &t.detailOf(f).oddity().segment; odd.Frame != 0 && (m.Own != m.Peer || !peer.is(segments)) {
-		m.Peer, m.Frames = max(minMTU, 1<<bits.Len32(odd.Size-1)), Frames{odd.Frame}
+	// A frame that ends a message shows only that the MTU is no less.
+	if size := int(f.largestSize); m.Peer != 0 && size > max(m.Own, m.Peer) && size <= maxMTU {
+		m.Own = size
+	}
+	if size := max(int(peer.largestSize), int(odd.Size)); m.Own != 0 && size > max(m.Own, m.Peer) && size <= maxMTU {
+		m.Peer = size
 	}
 	if m.Own == 0 || m.Peer == 0 || m.Own == m.Peer {
 		return Mismatch{}
+	}
+	if odd.Frame != 0 {
+		m.Frames = Frames{odd.Frame}
 	}
 	return m
 }

@@ -9,6 +9,8 @@ const (
 	idReach = 256
 	// nakTrip is longer than a NAK takes to bring a retry within a data center, and shorter than the timers in use.
 	nakTrip = int64(500 * time.Microsecond)
+	// scatterTime is longer than the frames of one burst are apart, on paths of unequal length.
+	scatterTime = int64(200 * time.Microsecond)
 )
 
 // skip follows a new request that leaves out PSNs, unless the READ before it took them.
@@ -67,6 +69,18 @@ func (t *Tracker) resumesRead(f *Flow, fr *Frame, psn int32) bool {
 	return false
 }
 
+// scattered reports whether a frame that is sent again belongs to the retry before it, on a path that is known to reorder.
+func (t *Tracker) scattered(f *Flow, d *detail, fr *Frame, psn int32) bool {
+	e := d.episode
+	if d.reordered == 0 || e == nil || e.Tries < 2 || e.Refused.Frame > e.LastTry.Frame || fr.Time-d.requested >= scatterTime {
+		return false
+	}
+	if psn < e.psn && e.Refused.Frame == 0 && psn >= f.floor && (psn >= f.acked || e.Replay || !f.is(heard)) {
+		e.psn, e.Request, e.First, e.seenAt = psn, fr.asSent(psn), psn == f.firstPSN, 0
+	}
+	return psn != e.psn || e.seenAt < e.LastTry.Frame
+}
+
 // wasOvertaken looks at a frame with the PSN that a NAK asked for, for a sign that the network had only delayed that PSN.
 // It reports whether the frame is itself the first transmission.
 func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
@@ -79,11 +93,18 @@ func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
 		e.Frames.Add(s.Frame.Frame)
 		return true
 	}
-	// What looked like the retry only filled holes, and here is another, too soon for a timer to have sent it.
+	// One NAK brings one retry. A second copy, too soon for a timer to have sent it, means that the first transmission has arrived too.
 	soon := s.Time-e.Refused.Time < max(nakTrip, 4*(e.LastTry.Time-e.Refused.Time))
-	if !s.Fresh && e.unseen && e.Tries == 2 && e.NAKs == 1 && e.filled == e.Resent && soon {
-		s.Retransmitted, s.Reordered = 1-int32(e.filled), int32(e.filled)
-		e.Overtaken, e.Tries, e.Silent, e.Resent, e.filled, d.resending = true, 1, 1, 0, 0, false
+	if s.Fresh || !e.unseen || e.seen != 1 || e.NAKs != 1 || !soon || d.retries != nil && d.retries.early.Episodes > 0 {
+		return false
 	}
+	if e.Overtaken = true; e.filled != e.Resent {
+		s.Retransmitted, s.Reordered = 0, 1
+		e.Frames.Add(s.Frame.Frame)
+		return true
+	}
+	// What looked like the retry only filled holes.
+	s.Retransmitted, s.Reordered = 1-int32(e.filled), int32(e.filled)
+	e.Tries, e.Silent, e.Resent, e.filled, d.resending = 1, 1, 0, 0, false
 	return false
 }

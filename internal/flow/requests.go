@@ -82,6 +82,7 @@ func (t *Tracker) locate(f *Flow, s *Step) (psn, span int32) {
 }
 
 func (t *Tracker) begin(f *Flow, fr *Frame) {
+	t.checkAgreed(f, fr)
 	psn := int32(fr.PSN)
 	if f.is(heard) {
 		psn = Extend(f.acked, fr.PSN)
@@ -197,7 +198,8 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 	if f.paired == Unpaired && (psn < d.cursor || !d.resending) {
 		t.pairOnRetry(f, psn, s.Fresh)
 	}
-	e, follows := d.episode, d.resending && psn >= d.cursor
+	e, follows := d.episode, d.resending && psn >= d.cursor && (d.reordered == 0 || fr.Time-d.requested < scatterTime) || !s.Fresh && t.scattered(f, d, fr, psn)
+	d.requested = fr.Time
 	asked := e != nil && !e.Answered && e.Refused.Frame != 0 && psn <= e.psn
 	if s.Fresh && !follows && !asked {
 		d.history.insert(fr.asSent(psn), f.historyLimit(), &t.details.history)
@@ -206,6 +208,7 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 			d.late, d.lateCount = fr.asSent(psn), 0
 		}
 		d.lateCount++
+		d.reordered++
 		s.Reordered = 1
 		return
 	}
@@ -217,6 +220,7 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		if d.late.Frame != 0 && psn == d.cursor {
 			start, s.Reordered = d.late, -d.lateCount
 			s.Retransmitted += d.lateCount
+			d.reordered -= d.lateCount
 		}
 		t.retried = start
 		t.retry(f, d, &t.retried)

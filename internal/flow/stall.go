@@ -58,7 +58,8 @@ func (t *Tracker) outcome(f *Flow, e *Episode, final bool) Outcome {
 		return Harmless
 	case !recovered && e.Silent >= t.stallTries(f, e) && t.waitedEnough(f, e):
 		return Unanswered
-	case final && e.Answered && e.RNRs == 0 && e.answers >= max(StallTries, f.tryBudget(sureTries)) && e.lastFresh.Frame < e.LastTry.Frame:
+	case final && e.Answered && e.RNRs == 0 && e.answers >= max(StallTries, f.tryBudget(sureTries)) && e.lastFresh.Frame < e.LastTry.Frame &&
+		(t.untimed || e.LastTry.Time-e.Start.Time >= stallTime || !e.pace.adaptive(f) && e.pace.even >= StallTries):
 		return AnswersLost
 	case recovered:
 		return Recovered

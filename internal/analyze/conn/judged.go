@@ -37,8 +37,8 @@ func (r *Result) countOpaque(fr *flow.Frame) {
 	u.Frames.Add(fr.Frame)
 }
 
-// Segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.
-func (f Flow) Segments() flow.Mismatch { return f.a.tracker.Segments(f.Flow) }
+// Disagreement returns the mismatch that would explain a failure of the flow, or the zero Mismatch.
+func (f Flow) Disagreement() flow.Mismatch { return f.a.tracker.Disagreement(f.Flow) }
 
 // Sampled returns N if the capture so far seems to hold only one frame in N, and otherwise 0.
 func (f Flow) Sampled() uint64 { return f.a.tracker.Sampled() }

@@ -15,10 +15,10 @@ type mismatch struct{ flow.Mismatch }
 // framesShow explains a stall by the connection's own frames, or returns nil.
 func framesShow(_ conn.Flow, e *flow.Episode) explanation { return explainMismatch(e.Mismatch) }
 
-// segmentsDiffer explains a refused request by the sizes at which the two ends cut messages, or returns nil.
+// segmentsDiffer explains a refused request by the sizes at which the two ends cut messages, or by their PSNs, or returns nil.
 func segmentsDiffer(f conn.Flow, request flow.Sent) explanation {
-	m := f.Segments()
-	if request.Frame != 0 && !request.IsRead() && int(request.Size) < m.Own && int(request.Size) <= m.Peer {
+	m := f.Disagreement()
+	if m.Kind == flow.SegmentSize && request.Frame != 0 && !request.IsRead() && int(request.Size) < m.Own && int(request.Size) <= m.Peer {
 		return nil // This frame would have been the same at either size.
 	}
 	return explainMismatch(m)
@@ -42,16 +42,23 @@ func (m mismatch) explain(f *Finding) (why, evidence, advice string) {
 	const psns = "the two ends disagree on the PSN"
 	switch {
 	case m.Kind == flow.SegmentSize:
-		return "the two ends have different path MTUs", fmt.Sprintf("%s cuts messages at %d bytes, and %s at %d", f.Src, m.Own, f.Dst, m.Peer),
+		small, large := f.Src, f.Dst
+		if m.Own > m.Peer {
+			small, large = large, small
+		}
+		return "the two ends have different path MTUs",
+			fmt.Sprintf("%s cuts messages at %d bytes, and %s sends frames of %d", small, min(m.Own, m.Peer), large, max(m.Own, m.Peer)),
 			fmt.Sprintf("Give both QPs the same path_mtu, at most the smaller of the two ports' active_mtu: %d works for both.", min(m.Own, m.Peer))
 	case m.Kind == flow.ReusedPSN:
 		return psns, fmt.Sprintf("the sender used a PSN again that its READ at PSN %d had taken", m.PSN),
 			fmt.Sprintf("A READ takes one PSN for each frame of its response: see that %s has the agreed path MTU, and update its driver or firmware.", f.Src)
-	case m.Agreed:
-		return psns, fmt.Sprintf("CM agreed on %d as the first, and the sender never used it", m.PSN),
+	case m.Kind == flow.IgnoredPSN:
+		return psns, fmt.Sprintf("CM agreed on %d as the first, and the sender began at another", m.PSN),
 			fmt.Sprintf("The program at %s must set sq_psn to the PSN that CM gave it.", f.Src)
 	case m.NAK:
 		evidence = fmt.Sprintf("%s asks for PSN %d, which the sender never used", f.Dst, m.PSN)
+	case m.Used:
+		evidence = fmt.Sprintf("%s takes the requests for duplicates, and acknowledges PSN %d though it has completed no message", f.Dst, m.PSN)
 	default:
 		evidence = fmt.Sprintf("%s takes the requests for duplicates, and acknowledges PSN %d, which the sender never used", f.Dst, m.PSN)
 	}
