@@ -137,7 +137,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	step := a.tracker.Add(in, p)
 	if p == nil {
 		a.result.Cuts.Undecoded.Add(r)
-		if !a.result.Pauses.add(r) {
+		if !a.result.Pauses.add(a.Info, r) {
 			a.result.Others.add(r)
 		}
 		return
@@ -157,6 +157,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 		a.count(step, p, r.Length, in.Corrupt, a.portOf(r.Interface))
 		a.plot(step, p, r.Length, in.Corrupt)
 		a.routes.add(step)
+		a.watchPressure(step, p, r)
 		a.followPeer(step, p, r.Length)
 		if step.Cut {
 			a.addCutAnswer(r, flow.RouteOf(p))
@@ -196,6 +197,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 	a.result.Cuts.Undecoded.Merge(info.Cut)
 	r, forgotten := a.result, a.tracker.Forgotten()
 	r.List()
+	r.Pauses.finish(info)
 	r.Sampled = a.tracker.Sampled()
 	r.CaptureDropped, r.QPs, r.Counters, r.Jumps = info.Dropped, info.QPs, info.Counters, a.tracker.Jumps()
 	r.Forgotten = Forgotten{Connections: forgotten.Active + forgotten.Idle, Retries: forgotten.Troubled,

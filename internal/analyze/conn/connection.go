@@ -27,6 +27,8 @@ type Connection struct {
 	Directions [2]Direction `json:"directions"`
 	// InfiniBand is set if its frames were native ones, and not RoCE.
 	InfiniBand bool `json:"infiniband,omitzero"`
+	// Priorities[i] is that of Directions[i].
+	Priorities [2]Priority `json:"-"`
 	// MTU is the path MTU, or 0 if neither CM nor a frame shows it.
 	MTU int `json:"mtu,omitzero"`
 	// Port is the port that RDMA-CM connected to, or 0.

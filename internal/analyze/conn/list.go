@@ -94,7 +94,7 @@ func (a *Analyzer) describe(ends [2]*flow.Flow) *Connection {
 			d.AckLatency, d.ReadLatency, d.RetryInterval = s.ackLatency.Latency(), s.readLatency.Latency(), s.retryInterval.Latency()
 			d.Points, d.Marks, d.Throughput = a.plotted(end, s), s.marks, s.throughput.throughput()
 		}
-		c.Directions[i] = d
+		c.Directions[i], c.Priorities[i] = d, a.priorityOf(end)
 		c.Severity = ranked[max(c.Severity.Rank(), int(a.counts[a.tracker.ID(end)].severity))]
 	}
 	return c

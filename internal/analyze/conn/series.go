@@ -33,7 +33,8 @@ type Notes struct {
 	// CorruptPSN and MissingPSN are the first of their kind, or nil.
 	CorruptPSN, MissingPSN *uint32
 	// Holes are when an unreliable flow skipped PSNs.
-	Holes []Span
+	Holes      []Span
+	Congestion Congestion
 }
 
 // allowances are how many more flows may have a series for each reason, and full detail as early or troubled ones.

@@ -1,11 +1,231 @@
 package finding
 
-import "github.com/rocecap/rocecap/internal/analyze/conn"
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+)
 
 // PFC is a priority that was paused for long, or whose flow control does not work.
 const PFC Kind = "pfc"
 
-func pauseRule(*conn.Result) []*Finding { return nil }
+const (
+	// longPause is where switches' PFC watchdogs begin to act. Less is flow control at work.
+	longPause = 100 * time.Millisecond
+	// stormShare is the share of the time from which a priority has all but stopped.
+	stormShare = 0.9
+)
 
-// pausedThen explains a finding by the pauses of its time, or returns nil.
-func pausedThen(*Finding, *conn.Result) explanation { return nil }
+// pause is a stretch of one source's pauses, as the cause of a finding.
+type pause struct {
+	source *conn.PauseSource
+	conn.Stretch
+	// of is the priority of the flow that it explains. It is not Known for the pause's own finding.
+	of conn.Priority
+	// noECN is the evidence that ECN did not slow the senders first, or "".
+	noECN string
+}
+
+// pauseEffect is what a pause did to the connections in the capture.
+type pauseEffect struct {
+	// affected counts those of its priority and link, and hung those of them that waited as long. first is the first of those.
+	affected, hung uint64
+	first          hang
+	hasFrames      bool
+}
+
+// hang is a request that waited.
+type hang struct {
+	connection *conn.Connection
+	from       int
+	waited     time.Duration
+	// frame is 0 if the answer did come.
+	frame uint64
+}
+
+func pauseRule(r *conn.Result) (findings []*Finding) {
+	for _, source := range r.Pauses.Sources {
+		for _, stretch := range source.Stretches {
+			if p := (&pause{source: source, Stretch: stretch}); stretch.Paused >= longPause && !p.shownByFrames(r) {
+				findings = append(findings, p.finding(r))
+			}
+		}
+	}
+	for _, port := range r.Pauses.Ports {
+		findings = slices.Concat(findings, watchdogFindings(port, findings), discardFindings(r, port), idleDCQCNFindings(port))
+	}
+	return append(findings, unpausedLossFindings(r)...)
+}
+
+// shownByFrames reports whether a counter's stretch is one that pause frames tell of too, and with its sender.
+func (p *pause) shownByFrames(r *conn.Result) bool {
+	return p.source.Counters != nil && slices.ContainsFunc(r.Pauses.Sources, func(s *conn.PauseSource) bool {
+		return s.Counters == nil && s.SharesLink(p.source) && s.Priority == p.source.Priority && (s.Side == p.source.Side || s.Side == conn.Observed) &&
+			slices.ContainsFunc(s.Stretches, func(o conn.Stretch) bool {
+				return o.Paused >= max(p.Paused/2, longPause) && o.From.Before(p.To) && o.To.After(p.From)
+			})
+	})
+}
+
+func (p *pause) finding(r *conn.Result) *Finding {
+	effect := pauseEffect{hasFrames: r.RoCEFrames > 0 && r.Start.Before(p.To) && r.End.After(p.From.Add(-time.Second))}
+	var ecn conn.ECN
+	for _, c := range r.Connections {
+		if _, ok := holds(r, p.source, c); !ok || c.Start.After(p.To) {
+			continue
+		}
+		effect.affected++
+		for from := range c.Directions {
+			d := &c.Directions[from]
+			ecn.NotECT, ecn.ECT0 = ecn.NotECT+d.ECN.NotECT, ecn.ECT0+d.ECN.ECT0+d.ECN.ECT1+d.ECN.CE
+			if h, ok := p.hangOf(c, from); ok {
+				if effect.hung++; effect.hung == 1 {
+					effect.first = h
+				}
+			}
+		}
+	}
+	p.noECN = p.ecnEvidence(ecn)
+	f := &Finding{Kind: PFC, Severity: conn.Warning, Count: max(p.Frames, 1), Time: p.From, end: p.To, Evidence: effect, why: p}
+	f.Frames = slices.DeleteFunc([]uint64{effect.first.frame, p.FirstFrame, p.LastFrame}, func(frame uint64) bool { return frame == 0 })
+	return f
+}
+
+// hangOf finds a request that got no answer before the pause ended, or one whose answer took about as long as that.
+func (p *pause) hangOf(c *conn.Connection, from int) (hang, bool) {
+	d, length := &c.Directions[from], p.To.Sub(p.From)
+	if slowest := max(d.AckLatency.Max, d.ReadLatency.Max); slowest >= p.Paused/2 && slowest <= length+2*time.Second &&
+		c.Start.Before(p.To.Add(-slowest/2)) && c.End.After(p.From.Add(slowest/2)) {
+		return hang{c, from, slowest, 0}, true
+	}
+	if len(d.Points) == 0 || c.Directions[1-from].ACKs == 0 && d.ReadLatency.Max == 0 || d.Retransmissions > 0 {
+		return hang{}, false
+	}
+	last := d.Points[len(d.Points)-1]
+	sent := time.Unix(0, last.Time)
+	return hang{c, from, p.To.Sub(sent), last.Frame}, last.Frame == c.LastFrame && sent.After(p.From.Add(-longPause/10)) && p.To.Sub(sent) >= p.Paused/2
+}
+
+// ecnEvidence needs traffic that went on: a priority that has stopped carries nothing to mark.
+func (p *pause) ecnEvidence(frames conn.ECN) string {
+	const enoughFrames = 32
+	switch {
+	case p.isStorm():
+	case frames.NotECT >= enoughFrames && frames.ECT0 == 0:
+		return "none of its RoCE frames is ECN-capable"
+	case p.source.Counters != nil && p.source.Side == conn.Incoming:
+		span := conn.Span{From: p.From.UnixNano(), To: p.To.UnixNano()}
+		_, countsCNPs := p.source.Counters.Within(span, conn.CNPsHandled)
+		if n, known := p.source.Counters.Within(span, conn.Marks, conn.CNPsSent, conn.CNPsHandled, conn.CNPsIgnored); known && countsCNPs && n == 0 {
+			return "the port counted no CE mark and no CNP then"
+		}
+	}
+	return ""
+}
+
+func (p *pause) isStorm() bool { return max(p.Share(), p.Peak) >= stormShare }
+
+// holds reports whether a source's pauses stop either direction of a connection, and with which priority.
+func holds(r *conn.Result, s *conn.PauseSource, c *conn.Connection) (conn.Priority, bool) {
+	for _, priority := range c.Priorities {
+		if priority.Known && (s.Priority == conn.WholeLink || s.Priority == int(priority.Value)) {
+			return priority, r.Pauses.Concerns(s, c.Key(0).Route)
+		}
+	}
+	return conn.Priority{}, false
+}
+
+func priorityName(priority int) string {
+	if priority == conn.WholeLink {
+		return "the whole link"
+	}
+	return fmt.Sprintf("priority %d", priority)
+}
+
+func onPort(port string) string {
+	if port == "" {
+		return ""
+	}
+	return " on " + text.Line(port)
+}
+
+func (*pause) cause() Cause { return Paused }
+
+func (p *pause) explain(*Finding) (why, evidence, advice string) {
+	s := p.source
+	what, sender := priorityName(s.Priority)+onPort(s.Port), s.Sender
+	if s.Host != (flow.Addr{}) {
+		sender += " (" + s.Host.String() + ", or its router)"
+	}
+	evidence = fmt.Sprintf("%s paused it with %s,", sender, text.Count(p.Frames, "frame"))
+	if s.Counters != nil {
+		evidence = "by the counter " + text.Line(s.Counter) + " it was paused"
+	}
+	evidence += fmt.Sprintf(" for %s of %s, from %s", text.Percent(p.Share()), text.Elapsed(p.To.Sub(p.From)), text.Span(p.From, p.To))
+	if p.of.Known && s.Priority != conn.WholeLink {
+		evidence += ", and " + mapping(p.of)
+	}
+	const drainAdvice = "check its PCIe link, its memory bandwidth and NUMA placement, and whether a sniffer's copies load it."
+	switch {
+	case s.Side == conn.Outgoing:
+		why, advice = "this host drains slowly, and sends PFC pauses for "+what, "The NIC cannot hand frames to this host as fast as they come: "+drainAdvice
+	case p.isStorm():
+		why, advice = "a PFC storm stopped "+what, "Follow the switches' PFC counters to the port where the pauses begin, which is a stuck NIC or a deadlock, and turn on their PFC watchdog."
+	default:
+		why, advice = "PFC held back "+what, "The path takes less than is sent: look for incast or a slow receiver in the switches' PFC counters, and check that ECN marks before PFC pauses."
+	}
+	if s.Side != conn.Outgoing && s.Host != (flow.Addr{}) {
+		advice = fmt.Sprintf("If %s is the NIC of %s, that host drains slowly: %s If not, follow the switches' PFC counters to where the pauses begin.", s.Sender, s.Host, drainAdvice)
+	}
+	if p.noECN != "" {
+		why, evidence = why+", and ECN is off or marks too late", evidence+", and "+p.noECN
+		advice += " Turn ECN on for the priority at the NICs and the switches, with a threshold below PFC's."
+	}
+	return why, evidence, advice
+}
+
+func mapping(p conn.Priority) string {
+	if p.Tagged {
+		return "the flow's VLAN tag has that priority"
+	}
+	return fmt.Sprintf("the flow's DSCP %d maps to that priority by default", p.DSCP)
+}
+
+func (e pauseEffect) Describe(*Finding) (what, advice string) {
+	switch {
+	case e.hung > 0:
+		h := e.first
+		what = fmt.Sprintf("%s of %s hung as long, %s", requestName(&h.connection.Directions[h.from]), h.connection.Path(h.from), text.Elapsed(h.waited))
+		if h.frame != 0 {
+			what += " without an answer"
+		}
+		if e.hung > 1 {
+			what += ", as did those of " + text.Count(e.hung-1, "more QP")
+		}
+	case e.affected > 0:
+		what = "it carries " + text.Count(e.affected, "connection") + " of the capture"
+	case e.hasFrames:
+		what = "by its VLAN tag or the default mapping of its DSCP, no connection in the capture uses it"
+	default:
+		what = "the capture has no RoCE frames of that time"
+	}
+	return what, ""
+}
+
+// requestName names the operation of a direction that has only one.
+func requestName(d *conn.Direction) string {
+	switch o := d.Operations; o {
+	case conn.Operations{}:
+	case conn.Operations{Write: o.Write}:
+		return "a WRITE"
+	case conn.Operations{Send: o.Send}:
+		return "a SEND"
+	case conn.Operations{Read: o.Read}:
+		return "a READ"
+	}
+	return "a request"
+}

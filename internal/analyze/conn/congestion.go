@@ -1,0 +1,121 @@
+package conn
+
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/roce"
+)
+
+// spellBreak is how long a flow must go without a mark or a notification for the next to begin another spell.
+const spellBreak = int64(250 * time.Millisecond)
+
+// Pace is how much a flow sent between two times.
+type Pace struct {
+	From, To        int64
+	Frames, Payload uint64
+}
+
+// Rate returns bits a second.
+func (p Pace) Rate() float64 { return float64(p.Payload) * 8e9 / float64(max(p.To-p.From, 1)) }
+
+// reading is a flow's totals at a time.
+type reading struct {
+	at              flow.Moment
+	frames, payload uint64
+}
+
+func (r reading) since(earlier reading) Pace {
+	return Pace{earlier.at.Time, r.at.Time, r.frames - earlier.frames, r.payload - earlier.payload}
+}
+
+// Spell is a time in which a flow was marked, or told to slow down, again and again.
+type Spell struct {
+	Start flow.Moment
+	// Before and After reach to the neighbouring spells, or to the ends of the flow.
+	Before, During, After Pace
+	Signals               uint64
+	// LongestLull is the longest time between two of the signals.
+	LongestLull int64
+}
+
+// Congestion is what a flow's marks and notifications came to.
+type Congestion struct {
+	// FECNs and BECNs are InfiniBand's bits: on the flow's frames, and on the answers to it.
+	FECNs, BECNs uint64
+	// longest is the longest spell that is over, and open the one from began to last.
+	longest, open Spell
+	began, last   reading
+}
+
+func (a *Analyzer) readingOf(f *flow.Flow, at flow.Moment) reading {
+	id := a.tracker.ID(f)
+	r := reading{at, uint64(a.counts[id].n[nFrames]), uint64(a.counts[id].payload)}
+	if wide := a.wide[id]; wide != nil {
+		r.frames, r.payload = r.frames+wide.n[nFrames], r.payload+wide.payload
+	}
+	return r
+}
+
+func (a *Analyzer) noteCongestion(step *flow.Step, p *roce.Packet) {
+	var flags roce.Flags
+	if p.Version == roce.IB && step.Role != flow.CNP {
+		flags = p.Flags()
+	}
+	if flags.FECN || p.CE() && step.Role != flow.CNP {
+		if n := a.signal(step.Flow, step.Moment); flags.FECN {
+			n.Congestion.FECNs++
+			n.Marked.Add(step.Frame.Frame)
+		}
+	}
+	if !flags.BECN && step.Role != flow.CNP {
+		return
+	}
+	if sender := a.tracker.Peer(step.Flow); sender != nil {
+		if n := a.signal(sender, step.Moment); flags.BECN {
+			n.Congestion.BECNs++
+			n.Marked.Add(step.Frame.Frame)
+		}
+	}
+}
+
+func (a *Analyzer) signal(f *flow.Flow, at flow.Moment) *Notes {
+	n, now := a.notes(a.tracker.ID(f)), a.readingOf(f, at)
+	c := &n.Congestion
+	if c.open.Signals == 0 {
+		c.last.at = a.tracker.First(f)
+	}
+	if lull := at.Time - c.last.at.Time; c.open.Signals == 0 || lull > spellBreak {
+		c.longest = c.ended(now)
+		c.open, c.began = Spell{Start: at, Before: now.since(c.last)}, now
+	} else {
+		c.open.LongestLull = max(c.open.LongestLull, lull)
+	}
+	c.open.Signals++
+	c.last = now
+	return n
+}
+
+// ended returns the longest spell, if the open one is the last before now.
+func (c *Congestion) ended(now reading) Spell {
+	s := c.open
+	if s.During, s.After = c.last.since(c.began), now.since(c.last); s.During.To-s.During.From > c.longest.During.To-c.longest.During.From {
+		return s
+	}
+	return c.longest
+}
+
+// LongestSpell returns the flow's longest, which has no Signals if there is none.
+func (f Flow) LongestSpell() Spell {
+	c := f.Notes().Congestion
+	return c.ended(f.a.readingOf(f.Flow, f.Last()))
+}
+
+// Congested reports whether any mark or notification was noted for the flow.
+func (f Flow) Congested() bool {
+	s := f.a.seriesOf(f.a.tracker.ID(f.Flow), nil)
+	return s != nil && s.notes != nil && s.notes.Congestion.open.Signals > 0
+}
+
+// StoodBy reports whether a port's sniffer stood by within a span.
+func (l *CaptureLoss) StoodBy(s Span, on Port) bool { return l.pauses.overlaps(s, on) }

@@ -1,0 +1,113 @@
+package conn
+
+import (
+	"slices"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
+)
+
+const (
+	// maxCrossings bounds the routes whose interfaces are known. Any other may have used every interface.
+	maxCrossings = 1 << 14
+	maxPlaces    = 64
+)
+
+// Priority is the Ethernet priority of a flow.
+type Priority struct {
+	// Known is false on InfiniBand, and for a flow without frames.
+	Known bool
+	// Tagged is set if a VLAN tag gave it. Otherwise it is the default for the DSCP.
+	Tagged      bool
+	Value, DSCP uint8
+}
+
+func (a *Analyzer) priorityOf(f *flow.Flow) Priority {
+	index := a.counts[a.tracker.ID(f)].headers
+	h := a.headers.all[index]
+	if index == 0 || h.Version == roce.IB {
+		return Priority{}
+	}
+	p := roce.Packet{VLANs: h.VLANs, TrafficClass: h.TrafficClass}
+	value, tagged := p.Priority()
+	return Priority{true, tagged, value, p.DSCP()}
+}
+
+// crossing is where and how the first frames of a route's flows were seen.
+type crossing struct {
+	// places has a bit for each entry of Pauses.places.
+	places    uint64
+	src, dst  roce.MAC
+	direction packet.Direction
+}
+
+// watchPressure takes each frame of a flow, for what it tells of pauses and congestion.
+func (a *Analyzer) watchPressure(step *flow.Step, p *roce.Packet, r *capfile.Record) {
+	pauses := &a.result.Pauses
+	if a.counts[step.ID].n[nFrames] == 1 && p.Version != roce.IB {
+		pauses.cross(a.Info, p, r)
+	}
+	if r.Time <= pauses.heldUntil {
+		pauses.passed(a.Info, p, r)
+	}
+	if p.CE() || step.Role == flow.CNP || p.Version == roce.IB {
+		a.noteCongestion(step, p)
+	}
+}
+
+// placeOf numbers the interfaces by name, as several files may describe one. The last number stands for all further ones.
+func (ps *Pauses) placeOf(info *capfile.Info, index uint16) uint8 {
+	for len(ps.byInterface) <= int(index) {
+		name := ""
+		if info != nil && len(ps.byInterface) < len(info.Interfaces) {
+			name = info.Interfaces[len(ps.byInterface)].Name
+		}
+		place := slices.Index(ps.places, name)
+		if place < 0 && len(ps.places) < maxPlaces {
+			ps.places = append(ps.places, name)
+		}
+		if place < 0 {
+			place = len(ps.places) - 1
+		}
+		ps.byInterface = append(ps.byInterface, uint8(place))
+	}
+	return ps.byInterface[index]
+}
+
+func (ps *Pauses) cross(info *capfile.Info, p *roce.Packet, r *capfile.Record) {
+	route, place := flow.RouteOf(p), uint64(1)<<ps.placeOf(info, r.Interface)
+	c, known := ps.crossings[route]
+	if c.places&place != 0 || !known && len(ps.crossings) == maxCrossings {
+		return
+	}
+	if ps.crossings == nil {
+		ps.crossings = map[flow.Route]crossing{}
+	}
+	c.src, c.dst, _ = p.MACs(r.Link)
+	c.places, c.direction = c.places|place, r.Direction
+	ps.crossings[route] = c
+}
+
+// mirrored reports whether both directions of a route were received, as they are only on a mirror port.
+func (ps *Pauses) mirrored(route flow.Route) bool {
+	return ps.crossings[route].direction == packet.DirectionIn && ps.crossings[route.Reverse()].direction == packet.DirectionIn
+}
+
+// SharesLink reports whether two sources are on one link.
+func (s *PauseSource) SharesLink(other *PauseSource) bool { return s.places&other.places != 0 }
+
+// Concerns reports whether a route may use the link that a source of pauses is on.
+func (ps *Pauses) Concerns(s *PauseSource, route flow.Route) bool {
+	there, back := ps.crossings[route], ps.crossings[route.Reverse()]
+	switch {
+	case there.places|back.places == 0:
+		return true
+	case (there.places|back.places)&s.places == 0, s.Counter != "" && ps.mirrored(route):
+		return false
+	case s.Host == (flow.Addr{}) || s.Side != Observed:
+		return true
+	}
+	return slices.Contains([]roce.MAC{there.src, there.dst, back.src, back.dst}, s.mac)
+}
