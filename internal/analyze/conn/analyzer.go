@@ -137,9 +137,8 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	step := a.tracker.Add(in, p)
 	if p == nil {
 		a.result.Cuts.Undecoded.Add(r)
-		if !a.result.Pauses.add(a.Info, r) {
-			a.result.Others.add(r)
-		}
+		a.result.Pauses.add(a.Info, r)
+		a.result.Others.Add(r)
 		return
 	}
 	a.result.countFrame(p)
