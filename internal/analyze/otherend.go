@@ -30,6 +30,9 @@ func isRetry(f *finding.Finding) bool {
 	return f.Kind == finding.Loss || f.Kind == finding.Stall || f.Kind == finding.MTU
 }
 
+// isShared reports whether a finding at one end counts for both. A harmless retry does, as it explains what the other end takes for loss.
+func isShared(f *finding.Finding) bool { return f.Severity != conn.Info || f.Kind == finding.Retry }
+
 func (t *twoEnds) note(f *finding.Finding) bool {
 	if f.Kind == finding.Retry {
 		if t.early == nil {
@@ -59,11 +62,11 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 
 	strangers := 0
 	other, err := read(Options{Paths: options.Peer, Incident: r.Incident}, func(f *finding.Finding) bool {
-		if f.Severity != conn.Info && options.Own != nil && t.isStranger(f.Key().Route, options) {
+		if isShared(f) && options.Own != nil && t.isStranger(f.Key().Route, options) {
 			strangers++
 			return false
 		}
-		return (f.Severity != conn.Info || f.Kind == finding.Retry) && t.note(f) && f.Severity != conn.Info
+		return isShared(f) && t.note(f)
 	})
 	if err != nil {
 		return err
@@ -78,6 +81,10 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 		}
 	}
 	r.Join(&other.List, t.pairing())
+	if r.Sampled != 0 || other.Sampled != 0 {
+		r.Peer.Sampled()
+		r.Lost, t.directions = []peer.Lost{}, nil
+	}
 	t.dropEarly(r, other)
 	r.addRemote(other.Findings)
 	r.CountOmitted(&other.List)
@@ -85,6 +92,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 		if f := &r.Findings[i]; isRetry(f) && f.Kind != finding.MTU && f.PSN != nil {
 			f.BothEnds = t.bothEnds(r.Peer, f)
 			f.BothEnds.AnswersMissed = t.directions[f.Key().Reverse()].CaptureMissed > 0
+			f.BothEnds.RequestsRenumbered, f.BothEnds.AnswersRenumbered = r.Peer.Renumbered(f.Key())
 		}
 	}
 	for _, d := range r.Peer.Directions {
@@ -167,7 +175,7 @@ func (t *twoEnds) bothEnds(c *peer.Comparison, f *finding.Finding) finding.BothE
 func (r *Report) addRemote(findings []finding.Finding) {
 	own := map[flow.Key][]int{}
 	for i := range r.Findings {
-		if f := &r.Findings[i]; f.Severity != conn.Info {
+		if f := &r.Findings[i]; isShared(f) {
 			own[f.Key()] = append(own[f.Key()], i)
 		}
 	}

@@ -144,7 +144,7 @@ func (a *abandonment) Describe(f *Finding) (what, advice string) {
 		what += "; " + a.proof
 	}
 	switch x := f.failure; {
-	case x.arrives:
+	case x.arrives && !x.answersLost:
 		advice = f.unansweredHere()
 	case x.retries || a.Tries > 1:
 		advice = fmt.Sprintf("The sender stopped trying: see whether the program at %s quit, or what its first failed completion says.", f.Src)

@@ -18,6 +18,8 @@ type BothEnds struct {
 	Receiver string
 	// AnswersMissed is set if frames on the way back arrived that one capture lacks.
 	AnswersMissed bool
+	// RequestsRenumbered and AnswersRenumbered are set if their IPv4 identification changed on the way.
+	RequestsRenumbered, AnswersRenumbered bool
 }
 
 // Shows is the outcome of comparing two captures.
@@ -50,9 +52,11 @@ func (b BothEnds) advice(f *Finding) string {
 		return ""
 	case b.Shows == NoneArrived:
 		return b.lostOnTheWay(f) + "." + rest
+	case lost && f.failure != nil && f.failure.shape == abandoned:
+		return b.lostOnTheWay(f) + ". " + f.Advice
 	case lost:
 		return b.lostOnTheWay(f) + ": " + lossRemedy(f) + rest
-	case b.Shows == NothingLost && stalled && f.failure != nil && !f.failure.answered:
+	case b.Shows == NothingLost && stalled && f.failure != nil && !f.failure.answersLost:
 		return "Nothing was lost between the two captures, so the fault is within a host. " + f.unansweredHere() + rest
 	case b.Shows == NothingLost && stalled:
 		return fmt.Sprintf("Nothing was lost between the two captures, so the fault is within a host: "+
@@ -60,8 +64,8 @@ func (b BothEnds) advice(f *Finding) string {
 	case b.Shows == NothingLost:
 		return "Nothing was lost between the two captures, so frames came out of order or late, unless a host discarded them: " +
 			"look for per-packet load balancing, long queues or a short ACK time-out."
-	case b.Shows == Inconclusive && stalled && f.failure != nil && f.failure.arrives && !f.failure.answered:
-		return f.unansweredHere() + rest
+	case b.Shows == Inconclusive && f.failure != nil && (f.failure.arrives || f.failure.answersLost || f.failure.shape == abandoned):
+		return "" // One end's own frames say more.
 	case b.Shows == Inconclusive && stalled:
 		return "The two captures do not show whether the requests or the answers were lost: " +
 			"capture at both ends from before the traffic until after it, with the same filter." + rest

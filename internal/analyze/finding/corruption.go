@@ -55,6 +55,7 @@ func corruptionRemedy(f *Finding) string {
 
 // corruptCopies explains a failure by the ICRC of its transmissions, or of the answers to them.
 type corruptCopies struct {
+	// corrupt is 0 if no ICRC was captured, and only the comparison shows a change.
 	corrupt, tries uint64
 	answers, there bool
 }
@@ -67,14 +68,17 @@ func (w *weighing) corruption() (explanation, standing) {
 		case x.seenBy.traffic.rewritten:
 		case x.corrupt >= enough:
 			return corruptCopies{x.corrupt, max(x.tries, x.corrupt), false, i > 0}, open
-		case x.corruptAnswers >= enough:
+		case x.corruptAnswers >= min(enough, max(x.unanswered/2, 2)):
 			return corruptCopies{x.corruptAnswers, x.tries, true, i > 0}, open
 		}
 	}
-	if slices.ContainsFunc(w.views(), func(x *failure) bool { return x.inbound && x.corrupt == 0 && !x.answered && x.seenBy.checksAll() }) {
-		return nil, ruledOut
+	if b := w.BothEnds; b.RequestsRenumbered || b.AnswersRenumbered {
+		return corruptCopies{tries: w.failure.tries, answers: !b.RequestsRenumbered}, open
 	}
-	return nil, unless(w.lostOnTheWay())
+	intact := func(x *failure) bool {
+		return x.inbound && x.corrupt == 0 && !w.failure.answersLost && x.seenBy.checksAll()
+	}
+	return nil, unless(slices.ContainsFunc(w.views(), intact) || w.lostOnTheWay() || w.BothEnds.Shows == AnswerLost && !w.BothEnds.AfterEnd)
 }
 
 func (corruptCopies) cause() Cause { return ICRC }
@@ -85,11 +89,13 @@ func (c corruptCopies) explain(f *Finding) (why, evidence, advice string) {
 	if c.answers {
 		why, evidence, from, to = "the answers arrived corrupt", text.Count(c.corrupt, "answer")+" had a bad ICRC", to, from
 	}
-	if c.there {
+	if c.corrupt == 0 {
+		evidence = "their IPv4 identification, which the ICRC covers, is not the same in the two captures"
+	} else if c.there {
 		evidence += " in the other end's capture"
 	}
 	advice = fmt.Sprintf("The receiver drops such frames: between %s and %s, %s", from, to, corruptionRemedy(f))
-	if c.corrupt >= flow.StallTries && !f.onInfiniBand() {
+	if (c.corrupt == 0 || c.corrupt >= flow.StallTries) && !f.onInfiniBand() {
 		advice = fmt.Sprintf("Damage that hits every copy is seldom a cable's: look between %s and %s for NAT, "+
 			"or another device that rewrites the IP or UDP header or the payload.", from, to)
 	}

@@ -46,8 +46,8 @@ type failure struct {
 	// marks are those of the requests, and back those of the frames that came back, if any did.
 	marks
 	back *marks
-	// udpPort is the source port of the direction that failed.
-	udpPort uint16
+	// udpPorts are the source ports of the requests and of the answers, or 0.
+	udpPorts [2]uint16
 	// port is the RDMA port that saw it, or "".
 	port string
 	// qp is the one that failed, where there are no frames.
@@ -62,6 +62,8 @@ type failure struct {
 	worked, carried bool
 	// answered is set if every try was answered at the point of capture, and overtaken if later frames reached the peer.
 	answered, overtaken bool
+	// replayed is set if it was answered there, and sent again all the same.
+	replayed bool
 
 	// shown is the cause that the rule found in the frames themselves.
 	shown explanation
@@ -71,6 +73,8 @@ type failure struct {
 	// Weighing sets the rest. arrives is set if the requests are known to have reached the receiver's host.
 	seenBy             *witness
 	arrives, bothFiles bool
+	// answersLost is set if the receiver is known to have answered.
+	answersLost bool
 	// receiverListed is set if a QP table has the receiver, and retries if the sender is known to have any.
 	receiverListed, retries bool
 }
@@ -105,7 +109,7 @@ func failureOf(f *Finding, o *conn.Observation) (x *failure) {
 }
 
 func flowFailure(f conn.Flow, request flow.Sent) *failure {
-	x := &failure{request: request, size: -1, marks: marksOf(f.Headers(false)), udpPort: f.SourcePort(), port: f.PortName(),
+	x := &failure{request: request, size: -1, marks: marksOf(f.Headers(false)), udpPorts: [2]uint16{f.SourcePort()}, port: f.PortName(),
 		inbound: f.Inbound(), outbound: f.Outbound()}
 	x.cmRetries, x.cmTimeout, x.cm = f.Agreed()
 	if peer, paired := f.Peer(); paired && peer.Frames() > 0 && !f.Unseen() {
@@ -125,7 +129,7 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 	f, e := o.Flow, o.Episode
 	x := flowFailure(f, e.Request)
 	x.tries, x.unanswered, x.bypassed, x.corrupt = e.Tries, e.Silent, e.Bypassed, e.Corrupt
-	x.answered, x.overtaken = o.Outcome == flow.AnswersLost, e.LaterPassed
+	x.answered, x.overtaken, x.replayed = o.Outcome == flow.AnswersLost, e.LaterPassed, e.Replay && e.Answered
 	x.worked = !e.First && (f.Heard() || !o.Outcome.Stalled()) || e.RNRs > 0
 	if e.NAKs > 0 && e.Request.Frame == 0 && !f.Advanced() {
 		x.worked = false // The only answers ask for a PSN that may never have been sent.
@@ -153,9 +157,7 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 		x.lastTry = later(x.silent, x.lastTry.Add(-time.Duration(e.Interval)))
 	}
 	if peer, paired := f.Peer(); paired {
-		if x.answered {
-			x.udpPort = peer.SourcePort()
-		}
+		x.udpPorts[1] = peer.SourcePort()
 		if x.shape == timedOut {
 			x.corruptAnswers = corruptBetween(peer, from.Frame, e.LastTry.Frame)
 		} else if x.shape != asked {

@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ type traffic struct {
 	calls map[flow.Route][]call
 	// working are the marks of the flows that were answered.
 	working []marks
+	// peerMTUs has, for each flow that was refused, the size at which the other end cuts messages.
+	peerMTUs map[flow.Key]int
 	// corruptCM are the frames of the CM messages with a bad ICRC, in order.
 	corruptCM []uint64
 	// mirrored is set if both directions of a connection came in, so that coming in does not mean arriving.
@@ -66,13 +69,19 @@ func (t *traffic) note(o *conn.Observation) {
 
 func (t *traffic) noteClosed(f conn.Flow, counts *conn.Direction) {
 	t.holes = t.holes || f.Reliable() && f.Missing() > 0
+	peer, paired := f.Peer()
+	if paired && peer.Refused() && peer.MTU() != 0 && len(t.peerMTUs) < maxCalls {
+		if t.peerMTUs == nil {
+			t.peerMTUs = map[flow.Key]int{}
+		}
+		t.peerMTUs[f.Key()] = peer.MTU()
+	}
 	if !f.Advanced() {
 		return
 	}
 	if m := marksOf(f.Headers(false)); !slices.Contains(t.working, m) && len(t.working) < maxMarks {
 		t.working = append(t.working, m)
 	}
-	peer, paired := f.Peer()
 	t.mirrored = t.mirrored || paired && f.Inbound() && peer.Inbound()
 	t.rewritten = t.rewritten || counts.BadICRC == counts.Frames && counts.Frames > 1
 }
@@ -134,7 +143,7 @@ func (w *weighing) compareMarks(cause Cause, agree func(x, y marks) bool) (expla
 	case x.worked:
 		return nil, ruledOut
 	case len(theirs) == 0 || w.doubt.reason != noDoubt:
-		return nil, unless(x.cm)
+		return nil, unless(x.cm || w.reached())
 	case slices.ContainsFunc(theirs, func(m marks) bool { return agree(x.marks, m) }):
 		return nil, ruledOut
 	default:
@@ -194,12 +203,23 @@ func (m wrongMarks) explain(f *Finding) (why, evidence, advice string) {
 // deadPath explains a failure by neighbours that work.
 type deadPath struct {
 	bypassed, waits uint64
+	// udpPort is the source port of the direction that fails, or 0.
+	udpPort uint16
 }
 
 func (w *weighing) onePath() (explanation, standing) {
 	x := w.failure
-	if x.overtaken || x.arrives && !x.answered || w.BothEnds.Shows == NothingLost || x.answered && x.outbound {
+	if x.overtaken && !x.answersLost || x.arrives && !x.answersLost || w.BothEnds.Shows == NothingLost || x.answered && x.outbound {
 		return nil, ruledOut
+	}
+	p := deadPath{udpPort: x.udpPorts[0]}
+	if x.answersLost {
+		p.udpPort = 0
+	}
+	for _, view := range w.views() {
+		if p.bypassed = max(p.bypassed, view.bypassed); x.answersLost {
+			p.udpPort = cmp.Or(p.udpPort, view.udpPorts[1])
+		}
 	}
 	// When a whole route dies, the frames in flight still pass in the first wait. And a few losses in a row can be chance.
 	waits, least := max(x.unanswered, 2)-1, uint64(2)
@@ -207,11 +227,12 @@ func (w *weighing) onePath() (explanation, standing) {
 		least = 4
 	}
 	// Neighbours with other marks may work for that very reason.
-	alike := x.worked || x.cm || slices.Contains(x.seenBy.traffic.working, x.marks)
-	if x.bypassed < max(least, (waits+1)/2) || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
+	alike := w.reached() || x.cm || slices.Contains(x.seenBy.traffic.working, x.marks)
+	if p.bypassed < max(least, (waits+1)/2) || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
 		return nil, open
 	}
-	return deadPath{x.bypassed, max(waits, x.bypassed)}, open
+	p.waits = max(waits, p.bypassed)
+	return p, open
 }
 
 func (deadPath) cause() Cause { return OnePath }
@@ -219,19 +240,19 @@ func (deadPath) cause() Cause { return OnePath }
 func (p deadPath) explain(f *Finding) (why, evidence, advice string) {
 	x := f.failure
 	from, to := f.Src, f.Dst
-	if x.answered {
+	if x.answersLost {
 		from, to = to, from
 	}
 	evidence = fmt.Sprintf("other QPs between these hosts got frames as large through in %d of the %d waits between its tries", p.bypassed, p.waits)
-	path := fmt.Sprintf("the path of UDP source port %d", x.udpPort)
-	advice = fmt.Sprintf("Trace UDP source port %d from %s to %s through the switches' ECMP and LAG members, or connect again to get another path", x.udpPort, from, to)
+	path := fmt.Sprintf("the path of UDP source port %d", p.udpPort)
+	advice = fmt.Sprintf("Trace UDP source port %d from %s to %s through the switches' ECMP and LAG members, or connect again to get another path", p.udpPort, from, to)
 	switch {
 	case f.onInfiniBand():
 		path, advice = "its path", fmt.Sprintf("Compare its service level and path bits with the others', and trace the path from %s to %s with ibtracert", from, to)
-	case x.udpPort == 0:
+	case p.udpPort == 0:
 		path, advice = "its path", fmt.Sprintf("Compare its VLAN, priority and flow label with the others', and check the LAG members between %s and %s", from, to)
 	}
-	if x.answered || f.BothEnds.Shows == RequestLost || f.BothEnds.Shows == AnswerLost || x.shape == timedOut || x.receiverListed {
+	if x.answersLost || f.BothEnds.Shows == RequestLost || x.shape == timedOut || x.receiverListed {
 		return "only this connection fails, on " + path, evidence, advice + "."
 	}
 	return "only this connection fails, through " + path + " or its QP at the peer", evidence,

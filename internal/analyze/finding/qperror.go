@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
@@ -26,16 +27,18 @@ type failedQP struct {
 }
 
 // addFailedQPs explains an incident whose frames do not. It adds a finding for the first QP that failed, of each owner.
+// If this end has none, those of the other end's incident that were connected to this host count.
 func (l *List) addFailedQPs() {
-	triggers := fired(l.Incident)
-	if lead := l.Lead(); len(triggers) == 0 || lead != nil && lead.Severity == conn.Error {
+	if lead := l.Lead(); lead != nil && lead.Severity == conn.Error {
 		return
 	}
-	var failed []failedQP
-	for i := range l.qps {
-		if change, ok := l.qps[i].Failure(); ok && triggers[0].Time.Sub(change.Time) <= triggerLag {
-			failed = append(failed, failedQP{&l.qps[i], change})
-		}
+	failed, side := failedSince(fired(l.Incident), l.qps), ""
+	if len(failed) == 0 && l.other != nil {
+		failed, side = slices.DeleteFunc(failedSince(fired(l.other.incident), l.other.result.QPs), func(e failedQP) bool {
+			f := e.finding()
+			own, _ := l.own.qps.PortsWith(f.Dst)
+			return len(own) == 0 && !l.pairing.Shared[f.Key().Route]
+		}), "remote"
 	}
 	slices.SortStableFunc(failed, func(x, y failedQP) int { return x.change.Time.Compare(y.change.Time) })
 	var found []Finding
@@ -50,9 +53,19 @@ func (l *List) addFailedQPs() {
 		}
 	}
 	for i := range found {
+		found[i].Side = side
 		l.weigh(&found[i])
 	}
 	l.Findings = append(found, l.Findings...)
+}
+
+func failedSince(triggers []capfile.Trigger, qps []packet.QP) (failed []failedQP) {
+	for i := 0; i < len(qps) && len(triggers) > 0; i++ {
+		if change, ok := qps[i].Failure(); ok && triggers[0].Time.Sub(change.Time) <= triggerLag {
+			failed = append(failed, failedQP{&qps[i], change})
+		}
+	}
+	return failed
 }
 
 func (e failedQP) finding() Finding {

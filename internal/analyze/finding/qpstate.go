@@ -51,7 +51,7 @@ func (w *weighing) find(end qp.End, which int) (found knownQP) {
 		here, there := [2]bool{x.outbound, x.inbound}[which], [2]bool{x.inbound, x.outbound}[which]
 		end.Local, end.Remote, end.Port, end.At, end.Time = here, there, x.port, int64(min(w.firstFrame(), math.MaxInt64)), 0
 		if i > 0 {
-			end.Local, end.Remote, end.Port, end.At = there && w.pairing.Shared[w.Key().Route], here, "", math.MaxInt64
+			end.Local, end.Remote, end.Port, end.At = there && w.pairing.Shared[w.Key().Route] || seen.lids[end.Addr], here, "", math.MaxInt64
 		}
 		if w.timed(seen) {
 			end.Time = w.clockOf(seen, at).UnixNano()
@@ -165,7 +165,7 @@ type departed struct {
 // gone names the peer only if its QP had ended by the first retry. One that ends later is a consequence: the first tries met a working QP.
 func (w *weighing) gone() (explanation, standing) {
 	x, q := w.failure, w.ends[1]
-	alive := slices.ContainsFunc(w.views(), func(x *failure) bool { return x.answered })
+	alive := x.answersLost
 	if q.QP == nil || alive || !w.timed(q.seen) {
 		return nil, unless(alive || w.lostOnTheWay())
 	}
@@ -176,6 +176,12 @@ func (w *weighing) gone() (explanation, standing) {
 	case q.stranger:
 		return nil, open
 	case ended && end.Time.IsZero() && x.arrives && !x.cm, ended && !end.Time.IsZero() && w.noLater(q.seen, end.Time, x.retried) && !w.outlivedSender(end):
+		// A QP that a pause made fail is that pause's victim.
+		if at := w.byOwnClock(q.seen, end.Time); end.failedUnasked() && x.silent.Sub(at) < longestWait {
+			if why := w.pausedBetween(at.Add(-linkLag), at); why != nil {
+				return why, open
+			}
+		}
 		return departed{q, end}, open
 	case ended && (end.Cause == packet.CauseListed || q.Created.IsZero()):
 		return nil, unless(w.lostOnTheWay()) // A listing tells only by when it had happened.
@@ -191,8 +197,7 @@ func (w *weighing) outlivedSender(end ending) bool {
 		return false
 	}
 	change, failed := sender.Failure()
-	byOwnClock := func(q knownQP, at time.Time) time.Time { return at.Add(at.Sub(w.clockOf(q.seen, at))) }
-	return failed && byOwnClock(sender, change.Time).Before(byOwnClock(receiver, end.Time))
+	return failed && w.byOwnClock(sender.seen, change.Time).Before(w.byOwnClock(receiver.seen, end.Time))
 }
 
 // peerIsDead reports whether the cause is one that no request can get past.

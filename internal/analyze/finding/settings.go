@@ -3,6 +3,7 @@ package finding
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/qp"
@@ -61,57 +62,105 @@ func (a wrongAddress) explain(f *Finding) (why, evidence, advice string) {
 		fmt.Sprintf("Make the GID index of the program at %s select the address that it tells its peer: rocecap devices lists them.", f.hostOf(wrong))
 }
 
-// wrongPSN explains a failure by the first PSNs in the journal.
-type wrongPSN struct{ sent, expected uint32 }
+// wrongPSN explains a failure by the first PSN that the journal has the receiver expect.
+type wrongPSN struct {
+	sent, expected uint32
+	// byFrames is set if the sender's is that of its first frame, and not from its journal.
+	byFrames bool
+}
 
 func (w *weighing) firstPSNs() (explanation, standing) {
 	x, sender, receiver := w.failure, w.ends[0], w.ends[1]
-	if x.worked || x.answered {
-		return nil, ruledOut
+	worked := x.worked || x.answersLost
+	if receiver.QP == nil || receiver.stranger || !receiver.RQPSN.Known {
+		return nil, unless(worked || x.cm)
 	}
-	if sender.QP == nil || receiver.QP == nil || receiver.stranger || !sender.SQPSN.Known || !receiver.RQPSN.Known {
-		return nil, unless(x.cm || receiver.QP != nil && w.PSN != nil && receiver.RQPSN.Known && receiver.RQPSN.Value&flow.PSNMask == *w.PSN)
+	expected := receiver.RQPSN.Value & flow.PSNMask
+	if sender.QP != nil && sender.SQPSN.Known {
+		// A sender that starts too low gets going once its first requests have been taken for duplicates. One that starts too high never does.
+		sent := sender.SQPSN.Value & flow.PSNMask
+		if sent == expected || flow.Distance(expected, sent) < 0 && (x.worked || x.shape == timedOut || x.shape == asked) {
+			return nil, ruledOut
+		}
+		return wrongPSN{sent: sent, expected: expected}, open
 	}
-	if sent, expected := sender.SQPSN.Value&flow.PSNMask, receiver.RQPSN.Value&flow.PSNMask; sent != expected {
-		return wrongPSN{sent, expected}, open
+	if x.worked || w.PSN == nil || *w.PSN == expected || x.shape == timedOut || x.shape == asked {
+		return nil, unless(worked || x.cm || w.PSN != nil)
 	}
-	return nil, ruledOut
+	// The capture may have begun late, so a PSN above the first is nothing odd. One below it is, unless there was time to go right round.
+	ready, _ := readyAt(receiver.QP)
+	young := !ready.IsZero() && w.timed(receiver.seen) && w.clockOf(receiver.seen, x.silent).Sub(ready) < time.Second
+	if behind := flow.Distance(*w.PSN, expected); behind > 0 && (behind <= flow.Window || young) {
+		return wrongPSN{*w.PSN, expected, true}, open
+	}
+	return nil, unless(worked || x.cm)
 }
 
 func (wrongPSN) cause() Cause { return PSNMismatch }
 
 func (p wrongPSN) explain(f *Finding) (why, evidence, advice string) {
-	return "the two ends disagree on the PSN", fmt.Sprintf("the journal has the sender start at %d, and the receiver expect %d", p.sent, p.expected),
+	evidence = fmt.Sprintf("the journal has the sender start at %d, and the receiver expect %d", p.sent, p.expected)
+	if p.byFrames {
+		evidence = fmt.Sprintf("the journal has the receiver expect %d first, so it takes %d for a duplicate", p.expected, p.sent)
+	}
+	return "the two ends disagree on the PSN", evidence,
 		fmt.Sprintf("Set rq_psn at %s to the sq_psn at %s: the programs have to exchange them.", f.hostOf(1), f.hostOf(0))
 }
 
 // wrongMTU explains a failure by the path MTUs of the sender and the receiver.
 type wrongMTU struct {
 	mtus [2]int
+	// logged tells which are from the journal. The others are the sizes of frames.
+	logged [2]bool
 	// least is set if the sender's is known only to be at least that.
 	least bool
 }
 
-func (w *weighing) pathMTUs() (explanation, standing) {
+// knownMTUs returns the two path MTUs, each 0 if it is unknown.
+func (w *weighing) knownMTUs(segmented bool) (m wrongMTU) {
 	x := w.failure
-	var m wrongMTU
 	for end, q := range w.ends {
 		if q.QP != nil && !q.stranger {
-			m.mtus[end] = q.MTU
+			m.mtus[end], m.logged[end] = q.MTU, q.MTU != 0
 		}
 	}
-	// length is what has to fit one frame at both ends. A frame that is not the last of its message never does.
-	length, op := int64(x.request.Size), x.request.Opcode.Operation()
-	segmented := op == roce.OpSendFirst || op == roce.OpSendMiddle || op == roce.OpWriteFirst || op == roce.OpWriteMiddle
-	if x.request.Frame != 0 && !x.request.IsRead() && m.mtus[0] == 0 && (segmented || m.mtus[1] != 0 && x.size > m.mtus[1]) {
-		m.mtus[0], m.least = x.size, !segmented
+	if segmented && m.mtus[0] == 0 {
+		m.mtus[0] = x.size
 	}
-	fits := func(mtu int) bool { return x.request.Frame != 0 && !segmented && length <= int64(mtu) }
-	switch {
-	case fits(smallestMTU) || x.answered && !x.request.IsRead():
+	for _, seen := range w.witnesses {
+		sizes := []int{seen.traffic.peerMTUs[w.Key()], 0}
+		if c := seen.connectionOf(w.Key()); c != nil && (x.shape != inJournal || c.End.After(x.qp.Created)) {
+			sizes[1] = c.MTU
+		}
+		// A size that is not the one end's can only be the other's.
+		for _, size := range sizes {
+			switch {
+			case size == 0:
+			case m.mtus[1] == 0 && (m.mtus[0] != 0 && size != m.mtus[0] || !x.request.IsRead() && size < x.size):
+				m.mtus[1] = size
+			case m.mtus[0] == 0 && m.mtus[1] != 0 && size != m.mtus[1]:
+				m.mtus[0] = size
+			}
+		}
+	}
+	if m.mtus[0] == 0 && m.mtus[1] != 0 && !x.request.IsRead() && x.size > m.mtus[1] {
+		m.mtus[0], m.least = x.size, true
+	}
+	return m
+}
+
+func (w *weighing) pathMTUs() (explanation, standing) {
+	x := w.failure
+	op, seen := x.request.Opcode.Operation(), x.request.Frame != 0
+	segmented := seen && (op == roce.OpSendFirst || op == roce.OpSendMiddle || op == roce.OpWriteFirst || op == roce.OpWriteMiddle)
+	// A message that fits one frame is the same at any path MTU.
+	fits := func(mtu int) bool { return seen && !segmented && int64(x.request.Size) <= int64(mtu) }
+	if fits(smallestMTU) || x.answersLost && !x.request.IsRead() {
 		return nil, ruledOut
+	}
+	switch m := w.knownMTUs(segmented); {
 	case m.mtus[0] == 0 || m.mtus[1] == 0:
-		return nil, unless(x.cm || x.worked && x.carried && x.shape != refused && !x.request.IsRead())
+		return nil, unless(x.cm || x.worked && x.carried && x.shape != refused || w.lostOnTheWay() || w.BothEnds.Shows == AnswerLost)
 	case m.mtus[0] == m.mtus[1] || fits(min(m.mtus[0], m.mtus[1])):
 		return nil, ruledOut
 	default:
@@ -122,10 +171,15 @@ func (w *weighing) pathMTUs() (explanation, standing) {
 func (wrongMTU) cause() Cause { return PathMTU }
 
 func (m wrongMTU) explain(f *Finding) (why, evidence, advice string) {
-	evidence = fmt.Sprintf("it is %d at the sender, and the journal has %d at the receiver", m.mtus[0], m.mtus[1])
-	if m.least {
-		evidence = fmt.Sprintf("the frame has %d payload bytes, and the journal has a path MTU of %d at the receiver", m.mtus[0], m.mtus[1])
+	var parts [2]string
+	for end, name := range [2]string{"sender", "receiver"} {
+		if parts[end] = fmt.Sprintf("the %s cuts messages at %d bytes", name, m.mtus[end]); m.logged[end] {
+			parts[end] = fmt.Sprintf("the journal has %d for the %s", m.mtus[end], name)
+		}
 	}
-	return "the two ends disagree on the path MTU", evidence,
-		fmt.Sprintf("Give the QPs at %s and %s the same path_mtu, no more than the smaller of the ports' active MTUs.", f.hostOf(0), f.hostOf(1))
+	if m.least {
+		parts[0] = fmt.Sprintf("the frame has %d payload bytes", m.mtus[0])
+	}
+	return "the two ends have different path MTUs", parts[0] + ", and " + parts[1],
+		fmt.Sprintf("Give the QPs at %s and %s the same path_mtu, at most the smaller of the two ports' active_mtu.", f.hostOf(0), f.hostOf(1))
 }

@@ -121,6 +121,8 @@ func (s *stall) Describe(f *Finding) (what, advice string) {
 // nextStep is the advice for requests that went unanswered for no known reason.
 func (s *stall) nextStep(f *Finding) string {
 	switch x := f.failure; {
+	case x.answersLost:
+		return fmt.Sprintf("The other end's capture has answers, which do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src)
 	case !s.heard && !s.cm && !s.First && x.arrives:
 		return "The capture has no answers at all to this flow, so they may have been refusals: capture both directions."
 	case !s.heard && !s.cm && !s.First:

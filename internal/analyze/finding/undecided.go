@@ -30,6 +30,8 @@ func (f *Finding) undecided() (told string) {
 	switch x := f.failure; {
 	case x.shape == timedOut:
 		return ""
+	case x.worked && slices.Contains(f.Open, PathMTU):
+		told = " Earlier answers rule out most of the set-up."
 	case x.worked && x.shape != unconnected:
 		told = " Earlier answers rule out a wrong set-up."
 	case x.cm:
@@ -71,7 +73,7 @@ func (f *Finding) unansweredHere() string {
 
 // hostOf names the sender's host, for end 0, or the receiver's. The verdict on a QP without frames is shared without its addresses.
 func (f *Finding) hostOf(end int) string {
-	if f.Kind == QPError {
+	if f.Kind == QPError && f.Side == "" {
 		return [2]string{"this host", "the peer"}[end]
 	}
 	return [2]fmt.Stringer{f.Src, f.Dst}[end].String()

@@ -41,7 +41,7 @@ var suspects = []struct {
 	{PKey, []shape{stalled, abandoned, unconnected}, (*weighing).partition},
 	{PeerNotReady, []shape{stalled, abandoned, timedOut, inJournal}, (*weighing).notReady},
 	{GIDMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).addresses},
-	{PSNMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).firstPSNs},
+	{PSNMismatch, []shape{stalled, abandoned, timedOut, asked, inJournal}, (*weighing).firstPSNs},
 	{PeerGone, []shape{stalled, abandoned, inJournal}, (*weighing).gone},
 	{PathMTU, []shape{stalled, abandoned, refused, inJournal}, (*weighing).pathMTUs},
 	{Paused, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).pauses},
@@ -114,11 +114,15 @@ func (w *weighing) locate() {
 			view.corrupt = view.seenBy.traffic.corruptAmong([]*Finding{w.Finding, x.twin}[i].Frames)
 		}
 	}
+	if x.shape == inJournal {
+		x.worked = x.seenBy.wasAnswered(w.Key(), x.qp.Created)
+	}
 	// A comparison knows better than a direction flag, which a switch's port has too.
 	x.arrives = w.BothEnds.Shows == NothingLost || w.BothEnds.Shows == AnswerLost ||
 		!w.lostOnTheWay() && slices.ContainsFunc(w.views(), func(view *failure) bool {
 			return view.inbound && (view.request.Frame != 0 || view.shape == unconnected)
 		})
+	x.answersLost = x.answered || w.BothEnds.Shows == AnswerLost || x.twin != nil && (x.twin.failure.answered || x.twin.failure.replayed)
 	w.findQPs()
 	retries, _, known := w.timer()
 	x.receiverListed, x.retries = w.ends[1].QP != nil && !w.ends[1].stranger, known && retries > 0
@@ -130,6 +134,8 @@ func (w *witness) place(x *failure, route flow.Route) {
 	to, known := w.qps.PortsWith(route.Dst)
 	switch {
 	case x.outbound:
+	case w.lids[route.Src] != w.lids[route.Dst]:
+		x.inbound, x.outbound = w.lids[route.Dst], w.lids[route.Src]
 	case known && (len(from) == 0 || len(to) == 0):
 		x.inbound, x.outbound = len(to) > 0, len(from) > 0
 	default:
@@ -170,7 +176,7 @@ func (w *weighing) pathWorks() bool {
 
 // reached reports whether the receiving QP has taken requests of this connection, so that it was set up for them.
 func (w *weighing) reached() bool {
-	return slices.ContainsFunc(w.views(), func(x *failure) bool { return x.worked || x.answered || x.overtaken })
+	return w.failure.answersLost || slices.ContainsFunc(w.views(), func(x *failure) bool { return x.worked || x.overtaken })
 }
 
 // timed reports whether a witness's times can be compared with the failure's.
@@ -182,6 +188,11 @@ func (w *weighing) clockOf(seen *witness, at time.Time) time.Time {
 		return at
 	}
 	return at.Add(w.pairing.Ahead)
+}
+
+// byOwnClock returns a time that a witness recorded by the failure's clock.
+func (w *weighing) byOwnClock(seen *witness, recorded time.Time) time.Time {
+	return recorded.Add(recorded.Sub(w.clockOf(seen, recorded)))
 }
 
 // noLater reports whether something that a witness recorded came no later than a time of the failure.
@@ -227,17 +238,22 @@ func (w *weighing) pauses() (explanation, standing) {
 	case x.overtaken:
 		return nil, ruledOut
 	}
+	// A switch further on may be paused with no sign of it here, so only answers that arrive rule it out.
+	return w.pausedBetween(x.silent, later(w.end, x.retried)), unless(x.answered && x.outbound)
+}
+
+func (w *weighing) pausedBetween(from, to time.Time) explanation {
 	for _, seen := range w.witnesses {
 		if seen != w.witnesses[0] && (!w.timed(seen) || !w.isOtherEnd()) {
 			continue
 		}
 		then := *w.Finding
-		then.Time, then.end = w.clockOf(seen, x.silent), w.clockOf(seen, later(w.end, x.retried))
+		then.Time, then.end = w.clockOf(seen, from), w.clockOf(seen, to)
 		if why := pausedThen(&then, seen.result); why != nil {
-			return why, open
+			return why
 		}
 	}
-	return nil, unless(x.answered && x.outbound || x.bypassed > 1)
+	return nil
 }
 
 // twinExplains reports whether the cause that the other end's frames show holds for what this end saw.

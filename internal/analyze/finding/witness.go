@@ -23,6 +23,10 @@ type witness struct {
 	// ports are those of which the link or the counters were followed. onePort is set if the capture was taken on no other.
 	ports   []string
 	onePort bool
+	// lids are those of the host's own ports, as far as its QPs' connections show them.
+	lids map[flow.Addr]bool
+	// connections has the listed ones by the flow that each end sends. It is made when first needed.
+	connections map[flow.Key]*conn.Connection
 	// failures are the times in which a counter of failed requests rose.
 	failures []rise
 }
@@ -37,6 +41,7 @@ func newWitness(r *conn.Result, info *capfile.Info, qps *qp.Table, t *traffic) *
 	if len(info.Incidents) == 1 {
 		w.incident = &info.Incidents[0]
 	}
+	w.lids = lidsOf(r.Connections)
 	for _, down := range r.LinksDown {
 		w.ports = append(w.ports, down.Port)
 	}
@@ -56,6 +61,42 @@ func newWitness(r *conn.Result, info *capfile.Info, qps *qp.Table, t *traffic) *
 	w.onePort = len(w.ports) == 1 && !slices.ContainsFunc(info.Interfaces, func(i capfile.Interface) bool { return i.Name != info.Interfaces[0].Name })
 	slices.SortFunc(w.failures, func(x, y rise) int { return x.to.Compare(y.to) })
 	return w
+}
+
+// lidsOf returns the LIDs whose QPs the table has. QPs of two hosts may have the same numbers, so a LID that also has connected QPs which the table lacks is left out.
+func lidsOf(connections []*conn.Connection) map[flow.Addr]bool {
+	lids := map[flow.Addr]bool{}
+	for _, c := range connections {
+		for _, end := range c.Ends {
+			if _, isLID := end.Address.LID(); isLID && c.Paired != "" {
+				own, met := lids[end.Address]
+				lids[end.Address] = end.Owner != nil && (own || !met)
+			}
+		}
+	}
+	return lids
+}
+
+// connectionOf returns the listed connection that a flow belongs to, or nil.
+func (w *witness) connectionOf(key flow.Key) *conn.Connection {
+	if w.connections == nil {
+		w.connections = map[flow.Key]*conn.Connection{}
+		for _, c := range w.result.Connections {
+			w.connections[c.Key(0)], w.connections[c.Key(1)] = c, c
+		}
+	}
+	return w.connections[key]
+}
+
+// wasAnswered reports whether a flow's requests had answers at some time after another.
+func (w *witness) wasAnswered(key flow.Key, since time.Time) bool {
+	c, back := w.connectionOf(key), 1
+	if c == nil || c.End.Before(since) {
+		return false
+	} else if c.Key(0) != key {
+		back = 0
+	}
+	return c.Directions[back].ACKs > 0 || c.Directions[1-back].Operations.Read > 0 && c.Directions[back].Bytes > 0
 }
 
 func (w *witness) addTimeline(t *capfile.Timeline) {

@@ -58,6 +58,9 @@ func (f *Finding) word() {
 		why, evidence, advice := f.why.explain(f)
 		f.Cause, f.Grounds, f.Summary, f.Advice = f.why.cause(), evidence, why+": "+evidence+"; "+f.Summary, advice
 	}
+	if f.Kind == Link && f.Severity == conn.Error {
+		f.Cause = LinkDown // Its summary says no less.
+	}
 	if f.end.After(f.Time) && f.end.Sub(f.Time) < forever {
 		f.Until = f.end
 	}

@@ -58,11 +58,12 @@ func (r *route) shared() bool { return r.Matched+r.back.Matched > 0 }
 
 // comparer holds the two captures while they are compared.
 type comparer struct {
-	ends    [2]capture
-	flows   []flowFrames
-	flowIDs map[flow.Key]int32
-	routes  []*route
-	byHosts map[flow.Route]*route
+	ends       [2]capture
+	flows      []flowFrames
+	flowIDs    map[flow.Key]int32
+	routes     []*route
+	byHosts    map[flow.Route]*route
+	renumbered map[lossKey]bool
 	// roundTrip is in nanoseconds, and 0 if unknown.
 	roundTrip int64
 }
@@ -92,6 +93,7 @@ func Compare(localPaths, remotePaths []string) (*Comparison, error) {
 		return nil, err
 	}
 	c := s.compare()
+	c.renumbered = s.renumbered
 	c.warnings = info.Warnings // The caller has read the local files too, and has their warnings.
 	c.describe()
 	return c, nil

@@ -65,6 +65,8 @@ type Comparison struct {
 
 	// losses has every lost PSN, where Lost is cut short.
 	losses map[lossKey][]loss
+	// renumbered has the flows whose requests, or the answers to them, had their IPv4 identification changed on the way.
+	renumbered map[lossKey]bool
 	// answeredBy gives the reverse of each flow that lost answers.
 	answeredBy map[flow.Key]flow.Key
 	// afterEnd counts each side's lost frames that were sent after the other's last frame.

@@ -77,6 +77,16 @@ func (c *Comparison) RemoteRanOn() {
 	c.describe()
 }
 
+// Sampled states that a capture holds only a sample of the frames, so that one which it lacks proves nothing.
+func (c *Comparison) Sampled() {
+	for i := range c.Directions {
+		d := &c.Directions[i]
+		d.Uncertain, d.Lost = d.Uncertain+d.Lost, 0
+	}
+	c.Lost, c.losses, c.afterEnd = []Lost{}, nil, [2]int{}
+	c.describe()
+}
+
 func (c *Comparison) applyRanOn(l *Lost) {
 	if c.remoteRanOn && l.Side == Local {
 		l.AfterEnd = false

@@ -22,6 +22,7 @@ type copies [2][]identified
 // match gives frames their partners. Frames that occur once in each capture come first.
 // They give the clock offset, by which the others choose among identical copies.
 func (s *comparer) match() {
+	defer s.matchRenumbered()
 	var choices []copies
 	for id := range s.flows {
 		fl := &s.flows[id]

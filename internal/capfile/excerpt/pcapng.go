@@ -8,6 +8,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
@@ -30,7 +31,12 @@ type pcapng struct {
 	handshakes *handshake.File
 	// used is nil if all QPs are copied.
 	used *qp.Used
+	// routes are those of the frames taken. It is nil if the timelines keep every peer.
+	routes map[flow.Route]bool
 }
+
+// mostRoutes bounds the peers whose timelines a shared file keeps.
+const mostRoutes = 1 << 16
 
 // link counts one interface's frames.
 type link struct {
@@ -45,7 +51,7 @@ type link struct {
 func Pcapng(selection *Selection, info *capfile.Info, context bool, create func(capfile.Header) (*capfile.Writer, error)) Destination {
 	s := &pcapng{selection: selection, create: create, info: info}
 	if selection.redacts() {
-		s.used = new(qp.Used)
+		s.used, s.routes = new(qp.Used), map[flow.Route]bool{}
 	}
 	if context {
 		s.memory = handshake.NewMemory(handshake.DefaultCapacity, nil)
@@ -192,6 +198,9 @@ func (s *pcapng) Put(r *capfile.Record, p *roce.Packet) error {
 		return s.writer.Err()
 	}
 	s.addQPsOf(p, r.Direction)
+	if s.routes != nil && p != nil && len(s.routes) < mostRoutes {
+		s.routes[flow.RouteOf(p)] = true
+	}
 	frames := [1]packet.Frame{r.Frame}
 	frames[0].Dropped = 0 // The note method has already recorded this loss.
 	if len(r.Comments) > 0 {
@@ -247,7 +256,12 @@ func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	cut.Merge(s.info.Cut)
 	s.writer.AddCut(cut)
 	s.writer.AddCounters(s.info.Counters)
-	s.writer.AddTimelines(s.info.Timelines...)
+	for _, t := range s.info.Timelines {
+		if s.routes != nil {
+			t = t.OnlyPeers(func(r flow.Route) bool { return s.routes[r] || s.routes[r.Reverse()] })
+		}
+		s.writer.AddTimelines(t)
+	}
 	counts := make([]capfile.Counts, len(s.links))
 	for i, l := range s.links {
 		counts[i].Matched = l.taken + l.carried
