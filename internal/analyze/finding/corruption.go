@@ -78,7 +78,8 @@ func (w *weighing) corruption() (explanation, standing) {
 	intact := func(x *failure) bool {
 		return x.inbound && x.corrupt == 0 && !w.failure.answersLost && x.seenBy.checksAll()
 	}
-	return nil, unless(slices.ContainsFunc(w.views(), intact) || w.lostOnTheWay() || w.BothEnds.Shows == AnswerLost && !w.BothEnds.AfterEnd)
+	// A frame that never arrives may have been dropped for its damage, so loss rules nothing out.
+	return nil, unless(slices.ContainsFunc(w.views(), intact))
 }
 
 func (corruptCopies) cause() Cause { return ICRC }

@@ -72,6 +72,9 @@ type wrongPSN struct {
 func (w *weighing) firstPSNs() (explanation, standing) {
 	x, sender, receiver := w.failure, w.ends[0], w.ends[1]
 	worked := x.worked || x.answersLost
+	if x.shape == refused {
+		return w.beganMidMessage()
+	}
 	if receiver.QP == nil || receiver.stranger || !receiver.RQPSN.Known {
 		return nil, unless(worked || x.cm)
 	}
@@ -94,6 +97,20 @@ func (w *weighing) firstPSNs() (explanation, standing) {
 		return wrongPSN{*w.PSN, expected, true}, open
 	}
 	return nil, unless(worked || x.cm)
+}
+
+// beganMidMessage explains an invalid request that is the first which its receiver expects, and yet does not open a message.
+func (w *weighing) beganMidMessage() (explanation, standing) {
+	q, op := w.ends[1], w.failure.request.Opcode.Operation()
+	continues := op == roce.OpSendMiddle || op == roce.OpSendLast || op == roce.OpSendLastImmediate || op == roce.OpSendLastInvalidate ||
+		op == roce.OpWriteMiddle || op == roce.OpWriteLast || op == roce.OpWriteLastImmediate
+	if q.QP == nil || q.stranger || !q.RQPSN.Known {
+		return nil, unless(!continues || w.failure.cm)
+	}
+	if continues && q.RQPSN.Value&flow.PSNMask == *w.PSN {
+		return wrongPSN{sent: flow.Wire(int64(*w.PSN) - 1), expected: *w.PSN, byFrames: true}, open
+	}
+	return nil, ruledOut
 }
 
 func (wrongPSN) cause() Cause { return PSNMismatch }
@@ -155,17 +172,28 @@ func (w *weighing) pathMTUs() (explanation, standing) {
 	segmented := seen && (op == roce.OpSendFirst || op == roce.OpSendMiddle || op == roce.OpWriteFirst || op == roce.OpWriteMiddle)
 	// A message that fits one frame is the same at any path MTU.
 	fits := func(mtu int) bool { return seen && !segmented && int64(x.request.Size) <= int64(mtu) }
-	if fits(smallestMTU) || x.answersLost && !x.request.IsRead() {
-		return nil, ruledOut
+	m := w.knownMTUs(segmented)
+	differ := m.mtus[0] != 0 && m.mtus[1] != 0 && m.mtus[0] != m.mtus[1]
+	// Frames alone are no proof against a plain loss, since a connection may have been paired wrongly.
+	if differ && (x.shape == timedOut || x.shape == asked) && m.logged == [2]bool{} {
+		return nil, open
 	}
-	switch m := w.knownMTUs(segmented); {
-	case m.mtus[0] == 0 || m.mtus[1] == 0:
-		return nil, unless(x.cm || x.worked && x.carried && x.shape != refused || w.lostOnTheWay() || w.BothEnds.Shows == AnswerLost)
-	case m.mtus[0] == m.mtus[1] || fits(min(m.mtus[0], m.mtus[1])):
+	switch {
+	case differ && !x.answersLost && (!fits(min(m.mtus[0], m.mtus[1])) && (seen || x.shape != asked) || w.followsRead()):
+		return m, open
+	case differ && x.request.IsRead() && !fits(min(m.mtus[0], m.mtus[1])):
+		return m, open
+	case fits(smallestMTU) || x.answersLost && !x.request.IsRead() || m.mtus[0] != 0 && m.mtus[1] != 0:
 		return nil, ruledOut
 	default:
-		return m, open
+		return nil, unless(x.cm || x.worked && x.carried && x.shape != refused || w.lostOnTheWay() || w.BothEnds.Shows == AnswerLost)
 	}
+}
+
+// followsRead reports whether a NAK may come from the two ends counting different PSNs for an earlier READ.
+func (w *weighing) followsRead() bool {
+	c, from := w.About.Connection()
+	return c != nil && w.failure.overtaken && c.Directions[from].Operations.Read > 0
 }
 
 func (wrongMTU) cause() Cause { return PathMTU }

@@ -41,9 +41,9 @@ var suspects = []struct {
 	{PKey, []shape{stalled, abandoned, unconnected}, (*weighing).partition},
 	{PeerNotReady, []shape{stalled, abandoned, timedOut, inJournal}, (*weighing).notReady},
 	{GIDMismatch, []shape{stalled, abandoned, inJournal}, (*weighing).addresses},
-	{PSNMismatch, []shape{stalled, abandoned, timedOut, asked, inJournal}, (*weighing).firstPSNs},
+	{PSNMismatch, []shape{stalled, abandoned, timedOut, asked, refused, inJournal}, (*weighing).firstPSNs},
 	{PeerGone, []shape{stalled, abandoned, inJournal}, (*weighing).gone},
-	{PathMTU, []shape{stalled, abandoned, refused, inJournal}, (*weighing).pathMTUs},
+	{PathMTU, []shape{stalled, abandoned, timedOut, asked, refused, inJournal}, (*weighing).pathMTUs},
 	{Paused, []shape{stalled, abandoned, timedOut, unconnected, inJournal}, (*weighing).pauses},
 	{OnePath, []shape{stalled, abandoned, timedOut}, (*weighing).onePath},
 }
