@@ -99,7 +99,8 @@ func (a *Analyzer) signal(f *flow.Flow, at flow.Moment) *Notes {
 // ended returns the longest spell, if the open one is the last before now.
 func (c *Congestion) ended(now reading) Spell {
 	s := c.open
-	if s.During, s.After = c.last.since(c.began), now.since(c.last); s.During.To-s.During.From > c.longest.During.To-c.longest.During.From {
+	s.During, s.After = c.last.since(c.began), now.since(c.last)
+	if s.Signals > 0 && s.During.To-s.During.From > c.longest.During.To-c.longest.During.From {
 		return s
 	}
 	return c.longest

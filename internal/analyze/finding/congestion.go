@@ -89,8 +89,9 @@ func (c *congestion) review(f *Finding, capture *capture) bool {
 	if capture.loss.During(c.life, c.on) || capture.loss.StoodBy(c.life, c.on) || capture.filters.thin(c.sample, connection.Ends[1-from].QPN) {
 		c.usual, c.unanswered = 0, false
 	}
-	if c.unanswered && capture.filters.hide(&c.cnp, connection.Ends[from].QPN, true) {
-		c.unanswered = false
+	// CNPs have a traffic class of their own, which a filter may leave out: DSCP 48 by default.
+	for _, c.cnp.TrafficClass = range []uint8{c.cnp.TrafficClass, 48 << 2} {
+		c.unanswered = c.unanswered && !capture.filters.hide(&c.cnp, connection.Ends[from].QPN, true)
 	}
 	if c.usual > 0 {
 		f.Time, f.end = time.Unix(0, c.spell.During.From).UTC(), time.Unix(0, c.spell.During.To).UTC()

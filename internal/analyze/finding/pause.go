@@ -114,7 +114,7 @@ func (p *pause) hangOf(c *conn.Connection, from int) (hang, bool) {
 func (p *pause) ecnEvidence(frames conn.ECN) string {
 	const enoughFrames = 32
 	switch {
-	case p.isStorm():
+	case p.isStorm(), p.source.Counters != nil && p.To.Sub(p.From) < 3*time.Second: // Two readings may hide a short storm.
 	case frames.NotECT >= enoughFrames && frames.ECT0 == 0:
 		return "none of its RoCE frames is ECN-capable"
 	case p.source.Counters != nil && p.source.Side == conn.Incoming:
@@ -176,7 +176,7 @@ func (p *pause) explain(*Finding) (why, evidence, advice string) {
 	case p.isStorm():
 		why, advice = "a PFC storm stopped "+what, "Follow the switches' PFC counters to the port where the pauses begin, which is a stuck NIC or a deadlock, and turn on their PFC watchdog."
 	default:
-		why, advice = "PFC held back "+what, "The path takes less than is sent: look for incast or a slow receiver in the switches' PFC counters, and check that ECN marks before PFC pauses."
+		why, advice = "PFC held back "+what, "Follow the switches' PFC counters to the port where the pauses begin: it has incast, or a slow or stuck receiver."
 	}
 	if s.Side != conn.Outgoing && s.Host != (flow.Addr{}) {
 		advice = fmt.Sprintf("If %s is the NIC of %s, that host drains slowly: %s If not, follow the switches' PFC counters to where the pauses begin.", s.Sender, s.Host, drainAdvice)
@@ -209,7 +209,7 @@ func (e pauseEffect) Describe(*Finding) (what, advice string) {
 	case e.affected > 0:
 		what = "it carries " + text.Count(e.affected, "connection") + " of the capture"
 	case e.hasFrames:
-		what = "by its VLAN tag or the default mapping of its DSCP, no connection in the capture uses it"
+		what = "going by VLAN tags and the default mapping of DSCPs, no connection in the capture uses it there"
 	default:
 		what = "the capture has no RoCE frames of that time"
 	}

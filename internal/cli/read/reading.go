@@ -9,12 +9,15 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 	"github.com/rocecap/rocecap/internal/capfile/samefile"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // Job says what to read, and where the selection goes.
@@ -79,12 +82,16 @@ func (j *Job) Run() error {
 		return ErrNoTable
 	}
 	if err == nil {
-		j.explainEmptiness(totals)
+		j.explainEmptiness(totals, reader.Info())
 	}
 	return err
 }
 
-func (j *Job) explainEmptiness(t excerpt.Totals) {
+func (j *Job) explainEmptiness(t excerpt.Totals, info *capfile.Info) {
+	protocol := "InfiniBand"
+	if slices.ContainsFunc(info.Interfaces, func(i capfile.Interface) bool { return i.Link != packet.LinkERF && i.Link != roce.LinkInfiniBand }) {
+		protocol = "RoCE"
+	}
 	if t.Cut.Count() > 0 {
 		j.warn("%s", t.Cut)
 	}
@@ -92,14 +99,14 @@ func (j *Job) explainEmptiness(t excerpt.Totals) {
 	case t.Selected > 0, t.RoCE == 0 && t.Cut.Count() > 0:
 	case t.Frames == 0:
 		j.warn("no RoCE frames: the input has no frames at all")
-	case j.Filter.MatchesPauses():
+	case j.Filter.MatchesPauses() && j.Since.kind == noMoment && j.Until.kind == noMoment:
 		j.warn("none of the %d frames is selected; most NICs and mirrors hide pause frames, so their absence proves nothing", t.Frames)
 	case t.RoCE == 0:
 		j.warn("no RoCE frames among the %d read; a NIC's own RDMA traffic bypasses tcpdump, and 'rocecap capture' reaches it", t.Frames)
 	case j.Since.kind != noMoment || j.Until.kind != noMoment:
-		j.warn("none of the %d RoCE frames is selected; the times asked for are %s", t.RoCE, t.Window)
+		j.warn("none of the %d %s frames is selected; the times asked for are %s", t.RoCE, protocol, t.Window)
 	default:
-		j.warn("none of the %d RoCE frames matches the filter", t.RoCE)
+		j.warn("none of the %d %s frames matches the filter", t.RoCE, protocol)
 	}
 }
 
