@@ -187,6 +187,7 @@ func TestSnapCountsARestoredTag(t *testing.T) {
 func TestOlderKernels(t *testing.T) {
 	lab.Run(t, lab.Test{Guest: func(t *testing.T) {
 		t.Run("agrees with Go", func(t *testing.T) { agreeOnRandomFilters(t, 2) })
+		t.Run("thins pauses", TestUnselectedPausesAreThinnedAndUncounted)
 		t.Run("changes filters", selectUnderTraffic)
 	}})
 }

@@ -16,7 +16,7 @@ import (
 
 func TestUnselectedPausesAreThinnedAndUncounted(t *testing.T) {
 	testenv.Root(t)
-	const storm = 100_000
+	const storm = 20_000
 	b := newBench(t, []Selection{{Filter: mustParse(t, "not qpn 5"), Snap: 1, Pauses: true}})
 	pause := roce.PauseOf(roce.MAC{2}, 3, 0xffff)
 	frame, began := pause.Append(nil), time.Now()

@@ -141,6 +141,10 @@ func (r *Redactor) copyCM(mad []byte, p *Packet) {
 		if cm.AcceptsNVMeQueue() && r.nvme[cmRequest{p.Dst, lrh.DLID, cm.RemoteID}] {
 			copyRange(private, cm.PrivateData, 0, nvmeReplyFields)
 		}
+	case CMRej:
+		if r.nvme[cmRequest{p.Dst, lrh.DLID, cm.RemoteID}] && cm.NVMeRejectStatus(&CM{ServiceID: portSpaceTCP<<16 | NVMePort}) != 0 {
+			copyRange(private, cm.PrivateData, 0, nvmeReplyFields)
+		}
 	default:
 	}
 }
