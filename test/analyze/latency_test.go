@@ -19,7 +19,7 @@ import (
 
 func TestARecordedDelayLeadsTheVerdict(t *testing.T) {
 	whole, headers := filepath.Join(testenv.RepoDir(t), "testdata", "cases", "slow.pcapng"), filepath.Join(t.TempDir(), "headers.pcapng")
-	says(t, []string{"read", whole, "-s", "headers", "-w", headers}, 0)
+	says(t, []string{"read", whole, "--headers-only", "-w", headers}, 0)
 	for _, path := range []string{whole, headers} {
 		says(t, []string{"analyze", path}, 0,
 			"\nwarning: 192.0.2.1 -> 192.0.2.2: latency rose from 0.2 ms to 44.0 ms for 13.9 s, from 04:40:57.8", " to 04:41:11.7", "PSN 8088")
