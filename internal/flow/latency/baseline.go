@@ -20,7 +20,8 @@ const (
 	// minChange is the least change of latency that counts. Below it lie the timers of coalescing and the steps of clocks.
 	minChange = int64(15 * time.Microsecond)
 	// maxBaselines bounds the memory. Connections beyond it take over the places of silent ones.
-	maxBaselines = 1 << 17
+	// It is odd, so that all places are used if only every other flow sends requests.
+	maxBaselines = 1<<15 - 1
 	// abandonedAfter is the silence after which a baseline may lose its place.
 	abandonedAfter = int64(time.Minute)
 )
@@ -67,8 +68,9 @@ type baseline struct {
 	// next indexes the oldest timing, once all are filled.
 	next uint8
 	// skip counts down the timings to pass over once one is due. Otherwise each would be the first of a burst.
-	skip   uint8
-	filled bool
+	skip uint8
+	// read tells it from the same flow's other baseline.
+	filled, read bool
 	// usual is the median latency. A timing is outside the spread if it is above high, or below low, in all three ways.
 	// From far on, its latency is far outside.
 	usual, far level
@@ -140,28 +142,29 @@ func (b *baseline) judge(m measure, now int64) vote {
 	return abstains
 }
 
-// baselines is indexed by the low bits of a flow's ID, and by whether the requests are READs. It grows a page at a time.
-type baselines [maxBaselines / pageSize]*[pageSize]baseline
+// baselines is indexed by a flow's ID, and for its READs half-way round from there. It grows a page at a time.
+type baselines [maxBaselines/pageSize + 1]*[pageSize]baseline
 
 const pageSize = 128
 
 // of returns the baseline for a sample, or nil if another connection has its place.
 func (all *baselines) of(t *flow.Tracker, s *flow.Sample, epoch uint32) *baseline {
 	id, first, now := t.ID(s.Flow), t.First(s.Flow).Frame, s.Answered.Time
-	i := 2 * int(id) % maxBaselines
+	i := int(id) % maxBaselines
 	if s.Read {
-		i++
+		i = (i + maxBaselines/2) % maxBaselines
 	}
 	page := &all[i/pageSize]
 	if *page == nil {
 		*page = new([pageSize]baseline)
 	}
 	b := &(*page)[i%pageSize]
-	if b.flow != id && b.flow != 0 && now-b.seen < abandonedAfter {
+	own := b.flow == id && b.read == s.Read
+	if !own && b.flow != 0 && now-b.seen < abandonedAfter {
 		return nil
 	}
-	if b.flow != id || b.first != first || b.epoch != epoch {
-		*b = baseline{flow: id, epoch: epoch, first: first, born: now}
+	if !own || b.first != first || b.epoch != epoch {
+		*b = baseline{flow: id, read: s.Read, epoch: epoch, first: first, born: now}
 	}
 	b.seen = now
 	return b

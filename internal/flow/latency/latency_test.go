@@ -263,8 +263,8 @@ func TestConnectionsThatArePairedWronglyAreNotSlow(t *testing.T) {
 }
 
 func TestTheManualHasTheSizes(t *testing.T) {
-	got := [...]uintptr{2 * unsafe.Sizeof(baseline{}), unsafe.Sizeof(capfile.Slowdown{}), unsafe.Sizeof(traffic{})}
-	if got != [...]uintptr{320, 144, 40} {
-		t.Errorf("a flow's baselines, a slowdown and a route's second take %v bytes", got)
+	got := [...]uintptr{unsafe.Sizeof(baseline{}), unsafe.Sizeof(capfile.Slowdown{}), unsafe.Sizeof(traffic{})}
+	if got != [...]uintptr{160, 144, 40} {
+		t.Errorf("a baseline, a slowdown and a route's second take %v bytes", got)
 	}
 }

@@ -14,6 +14,8 @@ import (
 const (
 	// maxPairs is how many pairs of ports are followed at a time.
 	maxPairs = 1 << 13
+	// minFrames are sent before a flow gets a baseline, so that a crowd of brief connections takes no room.
+	minFrames = 8
 	// maxSlowdowns is how many that have ended are remembered.
 	maxSlowdowns = 4096
 )
@@ -61,7 +63,7 @@ func (m *Monitor) Add(s *flow.Step, p *roce.Packet, length uint32) {
 	index, way := s.Flow.Ports()
 	if index >= maxPairs {
 		m.history.crowded = true
-		if s.Role == flow.Answer {
+		if s.Role == flow.Answer && s.Flow.Frames() >= minFrames {
 			m.unjudged++
 		}
 		return
@@ -94,6 +96,9 @@ func (m *Monitor) Add(s *flow.Step, p *roce.Packet, length uint32) {
 	}
 	asked := m.history.count(two.back(way))
 	asked.latencies.Add(time.Duration(sample.Latency))
+	if sample.Flow.Frames() < minFrames {
+		return
+	}
 	if asked.judge == nil {
 		asked.judge = new(judge)
 	}
