@@ -124,6 +124,7 @@ func (t *Tracker) acknowledge(f *Flow, end int32, ans *Frame) {
 	if d == nil {
 		return
 	}
+	d.advanced = t.now.Time
 	for h := &d.history; h.open < h.total && h.at(h.open).psn < end; h.open++ {
 		s := h.at(h.open)
 		if s.IsRead() {

@@ -156,8 +156,8 @@ func (t *Tracker) copies(f *Flow, s *sighting, seen *observed, fr *Frame) bool {
 		}
 		t.step.Exact = true
 		return true
-	case f.is(countsIDs):
-		return true // A retransmission would have a new identification.
+	case f.is(countsIDs) && (elapsed < mirrorTime || seen.ipID != 0 && !fr.corrupt):
+		return true // A retransmission would have a new identification, unless something rewrites that.
 	case seen.ipID != 0 && f.frames == 1 && !f.is(firstCopied):
 		f.flags |= firstCopied // One frame cannot show whether the sender counts.
 		return true
@@ -182,7 +182,13 @@ func (t *Tracker) copies(f *Flow, s *sighting, seen *observed, fr *Frame) bool {
 // isCalledFor reports whether the other end has given a reason to send a frame again. Then even the same time
 // proves no copy, since a source may give one time to all the frames that it reads together.
 func (t *Tracker) isCalledFor(f *Flow, fr *Frame, since int64) bool {
-	return fr.Role == Request && t.askedSince(f, since) || fr.Role == Answer && t.repeatedSince(f, since)
+	return fr.Role == Request && (t.askedSince(f, since) || t.mayBeOriginal(f, fr)) || fr.Role == Answer && t.repeatedSince(f, since)
+}
+
+// mayBeOriginal reports whether a frame has a PSN that drew a NAK, and so may arrive both as the retry and as the first transmission.
+func (t *Tracker) mayBeOriginal(f *Flow, fr *Frame) bool {
+	e := t.Episode(f)
+	return e != nil && e.awaitsOriginal() && fr.PSN == e.PSN() && fr.Time > e.LastTry.Time
 }
 
 // askedSince reports whether the responder has given the flow a reason to go back.

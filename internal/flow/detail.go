@@ -22,7 +22,8 @@ type detail struct {
 	history history
 	holes   holes
 	// unsure are the PSNs after a READ that it may have taken or not, as the MTU was unknown.
-	unsure holes
+	unsure  holes
+	strides strides
 	// skipID is the IPv4 identification of the last frame that left a hole.
 	skipID uint16
 	// reordered counts the requests that came late and only once. refused is set by the first NAK.
@@ -45,7 +46,11 @@ type detail struct {
 	closedAt       int32
 	closedInFlight bool
 	closedTime     int64
-	episode        *Episode
+	// advanced is when an answer last acknowledged more.
+	advanced int64
+	episode  *Episode
+	// before is the episode before, while a late frame may yet show that its PSN was only overtaken.
+	before *Episode
 	// retries is nil until a timer has made the flow go back, and oddities until an answer did not fit.
 	retries  *timerRetries
 	oddities *oddities
@@ -185,6 +190,7 @@ func (t *Tracker) judgeDetail(f *Flow, final bool) {
 		t.judgeRetries(&d.standIn.Flow)
 	}
 	t.endEpisode(f, final)
+	t.tellBefore(f, d)
 	t.judgeRetries(f)
 	limit := f.next
 	if f.is(heard) {

@@ -70,6 +70,9 @@ func (d *detail) episodes() iter.Seq[*Episode] {
 				return
 			}
 		}
+		if d.before != nil && !yield(d.before) {
+			return
+		}
 		if d.episode != nil {
 			yield(d.episode)
 		}
@@ -109,14 +112,14 @@ func (e *Episode) allAnswered() bool {
 	case e.Replay || c.first == 0:
 		return false
 	case fetches(e.Request.Opcode):
-		return c.own >= e.Tries
+		return c.own >= e.Tries && !e.overlaps
 	case c.repeated == 0:
 		return false
 	}
 	// Soft-RoCE acknowledges every frame that it has had before, so one retry may draw many answers at once.
 	spread := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval
 	each := uint64(max(c.top-e.psn, 0)) + 1
-	return spread || c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1)
+	return spread || !e.overlaps && (c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1))
 }
 
 // onlyRepeats reports whether an episode is one more of a flow that sends everything several times.
@@ -163,7 +166,8 @@ func (t *Tracker) judgeAllDeferred(f *Flow, r *timerRetries) {
 func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	e := r.deferred[0]
 	shown := e.allAnswered()
-	e.Overtaken = e.Replay && fetches(e.Request.Opcode) && e.copies.own >= e.Tries && !e.pace.backedOff && r.early.Episodes == 0
+	// Both responses came after the requester had asked again for one that later responses had passed.
+	e.Overtaken = e.Replay && fetches(e.Request.Opcode) && e.copies.own >= e.Tries && !e.overlaps && !e.pace.backedOff && r.early.Episodes == 0
 	if !shown && !t.likelyEarly(f, r, e.Episode) {
 		r.deferred = slices.Delete(r.deferred, 0, 1)
 		t.tell(f, e.Episode, e.outcome)

@@ -36,6 +36,10 @@ type Episode struct {
 	Mismatch Mismatch
 	pace     pace
 	copies   copies
+	// overlaps is set if an earlier episode had sent the PSN again, so that its answers cannot be counted.
+	overlaps bool
+	// WentOn is set at the end if a new request followed the last try.
+	WentOn bool
 	// seenAt is the last frame that had the PSN itself.
 	seenAt uint64
 	// filled counts the frames in Resent that were seen for the first time.
@@ -80,7 +84,7 @@ func (t *Tracker) beginEpisode(f *Flow, d *detail, psn int32) *Episode {
 			e = new(Episode)
 		}
 	}
-	*e = Episode{psn: psn, Tries: 1, Silent: 1, Frames: e.Frames[:0], First: f.is(started) && psn == f.firstPSN,
+	*e = Episode{psn: psn, Tries: 1, Silent: 1, Frames: e.Frames[:0], overlaps: psn < d.timedFrom, First: f.is(started) && psn == f.firstPSN,
 		retriedClosed: f.is(disconnected), sentClosed: f.is(disconnected) && (!d.closedInFlight || psn >= d.closedAt)}
 	// A late frame that has turned out to be the retry is no earlier try.
 	if s, ok := t.original(f, psn); ok && s.Frame != t.retried.Frame {
@@ -103,7 +107,7 @@ func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 	e := d.episode
 	outcome := t.outcome(f, e, final)
 	if e.Mismatch = t.mismatch(f, d, e, final); e.Mismatch.Kind != NoMismatch {
-		if t.renumber(f, e); !outcome.Stalled() {
+		if t.renumber(f, e); !outcome.Stalled() && !e.Mismatch.Survived {
 			outcome = Broken
 		}
 		f.flags |= broken
@@ -111,10 +115,12 @@ func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 	if outcome.Stalled() && !e.Stalled && !t.onlyRepeats(d, e) {
 		t.markStalled(f, e)
 	}
+	e.WentOn = e.lastFresh.Frame > e.LastTry.Frame
 	if e.Waited = t.latest - e.LastTry.Time; f.is(started) {
 		e.LastPSN = Wire(f.next - 1)
 	}
-	if kept = t.deferEpisode(f, d, e, outcome); !kept {
+	t.tellBefore(f, d)
+	if kept = t.deferEpisode(f, d, e, outcome) || !final && t.keepBefore(d, e, outcome); !kept {
 		t.tell(f, e, outcome)
 	}
 	d.episode = nil

@@ -2,8 +2,6 @@ package flow
 
 import (
 	"cmp"
-	"math/bits"
-	"slices"
 
 	"github.com/rocecap/rocecap/roce"
 )
@@ -21,6 +19,8 @@ type Mismatch struct {
 	NAK bool
 	// Used is set if the PSN was sent, but its ACK counts no message as complete.
 	Used bool
+	// Survived is set if the work got done all the same.
+	Survived bool
 	// Own and Peer are the two ends' largest payloads. The smaller is the size at which that end cuts messages.
 	Own, Peer int
 }
@@ -141,8 +141,14 @@ func (d *detail) clearStray(psn uint32) {
 
 // mismatch returns the disagreement that explains an episode, if there is one.
 func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch {
-	if e.Mismatch.Kind != NoMismatch || !final || !f.is(started) || f.is(guessed) || t.Sampled() != 0 {
+	if e.Mismatch.Kind != NoMismatch || !f.is(started) || f.is(guessed) || t.Sampled() != 0 {
 		return e.Mismatch
+	}
+	// Soft-RoCE gets over a READ that took fewer PSNs than it had counted, by a NAK for each.
+	if peer := t.Peer(f); e.NAKs > 0 && peer != nil && peer.is(segments) && d.strideMTU(peer.mtu) != 0 {
+		return Mismatch{Kind: SegmentSize, Own: d.strideMTU(peer.mtu), Peer: peer.MTU(), Survived: e.Answered}
+	} else if !final {
+		return Mismatch{}
 	}
 	odd, failed := d.oddity(), !e.Answered && (e.Tries >= StallTries || t.abandoned(f, e))
 	if m := t.Disagreement(f); m.Kind != NoMismatch && (failed || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
@@ -162,7 +168,7 @@ func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch 
 
 // Disagreement returns the mismatch that would explain a failure of the flow, or the zero Mismatch.
 func (t *Tracker) Disagreement(f *Flow) Mismatch {
-	if agreed := t.detailOf(f).oddity().ignored; agreed != nil && f.msn == 0 {
+	if agreed := t.detailOf(f).oddity().ignored; agreed != nil && (f.msn == 0 || uint32(Distance(Wire(f.firstPSN), *agreed)) < Window) {
 		return Mismatch{Kind: IgnoredPSN, PSN: *agreed}
 	}
 	return t.segments(f)
@@ -230,139 +236,4 @@ func (t *Tracker) beginReuse(f *Flow, d *detail, fr *Frame, psn int32) {
 	read, e := t.lastRequest(f), t.beginEpisode(f, d, psn)
 	e.Request, e.Start, e.LastTry, e.pace.since, e.Frames = fr.asSent(psn), fr.Moment, fr.Moment, fr.Time, Frames{fr.Frame}
 	e.Mismatch = Mismatch{Kind: ReusedPSN, PSN: read.PSN(), Frames: Frames{read.Frame}}
-}
-
-// learnMTU takes the size of a frame that must carry a whole path MTU.
-func (t *Tracker) learnMTU(f *Flow, fr *Frame) {
-	f.mtu, f.flags = roce.MTU(bits.Len32(fr.Size/minMTU)), f.flags|segments
-	if peer := t.Peer(f); peer != nil && peer.mtu == 0 {
-		peer.mtu = f.mtu
-	}
-}
-
-// ownMTU returns the size at which a flow cuts messages, if more than the other end's frames show it, or else 0.
-func (f *Flow) ownMTU() int {
-	if !f.is(segments) && f.paired != ByCM {
-		return 0
-	}
-	return f.MTU()
-}
-
-// checkSegment looks at a READ response to a flow.
-func (t *Tracker) checkSegment(f *Flow, psn int32, ans *Frame) {
-	own, size := f.ownMTU(), int(ans.Size)
-	if own == 0 || size == own || ans.corrupt || !ans.fillsMTU() && (size < own || size > maxMTU) {
-		return
-	}
-	if o := t.earnOddities(f); o.segment.Frame == 0 {
-		o.segment, o.segmentPSN = *ans, psn
-	}
-}
-
-// segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.
-func (t *Tracker) segments(f *Flow) Mismatch {
-	peer := t.Peer(f)
-	if peer == nil || f.is(guessed) {
-		return Mismatch{}
-	}
-	m, odd := Mismatch{Kind: SegmentSize, Own: f.ownMTU(), Peer: peer.ownMTU()}, &t.detailOf(f).oddity().segment
-	if m.Own == 0 && peer.is(segments) {
-		m.Own = t.strideMTU(f, m.Peer)
-	}
-	// A frame that ends a message shows only that the MTU is no less.
-	if size := int(f.largestSize); m.Peer != 0 && size > max(m.Own, m.Peer) && size <= maxMTU {
-		m.Own = size
-	}
-	if size := max(int(peer.largestSize), int(odd.Size)); m.Own != 0 && size > max(m.Own, m.Peer) && size <= maxMTU {
-		m.Peer = size
-	}
-	if m.Own == 0 || m.Peer == 0 || m.Own == m.Peer {
-		return Mismatch{}
-	}
-	if odd.Frame != 0 {
-		m.Frames = Frames{odd.Frame}
-	}
-	return m
-}
-
-// strideMTU returns the MTU by which a flow counted the PSNs of its latest READs, if the peer's does not fit them, or else 0.
-// A frame that the capture lacks changes one stride, so it takes two.
-func (t *Tracker) strideMTU(f *Flow, peer int) int {
-	requests := t.History(f)
-	requests = requests[max(len(requests)-shortHistory, 0):]
-	fitting, unfit := []int{256, 512, 1024, 2048, 4096}, 0
-	for i := 1; i < len(requests); i++ {
-		if read, stride := &requests[i-1], requests[i].psn-requests[i-1].psn; read.IsRead() && read.Size != UnknownLength {
-			if fitting = slices.DeleteFunc(fitting, func(mtu int) bool { return framesFor(read.Size, mtu) != stride }); framesFor(read.Size, peer) != stride {
-				unfit++
-			}
-		}
-	}
-	if unfit < 2 || len(fitting) == 0 {
-		return 0
-	}
-	return fitting[0]
-}
-
-// pairMisfits pairs the flows whose answers name no PSN that was seen: in a sample, or where the two ends disagree on PSNs.
-func (t *Tracker) pairMisfits() {
-	const mostTried = 64
-	sampled, unanswered := t.Sampled() != 0, map[uint32][]*Flow{}
-	var answerers []*Flow
-	for f := range t.All() {
-		if f.paired != Unpaired || !f.is(reliable) || !f.is(hasTop) {
-			continue
-		}
-		if d := t.detailOf(f); sampled || d != nil && len(d.held) != 0 && neverAdvance(d.held) {
-			answerers, unanswered[t.table.back(f.route)] = append(answerers, f), nil
-		}
-	}
-	if len(answerers) == 0 {
-		return
-	}
-	for f := range t.All() {
-		if others, wanted := unanswered[f.route]; wanted && f.paired == Unpaired && f.is(started) && f.is(reliable) {
-			unanswered[f.route] = append(others, f)
-		}
-	}
-	for _, f := range answerers {
-		route := t.table.back(f.route)
-		for len(unanswered[route]) != 0 && unanswered[route][0].paired != Unpaired {
-			unanswered[route] = unanswered[route][1:]
-		}
-		others := slices.Clone(unanswered[route][:min(len(unanswered[route]), mostTried)])
-		others = slices.DeleteFunc(others, func(other *Flow) bool { return other == f || other.paired != Unpaired })
-		last, _ := t.lastAnswer(f)
-		var other *Flow
-		switch i := slices.IndexFunc(others, func(other *Flow) bool { return portsProve(other, f) }); {
-		case f.paired != Unpaired:
-		case i >= 0:
-			other = others[i]
-		case sampled:
-			other = t.nearestSample(others, &last)
-		case last.MSN == 0:
-			other = t.firstAsked(others, &last, t.detailOf(f).held[0].Time)
-		}
-		if other != nil {
-			other.peer, f.peer = t.table.id(f), t.table.id(other)
-			t.pair(other, f, ByPSN)
-		}
-	}
-}
-
-// neverAdvance reports whether answers are a sequence NAK, or ACKs again and again, all for one PSN.
-func neverAdvance(answers []Frame) bool {
-	return (len(answers) > 1 || answers[0].Syndrome == roce.NAKSequence) && !slices.ContainsFunc(answers, func(a Frame) bool {
-		return a.PSN != answers[0].PSN || a.Opcode.Operation() != roce.OpAck
-	})
-}
-
-// firstAsked returns the first flow that was sending when the answers came, from the time since on.
-func (t *Tracker) firstAsked(requesters []*Flow, last *Frame, since int64) *Flow {
-	for _, f := range requesters {
-		if f.first.time() <= since && last.Time-f.last.time() <= stallTime && (last.Refuses() && since-f.first.time() <= stallTime || t.Episode(f) != nil) {
-			return f
-		}
-	}
-	return nil
 }

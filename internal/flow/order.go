@@ -93,9 +93,7 @@ func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
 		e.Frames.Add(s.Frame.Frame)
 		return true
 	}
-	// One NAK brings one retry. A second copy, too soon for a timer to have sent it, means that the first transmission has arrived too.
-	soon := s.Time-e.Refused.Time < max(nakTrip, 4*(e.LastTry.Time-e.Refused.Time))
-	if s.Fresh || !e.unseen || e.seen != 1 || e.NAKs != 1 || !soon || d.retries != nil && d.retries.early.Episodes > 0 {
+	if s.Fresh || !d.arrivesTwice(e, s.Time) {
 		return false
 	}
 	if e.Overtaken = true; e.filled != e.Resent {
@@ -107,4 +105,53 @@ func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
 	s.Retransmitted, s.Reordered = 1-int32(e.filled), int32(e.filled)
 	e.Tries, e.Silent, e.Resent, e.filled, d.resending = 1, 1, 0, 0, false
 	return false
+}
+
+// arrivesTwice reports whether another copy of an episode's PSN, at a time, means that the first transmission has arrived too.
+// One NAK brings one retry, and it is too soon for a timer to have sent the other.
+func (d *detail) arrivesTwice(e *Episode, at int64) bool {
+	return e.awaitsOriginal() && at-e.Refused.Time < max(nakTrip, 4*(e.LastTry.Time-e.Refused.Time)) && (d.retries == nil || d.retries.early.Episodes == 0)
+}
+
+// awaitsOriginal reports whether the PSN was missing at its one NAK, and has come once since.
+func (e *Episode) awaitsOriginal() bool {
+	return e.unseen && e.seen == 1 && e.NAKs == 1 && !e.Overtaken
+}
+
+// keepBefore reports whether it keeps an episode that has ended, as the next may belong to it.
+func (*Tracker) keepBefore(d *detail, e *Episode, outcome Outcome) bool {
+	if outcome == Recovered && e.awaitsOriginal() || outcome == Harmless && e.Overtaken {
+		d.before = e
+	}
+	return d.before == e
+}
+
+func (t *Tracker) tellBefore(f *Flow, d *detail) {
+	if e := d.before; e != nil {
+		d.before = nil
+		t.tell(f, e, t.outcome(f, e, false))
+	}
+}
+
+// recallBefore looks at a frame with the PSN of the episode before. A responder discards the frame that came early,
+// and asks for that one too, so both NAKs may be about one reordering.
+func (t *Tracker) recallBefore(f *Flow, d *detail, s *Step) {
+	before, e := d.before, d.episode
+	if before.Overtaken = before.Overtaken || d.arrivesTwice(before, s.Time); !before.Overtaken || e == nil || e.unseen || e.NAKs == 0 || e.Tries > 1 ||
+		before.filled != before.Resent {
+		t.tellBefore(f, d)
+		return
+	}
+	for _, frame := range e.Frames {
+		before.Frames.Add(frame)
+	}
+	before.NAKs, before.Refused, before.Answered = before.NAKs+e.NAKs, e.Refused, false
+	before.Tries, before.Silent, before.Resent, before.filled = 1, 1, 0, 0
+	*e, d.before, d.resending = *before, nil, false
+}
+
+// answeredUnsent reports whether the answer came too soon after a NAK for any retry to have drawn it, and none was seen.
+func (e *Episode) answeredUnsent() bool {
+	return e.Answered && e.NAKs == 1 && e.Tries == 1 && e.Request.Frame != 0 && e.AnsweredAt.Frame != 0 &&
+		2*(e.AnsweredAt.Time-e.Refused.Time) < min(e.Refused.Time-e.Request.Time, nakTrip)
 }

@@ -6,7 +6,7 @@ import "time"
 // time, so the count of its tries says little.
 const (
 	// stallTime without an answer makes a stall, and backoffTime while the timer is still growing.
-	stallTime, backoffTime = int64(100 * time.Millisecond), int64(time.Second)
+	stallTime, backoffTime = int64(50 * time.Millisecond), int64(time.Second)
 	// shortestTimeout is less than anybody sets as the time between retries.
 	shortestTimeout = int64(time.Millisecond)
 	// allIntervals are those between the tries of a fixed timer with the usual retry count, of which Soft-RoCE makes seven.

@@ -47,6 +47,9 @@ func (t *Tracker) request(f *Flow, s *Step) {
 		t.goBack(f, s, psn, span)
 	}
 	if d := t.detailOf(f); d != nil {
+		if d.strides.read != 0 || isRead(s.Opcode) {
+			d.strides.add(psn, &s.Frame)
+		}
 		if d.cursor = psn + span; s.Fresh {
 			d.afterFresh = d.cursor
 		}
@@ -211,6 +214,9 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		d.reordered++
 		s.Reordered = 1
 		return
+	}
+	if d.before != nil && psn == d.before.psn && !s.Fresh {
+		t.recallBefore(f, d, s)
 	}
 	if s.Retransmitted = 1; e != nil && e.NAKs > 0 && psn == e.psn && t.wasOvertaken(f, d, s) {
 		return

@@ -54,7 +54,7 @@ func (t *Tracker) outcome(f *Flow, e *Episode, final bool) Outcome {
 	recovered := e.Answered || wentOn || !final && e.Silent < sureTries
 	switch {
 	case !e.Answered && e.Refused.Frame == 0 && (e.sentClosed || e.retriedClosed && e.Tries == 2),
-		e.Answered && e.Overtaken && e.Resent == 0:
+		e.Answered && e.Overtaken && e.Resent == 0, e.answeredUnsent():
 		return Harmless
 	case !recovered && e.Silent >= t.stallTries(f, e) && t.waitedEnough(f, e):
 		return Unanswered

@@ -23,8 +23,12 @@ func lossRule(o *conn.Observation) *Finding {
 	if outcome != flow.Recovered && outcome != flow.Open || e.RNRs > 0 {
 		return nil
 	}
-	found := ofEpisode(e, Loss, conn.Warning, &loss{*e, outcome == flow.Recovered, !f.Started()})
-	if e.Overtaken {
+	// Where answers are lost further on, only a new request shows that one of them arrived.
+	recovered := outcome == flow.Recovered && (!e.Replay || e.WentOn || e.Tries < flow.StallTries)
+	found := ofEpisode(e, Loss, conn.Warning, &loss{*e, recovered, !f.Started()})
+	if found.why = explainMismatch(e.Mismatch); found.why != nil {
+		found.Kind = Retry
+	} else if e.Overtaken {
 		found.why = overtaken{}
 	}
 	return found
@@ -36,7 +40,7 @@ type overtaken struct{}
 func (overtaken) cause() Cause { return Reordering }
 
 func (overtaken) explain(f *Finding) (why, evidence, advice string) {
-	return "the path reorders frames, and the responder takes that for loss", fmt.Sprintf("PSN %d had only been overtaken", *f.PSN),
+	return "the path reorders frames, and the receiver takes that for loss", fmt.Sprintf("PSN %d had only been overtaken", *f.PSN),
 		"Look for per-packet load balancing or adaptive routing on the path: turn it off, or turn on out-of-order placement at both ends."
 }
 
@@ -46,7 +50,9 @@ func (l *loss) Describe(f *Finding) (what, advice string) {
 		advice = "It recovered, at a cost in throughput. If this is frequent, check the error and discard counters along the path with ibqueryerrors."
 	}
 	switch {
-	case l.Overtaken:
+	case l.Overtaken && l.NAKs == 0:
+		what = "the response with PSN %d was asked for again"
+	case l.Overtaken || f.Kind == Retry:
 		what = "PSN %d drew a NAK"
 	case l.NAKs > 0:
 		what = "PSN %d was lost or overtaken, and drew a NAK"
@@ -65,7 +71,7 @@ func (l *loss) Describe(f *Finding) (what, advice string) {
 	if l.Stalled {
 		what += ", stalled for a while"
 	}
-	if l.Answered && l.AnsweredAt.Frame > l.Start.Frame {
+	if l.recovered && l.Answered && l.AnsweredAt.Frame > l.Start.Frame {
 		what += ", recovered in " + text.Elapsed(time.Duration(l.AnsweredAt.Time-l.Start.Time))
 	}
 	if !l.recovered {
