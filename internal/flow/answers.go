@@ -155,6 +155,9 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 		}
 		return
 	}
+	if e != nil {
+		t.detailOf(f).refused = true
+	}
 	if e != nil && psn < e.psn {
 		return // It was overtaken by later events.
 	}

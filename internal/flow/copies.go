@@ -170,6 +170,8 @@ func (t *Tracker) copies(f *Flow, s *sighting, seen *observed, fr *Frame) bool {
 		return false
 	case doubled:
 		s.echoed = elapsed < mirrorTime
+	case f.is(outbound) || t.Peer(f) != nil && t.Peer(f).is(outbound):
+		// No mirror made this host's own capture, and adaptive retransmission is as quick as an echo.
 	case (fr.Role == Request || fr.Role == Answer) && !t.isCalledFor(f, fr, s.time):
 		s.echoed = elapsed < EchoTime && (age == 1 || age == f.frames)
 	}
@@ -207,7 +209,7 @@ func (t *Tracker) repeatedSince(f *Flow, time int64) bool {
 		return false
 	}
 	e := t.Episode(to)
-	return e != nil && e.Resent != 0 && (e.LastTry.Time >= time || e.copies.repeated+1 < e.Resent)
+	return e != nil && e.Resent != 0 && (e.LastTry.Time >= time || e.copies.repeated < e.Resent)
 }
 
 // handsOver reports whether an old PSN at a new place was sent again all the same.

@@ -39,6 +39,8 @@ type copies struct {
 	own, repeated uint64
 	// retried is the time of the first retry, first that of the first answer, and last that of the last repeated one.
 	retried, first, last int64
+	// late is set if the first of the own responses was not seen before the retry.
+	late bool
 	// complete is set once no more can come.
 	complete bool
 }
@@ -86,7 +88,10 @@ func (t *Tracker) countCopy(f *Flow, d *detail, psn int32, ans *Frame) {
 		switch c := &e.copies; {
 		case e.Tries < 2:
 		case fetches(e.Request.Opcode) && psn == e.psn && ans.Opcode.Family() == e.Request.Opcode.Family():
-			c.own++
+			if c.own++; c.own == 1 {
+				c.late = t.step.Fresh
+			}
+			c.last = ans.Time
 		case psn >= f.acked:
 			c.complete = c.complete || psn >= c.next
 		case drawn != nil && psn >= e.psn && 2*(ans.Time-c.retried) < drawn.copies.first-drawn.LastTry.Time:
@@ -120,6 +125,12 @@ func (e *Episode) allAnswered() bool {
 	spread := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval
 	each := uint64(max(c.top-e.psn, 0)) + 1
 	return spread || !e.overlaps && (c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1))
+}
+
+// responseOvertaken reports whether a response came twice, after later ones had made the requester ask for it again.
+func (e *Episode) responseOvertaken() bool {
+	c := &e.copies
+	return e.Replay && e.Tries == 2 && c.own == 2 && c.late && !e.overlaps && c.last-c.retried < nakTrip
 }
 
 // onlyRepeats reports whether an episode is one more of a flow that sends everything several times.
@@ -166,8 +177,7 @@ func (t *Tracker) judgeAllDeferred(f *Flow, r *timerRetries) {
 func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	e := r.deferred[0]
 	shown := e.allAnswered()
-	// Both responses came after the requester had asked again for one that later responses had passed.
-	e.Overtaken = e.Replay && fetches(e.Request.Opcode) && e.copies.own >= e.Tries && !e.overlaps && !e.pace.backedOff && r.early.Episodes == 0
+	e.Overtaken = e.responseOvertaken() && f.echoes == 0 && r.early.Episodes == 0
 	if !shown && !t.likelyEarly(f, r, e.Episode) {
 		r.deferred = slices.Delete(r.deferred, 0, 1)
 		t.tell(f, e.Episode, e.outcome)
@@ -187,7 +197,7 @@ func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	// Where frames overtake each other, a retry within microseconds may answer a NAK or a response that the capture lacks.
 	shown = shown && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).refused)
 	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown
-	sum.Adaptive = sum.Adaptive && (e.pace.adaptive(f) || e.pace.shortest == 0)
+	sum.Adaptive = sum.Adaptive && (e.pace.adaptive(f) || e.pace.shortest == 0) && e.LastTry.Time-e.Start.Time < stallTime
 }
 
 // likelyEarly judges an episode whose own answers do not settle it.
@@ -204,7 +214,9 @@ func (t *Tracker) likelyEarly(f *Flow, r *timerRetries, e *Episode) bool {
 	case known:
 		return inFlight || c.repeated > 0 || c.own > 1 || c.first != 0 && 4*(c.first-e.Start.Time) <= 5*r.early.RoundTrip
 	default:
-		return adaptive && (inFlight && (f.is(heard) || e.First) || f.is(heard) && t.lastLoss >= e.Start.Frame)
+		// With selective repeat the copies may ask for no answer, but had the PSN been lost, the frames after it would have drawn a NAK.
+		selective := e.Answered && c.asking == 0
+		return adaptive && (inFlight && (f.is(heard) || e.First) || f.is(heard) && (selective || t.lastLoss >= e.Start.Frame))
 	}
 }
 

@@ -38,6 +38,8 @@ type Episode struct {
 	copies   copies
 	// overlaps is set if an earlier episode had sent the PSN again, so that its answers cannot be counted.
 	overlaps bool
+	// crowded is set if other flows on the route had their answers lost too.
+	crowded bool
 	// WentOn is set at the end if a new request followed the last try.
 	WentOn bool
 	// seenAt is the last frame that had the PSN itself.
@@ -216,9 +218,13 @@ func (t *Tracker) movedOn(f *Flow, e *Episode, psn int32) bool {
 	if t.detailOf(f).reordered > 0 && !e.Answered && e.lastFresh.Frame < e.LastTry.Frame {
 		return false // Any frame of a retry may be the first to arrive.
 	}
-	// With no answers to go by, a retry that keeps the timer's pace is one whose first frames the capture lacks.
+	// With no answers to go by, or only ones that are lost further on, a retry that keeps the timer's pace
+	// is one whose first frames the capture lacks.
 	wait := t.now.Time - e.LastTry.Time
 	inStep := e.pace.even > 0 && 4*wait >= 3*e.Interval && e.lastFresh.Frame < e.LastTry.Frame && e.elsewhere != psn
+	if inStep && e.Replay && e.Tries >= StallTries {
+		return false
+	}
 	return e.Answered || !f.is(heard) && !inStep || e.Request.IsRead() && f.acked > psn ||
 		e.seen > 0 && e.elsewhere == psn || f.acked > e.psn && f.acked >= psn && e.Tries > 1 && !e.Replay
 }

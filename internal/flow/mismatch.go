@@ -193,8 +193,6 @@ func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
 
 // carriesAll reports whether a flow's route is known to carry its largest possible frames.
 func (t *Tracker) carriesAll(f *Flow) bool {
-	// Every network carries less than this.
-	const ethernetPayload = 1024
 	mtu := cmp.Or(f.MTU(), maxMTU)
 	return mtu < ethernetPayload || max(int(f.largestSize), int(*t.table.delivered(f.route))) >= mtu
 }

@@ -13,6 +13,9 @@ type watch struct {
 	// pair indexes the pair of ports. asked is when a flow last looked here.
 	pair  uint32
 	asked int64
+	// replayer is the last flow that sent an answered request again, at the time replayed.
+	replayer ID
+	replayed int64
 	// sent is, by direction and size, when the latest frame that is known to have arrived was first sent.
 	sent [2][maxMTU/sizeStep + 1]int64
 }
@@ -46,7 +49,7 @@ func (t *Tracker) watchPassed(f *Flow, pair *ports, end int32) {
 		pair.watch, w.pair = 0, 0
 		return
 	}
-	if peer := t.LikelyPeer(f); peer != nil && t.Episode(peer) != nil && !t.Episode(peer).Answered {
+	if peer := t.LikelyPeer(f); peer != nil && t.Episode(peer) != nil && (!t.Episode(peer).Answered || t.Episode(peer).Replay) {
 		return // The other direction of a stalled connection is no neighbour of it.
 	}
 	note := func(s *Sent) {
@@ -65,7 +68,7 @@ func (t *Tracker) watchPassed(f *Flow, pair *ports, end int32) {
 
 // checkNeighbours is shown each retry that a timer sent, before the episode counts it.
 func (t *Tracker) checkNeighbours(f *Flow, e *Episode) {
-	if e.Answered || e.Request.Frame == 0 || t.hooks.Ended == nil {
+	if e.Answered && !e.Replay || e.Request.Frame == 0 || t.hooks.Ended == nil {
 		return
 	}
 	w := t.watchOf(f.route >> 1)
@@ -73,9 +76,18 @@ func (t *Tracker) checkNeighbours(f *Flow, e *Episode) {
 		return
 	}
 	w.asked = t.latest
+	if e.Replay {
+		// Where answers are seen leaving, only the want of retries shows that a neighbour gets them.
+		if id := t.ID(f); w.replayer != id && w.replayed >= e.Start.Time {
+			e.Bypassed, e.crowded = 0, true
+		}
+		if w.replayer, w.replayed = t.ID(f), t.now.Time; e.crowded {
+			return
+		}
+	}
 	route, class := t.data(f, &e.Request)
-	if class <= minMTU/sizeStep {
-		class = 0 // Every network carries so little.
+	if class < ethernetPayload/sizeStep {
+		class = 0
 	}
 	for _, sent := range w.sent[route&1][class:] {
 		if sent > e.LastTry.Time {

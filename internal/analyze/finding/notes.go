@@ -65,5 +65,5 @@ func (l *List) notes(r *conn.Result) (notes []string) {
 	note(omitted, "Counted but not listed: %s.", "more finding")
 	note(r.OmittedConnections, "Followed but not listed: %s.", "more connection")
 	note(r.Untimed, "Latency is measured on the first connections and the busy ones, which leaves out %s.", "connection")
-	return notes
+	return append(notes, latencyNotes(r)...)
 }
