@@ -49,7 +49,8 @@ func (a *abandonment) review(f *Finding, c *capture) bool {
 	} else if f.why != nil {
 		f.Severity = conn.Error
 	}
-	return true
+	// Where a capture records its loss, many healthy flows end like this, and the loss has a finding of its own.
+	return f.doubt.reason != answerDropped && f.doubt.reason != answerInPause
 }
 
 // judgeAbandoned makes it an error if something shows that the QP failed, and info if something shows that it did not.

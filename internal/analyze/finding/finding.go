@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -46,6 +47,8 @@ type Finding struct {
 	Time       time.Time `json:"time,omitzero"`
 	// Until is when it ended, if it lasted and did end.
 	Until time.Time `json:"end,omitzero"`
+	// SlowRoutes are those of a latency finding.
+	SlowRoutes []capfile.Slowdown `json:"slowdowns,omitempty"`
 	// Group is the ID of the group that tells of it with its like, or 0.
 	Group int `json:"group,omitzero"`
 	// Earlier marks a fault in an incident that was over before anything fired.
@@ -68,7 +71,7 @@ type Finding struct {
 	why explanation
 	// failure is nil unless it is about a request or a QP that came to grief, whose cause can be looked for.
 	failure *failure
-	// aside is set if it only repeats the cause of another finding.
+	// aside is set if it only repeats the cause of a failure, or has nothing to do with any.
 	aside bool
 	// share is what it adds to its group.
 	share share

@@ -3,6 +3,8 @@ package finding
 import (
 	"cmp"
 	"slices"
+
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
 
 // weight orders equally grave findings for the verdict: one that says why, then a symptom, then a side remark.
@@ -30,16 +32,22 @@ func (l *List) putCauseFirst() {
 	if i := slices.IndexFunc(rivals, func(f Finding) bool { return f.Earlier || f.Severity != rivals[0].Severity }); i >= 0 {
 		rivals = rivals[:i]
 	}
-	named := map[Kind]bool{}
+	// named has the causes of the failures, with "" for one that has none.
+	named := map[Cause]bool{}
 	for i := range rivals {
-		if why := rivals[i].why; why != nil && rivals[i].failure != nil {
-			named[map[Cause]Kind{LinkDown: Link, ICRC: BadICRC}[why.cause()]] = true
+		if f := &rivals[i]; f.failure != nil && f.why != nil {
+			named[f.why.cause()] = true
+		} else if f.failure != nil {
+			named[""] = true
 		}
 	}
 	best := 0
 	for i := range rivals {
-		rivals[i].aside = named[rivals[i].Kind]
-		if outweighs(&rivals[i], &rivals[best]) {
+		f := &rivals[i]
+		// Pauses that explain none of the failures are beside the point.
+		f.aside = f.Kind == Link && named[LinkDown] || f.Kind == BadICRC && named[ICRC] ||
+			f.Kind == PFC && f.Severity == conn.Error && len(named) > 0 && !named[Paused]
+		if outweighs(f, &rivals[best]) {
 			best = i
 		}
 	}

@@ -228,7 +228,7 @@ func (w *weighing) onePath() (explanation, standing) {
 	}
 	// Neighbours with other marks may work for that very reason.
 	alike := w.reached() || x.cm || slices.Contains(x.seenBy.traffic.working, x.marks)
-	if p.bypassed < max(least, (waits+1)/2) || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
+	if p.bypassed < max(least, min((waits+1)/2, flow.StallTries)) || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
 		return nil, open
 	}
 	p.waits = max(waits, p.bypassed)

@@ -59,7 +59,7 @@ func (w *weighing) find(end qp.End, which int) (found knownQP) {
 		// A QP that was made afterwards has only inherited the number.
 		if e := seen.qps.Find(end); e != nil {
 			if q := e.QP(); !w.timed(seen) || w.noLater(seen, q.Created, at.Add(answerTime)) {
-				return knownQP{QP: &q, seen: seen, there: i > 0}
+				return w.beforeReuse(knownQP{QP: &q, seen: seen, there: i > 0}, end)
 			}
 		}
 		if e := seen.qps.Holder(end); e != nil && which == 1 && w.timed(seen) {
@@ -67,6 +67,20 @@ func (w *weighing) find(end qp.End, which int) (found knownQP) {
 		}
 	}
 	return found
+}
+
+// beforeReuse returns the QP that gave a connection's earlier answers, if the one that has its number was never connected.
+func (w *weighing) beforeReuse(q knownQP, end qp.End) knownQP {
+	if !w.failure.worked || q.RQPN != 0 || q.Created.IsZero() || q.Type != "RC" || isReady(q.State) {
+		return q
+	}
+	end.Time = q.Created.UnixNano() - 1
+	if e := q.seen.qps.Find(end); e != nil && e.RQPN != 0 {
+		q.QP = new(e.QP())
+	} else {
+		q.stranger = true
+	}
+	return q
 }
 
 // name leaves the owner to the finding's path, unless that comes from files which do not know it.

@@ -53,7 +53,7 @@ func (f Finding) String() string {
 type citesFrames interface{ CitesFrames() }
 
 func (f *Finding) word() {
-	f.Cause, f.Grounds = "", ""
+	f.Cause, f.Grounds, f.SlowRoutes = "", "", f.Slowdowns()
 	if f.Summary, f.Advice = f.Evidence.Describe(f); f.why != nil {
 		why, evidence, advice := f.why.explain(f)
 		f.Cause, f.Grounds, f.Summary, f.Advice = f.why.cause(), evidence, why+": "+evidence+"; "+f.Summary, advice

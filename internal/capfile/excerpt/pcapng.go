@@ -51,7 +51,10 @@ type link struct {
 func Pcapng(selection *Selection, info *capfile.Info, context bool, create func(capfile.Header) (*capfile.Writer, error)) Destination {
 	s := &pcapng{selection: selection, create: create, info: info}
 	if selection.redacts() {
-		s.used, s.routes = new(qp.Used), map[flow.Route]bool{}
+		s.used = new(qp.Used)
+	}
+	if selection.redacts() || selection.Owners != nil || selection.Filter != nil && selection.Filter.String() != "" {
+		s.routes = map[flow.Route]bool{}
 	}
 	if context {
 		s.memory = handshake.NewMemory(handshake.DefaultCapacity, nil)
@@ -233,6 +236,24 @@ func (s *pcapng) addQPsOf(p *roce.Packet, direction packet.Direction) {
 
 func (s *pcapng) Flush() { _ = s.writer.Flush() } // the writer keeps the error
 
+// addTimelines leaves out the peers that the selection is not about, and the slowdowns of other times.
+func (s *pcapng) addTimelines() {
+	for i := 0; i < len(s.info.Incidents) && s.routes != nil; i++ {
+		for _, trigger := range s.info.Incidents[i].Triggers {
+			s.routes[trigger.Flow.Route] = true
+		}
+	}
+	for _, t := range s.info.Timelines {
+		if s.routes != nil {
+			t = t.OnlyPeers(func(r flow.Route) bool { return s.routes[r] || s.routes[r.Reverse()] })
+		}
+		t.Slowdowns = slices.DeleteFunc(slices.Clone(t.Slowdowns), func(slow capfile.Slowdown) bool {
+			return slow.From.UnixNano() > s.window.Until || slow.To.UnixNano() < s.window.Since
+		})
+		s.writer.AddTimelines(t)
+	}
+}
+
 func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	err := s.declare()
 	if err == nil {
@@ -256,12 +277,7 @@ func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 	cut.Merge(s.info.Cut)
 	s.writer.AddCut(cut)
 	s.writer.AddCounters(s.info.Counters)
-	for _, t := range s.info.Timelines {
-		if s.routes != nil {
-			t = t.OnlyPeers(func(r flow.Route) bool { return s.routes[r] || s.routes[r.Reverse()] })
-		}
-		s.writer.AddTimelines(t)
-	}
+	s.addTimelines()
 	counts := make([]capfile.Counts, len(s.links))
 	for i, l := range s.links {
 		counts[i].Matched = l.taken + l.carried
