@@ -53,6 +53,8 @@ type capture struct {
 	cut        capfile.CutFrames
 	// sentAgain has the CM messages that a later one repeats.
 	sentAgain map[int32]bool
+	// ranOn is the time from its last frame to its closing statistics.
+	ranOn int64
 	// filter is the recorded capture filter, if any.
 	filter string
 	// kinds has the bit of each kind of frame that the capture holds.

@@ -29,7 +29,9 @@ type classifier struct {
 	classes     []class
 	// lastMatch is the last matched frame of capture e.
 	lastMatch int32
-	retries   map[*flowFrames]*retries
+	// overtaking is the most by which a matched frame took longer than a later one on its route.
+	overtaking int64
+	retries    map[*flowFrames]*retries
 }
 
 func (s *comparer) classify() [2][]class {
@@ -41,6 +43,7 @@ func (s *comparer) classify() [2][]class {
 		for _, r := range s.routes {
 			t.lastMatch = max(t.lastMatch, r.last[e])
 		}
+		t.measureOvertaking()
 		for id := range s.flows {
 			if fl := &s.flows[id]; fl.route.shared() && fl.Src != fl.Dst {
 				t.flow(fl)
@@ -57,6 +60,24 @@ func (s *comparer) classify() [2][]class {
 		classes[e] = t.classes
 	}
 	return classes
+}
+
+func (t *classifier) measureOvertaking() {
+	// More than this is rather a wrong match among a frame's copies.
+	const most = int64(10 * time.Millisecond)
+	slowest := map[*route]int32{}
+	for n := range t.here.frames {
+		i, f := int32(n), &t.here.frames[n]
+		r := t.flows[f.flow].route
+		if !f.matched() || r.upstream != t.e {
+			continue
+		}
+		if j, ok := slowest[r]; !ok || t.here.frames[j].partner < f.partner {
+			slowest[r] = i
+		} else if by := t.here.elapsed(j, i) + t.there.elapsed(f.partner, t.here.frames[j].partner); by < most {
+			t.overtaking = max(t.overtaking, by)
+		}
+	}
 }
 
 func (t *classifier) flow(fl *flowFrames) {
@@ -164,7 +185,7 @@ func (t *classifier) droppedNear(matches []int32, passed int) bool {
 func (t *classifier) classifySent(fl *flowFrames, i int32, v evidence) class {
 	f, r, delivery := &t.here.frames[i], fl.route, t.deliveries[i]
 	begun := t.begun(r, i)
-	running := begun && (i < r.last[t.e] || t.stillRunning(i))
+	running := begun && (t.followed(r, i) || t.stillRunning(i, t.ranOn(r)))
 	switch {
 	case delivery == askedAgain && v.visible:
 		return lost
@@ -201,20 +222,33 @@ func (t *classifier) begun(r *route, i int32) bool {
 	return out != none && out < i || back != none && back < i
 }
 
-// stillRunning reports whether the other capture has a frame from after the
+// followed reports whether a frame arrived that was sent so long after frame i that it cannot just have overtaken it.
+func (t *classifier) followed(r *route, i int32) bool {
+	return i < r.last[t.e] && (t.overtaking == 0 || t.here.elapsed(i, r.last[t.e]) > 2*t.overtaking)
+}
+
+// ranOn returns how long the other capture ran after its last frame, unless it lacks what its host sent meanwhile.
+func (t *classifier) ranOn(r *route) int64 {
+	if t.stopped(r) {
+		return 0
+	}
+	return t.there.ranOn
+}
+
+// stillRunning reports whether the other capture's last frame, or a time so much later, is from after the
 // time at which frame i was due. Only short spans of each clock count.
-func (t *classifier) stillRunning(i int32) bool {
+func (t *classifier) stillRunning(i int32, later int64) bool {
 	due := t.here.elapsed(t.lastMatch, i)
 	const driftShare = 1000
-	margin := 2*t.roundTrip + distance(due, 0)/driftShare
+	margin := 2*(t.roundTrip+t.overtaking) + distance(due, 0)/driftShare
 	if t.roundTrip == 0 {
 		margin += int64(time.Millisecond)
 	}
-	return due+margin < t.there.elapsed(t.here.frames[t.lastMatch].partner, int32(len(t.there.frames)-1))
+	return due+margin < t.there.elapsed(t.here.frames[t.lastMatch].partner, int32(len(t.there.frames)-1))+later
 }
 
 // stopped reports whether the other host went on sending after its capture's last frame.
 func (t *classifier) stopped(r *route) bool {
 	last := r.back.latest[t.e]
-	return last > r.back.last[t.e] && !t.stillRunning(last)
+	return last > r.back.last[t.e] && !t.stillRunning(last, 0)
 }

@@ -70,6 +70,9 @@ func (s *comparer) load(e int, paths []string) (*capfile.Info, error) {
 	info := reader.Info()
 	l.tracker.Finish(info.End)
 	c.placeGaps(append(gaps, info.Gaps...))
+	if n := len(c.frames); n > 0 {
+		c.ranOn = max(0, info.End-c.frames[n-1].time)
+	}
 	c.cut.Merge(info.Cut)
 	c.statesLoss = info.Dropped.Known
 	c.dropsAnywhere = info.Dropped.Known && info.Dropped.N > 0 && !info.LossIsPlaced
