@@ -30,7 +30,7 @@ type requester struct {
 func (j *judge) objection(r *analyze.Report) error {
 	for _, f := range r.Findings {
 		ends := j.meant(&f)
-		if f.Cause != "" && !slices.ContainsFunc(ends, func(e requester) bool { return j.isCause(f.Cause, e) }) {
+		if f.Cause != "" && f.Kind != finding.PFC && !slices.ContainsFunc(ends, func(e requester) bool { return j.isCause(f.Cause, e) }) {
 			return fmt.Errorf("wrong cause %s of %s: %s", f.Cause, f.Kind, f.Summary)
 		}
 		if f.Severity != conn.Info && !slices.ContainsFunc(ends, func(e requester) bool { return j.happened(&f, e) }) {

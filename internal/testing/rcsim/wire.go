@@ -62,7 +62,10 @@ func (c *connection) transit(from Side) time.Duration {
 	if from == c.Fault.At && c.suffers(Slowed) {
 		arrival += c.Fault.Delay
 	}
-	arrival = max(arrival, c.lastArrival[from])
+	// Frames that have caught up with each other still arrive one at a time.
+	if last := c.lastArrival[from]; arrival < last || arrival > c.now+c.Delay {
+		arrival = max(arrival, last+frameTime/4)
+	}
 	c.lastArrival[from] = arrival
 	if c.SprayShare == 0 || c.chance(c.SprayShare) {
 		arrival += c.upTo(c.Spray)
