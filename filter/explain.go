@@ -60,6 +60,11 @@ func didYouMean(s string) string { return "did you mean " + text.Quote(s) + "?" 
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
+// Words lists the words that can start a test.
+func Words() []string {
+	return slices.Concat(sortedKeys(keywords), sortedKeys(flags), sortedKeys(directions), []string{"not"})
+}
+
 func startsTest(t token) bool {
 	_, isFlag := flags[t.keyword()]
 	_, isDirection := directions[t.keyword()]
@@ -88,7 +93,6 @@ func explainUnknown(t token) *Error {
 	err := problem(listTests, "unknown word %s", t.quoted()).at(t)
 	base, _, _ := strings.Cut(name, "[") // tcpdump's udp[8]
 	split := strings.IndexAny(name, "0123456789:@")
-	known := slices.Concat(sortedKeys(keywords), sortedKeys(flags), sortedKeys(directions), []string{"not"})
 	if suggestion, ok := foreignSuggestion(base); ok {
 		err.Suggestion = suggestion
 	} else if isAddress(t) {
@@ -103,7 +107,7 @@ func explainUnknown(t token) *Error {
 		err.Suggestion = "this looks like a flag: put it outside the filter's quotes"
 	} else if strings.IndexAny(name, `"'‘“`) == 0 {
 		err.Suggestion = "remove the quotes"
-	} else if nearest, ok := text.Nearest(name, known); ok {
+	} else if nearest, ok := text.Nearest(name, Words()); ok {
 		err.Suggestion = didYouMean(nearest)
 	}
 	return err

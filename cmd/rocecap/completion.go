@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/cli/complete"
 	"github.com/rocecap/rocecap/internal/cli/top"
 	"github.com/rocecap/rocecap/internal/source"
@@ -87,6 +88,8 @@ func flagCompletion(cmd *cobra.Command, flag *pflag.Flag) cobra.CompletionFunc {
 		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	case placeholder == "FILE" || placeholder == "PATH":
 		return fileNames
+	case placeholder == "FILTER":
+		return filterWords
 	}
 	return cobra.NoFileCompletions
 }
@@ -98,6 +101,8 @@ func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 	usage := flagInUsage.ReplaceAllString(cmd.Use, "")
 	completion := cobra.NoFileCompletions
 	switch {
+	case strings.Contains(usage, "FILTER"):
+		return filterWords
 	case strings.Contains(usage, "FILE"):
 		completion = fileNames
 	case strings.Contains(usage, "POLICY"):
@@ -114,6 +119,8 @@ func argumentCompletion(cmd *cobra.Command) cobra.CompletionFunc {
 		return completion(cmd, args, typed)
 	}
 }
+
+var filterWords = oneOf(slices.Compact(slices.Sorted(slices.Values(append(filter.Words(), "and", "or"))))...)
 
 var fileNames = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 

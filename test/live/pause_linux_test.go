@@ -3,9 +3,12 @@ package live
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/testing/proc"
+	"github.com/rocecap/rocecap/internal/testing/standin"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -42,5 +45,24 @@ func TestPauseFramesComeOnlyWhenAskedFor(t *testing.T) {
 			w.send(inbound, append(slices.Clone(sent), frame())...)
 			wantSameFrames(t, capture.interrupt().records(), [][]byte{frame()})
 		})
+	}
+}
+
+func TestASnifferPrintsThePauseFramesThatItGets(t *testing.T) {
+	t.Parallel()
+	pause, device := roce.PauseOf(roce.MAC{2, 0, 0, 0, 0, 3}, 3, 0), standin.ConnectX5(0)
+	device.Ports[0].Feed = standin.Feed{Frames: [][]byte{frame(), pause.Append(nil)}, Lossless: true}
+	m := standin.ForTest(t, standin.Host{Devices: []standin.Device{device}})
+	capture := run(t, m.Start, rocecap(t, "capture", "-d", "mlx5_0", "-B", "1MiB", "-s", "headers", "-c", "1", "pfc or lid 5")).exits(0)
+	if capture.says("proves nothing", "only InfiniBand has LIDs"); !strings.HasSuffix(capture.Stdout(), " pfc 02:00:00:00:00:03 priority 3 resume\n") {
+		t.Errorf("it printed %q", capture.Stdout())
+	}
+}
+
+func TestTheShellCompletesFilterWords(t *testing.T) {
+	for typed, want := range map[string]string{"capture -i eth0 nak or p": "pfc", "read -f l": "lid"} {
+		if offered := run(t, proc.Here, rocecap(t, strings.Fields("__complete "+typed)...)).exits(0).Stdout(); !slices.Contains(strings.Fields(offered), want) {
+			t.Errorf("after %q the shell is offered %q", typed, offered)
+		}
 	}
 }

@@ -122,11 +122,11 @@ type hold struct {
 
 func (h *hold) lasts(gigabits int64) int64 { return int64(h.quanta) * roce.QuantumBits / gigabits }
 
-// add reports whether the frame is a pause frame.
-func (ps *Pauses) add(info *capfile.Info, r *capfile.Record) bool {
+// add takes any frame that is not RoCE.
+func (ps *Pauses) add(info *capfile.Info, r *capfile.Record) {
 	pause, ok := roce.ParsePause(r.Link, r.Data)
 	if !ok {
-		return false
+		return
 	}
 	ps.Frames++
 	key := pauseKey{pause.Src, ps.placeOf(info, r.Interface), WholeLink, r.Direction}
@@ -135,14 +135,13 @@ func (ps *Pauses) add(info *capfile.Info, r *capfile.Record) bool {
 	}
 	if pause.WholeLink {
 		ps.ask(key, r, pause.Quanta[0])
-		return true
+		return
 	}
 	for priority, quanta := range pause.Quanta {
 		if key.priority = int8(priority); pause.Names(priority) {
 			ps.ask(key, r, quanta)
 		}
 	}
-	return true
 }
 
 func (ps *Pauses) ask(key pauseKey, r *capfile.Record, quanta uint16) {
@@ -185,14 +184,12 @@ func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record) 
 		case elapsed > h.lasts(slowestLink):
 			return true
 		case s.place != place, s.Priority != WholeLink && s.Priority != int(priority), hasMACs && src == s.mac:
+		case elapsed > h.lasts(usualLink):
+			h.proven = usualLink
+		// On a mirror a frame may be of another link, so only one that goes toward the sender shows a faster link than that.
 		case hasMACs && dst == s.mac, s.direction != packet.DirectionUnknown && r.Direction != packet.DirectionUnknown && s.direction != r.Direction:
-			if elapsed > h.lasts(fastestLink) && elapsed <= h.lasts(usualLink) {
+			if elapsed > h.lasts(fastestLink) {
 				h.proven = fastestLink
-			}
-			fallthrough
-		default: // On a mirror the frame may be of another link, so it shortens no pause of the usual one.
-			if elapsed > h.lasts(usualLink) {
-				h.proven = cmp.Or(h.proven, usualLink)
 			}
 		}
 		return h.proven != 0

@@ -45,7 +45,7 @@ var counterNames = [quantities]string{
 	PausesIn:      "rx_prio?_pause rx_global_pause rx_pause_prio_? rx_pause rx_pfc_ena_frames_pri? rx_pause_frames *rx_priority_?_xoff* *link_xoff_rx*",
 	PausesOut:     "tx_prio?_pause tx_global_pause tx_pause_prio_? tx_pause tx_pfc_ena_frames_pri? tx_pause_frames *tx_priority_?_xoff* *link_xoff_tx*",
 	PauseWatchdog: "tx_pause_storm_error_events",
-	UnkeptPauses:  "pause_frames_not_kept",
+	UnkeptPauses:  capfile.PausesNotKept,
 	Discards:      "rx_prio?_*discard* rx_discards_phy rx_fifo_errors rx_discard_packets_cos? rx_stat_discard rx_dropped.nic port.rx_discards",
 	Marks:         "np_ecn_marked_roce_packets rx_ecn_marked_pkts RxECNMrkd",
 	CNPsSent:      "np_cnp_sent tx_cnp_pkts cnpSent",
