@@ -154,11 +154,7 @@ func (r *Report) OthersText() string {
 	if r.Others.Count() == 0 || strings.Contains(r.Verdict, r.Others.Explain()) {
 		return ""
 	}
-	s := fmt.Sprintf("Not %s: %s (%s).", r.Protocol(), text.Count(r.Others.Count(), "frame"), r.Others)
-	if r.Others.Count() > r.RoCEFrames {
-		s = strings.TrimSpace(s + " " + r.Others.Hint())
-	}
-	return s
+	return strings.TrimSpace(fmt.Sprintf("Not %s: %s (%s). %s", r.Protocol(), text.Count(r.Others.Count(), "frame"), r.Others, r.Others.Hint()))
 }
 
 // writeConnections lists the troubled ones first, and then the busiest.

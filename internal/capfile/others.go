@@ -130,24 +130,26 @@ func (o OtherFrames) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Hint returns sentences on what the frames tell of why there is no RoCE, or "".
+// Hint returns sentences on RDMA traffic among the frames that rocecap cannot analyze, or "".
 func (o OtherFrames) Hint() string {
-	var hints []string
-	total := o.Count()
 	for _, c := range o.counts {
 		if _, hint, telling := c.describe(); telling {
 			return hint
-		} else if 2*c.frames >= total {
-			hints = append(hints, hint)
 		}
 	}
-	return cmp.Or(hints...)
+	return ""
 }
 
-// Explain says what a file without RoCE holds instead, and what to do. It must not be empty.
+// Explain says what a file without RoCE holds instead, and what to do.
 func (o OtherFrames) Explain() string {
 	const bypass = "A NIC's own RDMA traffic bypasses tcpdump, and 'rocecap capture' reaches it."
-	return fmt.Sprintf("The input holds %s. %s", o, cmp.Or(o.Hint(), bypass))
+	var ofMost string
+	if len(o.counts) == 0 {
+		return bypass
+	} else if 2*o.counts[0].frames >= o.Count() {
+		_, ofMost, _ = o.counts[0].describe()
+	}
+	return fmt.Sprintf("The input holds %s. %s", o, cmp.Or(o.Hint(), ofMost, bypass))
 }
 
 // MarshalJSON writes a list, the largest kind first.

@@ -53,8 +53,11 @@ var causeClauses = map[Cause]string{
 
 // leadLine is the verdict's line for the finding that leads it.
 func (l *List) leadLine(lead *Finding) string {
-	p := l.ProblemOf(lead)
-	return strings.TrimSpace(fmt.Sprintf("%s: %s %s", p.Severity, p.Summary, p.Advice))
+	if lead.Group == 0 {
+		return lead.String() + lead.seenAt()
+	}
+	g := &l.Groups[lead.Group-1]
+	return strings.TrimSpace(fmt.Sprintf("%s: %s %s", g.Severity, g.Summary, g.Advice))
 }
 
 // WeighingText names a finding's cause, or those that are ruled out. Its advice has those that are open. It may be empty.
@@ -68,15 +71,18 @@ func (f *Finding) WeighingText() string {
 	return ""
 }
 
-// TimedSummary is Summary, followed by the time unless it gives one itself.
-func (f *Finding) TimedSummary() string {
-	if f.Time.IsZero() || text.HasClock(f.Summary) {
-		return f.Summary
+// TimedSummary is Summary with the time.
+func (f *Finding) TimedSummary() string { return f.Summary + f.seenAt() }
+
+// seenAt is a sentence with the finding's time, after a space. It is empty if the summary gives a time itself.
+func (f *Finding) seenAt() string {
+	switch {
+	case f.Time.IsZero() || text.HasClock(f.Summary):
+		return ""
+	case f.Side != "":
+		return fmt.Sprintf(" Seen at %s by the peer's clock.", text.Clock(f.Time))
 	}
-	if f.Side != "" {
-		return fmt.Sprintf("%s Seen at %s by the peer's clock.", f.Summary, text.Clock(f.Time))
-	}
-	return fmt.Sprintf("%s Seen at %s.", f.Summary, text.Clock(f.Time))
+	return fmt.Sprintf(" Seen at %s.", text.Clock(f.Time))
 }
 
 func (g *Group) word() {

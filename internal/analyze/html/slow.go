@@ -10,8 +10,8 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
-// maxSlowCharts is how many of the routes that slowed get charts. The table has them all.
-const maxSlowCharts = 4
+// maxSlowCharts is how many of the routes that slowed get charts. The table has them all. A chart marks maxSlowBands of their times.
+const maxSlowCharts, maxSlowBands = 4, 50
 
 // slowCards show each route that slowed, with its latency and its rate second by second.
 func slowCards(r *analyze.Report) []card {
@@ -59,8 +59,8 @@ func routeCharts(r *analyze.Report, route flow.Route, slowed []capfile.Slowdown)
 		for _, c := range charts {
 			c.Caption = arrows(route.String())
 			for _, s := range slowed {
-				if from, to := c.atX(float64(s.From.Sub(origin))), c.atX(float64(s.To.Sub(origin))); s.Route() == route && len(c.Bands) < maxNotes {
-					c.Bands = append(c.Bands, band{from, max(to-from, 1), "slow", "slow from " + text.Span(s.From, s.To)})
+				if s.Route() == route && len(c.Bands) < maxSlowBands {
+					c.shade(interval{float64(s.From.Sub(origin)), float64(s.To.Sub(origin))}, "band", "slow from "+text.Span(s.From, s.To))
 				}
 			}
 		}
