@@ -14,6 +14,7 @@ type OtherKind uint8
 // The kinds. Those with a Number say so.
 const (
 	OtherUnknown   OtherKind = iota
+	OtherCut                 // too short to tell, or to decode
 	OtherEtherType           // Number is the EtherType
 	OtherIP                  // Number is the IP protocol
 	OtherARP
@@ -58,6 +59,11 @@ type Other struct {
 // Identify names a frame that [Packet.ParseWrapped] refused, by its first headers. length is its length on the wire.
 // It does not allocate.
 func Identify(link packet.LinkType, frame []byte, length int) Other {
+	if len(frame) < length {
+		if _, cut := FindCut(link, frame, length); cut {
+			return Other{Kind: OtherCut}
+		}
+	}
 	var tags Packet
 	at := tags.afterTags(frame, afterLink(link, frame))
 	const shortestEtherType = 0x600
@@ -119,6 +125,8 @@ func identifyUDP(udp []byte) Other {
 	switch {
 	case port == vxlanPort || port == vxlanLinuxPort:
 		return Other{Kind: OtherTunnel}
+	case port == UDPPort:
+		return Other{Kind: OtherCut}
 	case port == genevePort:
 		return Other{Kind: OtherGeneve}
 	case port == ultraEthernetPort:
@@ -127,7 +135,7 @@ func identifyUDP(udp []byte) Other {
 		return Other{Kind: OtherSFlowOfRoCE}
 	case port == sFlowPort:
 		return Other{Kind: OtherSFlow}
-	case port == MRCPort || port != UDPPort && looksLikeBTH(data) && binary.BigEndian.Uint16(udp[4:])%4 == 0:
+	case port == MRCPort || looksLikeBTH(data) && binary.BigEndian.Uint16(udp[4:])%4 == 0:
 		return Other{OtherPort, port}
 	}
 	return Other{Kind: OtherUDP}

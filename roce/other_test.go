@@ -70,6 +70,7 @@ func TestIdentify(t *testing.T) {
 		{inUDP(53, make([]byte, 16)...), Other{Kind: OtherUDP}},
 		{inUDP(4792, bth...), Other{OtherPort, 4792}},
 		{inUDP(MRCPort, 0xc6), Other{OtherPort, MRCPort}},
+		{inUDP(UDPPort, bth[:8]...), Other{Kind: OtherCut}},
 		{inUDP(4793), Other{Kind: OtherUltraEthernet}},
 		{inUDP(6081), Other{Kind: OtherGeneve}},
 		{inUDP(6343, sFlowOf(inTCP(22))...), Other{Kind: OtherSFlow}},

@@ -154,7 +154,7 @@ func (r *Report) OthersText() string {
 	if r.Others.Count() == 0 || strings.Contains(r.Verdict, r.Others.Explain()) {
 		return ""
 	}
-	return strings.TrimSpace(fmt.Sprintf("Not %s: %s (%s). %s", r.Protocol(), text.Count(r.Others.Count(), "frame"), r.Others, r.Others.Hint()))
+	return strings.TrimSpace(fmt.Sprintf("Other traffic: %s (%s). %s", text.Count(r.Others.Count(), "frame"), r.Others, r.Others.Hint()))
 }
 
 // writeConnections lists the troubled ones first, and then the busiest.

@@ -35,6 +35,7 @@ var otherKinds = [...]struct {
 	telling    bool
 }{
 	roce.OtherUnknown:   {name: "unidentified frames"},
+	roce.OtherCut:       {name: "frames cut before the BTH", hint: "Capture with a larger snap length."},
 	roce.OtherEtherType: {name: "EtherType %#04x"},
 	roce.OtherIP:        {name: "IP protocol %d"},
 	roce.OtherARP:       {name: "ARP"},

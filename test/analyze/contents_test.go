@@ -22,7 +22,7 @@ func TestWhatTheCasesSay(t *testing.T) {
 	} {
 		path, shared := filepath.Join(testenv.RepoDir(t), "testdata", "cases", name), filepath.Join(t.TempDir(), "shared.pcapng")
 		says(t, []string{"analyze", "--mpi", path}, 0, c.whole...)
-		if out, err := exec.CommandContext(t.Context(), testenv.Binary(t), "read", path, "SHAREFLAG", "-w", shared).CombinedOutput(); err != nil {
+		if out, err := exec.CommandContext(t.Context(), testenv.Binary(t), "read", path, "--headers-only", "-w", shared).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
 		if c.shared == nil {

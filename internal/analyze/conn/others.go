@@ -3,6 +3,4 @@ package conn
 import "github.com/rocecap/rocecap/internal/capfile"
 
 // Others counts the frames that are not RoCE, by what they are.
-type Others struct{ capfile.OtherFrames }
-
-func (o *Others) add(r *capfile.Record) { o.Add(r) }
+type Others = capfile.OtherFrames

@@ -60,7 +60,7 @@ func routeCharts(r *analyze.Report, route flow.Route, slowed []capfile.Slowdown)
 			c.Caption = arrows(route.String())
 			for _, s := range slowed {
 				if s.Route() == route && len(c.Bands) < maxSlowBands {
-					c.shade(interval{float64(s.From.Sub(origin)), float64(s.To.Sub(origin))}, "band", "slow from "+text.Span(s.From, s.To))
+					c.shade("band", interval{float64(s.From.Sub(origin)), float64(s.To.Sub(origin))}, "slow from "+text.Span(s.From, s.To))
 				}
 			}
 		}
