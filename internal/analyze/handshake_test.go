@@ -44,7 +44,7 @@ func TestAdviceOnASilentPeerFitsTheLink(t *testing.T) {
 		b.SetCM(roce.CM{Kind: roce.CMReq, LocalID: 1, QPN: 0x11})
 		r := &s.record
 		if r.Data = b.Append(nil); version == roce.IB {
-			r.Link = packet.LinkType(247)
+			r.Link, r.Data = packet.LinkType(247), b.AppendInfiniBand(nil, roce.LRH{SLID: 1, DLID: 2})
 		}
 		var p roce.Packet
 		if r.Length = uint32(len(r.Data)); !p.ParseLink(r.Link, r.Data) {

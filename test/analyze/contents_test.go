@@ -18,7 +18,7 @@ func TestWhatTheCasesSay(t *testing.T) {
 		"nvme-reject-hsqsize.pcap": {whole: []string{"NVMe status 4, invalid queue size", "1025 entries on queue 0", "!see its log"}},
 		"mpi-ring.pcapng.zst": {[]string{" 2 -> 0 ", " 0 -> ? ", "If the job has 3 ranks, 192.0.2.2 is rank 1"},
 			[]string{"Capture whole frames", "!RANKS"}},
-		"dc-retry-exceeded-ib.pcap": {whole: []string{"8 InfiniBand;", "SL 0, VL 0, P_Key 0xffff", "!RoCE", "!DSCP", "!ECN"}},
+		"dc-retry-exceeded-ib.pcap": {whole: []string{"8 InfiniBand,", "SL 0, VL 0, P_Key 0xffff", "!RoCE", "!DSCP", "!ECN"}},
 	} {
 		path, shared := filepath.Join(testenv.RepoDir(t), "testdata", "cases", name), filepath.Join(t.TempDir(), "shared.pcapng")
 		says(t, []string{"analyze", "--mpi", path}, 0, c.whole...)
@@ -30,10 +30,17 @@ func TestWhatTheCasesSay(t *testing.T) {
 		}
 		says(t, []string{"analyze", "--mpi", shared}, 0, c.shared...)
 	}
-	says(t, []string{"analyze", filepath.Join(testenv.RepoDir(t), "testdata", "cases", "dc-retry-exceeded-ib.pcap"), "--html", "-"}, 0,
-		"InfiniBand frames", "SL 0, VL 0, P_Key 0xffff", "!RoCE", "!DSCP", "!>ECN<")
-	says(t, []string{"analyze", filepath.Join(testenv.RepoDir(t), "testdata", "cases", "slow.pcapng"), "--html", "-"}, 0,
-		"warning · latency", "Median latency", "<title>slow from 04:40:5")
+}
+
+func TestWhatThePageShowsOfTheCases(t *testing.T) {
+	for name, words := range map[string][]string{
+		"dc-retry-exceeded-ib.pcap":      {"InfiniBand frames", "SL 0, VL 0, P_Key 0xffff", "Ruled out: ", "!RoCE", "!DSCP", "!>ECN<"},
+		"slow.pcapng":                    {"warning · latency", "Median latency", "<title>slow from 04:40:5"},
+		"pfc-storm.pcap":                 {"cause: pfc", "Worst stretch"},
+		"long-rtt-early-retransmit.pcap": {"warning · retry · cause: short-timeout"},
+	} {
+		says(t, []string{"analyze", filepath.Join(testenv.RepoDir(t), "testdata", "cases", name), "--html", "-"}, 0, words...)
+	}
 }
 
 func TestAFileWithoutRoCESaysWhatItHolds(t *testing.T) {

@@ -110,7 +110,8 @@ func TestKeys(t *testing.T) {
 	frames := 2 * (2*healthy.sent[0].Frames + troubled.sent[0].Frames + troubled.sent[1].Frames)
 	term.shows(`^near +UP`, ` write\n +near 192.0.2.1 0x11 <-> 192.0.2.2 0x21 RC$`, `far 192.0.2.2 0x21 <-> 192.0.2.1 0x11 RC$`,
 		` 2 +1 +1 +3 W75 S25\n +near `+longLocal+` 0xabcd12\n +<-> `+longPeer+` 0xabcd22 RC$`, `1-4 of 4 by address`)
-	term.press("s", "s").shows(`by retransmissions`, `OPS *\n.* W75 S25$`)
+	term.press("S").shows(`by latency`, ` IN +LAT +RETX`)
+	term.press("s", "s", "s").shows(`by retransmissions`, `OPS *\n.* W75 S25$`)
 	term.press("-l", "/0x21").press("Enter").shows(`1-2 of 2 by retransmissions, 2 hidden by /0x21`, `\A[^W]*OWNER[^W]*\z`)
 	term.press("Escape").shows(`1-4 of 4`)
 	term.press("?").shows(`Snapshot: by the daemon`, `Unknown`)

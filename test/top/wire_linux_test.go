@@ -154,7 +154,7 @@ func TestFiguresAreThoseSent(t *testing.T) {
 	if c := port.Capture; port.State != "UP" || port.RatesFrom != "netdev" || c.Source != "tc" || c.Sniffer || c.Lossy || *c.Dropped != 0 {
 		t.Errorf("the port is wrong in %s", r.Stdout())
 	}
-	wantMatch(t, r.Stdout(), `"counters":null,"qps":null`, `"no_capture":null`, `"owner":null`)
+	wantMatch(t, r.Stdout(), `"counters":null,"qps":null`, `"no_capture":null`, `"owner":null`, `"latency":\{"count":[1-9]`)
 	r.wantPortRates(0, healthy.sent[1].WireBytes+troubled.sent[1].WireBytes, healthy.sent[0].WireBytes+troubled.sent[0].WireBytes)
 	for i, want := range []*conversation{healthy, troubled} {
 		for e, end := range s.Connections[i].Ends {
@@ -166,7 +166,7 @@ func TestFiguresAreThoseSent(t *testing.T) {
 	}
 
 	wantMatch(t, text.interrupt().Stdout(), `\A[^\x1b]*\z`, `^near +UP +[1-9]\S* +[1-9]\S* +- +- tc +near$`,
-		`^! - +\S+ +\S+ +\S+ +2 +1 +1 +3 W75 S25 near `+longLocal+` 0xabcd12 `+longPeer+` 0xabcd22 RC\n  - +\S+ +\S+ +\S+ +0 +0 +0 +0 write +near 192.0.2.1 0x11 +192.0.2.2 0x21 +RC$`)
+		`^! - +\S+ +\S+ +\S+ +2 +1 +1 +3 W75 S25 near `+longLocal+` 0xabcd12 `+longPeer+` 0xabcd22 RC\n  - +\S+ +\S+ +[\d.]+[num]?s +0 +0 +0 +0 write +near 192.0.2.1 0x11 +192.0.2.2 0x21 +RC$`)
 	if got := filtered.interrupt().onlySample().Connections; len(got) != 1 || *got[0].Ends[0].Total != healthy.sent[0] {
 		t.Errorf("the filter left %s", filtered.Stdout())
 	}

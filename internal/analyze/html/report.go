@@ -109,6 +109,7 @@ func newPage(r *analyze.Report) *page {
 		{"connections", "Connections", connectionCards(r, ranked, charted)},
 		{"peer", "Both ends compared", peerCards(r.Peer)},
 		{"slow", "Slow peers", slowCards(r)},
+		{"pauses", "Pauses", pauseCards(&r.Pauses)},
 		{"traffic", "All traffic", trafficCards(r)},
 		{"nvme", "NVMe over Fabrics", nvmeCards(r.NVMe)},
 		{"mpi", "MPI", mpiCards(r.MPI)},
