@@ -110,6 +110,17 @@ func TestFailuresWithAHostInCommonAreOneProblem(t *testing.T) {
 	}
 }
 
+func TestUnlistedFindingsTakeTheCauseOfTheirTime(t *testing.T) {
+	s := newScript(t)
+	down := time.Unix(0, s.record.Time)
+	s.stall(1500, func(qp int) (int, int) { return 1, 2 + qp })
+	s.info.LinksDown = []capfile.LinkDown{{Port: "mlx5_0:1", From: down}}
+	r := s.finish()
+	if g := r.ProblemOf(r.Lead()); g.Cause != finding.LinkDown || g.Count != 1500 || g.Omitted != 500 || g.PeerCount != 1500 {
+		t.Errorf("the problems are %.200s: %s", groupsOf(r), r.Verdict)
+	}
+}
+
 func TestUnlikeCausesAndRefusalsStayApart(t *testing.T) {
 	s := newScript(t)
 	for i := range uint32(6) {

@@ -28,11 +28,13 @@ const (
 func (r *Report) WriteText(w io.Writer, all bool) error {
 	out := bufio.NewWriter(w)
 	fmt.Fprintln(out, r.Verdict)
-	if lead := r.Lead(); lead != nil && lead.KeyText() != "" {
-		fmt.Fprintln(out, lead.KeyText())
-	}
-	if lead := r.Lead(); lead != nil && lead.WeighingText() != "" {
-		fmt.Fprintln(out, lead.WeighingText())
+	if lead := r.Lead(); lead != nil {
+		problem := r.ProblemOf(lead)
+		for _, line := range []string{lead.KeyText(), problem.WeighingText()} {
+			if line != "" {
+				fmt.Fprintln(out, line)
+			}
+		}
 	}
 	r.writeIncident(out, all)
 	if r.Peer != nil {
@@ -92,7 +94,7 @@ func (r *Report) writeFindings(out io.Writer, all bool) {
 		} else if strings.Contains(r.Verdict, summary) {
 			summary = fmt.Sprintf("the %d findings that the verdict tells of.", p.Count)
 		}
-		if p.Cause != "" {
+		if p.Cause != "" && string(p.Cause) != string(p.Kind) {
 			summary = fmt.Sprintf("[cause: %s] %s", p.Cause, summary)
 		}
 		fmt.Fprintf(out, "  %s: [%s] %s\n", p.Severity, p.Kind, summary)

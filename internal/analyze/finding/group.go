@@ -108,10 +108,7 @@ func runOf(f *Finding) (*run, bool) {
 		return nil, false
 	}
 	r := &run{likeness: likeness{class: class{f.Kind, f.Severity}, evidence: reflect.TypeOf(f.Evidence), earlier: f.Earlier},
-		route: key.Route, start: f.Time, end: cmp.Or(f.share.last, f.end), count: 1, toll: tollOf(f)}
-	if r.end.Before(r.start) {
-		r.end = r.start
-	}
+		route: key.Route, start: f.Time, end: later(f.Time, cmp.Or(f.share.last, f.end)), count: 1, toll: tollOf(f)}
 	if f.why != nil {
 		r.cause = f.why.cause()
 	}
@@ -135,9 +132,7 @@ func (r *run) add(other *run) {
 	if other.start.Before(r.start) {
 		r.start = other.start
 	}
-	if other.end.After(r.end) {
-		r.end = other.end
-	}
+	r.end = later(r.end, other.end)
 	r.bothWays = r.bothWays || other.bothWays
 	r.count, r.moreQPs = r.count+other.count, r.moreQPs+other.moreQPs
 	r.members, r.flows = append(r.members, other.members...), append(r.flows, other.flows...)
@@ -195,9 +190,7 @@ func bursts(runs []*run) (parts [][]*run) {
 		if r.start.Sub(end) > pause {
 			parts, first = append(parts, runs[first:i]), i
 		}
-		if r.end.After(end) {
-			end = r.end
-		}
+		end = later(end, r.end)
 	}
 	return append(parts, runs[first:])
 }

@@ -3,6 +3,7 @@ package finding
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/rocecap/rocecap/internal/flow"
@@ -60,15 +61,23 @@ func (l *List) leadLine(lead *Finding) string {
 	return strings.TrimSpace(fmt.Sprintf("%s: %s %s", g.Severity, g.Summary, g.Advice))
 }
 
-// WeighingText names a finding's cause, or those that are ruled out. Its advice has those that are open. It may be empty.
-func (f *Finding) WeighingText() string {
-	switch {
-	case f.Cause != "":
-		return fmt.Sprintf("Cause: %s.", f.Cause)
-	case len(f.RuledOut) > 0:
-		return "Ruled out: " + strings.ReplaceAll(strings.Trim(fmt.Sprint(f.RuledOut), "[]"), " ", ", ") + "."
+// WeighingText names the cause, or those that are ruled out for every listed finding. The advice has those that are open. It may be empty.
+func (g *Group) WeighingText() string {
+	if g.Cause != "" {
+		return fmt.Sprintf("Cause: %s.", g.Cause)
+	} else if len(g.Members) == 0 {
+		return ""
 	}
-	return ""
+	var names []string
+	for _, cause := range g.Members[0].RuledOut {
+		if !slices.ContainsFunc(g.Members, func(f *Finding) bool { return !slices.Contains(f.RuledOut, cause) }) {
+			names = append(names, string(cause))
+		}
+	}
+	if names == nil {
+		return ""
+	}
+	return "Ruled out: " + strings.Join(names, ", ") + "."
 }
 
 // TimedSummary is Summary with the time.

@@ -71,7 +71,7 @@ func (h *handshake) Describe(f *Finding) (what, advice string) {
 	if h.Delayed {
 		return what + "put off and never accepted", fmt.Sprintf("The program at %s listens but does not accept: see whether it hangs.", f.Dst)
 	}
-	return what + "never answered", h.silenceAdvice(f.Dst)
+	return what + "never answered", h.silenceAdvice(f)
 }
 
 // variant keeps different refusals, and a peer that is silent and one that is slow, in groups of their own.
@@ -91,18 +91,20 @@ func (h *handshake) infiniBand() bool {
 	return lid || h.Headers.Version == roce.IB
 }
 
-// silenceAdvice leaves out what the handshake itself rules out.
-func (h *handshake) silenceAdvice(silent flow.Addr) string {
-	switch {
+// silenceAdvice leaves out what the capture rules out.
+func (h *handshake) silenceAdvice(f *Finding) string {
+	switch silent := f.Dst; {
 	case h.By == 1:
 		return fmt.Sprintf("The request from %s arrived, so check the way back to it, and whether its program is still running.", silent)
 	case h.infiniBand():
 		return fmt.Sprintf("Check that the port at %s is active and still has that address (ibstat), that ib_cm is loaded there, "+
 			"and that it is in the partition of P_Key %#04x.", silent, h.Headers.PKey)
+	case slices.Contains(f.RuledOut, RoCEVersion):
+		return fmt.Sprintf("%s uses the same RoCE version: check that it is up, and that nothing on the way drops CM messages.", silent)
 	case h.Headers.Version == roce.V1:
 		return fmt.Sprintf("The request is RoCE v1, which no router forwards: check that %s is up with RoCE on, uses v1 too, and is on the same VLAN.", silent)
 	}
-	return fmt.Sprintf("Check that %s is up with RoCE on, that both ends use the same RoCE version and VLAN, and that UDP port 4791 is open.", silent)
+	return fmt.Sprintf("Check that %s is up with RoCE on, that both ends use the same RoCE version and VLAN, and that UDP port 4791 is open.", f.Dst)
 }
 
 // nvmeAsked returns the part of the request that the status is about.

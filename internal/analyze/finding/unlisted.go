@@ -1,7 +1,9 @@
 package finding
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -60,35 +62,62 @@ func (l *List) leaveOut(f *Finding) {
 	u.flows += len(r.flows)
 }
 
-// unlistedRuns returns copies of the runs, with what is known only at the end: whether they were over before the trigger, and
-// their cause. Only listed findings are weighed, so the others take the cause that all like ones toward that host were given.
-func (l *List) unlistedRuns(listed []*run) []*run {
-	type toward struct {
-		likeness
-		host flow.Addr
+// weighed has the cause that like listed findings were given, by their destination and by their source.
+type weighed map[weighedKey]*weighedRun
+
+type weighedKey struct {
+	likeness
+	flow.Route
+}
+
+type weighedRun struct {
+	cause      Cause
+	start, end time.Time
+	mixed      bool
+}
+
+func (r *run) weighedKeys() [2]weighedKey {
+	like := r.likeness
+	like.cause = ""
+	return [2]weighedKey{{like, flow.Route{Dst: r.route.Dst}}, {like, flow.Route{Src: r.route.Src}}}
+}
+
+func (w weighed) add(r *run) {
+	for _, key := range r.weighedKeys() {
+		if w[key] == nil {
+			w[key] = &weighedRun{cause: r.cause, start: r.start}
+		}
+		all := w[key]
+		if all.end, all.mixed = later(all.end, r.end), all.mixed || all.cause != r.cause; r.start.Before(all.start) {
+			all.start = r.start
+		}
 	}
-	const several Cause = "several"
-	weighed := map[toward]Cause{}
+}
+
+// causeFor returns the one cause of the like findings toward a run's destination, or failing those from its source, at that time.
+func (w weighed) causeFor(r *run) Cause {
+	keys := r.weighedKeys()
+	if all := cmp.Or(w[keys[0]], w[keys[1]]); all != nil && !all.mixed && r.start.Sub(all.end) <= longestPause && all.start.Sub(r.end) <= longestPause {
+		return all.cause
+	}
+	return ""
+}
+
+// unlistedRuns returns copies of the runs, with what is known only at the end: whether they were over before the trigger,
+// and their cause. Only listed findings are weighed, so the others take theirs.
+func (l *List) unlistedRuns(listed []*run) []*run {
+	causes := weighed{}
 	for _, r := range listed {
-		if f := &l.Findings[r.members[0]]; !f.share.ruled {
-			key := toward{r.likeness, r.route.Dst}
-			key.cause = ""
-			if cause, ok := weighed[key]; !ok {
-				weighed[key] = r.cause
-			} else if cause != r.cause {
-				weighed[key] = several
-			}
+		if !l.Findings[r.members[0]].share.ruled {
+			causes.add(r)
 		}
 	}
 	runs, triggers := make([]*run, len(l.unlisted.runs)), fired(l.Incident)
 	for i, kept := range l.unlisted.runs {
 		r := *kept
-		r.flows = slices.Clip(r.flows)
 		span := Finding{Time: r.start, end: r.end}
 		r.earlier = r.severity != conn.Info && span.relate(triggers) == earlier
-		if cause, ok := weighed[toward{r.likeness, r.route.Dst}]; ok && cause != several {
-			r.cause = cause
-		}
+		r.cause = cmp.Or(r.cause, causes.causeFor(&r))
 		runs[i] = &r
 	}
 	return runs

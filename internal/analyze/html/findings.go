@@ -29,7 +29,7 @@ func verdict(r *analyze.Report) findingView {
 		view := findingView{Tone: string(p.Severity), Label: string(p.Severity) + " · " + kindOf(&p), Summary: arrows(p.Headline()),
 			Example: arrows(p.Example()), Advice: p.Advice + r.Caveat(f)}
 		if f.Cause == "" {
-			view.Weighing = f.WeighingText()
+			view.Weighing = p.WeighingText()
 		}
 		return view
 	}
@@ -67,7 +67,7 @@ func triggers(r *analyze.Report) (lines []string) {
 // kindOf is the kind and the cause, and whether it is from before the trigger.
 func kindOf(p *finding.Group) string {
 	label := string(p.Kind)
-	if p.Cause != "" {
+	if p.Cause != "" && string(p.Cause) != label {
 		label += " · cause: " + string(p.Cause)
 	}
 	if p.Earlier {
