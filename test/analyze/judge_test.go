@@ -115,7 +115,9 @@ func (j *judge) happened(f *finding.Finding, e requester) bool {
 		refused := slices.ContainsFunc(j.NotReady, func(p rcsim.Place) bool { return p.Flow == j.Connections[e.c][e.side] })
 		return refused && (f.Severity == conn.Warning || j.died(e.c))
 	case finding.Retry:
-		return j.misnumbered(e.c) || j.resent(e) && (!j.lost(e.c) || !j.whole(e.side, e.c)) && f.Severity == conn.Warning
+		// The responder cannot tell a late answer from a lost one, and nor can a capture that lacks some.
+		early := j.held() || j.cause == finding.ShortTimeout || !j.lost(e.c) || !j.whole(e.side, e.c)
+		return j.misnumbered(e.c) || j.resent(e) && early && f.Severity == conn.Warning
 	case finding.Loss:
 		return j.lost(e.c) || j.resent(e) && j.passesForLoss(f, e)
 	case finding.MTU:
@@ -190,9 +192,9 @@ func (j *judge) isCause(cause finding.Cause, e requester) bool {
 		// Held frames make the round trip longer than the timer, and every copy is then answered.
 		return j.held() && !j.evident
 	case cause == finding.PeerGone:
-		// One end's failure is the cause of what the other sends only afterwards.
+		// One end's failure is the cause of what the other sends only afterwards, or of what a pause held up until then.
 		peer, gone := j.death(e.c, e.side.Other())
-		return gone && died && peer.At <= own.Since+j.config.Timeout.Duration()/2
+		return gone && died && (peer.At <= own.Since+j.config.Timeout.Duration()/2 || j.held() && !j.evident)
 	}
 	return false
 }
