@@ -37,6 +37,8 @@ type Slowdown struct {
 	Ended bool `json:"ended"`
 	// FromStart is set if the first requests were slow already. Usual is then from afterwards.
 	FromStart bool `json:"from_start,omitzero"`
+	// Partial is set if other requests on the route stayed fast: those of other connections, or READs and the rest.
+	Partial bool `json:"partial,omitzero"`
 	// These count the frames sent again, the CNPs that came back and the frames marked CE in that time.
 	Retransmissions uint64 `json:"retransmissions"`
 	CNPs            uint64 `json:"cnps"`
@@ -76,7 +78,7 @@ func (t *Timeline) eachPeerComment(head []attribute, visit func(c annotation, va
 	for _, s := range t.Slowdowns {
 		visit(comment([]attribute{{"slow", s.Route().String()}, {"from", formatTime(s.From.UnixNano())}, {"to", formatTime(s.To.UnixNano())},
 			{"usual_ns", formatCount(uint64(s.Usual))}, {"during_ns", formatCount(uint64(s.During))},
-			{"ended", strconv.FormatBool(s.Ended)}, {"from_start", strconv.FormatBool(s.FromStart)},
+			{"ended", strconv.FormatBool(s.Ended)}, {"from_start", strconv.FormatBool(s.FromStart)}, {"partial", strconv.FormatBool(s.Partial)},
 			{"resent", formatCount(s.Retransmissions)}, {"notified", formatCount(s.CNPs)}, {"marked", formatCount(s.Marked)}}...), 0)
 	}
 	for i := range t.Peers {
@@ -151,7 +153,7 @@ func (c *catalog) addSlowdown(timeline int, a annotation) (err error) {
 		return invalidField(a, "slow")
 	}
 	s := Slowdown{Src: route.Src, Dst: route.Dst, Usual: time.Duration(a.Count("usual_ns").N), During: time.Duration(a.Count("during_ns").N),
-		Ended: a.Value("ended") == "true", FromStart: a.Value("from_start") == "true",
+		Ended: a.Value("ended") == "true", FromStart: a.Value("from_start") == "true", Partial: a.Value("partial") == "true",
 		Retransmissions: a.Count("resent").N, CNPs: a.Count("notified").N, Marked: a.Count("marked").N}
 	if s.From, err = time.Parse(timeLayout, a.Value("from")); err != nil {
 		return invalidField(a, "from")

@@ -57,7 +57,7 @@ func (m *Sampler) Add(t *Tracker, s *Step, p *roce.Packet) *Sample {
 	switch f := s.Flow; {
 	case !f.is(reliable) || f.paired == Unpaired:
 	case s.Role == Request:
-		m.request(t, s, p)
+		m.request(s, p)
 	case s.Role == Answer:
 		return m.answer(t, s)
 	}
@@ -72,7 +72,7 @@ func (m *Sampler) probeOf(id ID) *probe {
 	return nil
 }
 
-func (m *Sampler) request(t *Tracker, s *Step, p *roce.Packet) {
+func (m *Sampler) request(s *Step, p *roce.Packet) {
 	f, b := s.Flow, m.probeOf(s.ID)
 	if b != nil && b.sent.time() < f.first.time() {
 		b.flow, b.armed, b = 0, false, nil // It was that of an earlier flow with this ID.

@@ -173,11 +173,11 @@ func latencyNotes(r *conn.Result) (notes []string) {
 
 // total has the sums of the routes' counts and the medians of their latencies. Its flags are set if those of all are.
 func (s slowdown) total() capfile.Slowdown {
-	total := capfile.Slowdown{Ended: true, FromStart: true}
+	total := capfile.Slowdown{Ended: true, FromStart: true, Partial: true}
 	var usual, during []time.Duration
 	for _, one := range s.routes {
 		usual, during = append(usual, one.Usual), append(during, one.During)
-		total.Ended, total.FromStart = total.Ended && one.Ended, total.FromStart && one.FromStart
+		total.Ended, total.FromStart, total.Partial = total.Ended && one.Ended, total.FromStart && one.FromStart, total.Partial && one.Partial
 		total.Retransmissions, total.CNPs, total.Marked = total.Retransmissions+one.Retransmissions, total.CNPs+one.CNPs, total.Marked+one.Marked
 	}
 	slices.Sort(usual)
@@ -245,7 +245,9 @@ func (s slowdown) coincided(total *capfile.Slowdown) string {
 	if len(parts) == 0 {
 		parts = []string{"there was no CNP or retry"}
 	}
-	if s.steady > 0 {
+	if total.Partial {
+		parts = append(parts, "other requests between the same addresses did not slow")
+	} else if s.steady > 0 {
 		parts = append(parts, text.Count(s.steady, "other peer")+" did not slow")
 	}
 	return "meanwhile " + strings.Join(parts, ", and ")
@@ -261,6 +263,8 @@ func (s slowdown) advice(total *capfile.Slowdown) string {
 	switch {
 	case total.CNPs+total.Marked > 0:
 		return "A switch on the path was congested: look for incast, or for other traffic that began at that time."
+	case total.Partial:
+		return "Only some connections or operations were slow: suspect the path or the traffic class that they use, or the responder's memory if they are READs."
 	case s.infiniBand:
 		return where + " Check port_xmit_wait along the path, and whether the subnet manager changed the routes at that time."
 	}

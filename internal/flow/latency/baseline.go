@@ -62,6 +62,8 @@ type baseline struct {
 	flow  flow.ID
 	epoch uint32
 	first uint64
+	// voted is the first frame of the last change that it voted for.
+	voted uint64
 	// born is the time of its first timing, learned that of the last one taken, and seen that of the last of all.
 	born, learned, seen int64
 	timings             [remembered]measure

@@ -22,6 +22,8 @@ const (
 	forgetAfter = int64(time.Minute)
 	// usualAfter is how long a slowdown lasts before its latency is taken for the usual one.
 	usualAfter = int64(15 * time.Minute)
+	// Up to fewBaselines on a route, some may slow alone. Among more, the last of a burst waits long behind the others.
+	fewBaselines = 8
 	// rateMemory is about how far back the rate before a change is measured.
 	rateMemory = 4 * longLasting
 )
@@ -63,6 +65,9 @@ type change struct {
 	// work sums the frames that its timings waited for, and otherWork those of the timings that abstained.
 	work, otherWork int64
 	rate            rate
+	// far is set if its last vote was far outside the spread. bystanders counts the usual timings of connections that it spares.
+	far        bool
+	bystanders int
 	// confirmed is set once it is a slowdown.
 	confirmed bool
 }
@@ -94,6 +99,8 @@ type judge struct {
 	// flow is that of the first timing, and several is set once another has been timed.
 	flow    flow.ID
 	several bool
+	// baselines counts those that the epoch has begun.
+	baselines int
 }
 
 // add takes a timing of the route, whose two ports have by now exchanged so many bytes.
@@ -112,7 +119,9 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 		return
 	}
 	j.several = j.several || j.flow != 0 && j.flow != b.flow
-	j.flow = b.flow
+	if j.flow = b.flow; b.born == now && b.next == 0 && !b.filled {
+		j.baselines++
+	}
 	timing := measureOf(s)
 	v := b.judge(timing, now)
 	if c.way == abstains && (v == slower || v == faster) {
@@ -142,6 +151,8 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 	case v == abstains || c.way == slower && b.high.latency > c.typical+twice/2 && timing.latency > c.typical-twice:
 		// A connection that is always this slow could not have shown the change.
 		c.silent, c.otherWork = c.silent+1, c.otherWork+s.Frames
+	case c.far && j.baselines <= fewBaselines && b.voted != c.from.Frame:
+		c.silent, c.bystanders = c.silent+1, c.bystanders+1
 	default:
 		m.voteAgainst(r, now)
 	}
@@ -157,7 +168,7 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	c.latencies.Add(time.Duration(s.Latency))
 	c.usuals.Add(time.Duration(b.median.value()))
 	c.typical += (timing.latency - c.typical) / 4
-	c.silent, c.work = 0, c.work+s.Frames
+	c.silent, c.work, c.far, b.voted = 0, c.work+s.Frames, timing.latency >= b.far || c.far && c.confirmed, c.from.Frame
 	if c.confirmed {
 		if c.against = max(c.against-1, 0); c.against == 0 {
 			c.to = m.mark(r, s.Answered)
@@ -171,7 +182,7 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	lasting := lastingFor(max(s.Latency, b.usual.value()))
 	c.lasted += min(max(now-c.to.Time, 0), lasting/gapShare)
 	c.to = m.mark(r, s.Answered)
-	if c.votes++; timing.latency >= b.far {
+	if c.votes++; c.far {
 		c.votes++
 	}
 	if c.votes < enoughVotes || c.lasted < lasting {
@@ -253,7 +264,8 @@ func (e events) since(before events, s *capfile.Slowdown) {
 func (r *route) slowdown() capfile.Slowdown {
 	c := &r.judge.change
 	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, From: time.Unix(0, c.from.wall).UTC(), To: time.Unix(0, c.from.wall+c.to.Time-c.from.Time).UTC(),
-		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
+		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, Partial: c.bystanders >= enoughVotes,
+		FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
 	c.to.since(c.from.events, &s)
 	return s
 }
@@ -282,5 +294,6 @@ func (c *change) reset() {
 // relearn takes the present latency and rate for the usual ones.
 func (j *judge) relearn() {
 	j.epoch, j.before, j.start, j.latest = j.epoch+1, j.change.rate, mark{}, [latencyDoublings]sighting{}
+	j.baselines = 0
 	j.change.reset()
 }

@@ -85,6 +85,7 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 		"a neighbour that gets busy": beside(switching(2*sec, small, bulk)),
 		"a neighbour that stops":     beside(switching(2*sec, bulk, load{})),
 		"a new slower connection":    beside(switching(2*sec, load{}, slowPath)),
+		"emulated neighbours":        {length: 60 * sec, connections: slices.Repeat([]loads{steady(load{depth: 1, size: 64, think: 100 * ms})}, 6), delay: emulated(constant(100 * us))},
 		"the faster one ends":        handOver,
 		"more share a full link":     crowd,
 		"fewer share a full link":    thinning,
@@ -95,7 +96,13 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 		"a few microseconds more":    delayed(4*sec, small, stepped(2*us, 11*us, 2*sec, 4*sec)),
 		"an emulator's jitter":       delayed(120*sec, load{depth: 1, size: 64, think: 40 * ms}, emulated(constant(100*us))),
 		"slow after each idle gap": {length: 60 * sec, connections: []loads{func(at time.Duration, _ *rand.Rand) load {
-			return load{depth: min(1, int(100*ms/(at%(2*sec)+1))), size: 64, think: 4 * ms, delay: 5 * ms * min(1, 12*ms/(at%(2*sec)+1))}
+			l := small
+			if at %= 2 * sec; at > 100*ms {
+				l.depth = 0
+			} else if at < 12*ms {
+				l.delay = 5 * ms
+			}
+			return l
 		}}, delay: constant(100 * us)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,7 +157,7 @@ func TestSlowdownsAreFound(t *testing.T) {
 					}
 					like := func(got, d time.Duration) bool { return got > d*9/10 && got < 3*d }
 					return near(got.From, w.from) && near(got.To, w.to) && like(got.Usual, w.usual) && like(got.During, w.during) &&
-						got.Ended == w.ended && got.FromStart == w.fromStart && got.Route() == flow.Route{Src: flow.Addr(host(1)), Dst: flow.Addr(host(2))}
+						!got.Partial && got.Ended == w.ended && got.FromStart == w.fromStart && got.Route() == flow.Route{Src: flow.Addr(host(1)), Dst: flow.Addr(host(2))}
 				}) {
 					t.Errorf("seed %d: got %+v, want %+v", seed, found, c.want)
 				}
@@ -264,7 +271,21 @@ func TestConnectionsThatArePairedWronglyAreNotSlow(t *testing.T) {
 
 func TestTheManualHasTheSizes(t *testing.T) {
 	got := [...]uintptr{unsafe.Sizeof(baseline{}), unsafe.Sizeof(capfile.Slowdown{}), unsafe.Sizeof(traffic{})}
-	if got != [...]uintptr{160, 144, 40} {
+	if got != [...]uintptr{168, 144, 40} {
 		t.Errorf("a baseline, a slowdown and a route's second take %v bytes", got)
+	}
+}
+
+func TestOneSlowConnectionAmongFastOnes(t *testing.T) {
+	one := func(at time.Duration, random *rand.Rand) load {
+		l := small
+		l.delay = stepped(0, 20*ms, 2*sec, 5*sec)(at, random)
+		return l
+	}
+	for seed := range *seeds {
+		found := model{length: 7 * sec, connections: []loads{steady(small), one, steady(small)}, delay: constant(100 * us)}.slowdowns(t, seed)
+		if len(found) != 1 || !found[0].Partial || !found[0].Ended || (found[0].To.Sub(found[0].From)-3*sec).Abs() > 100*ms {
+			t.Errorf("seed %d: %+v", seed, found)
+		}
 	}
 }
