@@ -68,6 +68,8 @@ type change struct {
 	// far is set if its last vote was far outside the spread. bystanders counts the usual timings of connections that it spares.
 	far        bool
 	bystanders int
+	// partial is set once it has gone on after enough of those.
+	partial bool
 	// confirmed is set once it is a slowdown.
 	confirmed bool
 }
@@ -151,7 +153,7 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 	case v == abstains || c.way == slower && b.high.latency > c.typical+twice/2 && timing.latency > c.typical-twice:
 		// A connection that is always this slow could not have shown the change.
 		c.silent, c.otherWork = c.silent+1, c.otherWork+s.Frames
-	case c.far && j.baselines <= fewBaselines && b.voted != c.from.Frame:
+	case c.far && j.baselines <= fewBaselines && b.born < c.from.Time && b.voted != c.from.Frame:
 		c.silent, c.bystanders = c.silent+1, c.bystanders+1
 	default:
 		m.voteAgainst(r, now)
@@ -168,6 +170,7 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	c.latencies.Add(time.Duration(s.Latency))
 	c.usuals.Add(time.Duration(b.median.value()))
 	c.typical += (timing.latency - c.typical) / 4
+	c.partial = c.partial || c.bystanders >= enoughVotes && c.against == 0
 	c.silent, c.work, c.far, b.voted = 0, c.work+s.Frames, timing.latency >= b.far || c.far && c.confirmed, c.from.Frame
 	if c.confirmed {
 		if c.against = max(c.against-1, 0); c.against == 0 {
@@ -264,7 +267,7 @@ func (e events) since(before events, s *capfile.Slowdown) {
 func (r *route) slowdown() capfile.Slowdown {
 	c := &r.judge.change
 	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, From: time.Unix(0, c.from.wall).UTC(), To: time.Unix(0, c.from.wall+c.to.Time-c.from.Time).UTC(),
-		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, Partial: c.bystanders >= enoughVotes,
+		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, Partial: c.partial,
 		FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
 	c.to.since(c.from.events, &s)
 	return s

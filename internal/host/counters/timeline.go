@@ -168,7 +168,7 @@ func (t *Timeline) trackOf(c tracked) *track {
 	if len(t.tracks) == maxTracks {
 		return nil
 	}
-	k := &track{TimelineSeries: capfile.TimelineSeries{Of: c.Port, Name: c.Name, Class: c.class, Priority: priorityOf(c.Name)}}
+	k := &track{TimelineSeries: capfile.TimelineSeries{Of: c.Port, Name: c.Name, Class: c.class, Priority: PriorityOf(c.Name)}}
 	t.tracks = append(t.tracks, k)
 	return k
 }

@@ -63,7 +63,7 @@ func TestEachDriversPausesHaveAPriority(t *testing.T) {
 		"rx_prio6_pause_duration", "tx_pause_prio_6", "rx_pause_duration_prio_6", "rx_pfc_ena_frames_pri6", "pfc_pri6_tx_duration_us",
 		"rx_priority_6_xoff.nic", "port.tx_priority_6_xoff_tx",
 	} {
-		if priority := priorityOf(name); !matchesAny(ethtoolClasses[0].globs, name) || priority == nil || *priority != 6 {
+		if priority := PriorityOf(name); !matchesAny(ethtoolClasses[0].globs, name) || priority == nil || *priority != 6 {
 			t.Errorf("%s is no pause counter of priority 6", name)
 		}
 	}

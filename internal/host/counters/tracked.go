@@ -48,7 +48,7 @@ var ethtoolClasses = []struct {
 
 var priorityInName = regexp.MustCompile(`_pri(?:o|ority)?_?([0-7])(?:[_.]|$)`)
 
-func priorityOf(name string) *int {
+func PriorityOf(name string) *int {
 	if match := priorityInName.FindStringSubmatch(name); match != nil {
 		return new(int(match[1][0] - '0'))
 	}
