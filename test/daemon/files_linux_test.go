@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/gopacket/pcapgo"
 	"github.com/klauspost/compress/zstd"
@@ -155,7 +156,8 @@ func wantWiresharkOpens(t *testing.T, paths []string, frames int) {
 type incident struct {
 	Schema           int
 	ID, Policy, Host string
-	Verdict          string
+	Time             time.Time
+	Verdict, Cause   string
 	Ports, Warnings  []string
 	Frames           int
 	Trigger          firing
@@ -178,6 +180,7 @@ type firing struct {
 
 type finding struct {
 	Kind, Severity, Summary string
+	Cause                   string
 	QPN                     uint32
 	PSN                     int
 	Earlier                 bool

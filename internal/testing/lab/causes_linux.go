@@ -25,12 +25,12 @@ var Causes = []Scenario{
 	},
 	{
 		Name:     "latency",
-		Workload: Workload{Verb: Write, Messages: 700, PauseAt: 500, Size: 16, Rest: 20 * time.Millisecond, FirstPSN: 200_000, Timeout: 20},
+		Workload: Workload{Verb: Write, Messages: 220, PauseAt: 150, Size: 16, Rest: 20 * time.Millisecond, FirstPSN: 200_000, Timeout: 20},
 		Fault: func(f Fabric, t *Traffic) error {
-			if err := f.Delay(B, 60*time.Millisecond); err != nil {
+			if err := f.Delay(B, 100*time.Millisecond); err != nil {
 				return err
 			}
-			if _, err := t.RunTo(620); err != nil {
+			if _, err := t.RunTo(180); err != nil {
 				return err
 			}
 			return f.Heal()
