@@ -91,12 +91,12 @@ func (t *Tracker) countCopy(f *Flow, d *detail, psn int32, ans *Frame) {
 			if c.own++; c.own == 1 {
 				c.late = t.step.Fresh
 			}
-			c.last = ans.Time
+			c.last, drawn = ans.Time, nil
 		case psn >= f.acked:
 			c.complete = c.complete || psn >= c.next
 		case drawn != nil && psn >= e.psn && 2*(ans.Time-c.retried) < drawn.copies.first-drawn.LastTry.Time:
 			// It comes too soon after this episode's retry to answer that.
-		case c.asking != 0 && psn >= c.top:
+		case c.asking != 0 && (psn == c.top || psn > c.top && !ans.IsReadResponse()):
 			drawn = e
 		case psn >= e.psn:
 			drawn = nil

@@ -45,9 +45,9 @@ func (overtaken) explain(f *Finding) (why, evidence, advice string) {
 }
 
 func (l *loss) Describe(f *Finding) (what, advice string) {
-	advice = "It recovered, at a cost in throughput. If this is frequent, check the drop counters, PFC and ECN along the path."
+	advice = "Each loss costs throughput. If they are frequent, check the drop counters, PFC and ECN along the path."
 	if c, _ := f.About.Connection(); c != nil && c.InfiniBand {
-		advice = "It recovered, at a cost in throughput. If this is frequent, check the error and discard counters along the path with ibqueryerrors."
+		advice = "Each loss costs throughput. If they are frequent, check the error and discard counters along the path with ibqueryerrors."
 	}
 	switch {
 	case l.Overtaken && l.NAKs == 0:
