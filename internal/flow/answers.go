@@ -156,7 +156,7 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 		return
 	}
 	if e != nil {
-		t.detailOf(f).refused = true
+		t.detailOf(f).lossy = true
 	}
 	if e != nil && psn < e.psn {
 		return // It was overtaken by later events.
@@ -167,7 +167,7 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 			t.unfollow(f)
 			return
 		}
-		e, d.refused = t.beginEpisode(f, d, psn), true
+		e, d.lossy = t.beginEpisode(f, d, psn), true
 		e.Overtaken = d.late.Frame != 0 && d.late.psn <= psn && psn < d.late.psn+d.lateCount
 		e.unseen, e.skipID = f.is(started) && (psn < f.floor || d.holes.has(psn) || d.unsure.has(psn)), d.skipID
 	}

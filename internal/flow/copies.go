@@ -170,7 +170,7 @@ func (t *Tracker) copies(f *Flow, s *sighting, seen *observed, fr *Frame) bool {
 		return false
 	case doubled:
 		s.echoed = elapsed < mirrorTime
-	case f.is(outbound) || t.Peer(f) != nil && t.Peer(f).is(outbound):
+	case f.is(inbound|outbound) && t.sendsItself:
 		// No mirror made this host's own capture, and adaptive retransmission is as quick as an echo.
 	case (fr.Role == Request || fr.Role == Answer) && !t.isCalledFor(f, fr, s.time):
 		s.echoed = elapsed < EchoTime && (age == 1 || age == f.frames)

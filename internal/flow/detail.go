@@ -26,9 +26,9 @@ type detail struct {
 	strides strides
 	// skipID is the IPv4 identification of the last frame that left a hole.
 	skipID uint16
-	// reordered counts the requests that came late and only once. refused is set by the first NAK.
+	// reordered counts the requests that came late and only once. lossy is set by the first NAK or loss.
 	reordered int32
-	refused   bool
+	lossy     bool
 	// requested is the time of the last request below the highest.
 	requested int64
 	// cursor is the PSN after the last frame's: below next while the sender is going over old ground.

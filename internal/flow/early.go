@@ -24,7 +24,7 @@ type EarlyRetries struct {
 	Timer, RoundTrip int64
 	// Adaptive is set if all came sooner than the QP's time-out, as adaptive retransmission sends them.
 	Adaptive bool
-	// Shown is set if an answer to every copy was seen, at least once.
+	// Shown is set if the answers prove it, at least once. Otherwise nothing shows a loss either.
 	Shown bool
 }
 
@@ -114,10 +114,10 @@ func (t *Tracker) countCopy(f *Flow, d *detail, psn int32, ans *Frame) {
 func (e *Episode) allAnswered() bool {
 	c := &e.copies
 	switch {
-	case e.Replay || c.first == 0:
+	case e.Replay || c.first == 0 || e.filled > 0:
 		return false
 	case fetches(e.Request.Opcode):
-		return c.own >= e.Tries && !e.overlaps
+		return c.own > 1 && !e.overlaps
 	case c.repeated == 0:
 		return false
 	}
@@ -176,6 +176,10 @@ func (t *Tracker) judgeAllDeferred(f *Flow, r *timerRetries) {
 // judgeDeferred judges the oldest.
 func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 	e := r.deferred[0]
+	if f.is(broken) {
+		r.deferred = slices.Delete(r.deferred, 0, 1) // The mismatch explains it.
+		return
+	}
 	shown := e.allAnswered()
 	e.Overtaken = e.responseOvertaken() && f.echoes == 0 && r.early.Episodes == 0
 	if !shown && !t.likelyEarly(f, r, e.Episode) {
@@ -195,14 +199,14 @@ func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 		sum.RoundTrip = max(sum.RoundTrip, e.copies.first-e.Start.Time)
 	}
 	// Where frames overtake each other, a retry within microseconds may answer a NAK or a response that the capture lacks.
-	shown = shown && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).refused)
-	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown
+	shown = shown && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).lossy)
+	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown || e.Replay && r.repeats >= sureRepeats
 	sum.Adaptive = sum.Adaptive && (e.pace.adaptive(f) || e.pace.shortest == 0) && e.LastTry.Time-e.Start.Time < stallTime
 }
 
 // likelyEarly judges an episode whose own answers do not settle it.
 func (t *Tracker) likelyEarly(f *Flow, r *timerRetries, e *Episode) bool {
-	c, adaptive := &e.copies, e.pace.adaptive(f)
+	c, adaptive := &e.copies, e.pace.adaptive(f) && e.LastTry.Time-e.Start.Time < stallTime
 	known := r.early.Shown || slices.ContainsFunc(r.deferred, func(other deferred) bool { return other.allAnswered() })
 	inFlight := !c.complete && t.latest-e.LastTry.Time <= 2*max(c.first-e.Start.Time, r.early.RoundTrip)+jitter
 	switch {

@@ -130,7 +130,7 @@ func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 }
 
 func (t *Tracker) tell(f *Flow, e *Episode, outcome Outcome) {
-	if t.hooks.Ended != nil {
+	if t.detailOf(f).lossy = true; t.hooks.Ended != nil {
 		t.hooks.Ended(f, e, outcome)
 	}
 }
@@ -177,6 +177,7 @@ func (t *Tracker) try(f *Flow, e *Episode, at Moment) (interval int64) {
 	}
 	e.Tries++
 	e.Silent++
+	e.Replay = e.Replay || e.Answered && e.Refused.Frame == 0
 	e.LastTry, e.Answered = at, false
 	return interval
 }
@@ -269,7 +270,11 @@ func (e *Episode) refuse(nak *Frame) {
 
 // hear notes a positive answer. One that was held back since before the last try does not answer that.
 func (e *Episode) hear(psn int32, ans *Frame) {
-	if e.Answered || psn < e.psn || ans.Frame < e.LastTry.Frame {
+	if e.Answered || psn < e.psn {
+		return
+	}
+	if ans.Frame < e.LastTry.Frame {
+		e.Replay = e.Replay || e.Refused.Frame == 0
 		return
 	}
 	if e.Request.IsRead() && psn != e.psn && e.Refused.Frame == 0 {

@@ -92,7 +92,8 @@ func (t *Tracker) checkStray(f *Flow, psn int32, ans *Frame) {
 	plain := ans.Opcode.Operation() == roce.OpAck && ans.Syndrome.IsACK()
 	lacking := psn < f.firstPSN && (psn < f.floor || d == nil || d.holes.has(psn))
 	switch {
-	case nak && (lacking || psn > end), plain && (lacking || psn >= end) && (d != nil || ans.MSN == 0), plain && t.completesNothing(f, psn, ans):
+	case nak && (lacking || psn > end), plain && (lacking || psn >= end) && (d != nil || ans.MSN == 0), plain && t.completesNothing(f, psn, ans),
+		nak && t.completesNothing(f, psn-1, ans):
 		s := &t.earnOddities(f).stray
 		if s.Count == 0 || s.PSN != ans.PSN {
 			*s = stray{Frame: *ans, used: !lacking && psn < end}
@@ -111,7 +112,7 @@ func (t *Tracker) checkStray(f *Flow, psn int32, ans *Frame) {
 	}
 }
 
-// completesNothing reports whether an ACK covers a whole message, and yet counts none as complete. It then answers duplicates.
+// completesNothing reports whether an answer covers a whole message, up to a PSN, and yet counts none as complete.
 func (t *Tracker) completesNothing(f *Flow, psn int32, ack *Frame) bool {
 	if ack.MSN != 0 || f.msn != 0 || f.frames > Window {
 		return false
@@ -144,11 +145,8 @@ func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch 
 	if e.Mismatch.Kind != NoMismatch || !f.is(started) || f.is(guessed) || t.Sampled() != 0 {
 		return e.Mismatch
 	}
-	// Soft-RoCE gets over a READ that took fewer PSNs than it had counted, by a NAK for each.
-	if peer := t.Peer(f); e.NAKs > 0 && peer != nil && peer.is(segments) && d.strideMTU(peer.mtu) != 0 {
-		return Mismatch{Kind: SegmentSize, Own: d.strideMTU(peer.mtu), Peer: peer.MTU(), Survived: e.Answered}
-	} else if !final {
-		return Mismatch{}
+	if m := t.survivedMismatch(f, e); m.Kind != NoMismatch || !final {
+		return m
 	}
 	odd, failed := d.oddity(), !e.Answered && (e.Tries >= StallTries || t.abandoned(f, e))
 	if m := t.Disagreement(f); m.Kind != NoMismatch && (failed || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
@@ -181,6 +179,8 @@ func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
 	switch {
 	case !s.Refuses():
 		return (untouched || far) && (s.Count > 1 && (retried || e.Tries > 1 && !s.used) || untouched && !s.used && !f.Advanced() && t.latest-f.last.time() >= silenceTime)
+	case s.used:
+		return retried
 	case psn >= f.next:
 		return (untouched || far) && (retried || t.latest-s.Time >= stallTime)
 	case retried:
@@ -199,7 +199,7 @@ func (t *Tracker) carriesAll(f *Flow) bool {
 
 // renumber makes an episode that a stray NAK began one about the request that was really sent.
 func (t *Tracker) renumber(f *Flow, e *Episode) {
-	if s := &t.detailOf(f).oddity().stray; s.Count == 0 || !s.Refuses() || e.PSN() != s.PSN || e.seen != 0 {
+	if s := &t.detailOf(f).oddity().stray; s.Count == 0 || !s.Refuses() || e.PSN() != s.PSN || e.seen != 0 && !s.used {
 		return
 	}
 	e.psn, e.First = f.firstPSN, true

@@ -128,7 +128,9 @@ func (*Tracker) keepBefore(d *detail, e *Episode, outcome Outcome) bool {
 
 func (t *Tracker) tellBefore(f *Flow, d *detail) {
 	if e := d.before; e != nil {
-		d.before = nil
+		if d.before = nil; e.Mismatch.Kind == NoMismatch {
+			e.Mismatch = t.survivedMismatch(f, e)
+		}
 		t.tell(f, e, t.outcome(f, e, false))
 	}
 }

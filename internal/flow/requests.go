@@ -201,7 +201,7 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 	if f.paired == Unpaired && (psn < d.cursor || !d.resending) {
 		t.pairOnRetry(f, psn, s.Fresh)
 	}
-	e, follows := d.episode, d.resending && psn >= d.cursor && (d.reordered == 0 || fr.Time-d.requested < scatterTime) || !s.Fresh && t.scattered(f, d, fr, psn)
+	e, follows := d.episode, d.resending && psn >= d.cursor && (d.reordered == 0 || fr.Time-d.requested < scatterTime) || t.scattered(f, d, fr, psn)
 	d.requested = fr.Time
 	asked := e != nil && !e.Answered && e.Refused.Frame != 0 && psn <= e.psn
 	if s.Fresh && !follows && !asked {

@@ -42,7 +42,7 @@ func (t *Tracker) segments(f *Flow) Mismatch {
 	}
 	m, odd := Mismatch{Kind: SegmentSize, Own: f.ownMTU(), Peer: peer.ownMTU()}, &t.detailOf(f).oddity().segment
 	if m.Own == 0 && peer.is(segments) {
-		m.Own = t.detailOf(f).strideMTU(peer.mtu)
+		m.Own = t.detailOf(f).strideMTU(peer.mtu, 2)
 	}
 	// A frame that ends a message shows only that the MTU is no less.
 	if size := int(f.largestSize); m.Peer != 0 && size > max(m.Own, m.Peer) && size <= maxMTU {
@@ -58,6 +58,18 @@ func (t *Tracker) segments(f *Flow) Mismatch {
 		m.Frames = Frames{odd.Frame}
 	}
 	return m
+}
+
+// survivedMismatch explains a NAK by a READ that took fewer PSNs than the requester had counted. Soft-RoCE gets over that each time.
+func (t *Tracker) survivedMismatch(f *Flow, e *Episode) Mismatch {
+	peer := t.Peer(f)
+	if e.NAKs == 0 || peer == nil || !peer.is(segments) || t.lastLoss >= e.Start.Frame {
+		return Mismatch{}
+	}
+	if own := t.detailOf(f).strideMTU(peer.mtu, 3); own != 0 {
+		return Mismatch{Kind: SegmentSize, Own: own, Peer: peer.MTU(), Survived: e.Answered}
+	}
+	return Mismatch{}
 }
 
 // strides follows how many PSNs a flow leaves for its READs, which shows the MTU of an end that only reads.
@@ -88,9 +100,9 @@ func (s *strides) add(psn int32, request *Frame) {
 }
 
 // strideMTU returns the MTU by which a flow counts the PSNs of its READs, if the peer's does not fit them, or else 0.
-// A frame that the capture lacks changes one stride, so it takes two. The detail may be nil.
-func (d *detail) strideMTU(peer roce.MTU) int {
-	if d == nil || d.strides.unfit[peer] < 2 {
+// A frame that is missing changes one stride, so it takes several. The detail may be nil.
+func (d *detail) strideMTU(peer roce.MTU, several uint8) int {
+	if d == nil || d.strides.unfit[peer] < several {
 		return 0
 	}
 	mtu := roce.MTU256

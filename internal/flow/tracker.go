@@ -107,6 +107,8 @@ type Tracker struct {
 	latest, skew int64
 	jumps        uint64
 	untimed      bool
+	// sendsItself is set once the capturing host has sent a frame.
+	sendsItself bool
 	// lastLoss is the latest frame before which the source lost some.
 	lastLoss uint64
 }
@@ -290,7 +292,7 @@ func (t *Tracker) firstFrame(f *Flow, direction packet.Direction) {
 	case packet.DirectionIn:
 		f.flags |= inbound
 	case packet.DirectionOut:
-		f.flags |= outbound
+		f.flags, t.sendsItself = f.flags|outbound, true
 	default:
 	}
 	if f.paired == ByCM {

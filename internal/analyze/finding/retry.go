@@ -23,7 +23,7 @@ func retryRule(o *conn.Observation) *Finding {
 	if r.Adaptive {
 		f.Severity = conn.Info
 	}
-	if r.Shown || !r.Adaptive {
+	if r.Shown {
 		f.why = r
 	}
 	return f
@@ -31,8 +31,11 @@ func retryRule(o *conn.Observation) *Finding {
 
 func (r *earlyRetries) Describe(*Finding) (what, advice string) {
 	what = fmt.Sprintf("%s sent again, from PSN %d on", text.Count(r.Resent, "frame"), r.PSN)
-	if !r.Shown && r.Adaptive {
-		what += ", within " + text.Elapsed(time.Duration(r.Timer)) + " and with no sign of a loss"
+	if !r.Shown {
+		what += ", with no sign of a loss"
+	}
+	if !r.Adaptive {
+		return what, "The answers came late: look for what delayed them."
 	}
 	return what, "Adaptive retransmission does this at little cost, and needs no action."
 }

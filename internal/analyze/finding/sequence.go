@@ -55,6 +55,8 @@ func (m mismatch) explain(f *Finding) (why, evidence, advice string) {
 	case m.Kind == flow.IgnoredPSN:
 		return psns, fmt.Sprintf("CM agreed on %d as the first, and the sender began at another", m.PSN),
 			fmt.Sprintf("The program at %s must set sq_psn to the PSN that CM gave it.", f.Src)
+	case m.NAK && m.Used:
+		evidence = fmt.Sprintf("%s asks for PSN %d, though it has completed none of the messages before it", f.Dst, m.PSN)
 	case m.NAK:
 		evidence = fmt.Sprintf("%s asks for PSN %d, which the sender never used", f.Dst, m.PSN)
 	case m.Used:
