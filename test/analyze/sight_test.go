@@ -77,10 +77,13 @@ func (s *sight) died(c int) bool {
 	return slices.ContainsFunc(s.Failures, func(f rcsim.Failure) bool { return f.Connection == c && f.Why.Unasked() })
 }
 
-// copies returns how often a side's file has the request that its sender repeated most, from a PSN on.
-func (s *sight) copies(side rcsim.Side, c int, from rcsim.Side, psn int) (most int) {
+// copies returns how often a side's file has the unanswered request that a QP repeated most before it failed. Copies that
+// a pause held up until later arrive in one burst, which shows no failure.
+func (s *sight) copies(side rcsim.Side, end rcsim.Failure) (most int) {
 	counts := map[int]int{}
-	for _, f := range s.frames(side, c, func(f fact) bool { return f.IsRequest() && f.From == from && f.PSN >= psn }) {
+	for _, f := range s.frames(side, end.Connection, func(f fact) bool {
+		return f.IsRequest() && f.From == end.Side && f.PSN >= end.PSN && f.At < end.At
+	}) {
 		counts[f.PSN]++
 		most = max(most, counts[f.PSN])
 	}
@@ -90,7 +93,7 @@ func (s *sight) copies(side rcsim.Side, c int, from rcsim.Side, psn int) (most i
 // stallIn reports whether a side's file shows an end trying in vain until it gives up.
 func (s *sight) stallIn(side rcsim.Side, c int, from rcsim.Side) bool {
 	end, died := s.death(c, from)
-	return s.has(side) && died && end.Why == rcsim.RetriesExceeded && end.At <= s.End+s.config.Timeout.Duration() && s.copies(side, c, from, end.PSN) >= 5
+	return s.has(side) && died && end.Why == rcsim.RetriesExceeded && end.At <= s.End+s.config.Timeout.Duration() && s.copies(side, end) >= 5
 }
 
 func (s *sight) showsStall(c int, from rcsim.Side) bool {
