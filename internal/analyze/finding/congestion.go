@@ -80,11 +80,15 @@ func rateLost(s conn.Spell, life int64) (usual float64) {
 	return usual
 }
 
-// review takes back what frames that the capture lost or left out would explain.
 func (c *congestion) review(f *Finding, capture *capture) bool {
-	if c.usual == 0 && !c.unanswered {
-		return true
+	if c.usual > 0 || c.unanswered {
+		c.confirm(f, capture)
 	}
+	return f.Count > 0
+}
+
+// confirm makes the finding a warning, unless frames that the capture lost or left out would explain it.
+func (c *congestion) confirm(f *Finding, capture *capture) {
 	connection, from := f.About.Connection()
 	if capture.loss.During(c.life, c.on) || capture.loss.StoodBy(c.life, c.on) || capture.filters.thin(c.sample, connection.Ends[1-from].QPN) {
 		c.usual, c.unanswered = 0, false
@@ -99,7 +103,6 @@ func (c *congestion) review(f *Finding, capture *capture) bool {
 	if c.usual > 0 || c.unanswered {
 		f.Severity = conn.Warning
 	}
-	return true
 }
 
 // loneCNPRule tells of CNPs for a flow that is not in the capture, or was not matched with them.
