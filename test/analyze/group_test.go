@@ -62,6 +62,13 @@ func TestTheRateOfLossIsTheNetworks(t *testing.T) {
 	}
 }
 
+func TestAGroupIsNotCalledLostIfBothEndsShowThatItArrived(t *testing.T) {
+	says(t, []string{"analyze", recording(t, "17-reordering"), "--peer", recording(t, "17-reordering.responder-view")}, 0,
+		"needlessly sent frames again", "!were lost")
+	says(t, []string{"analyze", recording(t, "15-lost-acks"), "--peer", recording(t, "15-lost-acks.responder-view")}, 0,
+		"warning: at least 2 frames from 192.0.2.2 to 192.0.2.1 were lost within")
+}
+
 func TestGroupsInTheTextAndThePage(t *testing.T) {
 	path := recording(t, "20-many-qps-loss")
 	says(t, []string{"analyze", path}, 0, "% of frames from 192.0.2.1 to 192.0.2.2 were lost for 4.4 s (10:54:24.086 to 10:54:28.504 UTC)",

@@ -54,6 +54,8 @@ type Group struct {
 	// Members are its listed findings, in their order.
 	Members []*Finding `json:"-"`
 	example string
+	// needless is set if its frames were sent again though they had arrived.
+	needless bool
 }
 
 // Peer is one of the hosts that a group's common host has trouble with.
@@ -65,11 +67,18 @@ type Peer struct {
 // likeness is all that the findings of a group have in common, beside a host.
 type likeness struct {
 	class
-	cause Cause
+	judgement
 	// evidence and variant part what one kind covers: a lost frame and a lost CM message, or two reasons to refuse.
 	evidence reflect.Type
 	variant  uint32
 	earlier  bool
+}
+
+// judgement is what weighing makes of a finding.
+type judgement struct {
+	cause Cause
+	// arrived is set if the other end's capture shows that nothing was lost.
+	arrived bool
 }
 
 // varied is evidence of which only that with the same variant is alike.
@@ -77,7 +86,7 @@ type varied interface{ variant() uint32 }
 
 // losesFrames reports whether the findings are frames that the network lost, and so have a rate.
 func (k *likeness) losesFrames() bool {
-	return k.kind == Loss && k.evidence == reflect.TypeFor[*loss]() && k.cause != Reordering
+	return k.kind == Loss && k.evidence == reflect.TypeFor[*loss]() && k.cause != Reordering && !k.arrived
 }
 
 // mutual reports whether the trouble of a route and that of the way back are one: either way may be to blame, or neither end alone.
@@ -109,7 +118,7 @@ func runOf(f *Finding) (*run, bool) {
 	}
 	r := &run{likeness: likeness{class: class{f.Kind, f.Severity}, evidence: reflect.TypeOf(f.Evidence), earlier: f.Earlier},
 		route: key.Route, start: f.Time, end: later(f.Time, cmp.Or(f.share.last, f.end)), count: 1, toll: tollOf(f)}
-	if f.why != nil {
+	if r.arrived = f.Kind == Loss && f.BothEnds.Shows == NothingLost; f.why != nil {
 		r.cause = f.why.cause()
 	}
 	if v, ok := f.Evidence.(varied); ok {
@@ -362,6 +371,7 @@ func (l *List) newGroup(sum *run, parts []*run, result *conn.Result) Group {
 	if g.End.After(result.End) && result.End.After(g.Time) && !sum.toll.remote && g.Kind != QPError {
 		g.End = result.End
 	}
+	g.needless = sum.kind == Loss && (sum.arrived || sum.cause == Reordering)
 	if peers := peersOf(parts); len(peers) > 1 {
 		g.PeerCount, g.Peers = len(peers), slices.Clone(peers[:min(len(peers), maxPeers)])
 	}

@@ -29,7 +29,7 @@ var befell = map[Kind]string{
 	DSCPMismatch:    "had another DSCP than the way back",
 	Congestion:      "met congestion",
 	CaptureGap:      "had frames that the capture lacks",
-	Retry:           "sent frames again though none was lost",
+	Retry:           "needlessly sent frames again",
 	"nvme-error":    "had NVMe commands that failed",
 }
 
@@ -142,7 +142,7 @@ func (g *Group) why() (why string, shared bool) {
 // eventText reads "100 QPs from A to B stalled within 0.5 s (04:39:38.120 to 04:39:38.650 UTC)."
 func (g *Group) eventText() string {
 	what := cmp.Or(befell[g.Kind], "had trouble of the kind "+string(g.Kind))
-	if g.Cause == Reordering {
+	if g.needless {
 		what = befell[Retry]
 	}
 	if g.Count > g.QPs {
@@ -180,7 +180,7 @@ func (g *Group) lossText() string {
 	}
 	s += fmt.Sprintf(": %s%d losses on %s.", g.atLeast(), g.Count, text.Count(g.QPs, "QP"))
 	if 10*worse.Unsure > worse.Lost && 2*worse.Unsure <= worse.Lost {
-		s += fmt.Sprintf(" The way back may be to blame for %d of the frames.", worse.Unsure)
+		s += fmt.Sprintf(" The other direction may have lost %d of them instead.", worse.Unsure)
 	}
 	return s + g.peersText()
 }

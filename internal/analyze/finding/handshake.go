@@ -71,7 +71,7 @@ func (h *handshake) Describe(f *Finding) (what, advice string) {
 	if h.Delayed {
 		return what + "put off and never accepted", fmt.Sprintf("The program at %s listens but does not accept: see whether it hangs.", f.Dst)
 	}
-	return what + "never answered", h.silenceAdvice(f)
+	return what + "never answered", h.silenceAdvice(f) + f.undecided()
 }
 
 // variant keeps different refusals, and a peer that is silent and one that is slow, in groups of their own.
@@ -94,6 +94,8 @@ func (h *handshake) infiniBand() bool {
 // silenceAdvice leaves out what the capture rules out.
 func (h *handshake) silenceAdvice(f *Finding) string {
 	switch silent := f.Dst; {
+	case f.failure != nil && f.failure.arrives && h.By == 0:
+		return fmt.Sprintf("The requests arrive at %s and get no answer: check that its RDMA device is up and has this address, and that ib_cm is loaded.", silent)
 	case h.By == 1:
 		return fmt.Sprintf("The request from %s arrived, so check the way back to it, and whether its program is still running.", silent)
 	case h.infiniBand():

@@ -71,36 +71,36 @@ type weighedKey struct {
 }
 
 type weighedRun struct {
-	cause      Cause
+	judgement
 	start, end time.Time
 	mixed      bool
 }
 
 func (r *run) weighedKeys() [2]weighedKey {
 	like := r.likeness
-	like.cause = ""
+	like.judgement = judgement{}
 	return [2]weighedKey{{like, flow.Route{Dst: r.route.Dst}}, {like, flow.Route{Src: r.route.Src}}}
 }
 
 func (w weighed) add(r *run) {
 	for _, key := range r.weighedKeys() {
 		if w[key] == nil {
-			w[key] = &weighedRun{cause: r.cause, start: r.start}
+			w[key] = &weighedRun{judgement: r.judgement, start: r.start}
 		}
 		all := w[key]
-		if all.end, all.mixed = later(all.end, r.end), all.mixed || all.cause != r.cause; r.start.Before(all.start) {
+		if all.end, all.mixed = later(all.end, r.end), all.mixed || all.judgement != r.judgement; r.start.Before(all.start) {
 			all.start = r.start
 		}
 	}
 }
 
-// causeFor returns the one cause of the like findings toward a run's destination, or failing those from its source, at that time.
-func (w weighed) causeFor(r *run) Cause {
+// judge returns the one judgement of the like findings toward a run's destination, or failing those from its source, at that time.
+func (w weighed) judge(r *run) judgement {
 	keys := r.weighedKeys()
 	if all := cmp.Or(w[keys[0]], w[keys[1]]); all != nil && !all.mixed && r.start.Sub(all.end) <= longestPause && all.start.Sub(r.end) <= longestPause {
-		return all.cause
+		return all.judgement
 	}
-	return ""
+	return judgement{}
 }
 
 // unlistedRuns returns copies of the runs, with what is known only at the end: whether they were over before the trigger,
@@ -117,7 +117,9 @@ func (l *List) unlistedRuns(listed []*run) []*run {
 		r := *kept
 		span := Finding{Time: r.start, end: r.end}
 		r.earlier = r.severity != conn.Info && span.relate(triggers) == earlier
-		r.cause = cmp.Or(r.cause, causes.causeFor(&r))
+		if r.cause == "" {
+			r.judgement = causes.judge(&r)
+		}
 		runs[i] = &r
 	}
 	return runs
