@@ -62,7 +62,9 @@ func TestTheRateOfLossIsTheNetworks(t *testing.T) {
 	}
 }
 
-func TestAGroupIsNotCalledLostIfBothEndsShowThatItArrived(t *testing.T) {
+func TestAGroupClaimsNoMoreLossThanIsShown(t *testing.T) {
+	says(t, []string{"analyze", recording(t, "17-reordering")}, 0, "Some may only have been overtaken.")
+	says(t, []string{"analyze", recording(t, "15-lost-acks.responder-view")}, 0, "frames from 192.0.2.2 to 192.0.2.1 were lost or late")
 	says(t, []string{"analyze", recording(t, "17-reordering"), "--peer", recording(t, "17-reordering.responder-view")}, 0,
 		"needlessly sent frames again", "!were lost")
 	says(t, []string{"analyze", recording(t, "15-lost-acks"), "--peer", recording(t, "15-lost-acks.responder-view")}, 0,

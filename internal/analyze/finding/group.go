@@ -56,6 +56,8 @@ type Group struct {
 	example string
 	// needless is set if its frames were sent again though they had arrived.
 	needless bool
+	// overtaken and late are set if most of its frames may only have been that, and not lost.
+	overtaken, late bool
 }
 
 // Peer is one of the hosts that a group's common host has trouble with.
@@ -378,6 +380,7 @@ func (l *List) newGroup(sum *run, parts []*run, result *conn.Result) Group {
 	if !sum.losesFrames() {
 		return g
 	}
+	g.overtaken, g.late = g.Cause == "" && 2*sum.toll.overtaken > sum.count, g.Cause == "" && 2*sum.toll.late > sum.count
 	var ways [2][]LossRate
 	for _, r := range parts {
 		there, back := r.rates()

@@ -157,6 +157,8 @@ func (g *Group) lossText() string {
 	were := "were lost"
 	if 2*worse.Unsure > worse.Lost {
 		were = "were lost, or their answers were,"
+	} else if g.late {
+		were = "were lost or late"
 	}
 	var s string
 	if route := g.between(worse.Src, worse.Dst); worse.Rate > 0 && !worse.WholeCapture {
@@ -181,6 +183,9 @@ func (g *Group) lossText() string {
 	s += fmt.Sprintf(": %s%d losses on %s.", g.atLeast(), g.Count, text.Count(g.QPs, "QP"))
 	if 10*worse.Unsure > worse.Lost && 2*worse.Unsure <= worse.Lost {
 		s += fmt.Sprintf(" The other direction may have lost %d of them instead.", worse.Unsure)
+	}
+	if g.overtaken {
+		s += " Some may only have been overtaken."
 	}
 	return s + g.peersText()
 }

@@ -28,6 +28,8 @@ type toll struct {
 	data, answers, requests, reads [2]uint64
 	// hidden is set if go-back-N sent frames again of which nothing shows whether they had arrived.
 	hidden bool
+	// overtaken and late count the findings whose frame, or whose answer, may have arrived after all.
+	overtaken, late uint64
 
 	total *[2]conn.Sent
 	// remote is set if the counts are those of the other end's capture.
@@ -58,13 +60,13 @@ func shareOf(o *conn.Observation, f *Finding) share {
 	lost := max(e.Tries, 2) - 1
 	switch read := e.Request.IsRead(); {
 	case e.NAKs > 0:
-		t.data[way] = lost
+		t.data[way], t.overtaken = lost, 1
 	case read && (e.Replay || !o.Flow.Started()):
 		t.data[1-way] = lost
 	case read:
 		t.reads[way] = lost
 	case e.Replay:
-		t.answers[1-way] = lost
+		t.answers[1-way], t.late = lost, 1
 	default:
 		t.requests[way] = lost
 	}
@@ -90,7 +92,7 @@ func tollOf(f *Finding) toll {
 	default:
 		return t
 	}
-	t.requests[way], t.reads[way] = 0, 0
+	t.requests[way], t.reads[way], t.overtaken, t.late = 0, 0, 0, 0
 	return t
 }
 
@@ -101,7 +103,7 @@ func (t *toll) add(u *toll) {
 		t.requests[way] += u.requests[way]
 		t.reads[way] += u.reads[way]
 	}
-	t.hidden = t.hidden || u.hidden
+	t.hidden, t.overtaken, t.late = t.hidden || u.hidden, t.overtaken+u.overtaken, t.late+u.late
 	if u.total != t.total {
 		if u.total == nil || t.total != nil && (!t.remote || u.remote) {
 			return
