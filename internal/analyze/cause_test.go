@@ -32,6 +32,10 @@ func checkAll(t *testing.T, all []weighed) {
 				s := newStage()
 				one.arrange(s)
 				one.check(t, s.analyze(t, view))
+				// What the fleet shares by default must show as much, if the evidence is about the frames that it holds.
+				if s.shared = true; len(s.a.frames) > 0 && len(s.b.frames) > 0 && !strings.HasSuffix(one.want, "icrc") {
+					weighed{want: one.want}.check(t, s.analyze(t, view))
+				}
 			})
 		}
 	}

@@ -1,13 +1,16 @@
 package analyze
 
 import (
+	"errors"
 	"net/netip"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -21,7 +24,11 @@ var (
 const retryTime = 67 * time.Millisecond
 
 // stage is what two hosts record while QP 0x11 of A fails to reach QP 0x12 of B. Its times count from began.
-type stage struct{ a, b host }
+type stage struct {
+	a, b host
+	// shared makes the files fit to leave their hosts.
+	shared bool
+}
 
 // host is one end's file.
 type host struct {
@@ -171,13 +178,31 @@ func (h *host) write(t *testing.T) []string {
 	return []string{path}
 }
 
+func (s *stage) share(t *testing.T, paths []string) []string {
+	t.Helper()
+	if !s.shared {
+		return paths
+	}
+	reader, err := capfile.Open(paths)
+	if err != nil {
+		t.Fatal(err)
+	}
+	path, selection := paths[0]+".shared", &excerpt.Selection{Filter: new(filter.Filter), HeadersOnly: true}
+	create := func(h capfile.Header) (*capfile.Writer, error) { return capfile.Create(path, capfile.Pcapng, h) }
+	_, err = selection.Copy(reader, excerpt.Pcapng(selection, reader.Info(), true, create))
+	if err := errors.Join(err, reader.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return []string{path}
+}
+
 // analyze reads the files that a view names: "a", "b", "ab" or "ba".
 func (s *stage) analyze(t *testing.T, view string) *Report {
 	t.Helper()
 	hosts := map[byte]*host{'a': &s.a, 'b': &s.b}
-	options := Options{Paths: hosts[view[0]].write(t)}
+	options := Options{Paths: s.share(t, hosts[view[0]].write(t))}
 	if len(view) > 1 {
-		options.Peer = hosts[view[1]].write(t)
+		options.Peer = s.share(t, hosts[view[1]].write(t))
 	}
 	r, err := Run(options)
 	if err != nil {

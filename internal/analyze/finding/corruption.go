@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,6 +25,9 @@ func corruptionRule(o *conn.Observation) *Finding {
 	found := &Finding{Kind: BadICRC, Severity: conn.Warning, Count: d.BadICRC, Frames: notes.Corrupt, PSN: notes.CorruptPSN,
 		at: f.Last(), Evidence: corruption{d.Frames}}
 	peer, paired := f.Peer()
+	if d.BadICRC == d.Frames {
+		found.at = f.First()
+	}
 	if accepted := f.Advanced() || paired && peer.Advanced(); accepted && d.BadICRC == d.Frames && d.Frames > 1 && d.Retransmissions == 0 {
 		found.Severity = conn.Info
 	}
@@ -44,6 +48,21 @@ func (c corruption) Describe(f *Finding) (what, advice string) {
 		return what, "Yet the conversation went on, so the frames were changed after the fact, as by anonymizing the capture."
 	}
 	return what, "The receiver drops such frames: " + corruptionRemedy(f)
+}
+
+// shareCorruptionAdvice gives a flow's bad ICRCs the advice of the failure that they caused, which knows more.
+func (l *List) shareCorruptionAdvice() {
+	advice := map[flow.Route]string{}
+	for i := range l.Findings {
+		if f := &l.Findings[i]; f.Cause == ICRC && f.Severity == conn.Error {
+			advice[f.Key().Route], advice[f.Key().Reverse()] = f.Advice, f.Advice
+		}
+	}
+	for i := range l.Findings {
+		if f := &l.Findings[i]; f.Kind == BadICRC && f.Severity == conn.Warning {
+			f.Advice = cmp.Or(advice[f.Key().Route], f.Advice)
+		}
+	}
 }
 
 func corruptionRemedy(f *Finding) string {

@@ -11,6 +11,8 @@ type causeWords struct {
 	words string
 }
 
+const network = "the network"
+
 // areas group the open causes by where one would look.
 var areas = []struct {
 	name   string
@@ -18,7 +20,7 @@ var areas = []struct {
 }{
 	{"the settings", []causeWords{{RoCEVersion, "RoCE version"}, {GIDMismatch, "GID index"}, {PKey, "P_Key"}, {PSNMismatch, "first PSN"}, {PathMTU, "path MTU"}}},
 	{"the receiving QP", []causeWords{{PeerNotReady, "not yet ready"}, {PeerGone, "failed or gone"}}},
-	{"the network", []causeWords{{LinkDown, "a link down"}, {OnePath, "one dead path"}, {Paused, "PFC pauses"}, {ICRC, "corruption"}}},
+	{network, []causeWords{{LinkDown, "a link down"}, {OnePath, "one dead path"}, {Paused, "PFC pauses"}, {ICRC, "corruption"}}},
 }
 
 // undecided returns the sentences that say what is ruled out and what is open, each after a space, or "".
@@ -45,8 +47,12 @@ func (f *Finding) undecided() (told string) {
 				words = append(words, one.words)
 			}
 		}
+		name := area.name
+		if name == network && f.failure.arrives && !f.failure.answersLost {
+			name = "the receiver's own port"
+		}
 		if len(words) > 0 {
-			left = append(left, area.name+" ("+strings.Join(words, ", ")+")")
+			left = append(left, name+" ("+strings.Join(words, ", ")+")")
 		}
 	}
 	if len(left) > 0 {

@@ -60,7 +60,7 @@ type weighing struct {
 
 // weigh looks for the cause of a failure in all the evidence. It may be called again when there is more.
 func (l *List) weigh(f *Finding) {
-	if f.failure == nil || l.own == nil {
+	if f.failure == nil && f.Kind != Retry || l.own == nil {
 		return
 	}
 	w := weighing{Finding: f, witnesses: []*witness{l.own}, pairing: l.pairing}
@@ -71,7 +71,15 @@ func (l *List) weigh(f *Finding) {
 		slices.Reverse(w.witnesses)
 		w.pairing.Ahead = -w.pairing.Ahead
 	}
-	w.run()
+	if f.failure != nil {
+		w.run()
+	}
+	// A pause holds answers and overtaken frames back, which then looks like a short timer or a path that reorders.
+	if f.Kind == Retry || f.why != nil && f.why.cause() == Reordering && f.failure.tries > 2 {
+		if why := w.pausedBetween(f.Time, f.end); why != nil {
+			f.why = why
+		}
+	}
 }
 
 func (w *weighing) run() {

@@ -24,6 +24,7 @@ func (l *List) Word(r *conn.Result) {
 	for i := range l.Findings {
 		l.Findings[i].word()
 	}
+	l.shareCorruptionAdvice()
 	l.group(r)
 	l.Notes = l.notes(r)
 	switch lead := l.Lead(); {

@@ -64,6 +64,8 @@ type Totals struct {
 	Window                 Window
 	// Cut are those that may be RoCE, but are too short to decode.
 	Cut capfile.CutFrames
+	// Others are all that are not RoCE.
+	Others capfile.OtherFrames
 }
 
 // pass is one run over the input.
@@ -120,6 +122,7 @@ func (p *pass) trim(r *capfile.Record, decoded *roce.Packet) {
 
 // selectOther takes a frame that is not RoCE, and reports whether it has reached the limit.
 func (p *pass) selectOther(r *capfile.Record) (full bool, err error) {
+	p.Others.Add(r)
 	if !p.Window.Holds(r.Time) {
 		return false, nil
 	}

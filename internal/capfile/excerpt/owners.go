@@ -17,6 +17,8 @@ const mostFailed = 16
 var (
 	// failedQP finds what text.QP says in a trigger or a verdict: the number, device, owner and peer, and then the verb.
 	failedQP = regexp.MustCompile(`QP 0x([0-9a-f]{1,6}) of (\S+)(?: \((.*)\))?(?: to \S+(?: QP 0x[0-9a-f]+)?)? (is in the error|was put in the error|entered the error|was closed at)`)
+	// failedQPs finds the hosts that a verdict names for a group of failed QPs.
+	failedQPs = regexp.MustCompile(`(\d+ QPs?) (?:from|between) [^()]*? (entered the error state .*?\)\.)(?: By host: .*?\.)?( For example,)`)
 	// suspects finds the QPs that a verdict lists for want of the one that failed.
 	suspects = regexp.MustCompile(`(Nothing shows which QP was hit, if any).*?( The recorder ran out of room|$)`)
 )
@@ -25,6 +27,7 @@ var (
 // journal also has the QPs whose frames the filter leaves out.
 func WithoutOwner(told string, keep func(device string, lqpn uint32, owner string) bool) string {
 	told = suspects.ReplaceAllString(told, "$1.$2")
+	told = failedQPs.ReplaceAllString(told, "$1 $2$3")
 	match := failedQP.FindStringSubmatch(told)
 	if match == nil {
 		return told

@@ -59,6 +59,34 @@ func TestNeitherASharedFileNorItsSummaryNamesAQPWithoutFrames(t *testing.T) {
 	}
 }
 
+func TestASummaryOfManyFailedQPsNamesNoPeer(t *testing.T) {
+	now, own := time.Now().UTC(), netip.MustParseAddr("192.0.2.1")
+	for _, peers := range [][]string{{"198.51.100.9"}, {"198.51.100.9", "198.51.100.10", "2001:db8::9"}} {
+		var qps []packet.QP
+		for i := range 6 {
+			qps = append(qps, packet.QP{
+				Device: "mlx5_0", Port: 1, LQPN: uint32(10 + i), RQPN: 11, Type: "RC", State: "ERR", GID: own, PortGIDs: []netip.Addr{own},
+				PeerGID: netip.MustParseAddr(peers[i%len(peers)]), Owner: packet.Owner{PID: 7 + i, Command: "secret"},
+				States: []packet.StateChange{{State: "ERR", Time: now, Cause: packet.CauseDevice}},
+			})
+		}
+		path := filepath.Join(t.TempDir(), "whole.pcapng")
+		in := capfile.Incident{ID: now.Format(capfile.IDTimeLayout) + "-00000000", Triggers: []capfile.Trigger{{Time: now, Text: "a counter rose"}}}
+		w, err := capfile.Create(path, capfile.Pcapng, capfile.Header{
+			Interfaces: []packet.Interface{{Name: "mlx5_0:1", Source: "none", Link: packet.LinkEthernet}}, Comments: []string{in.Title()}, QPs: qps,
+		})
+		failOn(t, err)
+		w.AddIncident(&in)
+		w.AddTimelines(capfile.Timeline{Port: "mlx5_0:1", Start: now.Add(-time.Second), Seconds: 2, LinkDown: capfile.PerSecond{Values: []packet.Count{packet.Exactly(1)}}})
+		failOn(t, w.Close(now, make([]capfile.Counts, 1)))
+		verdict := verdictOf(t, path)
+		summary := WithoutOwner(verdict, nil)
+		if !strings.Contains(summary, "a link was down") || strings.Contains(summary, "secret") || strings.Contains(summary, "198.51.") || strings.Contains(summary, "2001:") {
+			t.Errorf("the verdict %q became %q", verdict, summary)
+		}
+	}
+}
+
 func verdictOf(t *testing.T, path string) string {
 	t.Helper()
 	report, err := analyze.Run(analyze.Options{Paths: []string{path}})

@@ -14,9 +14,9 @@ import (
 
 func TestHookGetsTextAndReportsTheEndOfItsOutput(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", "unused")
-	script := `seq 100000; echo "[$ROCECAP_VERDICT|$ROCECAP_JSON|$NOTIFY_SOCKET|$0|$#]"; exit 3`
-	err := NewHook([]string{"sh", "-c", script, "$HOME *"}, time.Minute, &Incident{Verdict: "$(echo x)", JSONPath: "a.json"}).Run(t.Context())
-	if err == nil || !strings.HasSuffix(err.Error(), "[$(echo x)|a.json||$HOME *|0]") || len(err.Error()) > 2*keptOutput {
+	script := `seq 100000; echo "[$ROCECAP_CAUSE|$ROCECAP_VERDICT|$ROCECAP_JSON|$NOTIFY_SOCKET|$0|$#]"; exit 3`
+	err := NewHook([]string{"sh", "-c", script, "$HOME *"}, time.Minute, &Incident{Cause: "pkey", Verdict: "$(echo x)", JSONPath: "a.json"}).Run(t.Context())
+	if err == nil || !strings.HasSuffix(err.Error(), "[pkey|$(echo x)|a.json||$HOME *|0]") || len(err.Error()) > 2*keptOutput {
 		t.Errorf("got %v", err)
 	}
 	if err := NewHook([]string{"true"}, time.Minute, &Incident{}).Run(t.Context()); err != nil {

@@ -166,7 +166,10 @@ func (u *Used) matchReceiver(f *usedFlow) {
 		candidates++
 		if back := (flow.Key{Route: f.key.Reverse(), QPN: e.RQPN}); u.flows[back] != nil {
 			f.paired = true
-			u.show(u.table.Find(paired), inFull)
+			found := u.table.Find(paired)
+			if u.show(found, inFull); found != nil && found.RQPN == 0 {
+				u.show(e, withoutOwner) // Its number has gone to a new QP, so its end is why the frames get no answer.
+			}
 		} else if u.shown[e] != inFull && len(u.awaited) < maxUsedFlows && !slices.Contains(u.awaited[back], f) {
 			u.awaited[back] = append(u.awaited[back], f)
 		}
