@@ -33,7 +33,7 @@ func checkAll(t *testing.T, all []weighed) {
 				one.arrange(s)
 				one.check(t, s.analyze(t, view))
 				// What the fleet shares by default must show as much, if the evidence is about the frames that it holds.
-				if s.shared = true; len(s.a.frames) > 0 && len(s.b.frames) > 0 && !strings.HasSuffix(one.want, "icrc") {
+				if s.shared = true; len(s.a.frames) > 0 && len(s.b.frames) > 0 {
 					weighed{want: one.want}.check(t, s.analyze(t, view))
 				}
 			})
@@ -282,6 +282,34 @@ func TestARequestThatIsNeverResentIsAnErrorOnlyWithProof(t *testing.T) {
 		{"the capture lost frames then", "a", "info capture-gap", []string{"ok: "}, once(func(s *stage) {
 			s.a.gaps = []packet.Gap{{From: began.UnixNano(), To: began.Add(time.Millisecond).UnixNano(), Reason: "overwritten"}}
 		})},
+	})
+}
+
+func TestAnIncidentLeadsWithWhatCanHaveFiredIt(t *testing.T) {
+	afterAStall := func(counter string) func(*stage) {
+		return func(s *stage) {
+			s.worked()
+			s.stall()
+			s.qp(&s.a, s.a.failed(gaveUp))
+			s.work(0x21, 7000, 2*time.Second, time.Millisecond, 5, nil)
+			s.send(2400*time.Millisecond, &s.a, request(0x22, 7005, 64), true)
+			s.work(0x21, 7005, 2400*time.Millisecond+retryTime, time.Millisecond, 5, func(b *roce.Builder) { b.AETH.MSN += 5 })
+			s.a.triggered(2500*time.Millisecond, false)
+			s.a.incident.Triggers[0].Text = "counter " + counter + ": mlx5_0:1 rose by 1"
+		}
+	}
+	checkAll(t, []weighed{
+		{"a counter of loss", "a ab", "warning loss", []string{"PSN 7005"}, afterAStall("local_ack_timeout_err")},
+		{"a counter of failures", "a ab", "error stall", []string{"PSN 100"}, afterAStall("req_transport_retries_exceeded")},
+		{"a QP that failed before its late answers", "a", "error qp-error short-timeout", nil, func(s *stage) {
+			s.worked()
+			s.retry(&s.a, request(0x12, 100, 64), 4, false)
+			for i := range time.Duration(4) {
+				s.send(600*time.Millisecond+i*retryTime, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x11, PSN: 100, AETH: roce.AETH{Syndrome: roce.SyndromeACK, MSN: 11}}, false)
+			}
+			s.qp(&s.a, func(q *packet.QP) { q.Retries = packet.SetTo[uint8](3); s.a.failed(4 * retryTime)(q) })
+			s.a.triggered(4*retryTime, false)
+		}},
 	})
 }
 

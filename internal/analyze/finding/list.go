@@ -30,6 +30,7 @@ type List struct {
 	// own is what the capture's files say, and other what those of the other end do.
 	own, other *witness
 	pairing    Pairing
+	fresh      lastPoll
 	unlisted   unlisted
 }
 

@@ -40,6 +40,13 @@ func (l *List) addFailedQPs() {
 			return len(own) == 0 && !l.pairing.Shared[f.Key().Route]
 		}), "remote"
 	}
+	failed = slices.DeleteFunc(failed, func(e failedQP) bool {
+		at := e.change.Time
+		if side != "" {
+			at = at.Add(-l.pairing.Ahead)
+		}
+		return l.fresh.supersedes(at, conn.Error)
+	})
 	slices.SortStableFunc(failed, func(x, y failedQP) int { return x.change.Time.Compare(y.change.Time) })
 	var found []Finding
 	places := map[packet.Owner]int{}
@@ -52,11 +59,33 @@ func (l *List) addFailedQPs() {
 			places[one.qp.Owner], found = len(found), append(found, one.finding())
 		}
 	}
+	warnings := l.explainedWarnings(side)
 	for i := range found {
 		found[i].Side = side
+		found[i].inherit(warnings[found[i].Key()])
 		l.weigh(&found[i])
 	}
 	l.Findings = append(found, l.Findings...)
+}
+
+// explainedWarnings returns, by flow, one end's warnings whose cause can also end a QP.
+func (l *List) explainedWarnings(side string) map[flow.Key][]Finding {
+	warnings := map[flow.Key][]Finding{}
+	for _, f := range l.Faults() {
+		if f.Side == side && f.why != nil && f.QPN != nil && f.why.cause() != Reordering {
+			warnings[f.Key()] = append(warnings[f.Key()], f)
+		}
+	}
+	return warnings
+}
+
+// inherit gives a failed QP the cause of the trouble that its frames were in when its retries ran out.
+func (f *Finding) inherit(warnings []Finding) {
+	for i := 0; i < len(warnings) && f.failure != nil; i++ {
+		if w := &warnings[i]; !w.Time.After(f.Time) && !w.end.Before(f.failure.retried.Add(-answerTime)) {
+			f.failure.shown = borrowed{w, w.why}
+		}
+	}
 }
 
 func failedSince(triggers []capfile.Trigger, qps []packet.QP) (failed []failedQP) {

@@ -9,11 +9,15 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
 // triggerLag is how long after a fault's last frame a counter or a listing of QPs may show it.
 const triggerLag = 5 * time.Second
+
+// pollTime is how often counters are read by default.
+const pollTime = time.Second
 
 // relation is how a finding stands to an incident's triggers. An incident also holds the older faults that the recorder still had.
 type relation uint8
@@ -87,15 +91,61 @@ func (l *List) putTriggerFirst() {
 	triggers := fired(l.Incident)
 	first := slices.Concat(triggers, l.Incident.Triggers[:1])[0].Time
 	faults := l.Faults()
+	// The triggers are by this end's clock.
+	l.shiftRemote(-l.pairing.Ahead)
+	defer l.shiftRemote(l.pairing.Ahead)
+	l.fresh = freshest(faults, triggers)
 	for i := range faults {
 		f := &faults[i]
-		f.relation = f.relate(triggers)
+		if f.relation = f.relate(triggers); f.relation == concurrent && !f.Time.IsZero() && l.fresh.supersedes(f.end, f.Severity) {
+			f.relation = earlier
+		}
 		f.Earlier = f.relation == earlier
 	}
 	slices.SortStableFunc(faults, func(x, y Finding) int {
 		return cmp.Or(cmp.Compare(x.relation/earlier, y.relation/earlier), y.Severity.Rank()-x.Severity.Rank(),
 			cmp.Compare(x.relation, y.relation), nearer(&x, &y, first))
 	})
+}
+
+func (l *List) shiftRemote(by time.Duration) {
+	for i := range l.Findings {
+		if f := &l.Findings[i]; f.Side != "" && !f.Time.IsZero() {
+			f.Time, f.end = f.Time.Add(by), f.end.Add(by)
+		}
+	}
+}
+
+// lastPoll is what was under way in the last poll before an incident's first trigger.
+type lastPoll struct {
+	at time.Time
+	// explains is the gravest severity of older fault that this can stand in for as what fired, or "".
+	explains conn.Severity
+}
+
+func freshest(faults []Finding, triggers []capfile.Trigger) (p lastPoll) {
+	if len(triggers) == 0 {
+		return p
+	}
+	p.at = triggers[0].Time
+	for i := range faults {
+		if f := &faults[i]; !f.Time.IsZero() && f.Time.Sub(p.at) <= pollTime && p.at.Sub(f.end) <= pollTime && f.Severity.Worse(p.explains) {
+			p.explains = f.Severity
+		}
+	}
+	// A warning can have raised a counter of loss or congestion, but not one of failures.
+	if p.explains != "" && slices.ContainsFunc(strings.Fields(triggers[0].Text), func(word string) bool {
+		class := counters.ClassOf(strings.Trim(word, ":,()"))
+		return class == counters.Loss || class == counters.Congestion
+	}) {
+		p.explains = conn.Error
+	}
+	return p
+}
+
+// supersedes reports whether a fault that ended at a time is not what fired, since a fresher one can be.
+func (p lastPoll) supersedes(end time.Time, severity conn.Severity) bool {
+	return !severity.Worse(p.explains) && p.at.Sub(end) > pollTime
 }
 
 // IncidentVerdict is Verdict, except that it starts with who asked for an incident in which nothing is wrong.

@@ -87,7 +87,7 @@ func (w *weighing) run() {
 	w.locate()
 	w.why, w.RuledOut, w.Open = x.shown, nil, nil
 	if w.why == nil && w.twinExplains() {
-		w.why = shownThere{x.twin}
+		w.why = borrowed{x.twin, x.twin.failure.shown}
 	}
 	for _, s := range suspects {
 		if w.why != nil || !slices.Contains(s.shapes, x.shape) {
@@ -275,11 +275,12 @@ func (w *weighing) twinExplains() bool {
 	return cause == PSNMismatch || cause == PathMTU || !lost && w.failure.shape != stalled && w.failure.shape != abandoned
 }
 
-// shownThere is a cause that the frames show in the other end's capture.
-type shownThere struct{ twin *Finding }
+// borrowed is the cause of another finding about the same trouble.
+type borrowed struct {
+	from *Finding
+	explanation
+}
 
-func (s shownThere) cause() Cause { return s.twin.failure.shown.cause() }
-
-func (s shownThere) explain(*Finding) (why, evidence, advice string) {
-	return s.twin.failure.shown.explain(s.twin)
+func (b borrowed) explain(*Finding) (why, evidence, advice string) {
+	return b.explanation.explain(b.from)
 }

@@ -289,6 +289,10 @@ func (s *pcapng) Close(complete bool, cut capfile.CutFrames) error {
 			counts[i].Missed = packet.Exactly(max(s.info.Interfaces[i].Dropped.N, l.placed) - l.placed)
 		}
 	}
+	// That the capture ran on in silence is what shows that a sender gave up.
+	if complete && s.info.End != 0 {
+		s.end = max(s.end, min(s.info.End, s.window.Until))
+	}
 	return cmp.Or(err, s.writer.Close(time.Unix(0, s.end), counts))
 }
 
