@@ -79,7 +79,7 @@ func TestRecordedCauses(t *testing.T) {
 				if given&want.shown == 0 || cut && want.needsPayload {
 					return
 				}
-				if !strings.HasPrefix(r.Verdict, want.severity) || !slices.ContainsFunc(r.Findings, func(f reportedFinding) bool {
+				if !strings.HasPrefix(r.Verdict, want.severity) || !slices.ContainsFunc(slices.Concat(r.Findings, r.Groups), func(f reportedFinding) bool {
 					return f.Severity != "info" && f.Cause == want.cause && (want.kind == "" || f.Kind == want.kind) && strings.Contains(r.Verdict, f.Summary)
 				}) {
 					t.Errorf("want %s %s%s, but the verdict is %s", want.severity, want.cause, want.kind, r.Verdict)

@@ -62,6 +62,7 @@ type report struct {
 	} `json:"connections"`
 	Verdict  string            `json:"verdict"`
 	Findings []reportedFinding `json:"findings"`
+	Groups   []reportedFinding `json:"groups"`
 	Lost     []flowPSN         `json:"lost"`
 }
 

@@ -194,7 +194,7 @@ func (c causeCase) check(t *testing.T, incidents map[lab.End][]incident) {
 			case len(c.fires) == 0:
 				t.Error("that is a false alarm")
 			case n == 0 && slices.Contains(c.names, end):
-				c.wantLead(t, i.Cause, i.Verdict, i.Analysis.Findings)
+				c.wantLead(t, i.Cause, i.Verdict, slices.Concat(i.Analysis.Findings, i.Analysis.Groups))
 			case i.Cause != "" && i.Cause != c.cause:
 				t.Errorf("that has the wrong cause %s", i.Cause)
 			}
@@ -206,12 +206,12 @@ func (c causeCase) check(t *testing.T, incidents map[lab.End][]incident) {
 	out, err := exec.Command(lab.Binary(t), "analyze", "--json", incidents[lab.A][0].capture, "--peer", incidents[lab.B][0].capture).Output()
 	must(t, err)
 	var both struct {
-		Verdict  string
-		Findings []finding
+		Verdict          string
+		Findings, Groups []finding
 	}
 	must(t, json.Unmarshal(out, &both))
 	t.Log("both ends:", both.Verdict)
-	c.wantLead(t, c.cause, both.Verdict, both.Findings)
+	c.wantLead(t, c.cause, both.Verdict, slices.Concat(both.Findings, both.Groups))
 }
 
 func (c causeCase) wantLead(t *testing.T, cause, verdict string, findings []finding) {

@@ -165,8 +165,8 @@ type incident struct {
 	Counters         []struct{ Name string }
 	QPs              []struct{ LQPN uint32 }
 	Analysis         struct {
-		Verdict  string
-		Findings []finding
+		Verdict          string
+		Findings, Groups []finding
 	}
 
 	capture string
