@@ -48,6 +48,7 @@ var ethtoolClasses = []struct {
 
 var priorityInName = regexp.MustCompile(`_pri(?:o|ority)?_?([0-7])(?:[_.]|$)`)
 
+// PriorityOf returns the priority that a counter's name has, or nil.
 func PriorityOf(name string) *int {
 	if match := priorityInName.FindStringSubmatch(name); match != nil {
 		return new(int(match[1][0] - '0'))
