@@ -68,13 +68,15 @@ func slowPeers(t *testing.T, notify bool, slow func(peer int, at time.Duration) 
 }
 
 func TestASlowdownNamesItsPeersAndWhatCoincided(t *testing.T) {
-	during := func(from, to, at time.Duration) bool { return at >= from*time.Second && at < to*time.Second }
+	during := func(from, to float64, at time.Duration) bool { return at.Seconds() >= from && at.Seconds() < to }
 	says(t, []string{"analyze", slowPeers(t, false, func(_ int, at time.Duration) bool { return during(3, 7, at) })}, 0,
 		"\nwarning: 192.0.2.1 -> 192.0.2.2, 192.0.2.1 -> 192.0.2.3, 192.0.2.1 -> 192.0.2.4 and 1 more route: latency rose from 20 us to 2.0 ms for 4.0 s, from 12:00:03.000 to 12:00:06.992 UTC",
 		"All these routes share 192.0.2.1")
 	says(t, []string{"analyze", slowPeers(t, true, func(peer int, at time.Duration) bool { return peer == 3 && during(3, 7, at) })}, 0,
 		"\nwarning: 192.0.2.1 -> 192.0.2.3: latency rose", "40 CNPs came back, and 3 other peers did not slow", "congested")
-	says(t, []string{"analyze", slowPeers(t, false, func(peer int, at time.Duration) bool { return peer == 2 && during(0, 3, at) || peer == 4 && during(8, 12, at) })}, 0,
+	says(t, []string{"analyze", slowPeers(t, false, func(peer int, at time.Duration) bool {
+		return peer == 2 && during(0, 3, at) || peer == 4 && during(8, 12, at)
+	})}, 0,
 		"192.0.2.2: latency was 2.0 ms from the first requests timed, for 2.9 s", "to 12:00:03.000 UTC, and then fell to 20 us",
 		"192.0.2.4: latency rose from 20 us to 2.0 ms at 12:00:08.000 UTC, and was still that high 4.0 s later")
 }

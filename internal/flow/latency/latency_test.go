@@ -50,7 +50,7 @@ func (m model) slowdowns(t *testing.T, seed uint64) []capfile.Slowdown {
 
 func TestHealthyTrafficIsNotSlow(t *testing.T) {
 	with := func(l loads) model {
-		return model{length: 4 * sec, connections: []loads{l}, delay: constant(100 * us), perKiB: 400 * us}
+		return model{length: 4 * sec, connections: []loads{l}, delay: calm, perKiB: 400 * us}
 	}
 	beside := func(others ...loads) model {
 		m := with(steady(small))
@@ -85,7 +85,7 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 		"a neighbour that gets busy": beside(switching(2*sec, small, bulk)),
 		"a neighbour that stops":     beside(switching(2*sec, bulk, load{})),
 		"a new slower connection":    beside(switching(2*sec, load{}, slowPath)),
-		"emulated neighbours":        {length: 60 * sec, connections: slices.Repeat([]loads{steady(load{depth: 1, size: 64, think: 100 * ms})}, 6), delay: emulated(constant(100 * us))},
+		"emulated neighbours":        {length: 60 * sec, connections: slices.Repeat([]loads{steady(load{depth: 1, size: 64, think: 100 * ms})}, 6), delay: emulated(calm)},
 		"the faster one ends":        handOver,
 		"more share a full link":     crowd,
 		"fewer share a full link":    thinning,
@@ -94,7 +94,7 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 		"one long wait":              delayed(6*sec, load{depth: 1000, size: 64, every: 2 * ms}, stepped(200*us, 2*sec, 2*sec, 2*sec+3*ms)),
 		"twice the delay":            delayed(4*sec, small, stepped(ms, 2*ms, 2*sec, 4*sec)),
 		"a few microseconds more":    delayed(4*sec, small, stepped(2*us, 11*us, 2*sec, 4*sec)),
-		"an emulator's jitter":       delayed(120*sec, load{depth: 1, size: 64, think: 40 * ms}, emulated(constant(100*us))),
+		"an emulator's jitter":       delayed(120*sec, load{depth: 1, size: 64, think: 40 * ms}, emulated(calm)),
 		"slow after each idle gap": {length: 60 * sec, connections: []loads{func(at time.Duration, _ *rand.Rand) load {
 			l := small
 			if at %= 2 * sec; at > 100*ms {
@@ -103,7 +103,7 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 				l.delay = 5 * ms
 			}
 			return l
-		}}, delay: constant(100 * us)},
+		}}, delay: calm},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range *seeds {
@@ -283,7 +283,7 @@ func TestOneSlowConnectionAmongFastOnes(t *testing.T) {
 		return l
 	}
 	for seed := range *seeds {
-		found := model{length: 7 * sec, connections: []loads{steady(small), one, steady(small)}, delay: constant(100 * us)}.slowdowns(t, seed)
+		found := model{length: 7 * sec, connections: []loads{steady(small), one, steady(small)}, delay: calm}.slowdowns(t, seed)
 		if len(found) != 1 || !found[0].Partial || !found[0].Ended || (found[0].To.Sub(found[0].From)-3*sec).Abs() > 100*ms {
 			t.Errorf("seed %d: %+v", seed, found)
 		}

@@ -77,7 +77,7 @@ func stepped(low, high, from, to time.Duration) delays {
 	}
 }
 
-func constant(d time.Duration) delays { return stepped(d, d, 0, 0) }
+var calm = stepped(100*us, 100*us, 0, 0)
 
 func opOf(i, frames int, first, middle, last, only roce.Opcode) roce.Opcode {
 	switch {
