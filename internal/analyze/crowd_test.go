@@ -63,7 +63,8 @@ func (c *crowd) round(from, to, inFlight int) {
 func wantTheStall(t *testing.T, r *Report, connections int) {
 	t.Helper()
 	expect(t, r, "error stall 5")
-	if !strings.Contains(r.Verdict, "QP 0x11 192.0.2.1 -> 192.0.2.2 QP 0x12: PSN 5 sent 8 times") || !strings.Contains(r.Verdict, "went silent") {
+	if !strings.Contains(r.Verdict, "QP 0x11 192.0.2.1 -> 192.0.2.2 QP 0x12: ") || !strings.Contains(r.Verdict, "PSN 5 sent 8 times") ||
+		r.Findings[0].Cause != finding.OnePath {
 		t.Errorf("the verdict is %s", r.Verdict)
 	}
 	if r.ConnectionCount() != uint64(connections+1) || r.OneWay != 0 || r.Total.Frames != r.Frames || r.Total.Retransmissions != 7 {

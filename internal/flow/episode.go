@@ -36,7 +36,7 @@ type Episode struct {
 	Mismatch Mismatch
 	pace     pace
 	copies   copies
-	// overlaps is set if an earlier episode had sent the PSN again, so that its answers cannot be counted.
+	// overlaps is set if another episode sent the PSN again too, so that its answers cannot be counted.
 	overlaps bool
 	// crowded is set if other flows on the route had their answers lost too.
 	crowded bool
@@ -143,11 +143,14 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 		if from.psn <= e.psn {
 			e.elsewhere = 0
 		}
+		for other := range d.episodes() {
+			other.overlaps = other.overlaps || other != e && from.psn <= other.psn
+		}
 		if from.psn == e.psn {
 			e.sawPSN(*from)
 		}
 		interval = t.try(f, e, from.Moment)
-		if e.copies.next = f.next; e.Tries == 2 {
+		if e.copies.next = f.next + f.slack; e.Tries == 2 {
 			e.copies.retried = from.Time
 		}
 		if f.uncertain() {
@@ -215,6 +218,9 @@ func (t *Tracker) movedOn(f *Flow, e *Episode, psn int32) bool {
 	// Its answers may have gone to another flow with the same PSNs, so the sender's own progress counts too.
 	if t.guessed(f) && (e.lastFresh.Frame > max(e.LastTry.Frame, e.Refused.Frame) || e.elsewhere != 0 && psn > e.elsewhere) {
 		return true
+	}
+	if e.seen == 0 && e.elsewhere != 0 && psn > e.elsewhere && e.lastFresh.Frame > e.LastTry.Frame {
+		return true // It has never gone back to the PSN, and makes progress, so the NAK was another flow's.
 	}
 	if t.detailOf(f).reordered > 0 && !e.Answered && e.lastFresh.Frame < e.LastTry.Frame {
 		return false // Any frame of a retry may be the first to arrive.

@@ -54,6 +54,8 @@ type oddities struct {
 	// segment is the first READ response of a size that the requester cannot take.
 	segment    Frame
 	segmentPSN int32
+	// survived is set if the requester went on all the same.
+	survived bool
 }
 
 // stray is the answers in a row that named one PSN, and did not fit what was sent.
@@ -149,7 +151,7 @@ func (t *Tracker) mismatch(f *Flow, d *detail, e *Episode, final bool) Mismatch 
 		return m
 	}
 	odd, failed := d.oddity(), !e.Answered && (e.Tries >= StallTries || t.abandoned(f, e))
-	if m := t.Disagreement(f); m.Kind != NoMismatch && (failed || odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment)) {
+	if m := t.Disagreement(f); m.Kind != NoMismatch && (failed || t.stoppedBySegment(f)) {
 		return m
 	}
 	s := &odd.stray

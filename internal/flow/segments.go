@@ -29,9 +29,18 @@ func (t *Tracker) checkSegment(f *Flow, psn int32, ans *Frame) {
 	if own == 0 || size == own || ans.corrupt || !ans.fillsMTU() && (size < own || size > maxMTU) {
 		return
 	}
-	if o := t.earnOddities(f); o.segment.Frame == 0 {
+	// Soft-RoCE takes such a response, and sends its next READ again when a NAK asks for that.
+	if o, e := t.earnOddities(f), t.Episode(f); o.segment.Frame == 0 {
 		o.segment, o.segmentPSN = *ans, psn
+	} else if e != nil && e.Refused.Frame > o.segment.Frame && e.Resent > 0 {
+		o.survived = true
 	}
+}
+
+// stoppedBySegment reports whether a flow sent nothing after a response of the wrong size, but what was on its way.
+func (t *Tracker) stoppedBySegment(f *Flow) bool {
+	odd := t.detailOf(f).oddity()
+	return odd.segment.Frame != 0 && !odd.survived && t.lastRequest(f).Time-odd.segment.Time <= burstTime
 }
 
 // segments returns the mismatch of a flow whose two ends cut messages at different sizes, or else the zero Mismatch.

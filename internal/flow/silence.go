@@ -13,7 +13,7 @@ const (
 
 // noteSilence gives an episode to a flow that is being closed with work undone, though no retry or NAK began one.
 func (t *Tracker) noteSilence(f *Flow) {
-	if t.hooks.Ended == nil || !f.is(started) || !f.is(reliable) || f.Failed() {
+	if t.hooks.Ended == nil || !f.is(started) || !f.is(reliable) || f.Failed() || f.is(broken) {
 		return
 	}
 	d, e := t.detailOf(f), t.Episode(f)
@@ -22,7 +22,7 @@ func (t *Tracker) noteSilence(f *Flow) {
 	}
 	psn := min(f.acked, f.next-1)
 	switch odd := d.oddity(); {
-	case odd.segment.Frame != 0 && t.stoppedAt(f, odd.segment.Moment):
+	case t.stoppedBySegment(f):
 		psn = odd.segmentPSN
 	case e != nil && odd.stray.Count > 0:
 		return
@@ -94,9 +94,4 @@ func (t *Tracker) seesAnswers(f *Flow) bool {
 	}
 	// A flow that went on for a while was being answered, out of sight.
 	return t.lastRequest(f).Time-f.first.time() <= burstTime && (f.is(inbound|outbound) || *t.table.delivered(f.route) >= 0 && f.frames <= fewFrames)
-}
-
-// stoppedAt reports whether a flow has sent no new request since a moment, but those that were on their way.
-func (t *Tracker) stoppedAt(f *Flow, at Moment) bool {
-	return t.lastRequest(f).Time-at.Time <= burstTime && t.lastRequest(f).Frame != 0
 }
