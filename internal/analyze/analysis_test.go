@@ -101,7 +101,7 @@ func TestVerdictNamesTheOwner(t *testing.T) {
 	s.tries(4101, 64, 7)
 	s.info.QPs = []packet.QP{{LQPN: 0x11, RQPN: 0x12, PortGIDs: []netip.Addr{hostA.Addr()}, Owner: packet.Owner{PID: 4242, Command: "fio"}}}
 	const want = "error: QP 0x11 (fio, pid 4242) 192.0.2.1 -> 192.0.2.2 QP 0x12: PSN 4101 sent 7 times in 0.4 s, never answered " +
-		"(frames 11-17). Seen at 22:13:20.067 UTC. The path or the peer went silent: capture at 192.0.2.2 to learn which."
+		"(frames 11-17). The path or the peer went silent: capture at 192.0.2.2 to learn which."
 	if got := s.finish().Verdict; !strings.HasPrefix(got, want) {
 		t.Errorf("the verdict is %s", got)
 	}

@@ -18,14 +18,12 @@ type rightAnswer struct {
 	findings string
 	// words must be in the text, or with "!" must not.
 	words []string
-	// cut takes the place of findings for headers alone, if those cannot show the same.
-	cut string
 }
 
 var rightAnswers = map[string]rightAnswer{
 	"retry-count-zero.pcap":               {findings: "warning stall", words: []string{"PSN 140 to 143"}},
 	"dc-retry-exceeded-ib.pcap":           {findings: "error stall", words: []string{"LID 703", "sent 8 times", "  DC ", "!RoCE", "!DSCP", "!GID"}},
-	"pfc-storm.pcap":                      {findings: "warning pfc pfc", words: []string{"priority 3", "00:00:5e:00:53:03", "20:26:40.001"}},
+	"pfc-storm.pcap":                      {findings: "warning stall pfc, warning pfc pfc", words: []string{"priority 3", "00:00:5e:00:53:03", "20:26:40.001"}},
 	"path-mtu-mismatch-read.pcap":         {findings: "error stall path-mtu", words: []string{"at 1024 bytes", "frames of 4096"}},
 	"stale-start-psn.pcap":                {findings: "error stall psn-mismatch", words: []string{"asks for PSN 0", "PSN 5000 to 5199"}},
 	"psn-reused-after-read.pcap":          {findings: "error stall psn-mismatch", words: []string{"READ at PSN 900", "PSN 902", "!retransmission"}},
@@ -35,7 +33,7 @@ var rightAnswers = map[string]rightAnswer{
 	"odp-rnr-on-write.pcap":               {findings: "warning rnr paging", words: []string{"!no receive posted"}},
 	"roce-version-mismatch.pcap":          {findings: "error stall roce-version"},
 	"pkey-mismatch.pcap":                  {findings: "error stall pkey", words: []string{"0x8001", "0x7fff", "!RoCE"}},
-	"icrc-rewritten-small.pcap":           {findings: "error stall icrc, warning bad-icrc", cut: "error stall"},
+	"icrc-rewritten-small.pcap":           {findings: "error stall icrc, warning bad-icrc"},
 	"ecmp-one-dead-path.pcap":             {findings: "error stall one-path", words: []string{"50002"}},
 	"nvme-reject-hsqsize.pcap":            {findings: "error cm-reject", words: []string{"invalid queue size"}},
 	"sampled-1-in-65536.pcap":             {words: []string{"of 1 connection", "sample of about 1 frame in", "0 warnings, 1 info"}},
@@ -46,7 +44,7 @@ var rightAnswers = map[string]rightAnswer{
 	"init-req.pcapng":                     {findings: "error stall", words: []string{"capture at 192.0.2.2"}},
 	"kill-resp.pcapng":                    {findings: "error stall", words: []string{"arrive at 192.0.2.2 and get no answer", "!capture at"}},
 	"nvme-incident.pcapng":                {findings: "error stall", words: []string{"PSN 3111826 sent 9 times"}},
-	"slow.pcapng":                         {findings: "warning latency, warning loss", words: []string{"04:40:58"}},
+	"slow.pcapng":                         {findings: "warning latency, warning loss", words: []string{"from 0.2 ms to 44.0 ms for 13.9 s, from 04:40:57.8"}},
 	"mpi-ring.pcapng.zst":                 {},
 }
 
@@ -101,9 +99,6 @@ func TestEveryCaseGetsItsRightAnswer(t *testing.T) {
 			says(t, []string{"analyze", casePath(t, name)}, 0, want.words...)
 			if name == "sflow-datagrams.pcap" {
 				return
-			}
-			if want.cut != "" {
-				want.findings = want.cut
 			}
 			cut := headersOf(t, name)
 			checkAnswer(t, want.findings, cut)

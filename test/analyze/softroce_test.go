@@ -75,6 +75,7 @@ type reportedFinding struct {
 	Summary  string   `json:"summary"`
 	Advice   string   `json:"advice"`
 	Frames   []int    `json:"frames"`
+	Earlier  bool     `json:"earlier"`
 }
 
 type flowPSN struct {
