@@ -56,7 +56,7 @@ func newReceivers(pairs []Pair, connections []*conn.Connection) *receivers {
 	for _, p := range pairs {
 		rs.place(p.Communicator, p.Src, p.From)
 		if sender := rs.owners[p.key()][0]; sender != nil && sender.PID != 0 {
-			rs.ranks[member{p.Communicator, p.Src, int(sender.PID)}] = p.From
+			rs.ranks[member{p.Communicator, p.Src, sender.PID}] = p.From
 		}
 	}
 	for _, p := range pairs {
@@ -97,7 +97,7 @@ func (rs *receivers) shown(r Route) (to Rank, by string) {
 	if owner == nil {
 		return UnknownRank, ""
 	}
-	if rank, ok := rs.ranks[member{r.Communicator, r.Dst, int(owner.PID)}]; ok && owner.PID != 0 {
+	if rank, ok := rs.ranks[member{r.Communicator, r.Dst, owner.PID}]; ok && owner.PID != 0 {
 		return rank, byQPTable
 	}
 	if r.Communicator == world && owner.Job.Launcher == "mpi" {
