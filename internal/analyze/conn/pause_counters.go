@@ -208,10 +208,8 @@ func (ps *Pauses) addMeter(p *PortCounters, q Quantity, m Meter) {
 
 func newMeter(name string) Meter {
 	m := Meter{Name: name, Priority: WholeLink}
-	if _, rest, ok := strings.Cut(name, "_pri"); ok {
-		if i := strings.IndexAny(rest, "01234567"); i >= 0 {
-			m.Priority = int(rest[i] - '0')
-		}
+	if priority := hostcounters.PriorityOf(name); priority != nil {
+		m.Priority = *priority
 	}
 	return m
 }

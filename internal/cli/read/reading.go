@@ -102,7 +102,7 @@ func (j *Job) explainEmptiness(t excerpt.Totals, info *capfile.Info) {
 	case j.Filter.MatchesPauses() && j.Since.kind == noMoment && j.Until.kind == noMoment:
 		j.warn("none of the %d frames is selected; most NICs and mirrors hide pause frames, so their absence proves nothing", t.Frames)
 	case t.RoCE == 0:
-		j.warn("no RoCE frames among the %d read; a NIC's own RDMA traffic bypasses tcpdump, and 'rocecap capture' reaches it", t.Frames)
+		j.warn("no RoCE frames among the %d read. %s", t.Frames, t.Others.Explain())
 	case j.Since.kind != noMoment || j.Until.kind != noMoment:
 		j.warn("none of the %d %s frames is selected; the times asked for are %s", t.RoCE, protocol, t.Window)
 	default:
