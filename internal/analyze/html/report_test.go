@@ -128,8 +128,8 @@ func TestHostileStringsStayText(t *testing.T) {
 		}
 	}
 	sections := strings.Split(page, "<section")[1:]
-	if len(sections) != 10 {
-		t.Errorf("%d sections, want all 10", len(sections))
+	if len(sections) != 11 {
+		t.Errorf("%d sections, want all 11", len(sections))
 	}
 	for _, section := range sections {
 		if !strings.Contains(section, "&lt;img src=x") && !strings.HasPrefix(section, ` id="traffic"`) {
