@@ -19,7 +19,7 @@ type twoEnds struct {
 	comparison *peer.Comparison
 	// err is why there is no comparison.
 	err error
-	// retried has both routes of every loss and stall, listed or not.
+	// retried has both routes of every loss, stall and early retry, listed or not.
 	retried    map[flow.Route]bool
 	directions map[flow.Route]peer.Direction
 	// early has the flows whose timer, at either end, is seen to fire before the answer can come.
@@ -40,7 +40,7 @@ func (t *twoEnds) note(f *finding.Finding) bool {
 		}
 		t.early[f.Key()] = true
 	}
-	if route := f.Key().Route; isRetry(f) {
+	if route := f.Key().Route; isRetry(f) || f.Kind == finding.Retry {
 		t.retried[route], t.retried[route.Reverse()] = true, true
 	}
 	return true

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
@@ -86,7 +87,7 @@ func publish(j Job) (*Incident, error) {
 
 // stored is the JSON file as a script sees it.
 type stored struct {
-	Verdict         string
+	Verdict, Cause  string
 	Frames, Dropped int
 	Warnings        []string
 	Trigger         struct{ Before, After *int }
@@ -101,6 +102,17 @@ func read(t *testing.T, in *Incident) (doc stored) {
 		t.Fatal(err)
 	}
 	return doc
+}
+
+func TestTheCauseIsTheSameWhereverTheVerdictIs(t *testing.T) {
+	frames, _ := load(t, "08-blackhole.pcap")
+	down := capfile.LinkDown{Port: "eth0", From: time.Unix(0, frames[0].Time).UTC(), InUse: true}
+	in := must(publish(job(t, 0, frames, Ending{LinksDown: []capfile.LinkDown{down}})))
+	listed, again := must(store.Incidents(filepath.Join(in.Path, "../../.."))), must(analyze.Run(analyze.Options{Paths: []string{in.Path}}))
+	if doc := read(t, in); in.Cause != "link-down" || doc.Cause != in.Cause || listed[0].Cause != in.Cause ||
+		again.Verdict != doc.Verdict || again.Lead().Kind != "stall" {
+		t.Errorf("the incident has %+v, its listing %+v, and its file %s", doc, listed, again.Verdict)
+	}
 }
 
 func TestBlackHoleNamesTheProcess(t *testing.T) {
