@@ -18,6 +18,8 @@ const (
 	maxCorruptCM = 1 << 14
 	// longestWait is more than anybody sets as the time between retries.
 	longestWait = 40 * time.Second
+	// mostRetries is the highest retry count.
+	mostRetries = 7
 	// fullMember is the bit of a P_Key that lets a port talk to limited members of the partition.
 	fullMember = 0x8000
 )
@@ -223,12 +225,15 @@ func (w *weighing) onePath() (explanation, standing) {
 	}
 	// When a whole route dies, the frames in flight still pass in the first wait. And a few losses in a row can be chance.
 	waits, least := max(x.unanswered, 2)-1, uint64(2)
-	if x.shape == timedOut {
+	switch {
+	case x.shape == timedOut || waits > mostRetries: // The short waits of adaptive retransmission are seldom bypassed.
 		least = 4
+	case waits > 4:
+		least = 3
 	}
 	// Neighbours with other marks may work for that very reason.
 	alike := w.reached() || x.cm || slices.Contains(x.seenBy.traffic.working, x.marks)
-	if p.bypassed < max(least, min((waits+1)/2, flow.StallTries)) || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
+	if p.bypassed < least || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
 		return nil, open
 	}
 	p.waits = max(waits, p.bypassed)

@@ -133,6 +133,8 @@ type wrongMTU struct {
 	least bool
 }
 
+func (m wrongMTU) differ() bool { return m.mtus[0] != 0 && m.mtus[1] != 0 && m.mtus[0] != m.mtus[1] }
+
 // knownMTUs returns the two path MTUs, each 0 if it is unknown.
 func (w *weighing) knownMTUs(segmented bool) (m wrongMTU) {
 	x := w.failure
@@ -173,7 +175,7 @@ func (w *weighing) pathMTUs() (explanation, standing) {
 	// A message that fits one frame is the same at any path MTU.
 	fits := func(mtu int) bool { return seen && !segmented && int64(x.request.Size) <= int64(mtu) }
 	m := w.knownMTUs(segmented)
-	differ := m.mtus[0] != 0 && m.mtus[1] != 0 && m.mtus[0] != m.mtus[1]
+	differ := m.differ()
 	// Frames alone are no proof against a plain loss, since a connection may have been paired wrongly.
 	if differ && (x.shape == timedOut || x.shape == asked) && m.logged == [2]bool{} {
 		return nil, open

@@ -75,12 +75,19 @@ func (l *List) weigh(f *Finding) {
 		w.run()
 	}
 	// A pause holds answers and overtaken frames back, which then looks like a short timer or a path that reorders.
-	if f.Kind == Retry || f.why != nil && f.why.cause() == Reordering && f.failure.tries > 2 {
-		if why := w.pausedBetween(f.Time, f.end); why != nil {
-			f.why = why
-		}
+	var why explanation
+	switch {
+	case f.Kind == Retry || f.hasCause(Reordering) && f.failure.tries > 2:
+		why = w.pausedBetween(f.Time, f.end)
+	case f.hasCause(ShortTimeout):
+		why = w.pausedBetween(f.failure.retried, f.failure.lastTry)
+	}
+	if why != nil {
+		f.why = why
 	}
 }
+
+func (f *Finding) hasCause(cause Cause) bool { return f.why != nil && f.why.cause() == cause }
 
 func (w *weighing) run() {
 	x := w.failure
@@ -88,6 +95,12 @@ func (w *weighing) run() {
 	w.why, w.RuledOut, w.Open = x.shown, nil, nil
 	if w.why == nil && w.twinExplains() {
 		w.why = borrowed{x.twin, x.twin.failure.shown}
+	}
+	// Ends with different path MTUs count different PSNs for a READ, which the frames alone take for a reused one.
+	if c, from := w.About.Connection(); w.hasCause(PSNMismatch) && x.worked && c != nil && c.Directions[from].Operations.Read > 0 {
+		if m := w.knownMTUs(false); m.differ() && m.logged != [2]bool{} {
+			w.why = m
+		}
 	}
 	for _, s := range suspects {
 		if w.why != nil || !slices.Contains(s.shapes, x.shape) {
