@@ -80,6 +80,10 @@ func TestTheReceiversStateCountsAsItWasThen(t *testing.T) {
 			stalls(func(s *stage) func(*packet.QP) { return s.b.destroyed(gaveUp) })},
 		{"failed amid the retries", "b ab", "error stall", nil,
 			stalls(func(s *stage) func(*packet.QP) { return s.b.failed(3 * retryTime) })},
+		{"listed without a state", "b ab", "error stall", nil,
+			stalls(func(*stage) func(*packet.QP) {
+				return func(q *packet.QP) { q.State, q.States, q.Created = "", nil, time.Time{} }
+			})},
 		{"its number went to a new QP", "b ab", "error stall peer-gone", []string{"was destroyed"}, func(s *stage) {
 			s.worked()
 			s.stall()
@@ -304,11 +308,34 @@ func TestAnIncidentLeadsWithWhatCanHaveFiredIt(t *testing.T) {
 		{"a QP that failed before its late answers", "a", "error qp-error short-timeout", nil, func(s *stage) {
 			s.worked()
 			s.retry(&s.a, request(0x12, 100, 64), 4, false)
-			for i := range time.Duration(4) {
-				s.send(600*time.Millisecond+i*retryTime, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x11, PSN: 100, AETH: roce.AETH{Syndrome: roce.SyndromeACK, MSN: 11}}, false)
+			for i := range 4 {
+				s.send(600*time.Millisecond+time.Duration(i)*retryTime, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x11, PSN: 100, AETH: roce.AETH{Syndrome: roce.SyndromeACK, MSN: 11}}, false)
 			}
 			s.qp(&s.a, func(q *packet.QP) { q.Retries = packet.SetTo[uint8](3); s.a.failed(4 * retryTime)(q) })
 			s.a.triggered(4*retryTime, false)
+		}},
+	})
+}
+
+func TestAnUnansweredCMRequestIsWeighedToo(t *testing.T) {
+	connect := func(s *stage, from *host, version roce.Version) {
+		b := roce.Builder{Version: version}
+		b.SetCM(roce.CM{Kind: roce.CMReq, LocalID: uint32(version), QPN: 0x11, MTU: roce.MTU1024})
+		s.retry(from, b, 4, false)
+	}
+	checkAll(t, []weighed{
+		{"both ask, in different versions", "a b", "error cm-timeout roce-version", nil, func(s *stage) {
+			connect(s, &s.a, roce.V1)
+			connect(s, &s.b, roce.V2)
+		}},
+		{"an older connection works in another version", "a b", "error cm-timeout", nil, func(s *stage) {
+			connect(s, &s.a, roce.V1)
+			s.neighbour(nil)
+		}},
+		{"the peer's link is down", "ab", "error cm-timeout link-down", nil, func(s *stage) {
+			connect(s, &s.a, roce.V2)
+			s.b.frames = nil
+			s.b.linkDown("mlx5_0:1", -time.Second)
 		}},
 	})
 }
@@ -321,9 +348,9 @@ func TestRNRNAKsAreExplainedByTheOperation(t *testing.T) {
 	} {
 		all = append(all, weighed{op.String(), "a", "error rnr " + string(cause), nil, func(s *stage) {
 			s.worked()
-			for i := range time.Duration(4) {
-				s.send(i*time.Millisecond, &s.a, roce.Builder{Opcode: op, QPN: 0x12, PSN: 100}, false)
-				s.send(i*time.Millisecond+20*time.Microsecond, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x11, PSN: 100, AETH: roce.AETH{Syndrome: 0x20 | 12, MSN: 10}}, false)
+			for i := range 4 {
+				s.send(time.Duration(i)*time.Millisecond, &s.a, roce.Builder{Opcode: op, QPN: 0x12, PSN: 100}, false)
+				s.send(time.Duration(i)*time.Millisecond+20*time.Microsecond, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x11, PSN: 100, AETH: roce.AETH{Syndrome: 0x20 | 12, MSN: 10}}, false)
 			}
 		}})
 	}
@@ -346,8 +373,8 @@ func TestAJobWhosePeerHasGoneIsExplainedWhateverItsSize(t *testing.T) {
 	const qps = 5000
 	s := newStage()
 	for i := range uint32(qps) {
-		for try := range time.Duration(5) {
-			s.send(try*retryTime+time.Duration(i)*time.Microsecond, &s.a, request(0x100+i, 100*i, 0), false)
+		for try := range 5 {
+			s.send(time.Duration(try)*retryTime+time.Duration(i)*time.Microsecond, &s.a, request(0x100+i, 100*i, 0), false)
 		}
 		s.qp(&s.b, func(q *packet.QP) { q.LQPN, q.RQPN, q.Destroyed = 0x100+i, 0x10000+i, began.Add(-time.Second) })
 	}

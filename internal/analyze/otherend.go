@@ -187,7 +187,7 @@ func (r *Report) addRemote(findings []finding.Finding) {
 		key := f.Key()
 		twin := slices.IndexFunc(own[key], func(i int) bool { return sameEvent(&r.Findings[i], &f) })
 		f.Side, f.Connection = string(peer.Remote), 0
-		if twin >= 0 && !f.Severity.Worse(r.Findings[own[key][twin]].Severity) {
+		if twin >= 0 && !f.SaysMoreThan(&r.Findings[own[key][twin]]) {
 			r.Findings[own[key][twin]].AlsoSeenAs(f)
 			continue
 		}

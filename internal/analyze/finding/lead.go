@@ -56,6 +56,11 @@ func (l *List) putCauseFirst() {
 	rivals[0] = lead
 }
 
+// SaysMoreThan reports whether a finding should take the place of the other end's about the same event.
+func (f *Finding) SaysMoreThan(twin *Finding) bool {
+	return f.Severity.Worse(twin.Severity) || f.Kind == Retry && twin.Kind == Retry && f.why != nil && twin.why == nil
+}
+
 func outweighs(x, y *Finding) bool {
 	if x.aside != y.aside {
 		return y.aside

@@ -95,13 +95,16 @@ func isReady(state string) bool {
 	return state == "RTR" || state == "RTS" || state == "SQD" || state == "SQE"
 }
 
+// isUnready is not the opposite of isReady: a table may not know a QP's state.
+func isUnready(state string) bool { return state == "RESET" || state == "INIT" }
+
 // readyAt returns when a QP first reached RTR. ok is false if it never did, and the time zero if it did before the journal began.
 func readyAt(q *packet.QP) (at time.Time, ok bool) {
 	i := slices.IndexFunc(q.States, func(c packet.StateChange) bool { return isReady(c.State) })
 	if i >= 0 && q.States[i].Cause == "" && (i > 0 || !q.Created.IsZero()) {
 		return q.States[i].Time, true
 	}
-	return time.Time{}, i >= 0 || isReady(q.State) || q.RQPN != 0 || q.State == "ERR" && q.Created.IsZero()
+	return time.Time{}, i >= 0 || q.RQPN != 0 || !isUnready(q.State) && (q.State != "ERR" || q.Created.IsZero())
 }
 
 // ending is how a QP stopped taking frames.
@@ -115,7 +118,7 @@ type ending struct {
 func endingOf(q *packet.QP) (e ending, ended bool) {
 	e.Time, e.destroyed = q.Destroyed, q.Destroyed
 	_, worked := readyAt(q)
-	isOver := func(state string) bool { return state == "ERR" || worked && !isReady(state) }
+	isOver := func(state string) bool { return state == "ERR" || worked && isUnready(state) }
 	if len(q.States) == 0 && isOver(q.State) {
 		return ending{packet.StateChange{State: q.State, Time: q.Destroyed}, q.Destroyed}, true
 	}
