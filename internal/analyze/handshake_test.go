@@ -38,7 +38,7 @@ func TestEachNVMeRefusalIsNamed(t *testing.T) {
 }
 
 func TestAdviceOnASilentPeerFitsTheLink(t *testing.T) {
-	for version, words := range map[roce.Version][2]string{roce.V2: {"UDP port 4791", "P_Key"}, roce.V1: {"no router", "UDP"}, roce.IB: {"P_Key 0x", "RoCE"}} {
+	for version, words := range map[roce.Version][2]string{roce.V2: {"UDP port 4791", "ibstat"}, roce.V1: {"no router", "UDP"}, roce.IB: {"P_Key 0x", "RoCE"}} {
 		s := newScript(t)
 		b := roce.Builder{Version: version, Src: hostA, Dst: hostB}
 		b.SetCM(roce.CM{Kind: roce.CMReq, LocalID: 1, QPN: 0x11})
