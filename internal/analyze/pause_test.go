@@ -247,6 +247,14 @@ func TestPauseCounters(t *testing.T) {
 			s.count("rx_prio3_pause_duration", 8, second/3, second/3, second/3, second/3, second/3, second/3)
 			s.stallIn(s.wait)
 		}},
+		{"one retry in the first second of a storm", "warning loss pfc, warning pfc pfc", "", func(s *script) {
+			s.count("rx_prio3_pause_duration", 10, second/10, second)
+			s.wait(900 * time.Millisecond)
+			s.exchange(0, 5)
+			s.send(5, 64)
+			s.wait(1100 * time.Millisecond)
+			s.exchange(5, 5)
+		}},
 		{"short pauses", "error stall", "", func(s *script) {
 			s.count("rx_prio3_pause", 9, 90000, 90000, 90000)
 			s.count("rx_prio3_pause_duration", 9, second/50, second/50, second/50)

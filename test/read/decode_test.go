@@ -57,7 +57,9 @@ func joined(t *testing.T, paths []string) string {
 }
 
 func TestSoftRoCEEqualsTshark(t *testing.T) {
-	if n := agreeWithTshark(t, joined(t, must(filepath.Glob(testenv.RepoDir(t)+"/testdata/*/*.pcap*")))); n < 300 {
+	// The cases include InfiniBand without addresses, and sFlow, whose samples only tshark decodes.
+	paths := slices.DeleteFunc(must(filepath.Glob(testenv.RepoDir(t)+"/testdata/*/*.pcap*")), func(path string) bool { return filepath.Base(filepath.Dir(path)) == "cases" })
+	if n := agreeWithTshark(t, joined(t, paths)); n < 300 {
 		t.Errorf("only %d frames", n)
 	}
 }

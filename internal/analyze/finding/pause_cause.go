@@ -21,7 +21,14 @@ func pausedThen(f *Finding, r *conn.Result) explanation {
 	connections := connectionsOf(f, r)
 	// Frames come first, and they name the sender.
 	for _, s := range r.Pauses.Sources {
-		if stretch, share := pausedWithin(s, window); share >= need {
+		stretch, share := pausedWithin(s, window)
+		if share < need && f.Kind == Loss {
+			// A loss is given two more waits after its last try, so with one retry it is over in a third of its time.
+			if first, most := pausedWithin(s, conn.Span{From: window.From, To: window.From + max((window.To-window.From)/3, 1)}); most >= stormShare {
+				stretch, share = first, most
+			}
+		}
+		if share >= need {
 			if of, ok := holdsAny(r, s, connections, flow.Route{Src: f.Src, Dst: f.Dst}); ok {
 				return &pause{source: s, Stretch: stretch, of: of}
 			}
@@ -68,16 +75,30 @@ func pausedWithin(s *conn.PauseSource, window conn.Span) (most conn.Stretch, sha
 }
 
 // countedWithin returns the nanoseconds of a window that a counter shows paused. A reading does not tell when in its second
-// that was. Where a long pause begins or ends, it is taken to lie within the window, and otherwise to be spread evenly.
+// that was. Where one long pause begins or ends, it adjoins the rest of that pause. Otherwise it is spread evenly.
 func countedWithin(readings []conn.Rise, window conn.Span) (paused float64) {
 	const quiet = conn.HeavyPause / 4
 	for i, r := range readings {
-		part := float64(overlap(r.Span, window))
-		begins := i == 0 || readings[i-1].To != r.From || readings[i-1].Share() < quiet
-		ends := i == len(readings)-1 || readings[i+1].From != r.To || readings[i+1].Share() < quiet
-		if (begins || ends) && r.Share() >= quiet && window.To-window.From >= int64(longPause) && r.To-r.From <= 2*int64(time.Second) {
-			paused += min(part, r.Share()*float64(r.To-r.From))
-		} else {
+		if overlap(r.Span, window) == 0 {
+			continue
+		}
+		// beside returns the share of the reading so many after this one, or 0 if the counter stood still in between.
+		beside := func(by int) float64 {
+			if j := i + by; j >= 0 && j < len(readings) && readings[j].From-r.From == int64(by)*(r.To-r.From) {
+				return readings[j].Share()
+			}
+			return 0
+		}
+		continues := func(by int) bool { return beside(by) >= stormShare || beside(by) >= quiet && beside(2*by) < quiet }
+		part, held := float64(overlap(r.Span, window)), int64(r.Share()*float64(r.To-r.From))
+		switch begins, ends := beside(-1) < quiet, beside(1) < quiet; {
+		case begins && continues(1):
+			paused += float64(overlap(conn.Span{From: r.To - held, To: r.To}, window))
+		case ends && continues(-1):
+			paused += float64(overlap(conn.Span{From: r.From, To: r.From + held}, window))
+		case begins && ends && r.Share() >= conn.HeavyPause && window.To-window.From >= int64(longPause) && r.To-r.From <= 2*int64(time.Second):
+			paused += min(part, float64(held))
+		default:
 			paused += part * r.Share()
 		}
 	}
