@@ -191,7 +191,7 @@ func (c causeCase) check(t *testing.T, incidents map[lab.End][]incident) {
 			t.Logf("%s %s, by %s: %s", end.Device, i.ID, i.Trigger.Name, i.Verdict)
 			i.wantSameVerdict(t)
 			switch {
-			case len(c.fires) == 0:
+			case c.cause == "" && !slices.Contains(c.fires, end): // that end saw only healthy traffic
 				t.Error("that is a false alarm")
 			case n == 0 && slices.Contains(c.names, end):
 				c.wantLead(t, i.Cause, i.Verdict, slices.Concat(i.Analysis.Findings, i.Analysis.Groups))

@@ -8,8 +8,8 @@ import (
 
 const (
 	// With these, a QP that gets no answer fails after about a second.
-	shortTimeout roce.Timeout = 16
-	fewRetries                = 3
+	shortTimeout = 16
+	fewRetries   = 3
 
 	invalidRequest = "remote invalid request error"
 )
