@@ -305,6 +305,19 @@ func TestAnIncidentLeadsWithWhatCanHaveFiredIt(t *testing.T) {
 	checkAll(t, []weighed{
 		{"a counter of loss", "a ab", "warning loss", []string{"PSN 7005"}, afterAStall("local_ack_timeout_err")},
 		{"a counter of failures", "a ab", "error stall", []string{"PSN 100"}, afterAStall("req_transport_retries_exceeded")},
+		{"a QP that failed since, with no frames", "a", "error qp-error", []string{"QP 0x31"}, func(s *stage) {
+			afterAStall("req_transport_retries_exceeded")(s)
+			s.qp(&s.a, func(q *packet.QP) { q.LQPN, q.RQPN = 0x31, 0x32; s.a.failed(2450 * time.Millisecond)(q) })
+		}},
+		{"a long timer that ran out just then", "a", "error stall", []string{"PSN 100"}, func(s *stage) {
+			s.work(0x21, 7000, -time.Second, time.Millisecond, 5, nil)
+			s.send(time.Second, &s.a, request(0x22, 7005, 64), false)
+			s.send(time.Second+time.Millisecond, &s.b, roce.Builder{Opcode: roce.OpAck, QPN: 0x21, PSN: 7005, AETH: roce.AETH{Syndrome: roce.NAKRemoteAccess, MSN: 5}}, false)
+			s.worked()
+			s.send(0, &s.a, request(0x12, 100, 64), true)
+			s.qp(&s.a, s.a.failed(2400*time.Millisecond))
+			s.a.triggered(2500*time.Millisecond, false)
+		}},
 		{"a QP that failed before its late answers", "a", "error qp-error short-timeout", nil, func(s *stage) {
 			s.worked()
 			s.retry(&s.a, request(0x12, 100, 64), 4, false)

@@ -90,6 +90,7 @@ func (w *weighing) outOfRetries(waited time.Duration) string {
 		within = timerSlack*timeout*time.Duration(retries+1) + linkLag
 	}
 	if known && x.tries > uint64(retries) && waited > cmp.Or(timeout, longestWait) {
+		w.end = later(w.end, x.lastTry.Add(timeout))
 		return fmt.Sprintf("its retry count is %d, so the QP failed when its timer ran out", retries)
 	}
 	for _, seen := range w.witnesses {
@@ -100,6 +101,7 @@ func (w *weighing) outOfRetries(waited time.Duration) string {
 		first := sort.Search(len(seen.failures), func(i int) bool { return seen.failures[i].to.After(from) })
 		for _, r := range seen.failures[first:min(len(seen.failures), first+maxRises)] {
 			if r.from.Sub(from) < within && slices.Contains(ports, r.port) {
+				w.end = later(w.end, w.byOwnClock(seen, r.from))
 				return fmt.Sprintf("%s of %s rose by %s", text.Line(r.counter), text.Line(r.port), text.Clock(r.to))
 			}
 		}

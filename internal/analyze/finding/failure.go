@@ -36,6 +36,8 @@ type failure struct {
 	shape shape
 	// silent is when the first try went out that got no answer, retried when the next did, and lastTry when the last did.
 	silent, retried, lastTry time.Time
+	// until is when it ended by its frames. Its finding may last longer, until the QP is known to have failed.
+	until time.Time
 	// unanswered is how many of the tries got no answer, and bypassed in how many of the waits between them another flow got through.
 	tries, unanswered, bypassed uint64
 	// corrupt counts the tries with a bad ICRC, and corruptAnswers the answers to them.

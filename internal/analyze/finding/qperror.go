@@ -29,7 +29,10 @@ type failedQP struct {
 // addFailedQPs explains an incident whose frames do not. It adds a finding for the first QP that failed, of each owner.
 // If this end has none, those of the other end's incident that were connected to this host count.
 func (l *List) addFailedQPs() {
-	if lead := l.Lead(); lead != nil && lead.Severity == conn.Error {
+	// An error that was over before the last poll leaves room for a QP that has failed since.
+	lead := l.Lead()
+	stale := lead != nil && lead.Severity == conn.Error
+	if stale && (lead.relation == triggering || lead.Time.IsZero() || l.fresh.at.Sub(lead.end) <= pollTime || lead.Kind == QPError) {
 		return
 	}
 	failed, side := failedSince(fired(l.Incident), l.qps), ""
@@ -40,12 +43,13 @@ func (l *List) addFailedQPs() {
 			return len(own) == 0 && !l.pairing.Shared[f.Key().Route]
 		}), "remote"
 	}
+	told := l.endsInError()
 	failed = slices.DeleteFunc(failed, func(e failedQP) bool {
 		at := e.change.Time
 		if side != "" {
 			at = at.Add(-l.pairing.Ahead)
 		}
-		return l.fresh.supersedes(at, conn.Error)
+		return l.fresh.supersedes(at, conn.Error) || stale && (l.fresh.at.Sub(at) > pollTime || e.change.Cause == packet.CauseListed || told[e.end()])
 	})
 	slices.SortStableFunc(failed, func(x, y failedQP) int { return x.change.Time.Compare(y.change.Time) })
 	var found []Finding
@@ -65,7 +69,26 @@ func (l *List) addFailedQPs() {
 		found[i].inherit(warnings[found[i].Key()])
 		l.weigh(&found[i])
 	}
-	l.Findings = append(found, l.Findings...)
+	if l.Findings = append(found, l.Findings...); stale && len(found) > 0 {
+		l.putTriggerFirst()
+	}
+}
+
+// endsInError returns the QPs that error findings are about, each as the flow that goes to it.
+func (l *List) endsInError() map[flow.Key]bool {
+	ends := map[flow.Key]bool{}
+	for i := range l.Findings {
+		if c, _ := l.Findings[i].About.Connection(); c != nil && l.Findings[i].Severity == conn.Error {
+			ends[c.Key(0)], ends[c.Key(1)] = true, true
+		}
+	}
+	return ends
+}
+
+// end returns the flow that goes to the QP.
+func (e failedQP) end() flow.Key {
+	f := e.finding()
+	return flow.Key{Route: f.Key().Reverse(), QPN: e.qp.LQPN}
 }
 
 // explainedWarnings returns, by flow, one end's warnings whose cause can also end a QP.

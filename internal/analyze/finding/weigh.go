@@ -1,12 +1,14 @@
 package finding
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/packet"
 )
 
 // standing is what the evidence leaves of a cause that it does not show.
@@ -127,6 +129,7 @@ func (w *weighing) run() {
 // locate finds where the failure was seen from, and its two QPs.
 func (w *weighing) locate() {
 	x := w.failure
+	x.until = cmp.Or(x.until, w.end)
 	x.bothFiles = len(w.witnesses) > 1
 	for i, view := range w.views() {
 		view.seenBy = w.witnesses[i]
@@ -175,6 +178,12 @@ func (w *weighing) settle() {
 	case x.shape == stalled && w.doubt.reason != noDoubt && (w.peerIsDead() || w.senderFailed() != ""):
 		w.Kind, w.Severity, w.doubt = Stall, conn.Error, doubt{}
 		w.About.Worsen(conn.Error)
+	}
+	// With a long timer, the last frame comes seconds before the failure that a trigger notices.
+	if q := w.ends[0]; w.Severity == conn.Error && x.shape != inJournal && q.QP != nil && w.timed(q.seen) && w.senderFailed() != "" {
+		if change, failed := q.Failure(); failed && change.Cause != packet.CauseListed {
+			w.end = later(w.end, w.byOwnClock(q.seen, change.Time))
+		}
 	}
 }
 
@@ -260,7 +269,7 @@ func (w *weighing) pauses() (explanation, standing) {
 		return nil, ruledOut
 	}
 	// A switch further on may be paused with no sign of it here, so only answers that arrive rule it out.
-	return w.pausedBetween(x.silent, later(w.end, x.retried)), unless(x.answered && x.outbound)
+	return w.pausedBetween(x.silent, later(x.until, x.retried)), unless(x.answered && x.outbound)
 }
 
 func (w *weighing) pausedBetween(from, to time.Time) explanation {
