@@ -3,6 +3,7 @@ package flow
 import (
 	"iter"
 	"slices"
+	"time"
 )
 
 // A timer that is shorter than the round trip sends again what was never lost. The answers to the extra copies show that, but they come
@@ -11,6 +12,8 @@ const (
 	mostDeferred = 8
 	// sureRepeats episodes in a row, with no request between them that got by on one try, are no chance loss of answers.
 	sureRepeats = 5
+	// heldTime is longer than a round trip, so an answer that took longer was held up, and the first copy's may have been too.
+	heldTime = int64(250 * time.Millisecond)
 )
 
 // EarlyRetries sums up the episodes of a flow in which nothing was lost.
@@ -113,18 +116,21 @@ func (t *Tracker) countCopy(f *Flow, d *detail, psn int32, ans *Frame) {
 // allAnswered reports whether the answers show that the first transmission arrived, and was answered after the retry.
 func (e *Episode) allAnswered() bool {
 	c := &e.copies
+	// Soft-RoCE acknowledges every frame that it has had before, so one retry may draw many answers at once. So may one
+	// that fills a gap, where the responder has kept the frames after it.
+	spread, after := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval, c.first-e.LastTry.Time
 	switch {
 	case e.Replay || c.first == 0 || e.filled > 0:
 		return false
+	case !spread && after >= 0 && after < min(e.Interval/8, nakTrip):
+		return false // The first answer came right after the retry, and not a whole time-out late.
 	case fetches(e.Request.Opcode):
 		return c.own > 1 && !e.overlaps
 	case c.repeated == 0:
 		return false
 	}
-	// Soft-RoCE acknowledges every frame that it has had before, so one retry may draw many answers at once.
-	spread := e.Interval > 0 && 2*(c.last-c.first) >= e.Interval
 	each := uint64(max(c.top-e.psn, 0)) + 1
-	return spread || !e.overlaps && (c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1))
+	return spread || after >= heldTime || !e.overlaps && (c.repeated >= each*(e.Tries-1) || c.repeated == c.asking && 2*c.repeated < each && e.Resent == each*(e.Tries-1))
 }
 
 // responseOvertaken reports whether a response came twice, after later ones had made the requester ask for it again.
@@ -152,7 +158,7 @@ func (t *Tracker) deferEpisode(f *Flow, d *detail, e *Episode, outcome Outcome) 
 		r = &timerRetries{early: EarlyRetries{Adaptive: true}}
 		d.retries = r
 	}
-	if !e.Replay || e.psn > r.through || e.Request.IsRead() && e.Request.psn != e.psn {
+	if !e.Replay || e.wentBelow || e.psn > r.through || e.Request.IsRead() && e.Request.psn != e.psn {
 		for r.repeats > 0 && len(r.deferred) != 0 {
 			t.judgeDeferred(f, r)
 		}
@@ -199,8 +205,8 @@ func (t *Tracker) judgeDeferred(f *Flow, r *timerRetries) {
 		sum.RoundTrip = max(sum.RoundTrip, e.copies.first-e.Start.Time)
 	}
 	// Where frames overtake each other, a retry within microseconds may answer a NAK or a response that the capture lacks.
-	shown = shown && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).lossy)
-	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown || e.Replay && r.repeats >= sureRepeats
+	shown = (shown || e.Replay && r.repeats >= sureRepeats) && (e.pace.shortest >= shortestTimeout || e.pace.backedOff || !t.detailOf(f).lossy)
+	sum.Resent, sum.Last, sum.Shown = sum.Resent+e.Resent, e.LastTry, sum.Shown || shown
 	sum.Adaptive = sum.Adaptive && (e.pace.adaptive(f) || e.pace.shortest == 0) && e.LastTry.Time-e.Start.Time < stallTime
 }
 

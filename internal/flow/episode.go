@@ -38,6 +38,8 @@ type Episode struct {
 	copies   copies
 	// overlaps is set if another episode sent the PSN again too, so that its answers cannot be counted.
 	overlaps bool
+	// wentBelow is set if a retry began at an earlier PSN, so that the sender had another reason to repeat this one.
+	wentBelow bool
 	// crowded is set if other flows on the route had their answers lost too.
 	crowded bool
 	// WentOn is set at the end if a new request followed the last try.
@@ -141,7 +143,7 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 	if !f.is(failed) {
 		e := t.episodeOf(f, d, from)
 		if from.psn <= e.psn {
-			e.elsewhere = 0
+			e.elsewhere, e.wentBelow = 0, e.wentBelow || from.psn < e.psn
 		}
 		for other := range d.episodes() {
 			other.overlaps = other.overlaps || other != e && from.psn <= other.psn

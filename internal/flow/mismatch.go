@@ -220,6 +220,12 @@ func (t *Tracker) reusesRead(f *Flow, fr *Frame, psn int32) bool {
 	if !read.IsRead() || read.Size == UnknownLength || psn < read.psn || read.psn+f.span(read.Opcode, read.Size) != f.next || f.mtu == 0 && psn != read.psn {
 		return false
 	}
+	// A requester with a larger MTU leaves fewer PSNs for the responses. One that miscounts is off by one.
+	for mtu := 2 * f.MTU(); mtu != 0 && mtu <= maxMTU && psn != f.next-1; mtu *= 2 {
+		if psn == read.psn+framesFor(read.Size, mtu) {
+			return false
+		}
+	}
 	// A READ that is sent again asks for the rest, or for some whole frames of that.
 	rest := read.Size - uint32(psn-read.psn)*uint32(f.MTU())
 	return !isRead(fr.Opcode) || fr.Length != UnknownLength && fr.Length != rest && (fr.Length > rest || fr.Length%minMTU != 0)

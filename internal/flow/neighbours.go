@@ -16,8 +16,9 @@ type watch struct {
 	// replayer is the last flow that sent an answered request again, at the time replayed.
 	replayer ID
 	replayed int64
-	// sent is, by direction and size, when the latest frame that is known to have arrived was first sent.
-	sent [2][maxMTU/sizeStep + 1]int64
+	// sent is, by the direction of the request, by that of its data and by size, when the latest one that was answered was first
+	// sent. Requests that go the other way show nothing, as their answers may be lost past the point of capture.
+	sent [2][2][maxMTU/sizeStep + 1]int64
 }
 
 type watches struct {
@@ -55,7 +56,8 @@ func (t *Tracker) watchPassed(f *Flow, pair *ports, end int32) {
 	note := func(s *Sent) {
 		route, class := t.data(f, s)
 		// A READ's request got through as well, and any other's answer.
-		w.sent[route&1][class], w.sent[route&1^1][0] = max(w.sent[route&1][class], s.Time), max(w.sent[route&1^1][0], s.Time)
+		sent := &w.sent[f.route&1]
+		sent[route&1][class], sent[route&1^1][0] = max(sent[route&1][class], s.Time), max(sent[route&1^1][0], s.Time)
 	}
 	if d := t.detailOf(f); d != nil {
 		for i := d.history.open; i < d.history.total && d.history.at(i).psn < end; i++ {
@@ -89,7 +91,7 @@ func (t *Tracker) checkNeighbours(f *Flow, e *Episode) {
 	if class < ethernetPayload/sizeStep {
 		class = 0
 	}
-	for _, sent := range w.sent[route&1][class:] {
+	for _, sent := range w.sent[f.route&1][route&1][class:] {
 		if sent > e.LastTry.Time {
 			e.Bypassed++
 			return

@@ -110,7 +110,11 @@ func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
 // arrivesTwice reports whether another copy of an episode's PSN, at a time, means that the first transmission has arrived too.
 // One NAK brings one retry, and it is too soon for a timer to have sent the other.
 func (d *detail) arrivesTwice(e *Episode, at int64) bool {
-	return e.awaitsOriginal() && at-e.Refused.Time < max(nakTrip, 4*(e.LastTry.Time-e.Refused.Time)) && (d.retries == nil || d.retries.early.Episodes == 0)
+	soon := nakTrip
+	if e.Tries <= 2 {
+		soon = max(soon, 4*(e.LastTry.Time-e.Refused.Time))
+	}
+	return e.awaitsOriginal() && !e.wentBelow && at-e.Refused.Time < soon && (d.retries == nil || d.retries.early.Episodes == 0)
 }
 
 // awaitsOriginal reports whether the PSN was missing at its one NAK, and has come once since.

@@ -81,7 +81,7 @@ func (t *Tracker) abandoned(f *Flow, e *Episode) bool {
 	}
 	// A QP that goes on working long after has had its answer, and the capture missed that.
 	return (f.is(asking) || e.Refused.Frame != 0) && f.next-f.acked <= Window && last-began <= sendingTime && f.last.time()-tried <= silenceTime &&
-		end-silent >= max(silenceTime, quietIntervals*e.Interval)
+		end-silent >= max(silenceTime+int64(f.Timeout()), quietIntervals*e.Interval)
 }
 
 // seesAnswers reports whether the stream would hold the answer to a flow's last request, as far as the flow itself shows.

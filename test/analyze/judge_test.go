@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/peer"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/testing/rcsim"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // judge holds a report against the truth.
@@ -119,11 +120,13 @@ func (j *judge) happened(f *finding.Finding, e requester) bool {
 		early := j.held() || j.cause == finding.ShortTimeout || !j.lost(e.c) || !j.whole(e.side, e.c)
 		return j.misnumbered(e.c) || j.resent(e) && early && f.Severity == conn.Warning
 	case finding.Loss:
-		return j.lost(e.c) || j.resent(e) && j.passesForLoss(f, e)
+		// Under selective repeat, a frame that comes just after its NAK looks the same as the retry, though none was sent.
+		asked := j.config.SelectiveRepeat && j.holds(e.c, func(f fact) bool { return f.Syndrome == roce.NAKSequence })
+		return j.lost(e.c) || (j.resent(e) || asked) && j.passesForLoss(f, e)
 	case finding.MTU:
 		return j.died(e.c) && !j.evident && !j.carriedAsMuch(e)
 	case finding.Stall:
-		return j.died(e.c) || j.misnumbered(e.c) || j.endsInOutage(e.c) || f.Severity == conn.Warning && j.held()
+		return j.died(e.c) || j.misnumbered(e.c) || j.endsInOutage(e.c) || f.Severity == conn.Warning && j.endsUnanswered(f, e)
 	}
 	return false
 }
@@ -161,6 +164,17 @@ func (j *judge) endsInOutage(c int) bool {
 	return (j.hit(c) && j.lost(c) || j.held()) && j.config.CaptureUntil > 0 && j.config.CaptureUntil < over
 }
 
+// endsUnanswered reports whether a file ends on a request with no answer, as it would had the QP failed: the answer was
+// held up, or the capture missed it, or stopped before the timer ran out.
+func (j *judge) endsUnanswered(f *finding.Finding, e requester) bool {
+	answers := func(f fact) bool { return f.Connection == e.c && f.IsAnswer() && f.From != e.side }
+	seen := j.frames(j.source(f), e.c, answers)
+	missed := slices.ContainsFunc(j.Views[j.source(f)].Lacks, func(f fact) bool {
+		return answers(f) && f.At <= j.End && (len(seen) == 0 || f.At > seen[len(seen)-1].At)
+	})
+	return j.held() || missed || j.lost(e.c) && j.config.CaptureUntil > 0
+}
+
 // carriedAsMuch reports whether the requester's file shows that size was not the trouble: a frame as large as any that
 // was in vain had got through before.
 func (j *judge) carriedAsMuch(e requester) bool {
@@ -190,7 +204,8 @@ func (j *judge) isCause(cause finding.Cause, e requester) bool {
 		return false
 	case cause == finding.ShortTimeout:
 		// Held frames make the round trip longer than the timer, and every copy is then answered.
-		return j.held() && !j.evident
+		// And a retry looks like the timer's if the capture missed the answer that called for it.
+		return j.held() && !j.evident || j.cause == finding.Reordering && !j.anyWhole(e.c)
 	case cause == finding.PeerGone:
 		// One end's failure is the cause of what the other sends only afterwards, or of what a pause held up until then.
 		peer, gone := j.death(e.c, e.side.Other())

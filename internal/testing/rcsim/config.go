@@ -181,7 +181,10 @@ func (c Config) withDefaults() Config {
 func (c Config) ofCrowd() *Config {
 	c.Messages, c.Depth, c.Ops, c.MinSize, c.MaxSize = c.Rounds, 1, []Op{Send}, 64, 64
 	c.Think, c.pause, c.BothWays, c.Wrap, c.Deeper = 0, c.Round, false, false, 0
-	c.Loss, c.NotReady, c.Paging, c.BlackHole, c.Fault = [2]float64{}, 0, 0, BlackHole{}, Fault{}
+	c.Loss, c.NotReady, c.Paging, c.BlackHole = [2]float64{}, 0, 0, BlackHole{}
+	if c.Fault.Kind < LinkDown {
+		c.Fault = Fault{}
+	}
 	return &c
 }
 
