@@ -48,7 +48,7 @@ func (t *Tracker) answered(f *Flow, ans *Frame) {
 	if !f.is(heard) && f.is(started) {
 		psn = Extend(f.next, ans.PSN)
 	}
-	if f.is(started) && (psn < f.acked || psn >= f.next+f.slack || ans.Refuses()) || f.detail != 0 {
+	if psn < f.acked || psn >= f.next+f.slack || ans.Refuses() || f.msn == 0 || t.detailOf(f).isWatchful() {
 		t.weighAnswer(f, psn, ans)
 	}
 	if f.is(started) && (psn < f.acked-Window || psn > max(f.next+f.slack, f.acked)+Window) {
@@ -93,6 +93,11 @@ func (t *Tracker) readAnswered(f *Flow, psn int32, ans *Frame) {
 	}
 	t.checkSegment(f, psn, ans)
 	t.timeRead(f, psn, ans)
+}
+
+// isWatchful reports whether even an ordinary answer may settle something. The detail may be nil.
+func (d *detail) isWatchful() bool {
+	return d != nil && (d.oddities != nil || d.episode != nil && !d.episode.copies.complete || d.retries != nil && len(d.retries.deferred) != 0)
 }
 
 // weighAnswer shows an answer to all that looks out for odd ones, before the flow takes it.

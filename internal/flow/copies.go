@@ -27,17 +27,16 @@ type observed struct {
 	untimed           bool
 }
 
-func observe(in *Input, p *roce.Packet, fr *Frame, flow uint64) observed {
+func (s *observed) read(in *Input, p *roce.Packet, fr *Frame, flow uint64) {
 	data, place := in.Data, uint64(in.Interface)<<24|uint64(in.Direction)<<16|uint64(p.VLANs[0]&0xfff)
 	var hop uint64
 	if (in.Link == packet.LinkEthernet || in.Link == linkCookedV2) && len(data) >= 12 {
 		hop = binary.LittleEndian.Uint64(data[4:])
 	}
-	s := observed{place: uint16((place*odd ^ hop) * odd >> 48), untimed: in.Untimed}
+	s.place, s.untimed = uint16((place*odd^hop)*odd>>48), in.Untimed
 	s.port, _ = p.SourcePort()
 	s.ipID, _ = p.IPID()
 	s.identity = flow + uint64(s.port)<<48 ^ uint64(fr.PSN) ^ uint64(fr.Opcode)<<24 ^ uint64(fr.Syndrome)<<32 ^ uint64(s.ipID)*0xd6e8feb86659fd93
-	return s
 }
 
 // sighting is a frame that was taken as sent.
@@ -135,13 +134,24 @@ func (t *Tracker) isCopy(f *Flow, seen *observed, fr *Frame, corrupt bool) bool 
 	case fr.Role == Answer || fr.Role == Datagram:
 		ahead = Distance(f.top, fr.PSN)
 	}
-	if ahead > 0 && !corrupt {
+	if ahead > 0 && !corrupt || t.isSentAnew(f, seen, fr) {
 		return false
 	}
 	if s := t.recent.find(seen.identity); s != nil && t.copies(f, s, seen, fr) {
 		return true
 	}
 	return ahead <= 0 && seen.place != f.place && !t.handsOver(f, fr, ahead)
+}
+
+// isSentAnew spares most retries the search of the recent frames: it reports whether a frame cannot be a copy of any.
+func (t *Tracker) isSentAnew(f *Flow, seen *observed, fr *Frame) bool {
+	if seen.place != f.place || f.is(moved) || f.echoes != 0 || fr.Time <= f.last.time() {
+		return false
+	}
+	if f.is(countsIDs) {
+		return seen.ipID-f.ipID-1 < idReach
+	}
+	return seen.ipID == 0 && f.is(inbound|outbound) && t.sendsItself
 }
 
 // copies reports whether a frame is a copy of an earlier one that looks the same.

@@ -100,6 +100,8 @@ const (
 	// countsIDs means that the sender counts in the IPv4 identification.
 	countsIDs
 	firstCopied
+	// moved means that the flow has been seen at more than one place.
+	moved
 	// intact is set once a frame without a bad ICRC has been seen.
 	intact
 	timed

@@ -172,7 +172,8 @@ func (t *Tracker) Add(in Input, p *roce.Packet) *Step {
 	var key Key
 	key.read(p)
 	hash := key.Hash()
-	seen := observe(&in, p, &s.Frame, hash)
+	var seen observed
+	seen.read(&in, p, &s.Frame, hash)
 	if s.ipID = seen.ipID; p.QPN <= 1 && p.Opcode.HasDETH() {
 		if s.Copy = t.isManagementCopy(&seen, p); !s.Copy {
 			t.management(key.Route, p, seen.place, in.Context)
@@ -263,6 +264,9 @@ func (t *Tracker) count(f *Flow, seen *observed, in *Input) {
 		t.firstFrame(f, in.Direction)
 	} else if seen.ipID != f.ipID {
 		f.flags |= countsIDs
+	}
+	if seen.place != f.place && f.frames != 0 {
+		f.flags |= moved
 	}
 	t.recent.add(seen, fr.Time, f.frames)
 	t.step.Before = f.last.time()
