@@ -188,7 +188,7 @@ func (w *weighing) gone() (explanation, standing) {
 	}
 	end, ended := endingOf(q.QP)
 	switch {
-	case q.stranger && x.worked && !q.Created.IsZero():
+	case q.stranger && x.worked && w.madeMeanwhile(q):
 		return departed{knownQP: q}, open
 	case q.stranger:
 		return nil, open
@@ -205,6 +205,12 @@ func (w *weighing) gone() (explanation, standing) {
 	default:
 		return nil, unless(!q.Created.IsZero() || w.lostOnTheWay())
 	}
+}
+
+// madeMeanwhile reports whether a QP was made after the connection's first frame, so that it cannot be one of its ends.
+func (w *weighing) madeMeanwhile(q knownQP) bool {
+	c, _ := w.About.Connection()
+	return c != nil && !c.Start.IsZero() && !w.noLater(q.seen, q.Created, c.Start.Add(answerTime))
 }
 
 // outlivedSender reports whether the receiver's QP ended only after the sender's had failed.
