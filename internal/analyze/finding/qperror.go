@@ -134,6 +134,14 @@ func (e failedQP) finding() Finding {
 	return f
 }
 
+// retryingTime returns for how long at least a QP sends a request again before it fails, or 0 if that is unknown.
+func retryingTime(q *packet.QP) time.Duration {
+	if !q.Timeout.Known || q.Timeout.Value == 0 || !q.Retries.Known {
+		return 0
+	}
+	return time.Duration(int64(roce.Timeout(q.Timeout.Value).Duration()) * int64(q.Retries.Value))
+}
+
 // failure works back from the time of the error to when the retries would have begun.
 func (e failedQP) failure() *failure {
 	x := &failure{shape: inJournal, qp: e.qp, size: -1, port: portOf(e.qp)}
@@ -143,10 +151,7 @@ func (e failedQP) failure() *failure {
 	case packet.CauseAccess, packet.CauseFatal:
 		return nil
 	}
-	at, retrying := e.change.Time, time.Duration(0)
-	if e.qp.Timeout.Known && e.qp.Timeout.Value != 0 && e.qp.Retries.Known {
-		retrying = roce.Timeout(e.qp.Timeout.Value).Duration() * time.Duration(e.qp.Retries.Value)
-	}
+	at, retrying := e.change.Time, retryingTime(e.qp)
 	// A timer may take twice as long as it is set to, and a listing finds the error late.
 	x.silent, x.retried, x.lastTry = at.Add(-max(2*retrying, triggerLag)), at.Add(-retrying/2), at
 	if e.change.Cause == packet.CauseListed {

@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -54,11 +55,11 @@ func (w *weighing) find(end qp.End, which int) (found knownQP) {
 			end.Local, end.Remote, end.Port, end.At = there && w.pairing.Shared[w.Key().Route] || seen.lids[end.Addr], here, "", math.MaxInt64
 		}
 		if w.timed(seen) {
-			end.Time = w.clockOf(seen, at).UnixNano()
+			end.Time = w.latestBy(seen, at).UnixNano()
 		}
 		// A QP that was made afterwards has only inherited the number.
 		if e := seen.qps.Find(end); e != nil {
-			if q := e.QP(); !w.timed(seen) || w.noLater(seen, q.Created, at.Add(answerTime)) {
+			if q := e.QP(); !w.surelyLater(seen, q.Created, at.Add(answerTime)) {
 				return w.beforeReuse(knownQP{QP: &q, seen: seen, there: i > 0}, end)
 			}
 		}
@@ -149,7 +150,7 @@ func (w *weighing) notReady() (explanation, standing) {
 		return unready{knownQP: q}, open
 	case !ready || q.stranger || !w.timed(q.seen):
 		return nil, open
-	case !at.IsZero() && !w.noLater(q.seen, at, x.lastTry):
+	case !at.IsZero() && w.surelyLater(q.seen, at, x.lastTry):
 		return unready{q, at.Sub(w.clockOf(q.seen, x.silent))}, open
 	default:
 		// A table without times may have been listed after the QP got ready.
@@ -195,7 +196,7 @@ func (w *weighing) gone() (explanation, standing) {
 	case ended && end.Time.IsZero() && x.arrives && !x.cm, ended && !end.Time.IsZero() && w.noLater(q.seen, end.Time, x.retried) && !w.outlivedSender(end):
 		// A QP that a pause made fail is that pause's victim.
 		if at := w.byOwnClock(q.seen, end.Time); end.failedUnasked() && x.silent.Sub(at) < longestWait {
-			if why := w.pausedBetween(at.Add(-linkLag), at); why != nil {
+			if why := w.pausedBetween(at.Add(-cmp.Or(retryingTime(q.QP), time.Second)), at); why != nil {
 				return why, open
 			}
 		}
@@ -210,7 +211,7 @@ func (w *weighing) gone() (explanation, standing) {
 // madeMeanwhile reports whether a QP was made after the connection's first frame, so that it cannot be one of its ends.
 func (w *weighing) madeMeanwhile(q knownQP) bool {
 	c, _ := w.About.Connection()
-	return c != nil && !c.Start.IsZero() && !w.noLater(q.seen, q.Created, c.Start.Add(answerTime))
+	return c != nil && !c.Start.IsZero() && w.surelyLater(q.seen, q.Created, c.Start.Add(answerTime))
 }
 
 // outlivedSender reports whether the receiver's QP ended only after the sender's had failed.

@@ -77,15 +77,38 @@ func (l *List) weigh(f *Finding) {
 		w.run()
 	}
 	// A pause holds answers and overtaken frames back, which then looks like a short timer or a path that reorders.
-	var why explanation
-	switch {
-	case f.Kind == Retry || f.hasCause(Reordering) && f.failure.tries > 2:
-		why = w.pausedBetween(f.Time, f.end)
-	case f.hasCause(ShortTimeout):
-		why = w.pausedBetween(f.failure.retried, f.failure.lastTry)
+	if f.Kind == Retry || f.hasCause(Reordering) && f.failure.tries > 2 {
+		if why := w.pausesAround(); why != nil {
+			f.why = why
+		}
 	}
-	if why != nil {
-		f.why = why
+}
+
+// pausesAround looks for pauses while frames were sent again, until their answers came, or just before they arrived in one burst.
+func (w *weighing) pausesAround() explanation {
+	why := w.pausedBetween(w.Time, w.end)
+	if early, ok := w.Evidence.(*earlyRetries); ok && why == nil {
+		why = w.pausedBetween(w.Time, later(w.end, w.Time.Add(time.Duration(early.RoundTrip))))
+	}
+	if why == nil && w.end.Sub(w.Time) < answerTime {
+		why = w.pausedBetween(w.Time.Add(-time.Second), w.Time)
+	}
+	return why
+}
+
+// sharePathMTU gives a connection's other failures its path MTUs as their cause, as those upset both directions in many ways.
+func (l *List) sharePathMTU() {
+	shown := map[int]explanation{}
+	for i := range l.Findings {
+		if f := &l.Findings[i]; f.Connection != 0 && f.hasCause(PathMTU) {
+			shown[f.Connection] = borrowed{new(*f), f.why}
+		}
+	}
+	for i := range l.Findings {
+		f := &l.Findings[i]
+		if why := shown[f.Connection]; why != nil && f.Kind == Stall && f.Severity == conn.Error && (f.why == nil || f.hasCause(OnePath) || f.hasCause(PSNMismatch)) {
+			f.why, f.RuledOut, f.Open = why, nil, nil
+		}
 	}
 }
 
@@ -231,6 +254,19 @@ func (w *weighing) noLater(seen *witness, recorded, at time.Time) bool {
 		at = at.Add(-w.pairing.Drift)
 	}
 	return w.timed(seen) && !recorded.After(w.clockOf(seen, at))
+}
+
+// surelyLater is the opposite of noLater, but for the times that the drift of the clocks leaves in doubt.
+func (w *weighing) surelyLater(seen *witness, recorded, at time.Time) bool {
+	return w.timed(seen) && recorded.After(w.latestBy(seen, at))
+}
+
+// latestBy returns the latest that a witness's clock may have shown at a time of the failure.
+func (w *weighing) latestBy(seen *witness, at time.Time) time.Time {
+	if seen != w.witnesses[0] {
+		at = at.Add(w.pairing.Drift)
+	}
+	return w.clockOf(seen, at)
 }
 
 // portsOf returns those of a witness's ports that are the sender's, for end 0, or the receiver's.

@@ -17,6 +17,7 @@ func (l *List) Word(r *conn.Result) {
 	for i := range l.Findings {
 		l.weigh(&l.Findings[i])
 	}
+	l.sharePathMTU()
 	l.sort()
 	l.putTriggerFirst()
 	l.addFailedQPs()
