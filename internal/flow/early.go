@@ -164,7 +164,8 @@ func (t *Tracker) deferEpisode(f *Flow, d *detail, e *Episode, outcome Outcome) 
 		}
 		r.repeats = 0
 	}
-	if r.through = e.copies.next; e.Replay {
+	// At the requester, no timer sends again what has been answered.
+	if r.through = e.copies.next; e.Replay && !f.is(outbound) {
 		r.repeats++
 	}
 	if r.deferred = append(r.deferred, deferred{e, outcome}); len(r.deferred) > mostDeferred {

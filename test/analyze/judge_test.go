@@ -193,20 +193,18 @@ func (j *judge) carriedAsMuch(e requester) bool {
 // isCause reports whether a cause is true of an end's trouble.
 func (j *judge) isCause(cause finding.Cause, e requester) bool {
 	own, died := j.death(e.c, e.side)
-	switch {
-	case cause == finding.OnePath:
+	switch cause {
+	case finding.OnePath:
 		// It claims no more than "that path, or that QP at the peer", which is true of any fault that spares a sibling.
 		spared := slices.ContainsFunc(j.siblings(e.c), func(c int) bool { return !j.hit(c) })
 		return j.hit(e.c) && spared && (j.cause == finding.OnePath || !j.evident)
-	case cause == j.cause:
+	case j.cause:
 		return j.hit(e.c) || j.config.Fault.Kind == 0
-	case cause == finding.Paused:
-		return false
-	case cause == finding.ShortTimeout:
+	case finding.ShortTimeout:
 		// Held frames make the round trip longer than the timer, and every copy is then answered.
 		// And a retry looks like the timer's if the capture missed the answer that called for it.
 		return j.held() && !j.evident || j.cause == finding.Reordering && !j.anyWhole(e.c)
-	case cause == finding.PeerGone:
+	case finding.PeerGone:
 		// One end's failure is the cause of what the other sends only afterwards, or of what a pause held up until then.
 		peer, gone := j.death(e.c, e.side.Other())
 		return gone && died && (peer.At <= own.Since+j.config.Timeout.Duration()/2 || j.held() && !j.evident)

@@ -25,13 +25,18 @@ func lostOn(run *rcsim.Result, flow rcsim.Flow) (lost []rcsim.Lost) {
 }
 
 // retriesOf returns the distinct places from which a flow was sent again.
-func retriesOf(run *rcsim.Result, flow rcsim.Flow) (places []rcsim.Place) {
+func retriesOf(run *rcsim.Result, flow rcsim.Flow) []rcsim.Place {
+	return slices.Compact(goBacksOf(run, flow))
+}
+
+// goBacksOf has a place for each time. Two losses may send a flow back to the same one.
+func goBacksOf(run *rcsim.Result, flow rcsim.Flow) (places []rcsim.Place) {
 	for _, retry := range run.Retries {
 		if retry.Flow == flow {
 			places = append(places, retry.Place)
 		}
 	}
-	return slices.Compact(places)
+	return places
 }
 
 // answeredFlow returns the flow that a finding means when the capture has only its answers, which lack its QPN.
@@ -72,7 +77,7 @@ func onlyTrueLoss(run *rcsim.Result, exact bool) func(*analyze.Report) error {
 				return fmt.Errorf("the connection lost nothing, yet %v", f)
 			case exact && !named:
 				return fmt.Errorf("that PSN was neither lost nor gone back to: %v", f)
-			case exact && len(placesOf(r, finding.Loss, place.Flow)) > len(retriesOf(run, place.Flow)):
+			case exact && len(placesOf(r, finding.Loss, place.Flow)) > len(goBacksOf(run, place.Flow)):
 				return fmt.Errorf("more warnings than go-backs, such as %v", f)
 			}
 		}
