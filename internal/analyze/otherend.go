@@ -137,8 +137,12 @@ func (t *twoEnds) dropEarly(reports ...*Report) {
 func (t *twoEnds) pairing() finding.Pairing {
 	p := finding.Pairing{SamePlace: t.comparison.Relation == peer.SamePlace, Shared: map[flow.Route]bool{}}
 	p.Ahead, p.Timed = t.comparison.ClockOffset, t.comparison.Relation == peer.TwoEnds
-	if p.Timed && t.comparison.ClockChange.Abs() > time.Millisecond {
-		p.Drift = t.comparison.ClockChange.Abs()
+	// The offset is known only to half the round trip, which pauses can make long. One within that is taken to be none.
+	if doubt := t.comparison.RoundTrip / 2; p.Timed && doubt > time.Millisecond && p.Ahead.Abs() <= doubt+doubt/4 {
+		p.Ahead = 0
+	}
+	if change := t.comparison.ClockChange.Abs(); p.Timed && change > time.Millisecond {
+		p.Drift = change
 	}
 	for route, d := range t.directions {
 		if d.Matched > 0 {

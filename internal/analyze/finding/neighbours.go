@@ -236,6 +236,10 @@ func (w *weighing) onePath() (explanation, standing) {
 	if p.bypassed < least || !alike || w.Kind == MTU || w.doubt.reason != noDoubt {
 		return nil, open
 	}
+	// Neighbours that fail a moment later share the fault.
+	if !x.seenBy.worksAfter(w.Key().Route, x.silent.Add(x.lastTry.Sub(x.silent)/4)) {
+		return nil, open
+	}
 	p.waits = max(waits, p.bypassed)
 	return p, open
 }

@@ -27,6 +27,8 @@ type witness struct {
 	lids map[flow.Addr]bool
 	// connections has the listed ones by the flow that each end sends. It is made when first needed.
 	connections map[flow.Key]*conn.Connection
+	// survivors has, for each route, when a connection that did not fail was last seen. It is made when first needed.
+	survivors map[flow.Route]time.Time
 	// failures are the times in which a counter of failed requests rose.
 	failures []rise
 }
@@ -86,6 +88,19 @@ func (w *witness) connectionOf(key flow.Key) *conn.Connection {
 		}
 	}
 	return w.connections[key]
+}
+
+// worksAfter reports whether a connection between two hosts went on past a time without failing, or may be among those not listed.
+func (w *witness) worksAfter(route flow.Route, at time.Time) bool {
+	if w.survivors == nil {
+		w.survivors = map[flow.Route]time.Time{}
+		for _, c := range w.result.Connections {
+			if own := c.Key(0).Route; c.Severity != conn.Error && c.End.After(w.survivors[own]) {
+				w.survivors[own], w.survivors[own.Reverse()] = c.End, c.End
+			}
+		}
+	}
+	return w.result.OmittedConnections > 0 || w.survivors[route].After(at)
 }
 
 // wasAnswered reports whether a flow's requests had answers at some time after another.
