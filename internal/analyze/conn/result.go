@@ -40,11 +40,11 @@ type Result struct {
 	QPs      []packet.QP       `json:"qps,omitempty"`
 	Counters []capfile.Counter `json:"-"`
 
-	Timelines []capfile.Timeline `json:"-"`
-	LinksDown []capfile.LinkDown `json:"-"`
-	Pauses    Pauses             `json:"pauses,omitzero"`
-	Others    Others             `json:"other_frames,omitzero"`
-	Peers     Peers              `json:"-"`
+	Timelines []capfile.Timeline  `json:"-"`
+	LinksDown []capfile.LinkDown  `json:"-"`
+	Pauses    Pauses              `json:"pauses,omitzero"`
+	Others    capfile.OtherFrames `json:"other_frames,omitzero"`
+	Peers     Peers               `json:"-"`
 
 	// Total, Payload, Throughput and the latencies are over all connections, listed or not.
 	Total       Counts       `json:"-"`
