@@ -192,7 +192,11 @@ func (r *Report) addRemote(findings []finding.Finding) {
 		twin := slices.IndexFunc(own[key], func(i int) bool { return sameEvent(&r.Findings[i], &f) })
 		f.Side, f.Connection = string(peer.Remote), 0
 		if twin >= 0 && !f.SaysMoreThan(&r.Findings[own[key][twin]]) {
-			r.Findings[own[key][twin]].AlsoSeenAs(f)
+			for _, i := range own[key][twin:] {
+				if sameEvent(&r.Findings[i], &f) {
+					r.Findings[i].AlsoSeenAs(&f)
+				}
+			}
 			continue
 		}
 		if c := connections[key]; c != nil {
@@ -201,7 +205,7 @@ func (r *Report) addRemote(findings []finding.Finding) {
 			}
 		}
 		if twin >= 0 {
-			f.AlsoSeenAs(r.Findings[own[key][twin]])
+			f.AlsoSeenAs(&r.Findings[own[key][twin]])
 			r.Findings[own[key][twin]] = f
 		} else {
 			r.Findings = append(r.Findings, f)

@@ -204,9 +204,26 @@ func (f *Finding) MayBeEarly() bool {
 	return f.failure != nil && (f.failure.shape == timedOut || f.failure.answered) && f.failure.shown == nil
 }
 
-// AlsoSeenAs tells a finding how the other end's capture saw the same event.
-func (f *Finding) AlsoSeenAs(twin Finding) {
-	if f.failure != nil && twin.failure != nil && f.failure.twin == nil {
-		f.failure.twin = &twin
+// AlsoSeenAs tells a finding how the other end's capture saw the same event, or one nearby. Of several, it keeps
+// one with a cause, and then the one with its own PSN.
+func (f *Finding) AlsoSeenAs(twin *Finding) {
+	if f.failure == nil || twin.failure == nil {
+		return
 	}
+	fit := func(other *Finding) (n int) {
+		if other.failure.shown != nil {
+			n = 2
+		}
+		if f.hasPSNOf(other) {
+			n++
+		}
+		return n
+	}
+	if f.failure.twin == nil || fit(twin) > fit(f.failure.twin) {
+		f.failure.twin = new(*twin)
+	}
+}
+
+func (f *Finding) hasPSNOf(other *Finding) bool {
+	return f.PSN != nil && other.PSN != nil && *f.PSN == *other.PSN
 }

@@ -330,7 +330,8 @@ func (w *weighing) twinExplains() bool {
 		return false
 	}
 	cause, lost := twin.failure.shown.cause(), w.BothEnds.Shows == RequestLost || w.BothEnds.Shows == AnswerLost
-	return cause == PSNMismatch || cause == PathMTU || !lost && w.failure.shape != stalled && w.failure.shape != abandoned
+	return cause == PSNMismatch || cause == PathMTU ||
+		!lost && (w.hasPSNOf(twin) || w.BothEnds.Shows == NothingLost) && w.failure.shape != stalled && w.failure.shape != abandoned
 }
 
 // borrowed is the cause of another finding about the same trouble.
