@@ -239,7 +239,8 @@ func (t *Tracker) movedOn(f *Flow, e *Episode, psn int32) bool {
 }
 
 func (e *Episode) sawPSN(s Sent) {
-	if e.Request.Frame == 0 {
+	// An RNR NAK names a request's own PSN, so a READ before it was only thought to reach so far.
+	if e.Request.Frame == 0 || e.RNRs > 0 && e.Request.psn != e.psn && s.psn == e.psn {
 		e.Request = s
 	}
 	e.Frames.Add(s.Frame)

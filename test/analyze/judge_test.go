@@ -197,7 +197,8 @@ func (j *judge) isCause(cause finding.Cause, e requester) bool {
 	case finding.OnePath:
 		// It claims no more than "that path, or that QP at the peer", which is true of any fault that spares a sibling.
 		spared := slices.ContainsFunc(j.siblings(e.c), func(c int) bool { return !j.hit(c) })
-		return j.hit(e.c) && spared && (j.cause == finding.OnePath || !j.evident)
+		_, peerFailed := j.death(e.c, e.side.Other())
+		return (j.hit(e.c) || peerFailed && j.config.Fault.Kind == 0) && spared && (j.cause == finding.OnePath || !j.evident || !j.hit(e.c))
 	case j.cause:
 		return j.hit(e.c) || j.config.Fault.Kind == 0
 	case finding.ShortTimeout:

@@ -163,13 +163,17 @@ func (s scenario) configure(seed uint64, random *rand.Rand) rcsim.Config {
 		d.Pause = rcsim.Pause{Lasts: 500 * ms, At: d.side(), Priority: 6, Frames: d.coin()}
 	}
 	// Only CM, a QP table or Linux's UDP ports pair connections that use the same PSNs at the same time.
-	if paired := d.CM || d.Daemon == [2]bool{true, true} || d.LinuxPorts && !d.V1 && !d.InfiniBand; (d.Wrap || d.SamePSNs) && !paired {
+	paired := d.Daemon == [2]bool{true, true} || d.LinuxPorts && !d.V1 && !d.InfiniBand
+	if (d.Wrap || d.SamePSNs) && !paired && !d.CM {
 		d.Connections, d.Crowd = 1, 0
 	}
 	if d.chance(0.25) {
 		length := rcsim.Stream(d.Config, nil).LastFrame
 		from, until := d.between(1, length/2+2), d.between(length/2+2, length+3)
 		d.CaptureFrom, d.CaptureUntil = oneOf(random, 0, from), oneOf(random, 0, until, until)
+		if (d.Wrap || d.SamePSNs) && d.Connections+d.Crowd > 1 && !paired {
+			d.CaptureFrom = 0 // It needs the handshakes.
+		}
 	}
 	return d.Config
 }

@@ -229,10 +229,12 @@ func (t *classifier) followed(r *route, i int32) bool {
 
 // ranOn returns how long the other capture ran after its last frame, unless it lacks what its host sent meanwhile.
 func (t *classifier) ranOn(r *route) int64 {
+	// No frame of that time shows how long the path then took.
+	const longestPath = int64(250 * time.Millisecond)
 	if t.stopped(r) {
 		return 0
 	}
-	return t.there.ranOn
+	return max(0, t.there.ranOn-longestPath)
 }
 
 // stillRunning reports whether the other capture's last frame, or a time so much later, is from after the
