@@ -81,7 +81,7 @@ func TestVerdictIsThatOfBothEnds(t *testing.T) {
 		"21-answers-black-hole":  {"\nerror: ", "The answers were" + back},
 		"15-lost-acks":           {"0 errors, 2 warnings", "The answer was" + back, "!" + there},
 		"16-lost-read-responses": {"0 errors, 2 warnings", "The answer was" + back, "!" + there},
-		"17-reordering":          {"\nwarning: ", "out of order or late", "!drop counters"},
+		"17-reordering":          {"\nwarning: ", "Cause: reordering", "!drop counters"},
 		"20-many-qps-loss":       {"0 errors, 5 warnings", "The request was" + there, "!" + back},
 	} {
 		requester, responder := recording(t, name), recording(t, name+".responder-view")
