@@ -111,7 +111,7 @@ func (t *Tracker) wasOvertaken(f *Flow, d *detail, s *Step) bool {
 // One NAK brings one retry, and it is too soon for a timer to have sent the other.
 func (d *detail) arrivesTwice(e *Episode, at int64) bool {
 	soon := nakTrip
-	if e.Tries <= 2 && e.LastTry.Time-e.Refused.Time < burstTime {
+	if e.Tries <= 2 && e.LastTry.Time-e.Refused.Time < heldTime {
 		soon = max(soon, 4*(e.LastTry.Time-e.Refused.Time))
 	}
 	return e.awaitsOriginal() && !e.wentBelow && at-e.Refused.Time < soon && (d.retries == nil || d.retries.early.Episodes == 0)

@@ -94,3 +94,16 @@ func TestCaptureLossIsNeverBlamedOnTheNetwork(t *testing.T) {
 		}
 	})
 }
+
+// TestCauses has the denser samples, as these take a million frames to make.
+func TestSparseSampleIsOneHealthyConnection(t *testing.T) {
+	for _, sample := range []int{4096, 65536} {
+		config := rcsim.Config{Sample: sample, Mirror: true, Headers: true, Ops: []rcsim.Op{rcsim.Write}, MinSize: 16 << 10, Messages: 3 * sample / 2}
+		(&trial{T: t, config: config, dir: t.TempDir()}).look(rcsim.Run(config), rcsim.A, whole, func(r *analyze.Report) error {
+			if len(r.Connections) != 1 {
+				return fmt.Errorf("%d connections in a sample of 1 in %d", len(r.Connections), sample)
+			}
+			return noAlarm(r)
+		})
+	}
+}
