@@ -172,8 +172,10 @@ func (t *Tracker) refused(f *Flow, psn int32, nak *Frame) {
 			t.unfollow(f)
 			return
 		}
+		// A responder discards the frame that came early, and may ask for it only after the retry has brought it again.
+		discarded := e != nil && e.Overtaken && e.Resent > 0 && psn < d.cursor && nak.Time-e.LastTry.Time < stallTime && f.is(inbound) && !d.holes.has(psn)
 		e, d.lossy = t.beginEpisode(f, d, psn), true
-		e.Overtaken = d.late.Frame != 0 && d.late.psn <= psn && psn < d.late.psn+d.lateCount
+		e.Overtaken = discarded || d.late.Frame != 0 && d.late.psn <= psn && psn < d.late.psn+d.lateCount
 		e.unseen, e.skipID = f.is(started) && (psn < f.floor || d.holes.has(psn) || d.unsure.has(psn)), d.skipID
 	}
 	e.refuse(nak)

@@ -220,6 +220,8 @@ func (t *Tracker) likelyEarly(f *Flow, r *timerRetries, e *Episode) bool {
 	case e.Replay:
 		// Where the answers are seen leaving, a late one looks like a lost one. A READ is also asked for again without a timer.
 		return r.repeats >= sureRepeats || adaptive && (!fetches(e.Request.Opcode) || r.early.Episodes > 0 && c.own > 0)
+	case adaptive && e.filled == 0 && (r.early.Episodes >= StallTries || len(r.deferred) >= StallTries):
+		return true // The flow sends nearly everything twice, so the copies' answers cannot be told apart.
 	case e.LaterPassed:
 		return false
 	case known:

@@ -42,7 +42,7 @@ type Episode struct {
 	wentBelow bool
 	// crowded is set if other flows on the route had their answers lost too.
 	crowded bool
-	// WentOn is set at the end if a new request followed the last try.
+	// WentOn is set at the end if a new request followed the last try, and any wait that an RNR NAK asked for.
 	WentOn bool
 	// seenAt is the last frame that had the PSN itself.
 	seenAt uint64
@@ -119,7 +119,7 @@ func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 	if outcome.Stalled() && !e.Stalled && !t.onlyRepeats(d, e) {
 		t.markStalled(f, e)
 	}
-	e.WentOn = e.lastFresh.Frame > e.LastTry.Frame
+	e.WentOn = e.lastFresh.Frame > e.LastTry.Frame && (e.RNRs == 0 || e.lastFresh.Time-e.Refused.Time > int64(e.Syndrome.RNRDelay())+burstTime)
 	if e.Waited = t.latest - e.LastTry.Time; f.is(started) {
 		e.LastPSN = Wire(f.next - 1)
 	}

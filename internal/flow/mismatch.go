@@ -220,8 +220,8 @@ func (t *Tracker) reusesRead(f *Flow, fr *Frame, psn int32) bool {
 	if !read.IsRead() || read.Size == UnknownLength || psn < read.psn || read.psn+f.span(read.Opcode, read.Size) != f.next || f.mtu == 0 && psn != read.psn {
 		return false
 	}
-	// A requester with a larger MTU leaves fewer PSNs for the responses. One that miscounts is off by one.
-	for mtu := 2 * f.MTU(); mtu != 0 && mtu <= maxMTU && psn != f.next-1; mtu *= 2 {
+	// A requester with a larger MTU leaves fewer PSNs for the responses. That fails at the first READ that it can.
+	for mtu := 2 * f.MTU(); mtu != 0 && mtu <= maxMTU && f.ownMTU() == 0 && (psn != f.next-1 || read.psn == f.firstPSN); mtu *= 2 {
 		if psn == read.psn+framesFor(read.Size, mtu) {
 			return false
 		}

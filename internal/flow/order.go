@@ -72,13 +72,35 @@ func (t *Tracker) resumesRead(f *Flow, fr *Frame, psn int32) bool {
 // scattered reports whether a frame that is sent again belongs to the retry before it, on a path that is known to reorder.
 func (t *Tracker) scattered(f *Flow, d *detail, fr *Frame, psn int32) bool {
 	e := d.episode
-	if d.reordered == 0 || e == nil || e.Tries < 2 || e.Refused.Frame > e.LastTry.Frame || fr.Time-d.requested >= scatterTime {
+	if e == nil || e.Tries < 2 || e.Refused.Frame > e.LastTry.Frame || fr.Time-d.requested >= scatterTime {
+		return false
+	}
+	// Without a NAK, nothing else makes a sender go further back so soon after a long wait.
+	if d.reordered == 0 && psn < e.psn && e.Refused.Frame == 0 && !fetches(fr.Opcode) && e.Interval >= shortestTimeout && fr.Time-e.LastTry.Time < scatterTime {
+		d.reordered++
+	}
+	if d.reordered == 0 {
 		return false
 	}
 	if psn < e.psn && e.Refused.Frame == 0 && psn >= f.floor && (psn >= f.acked || e.Replay || !f.is(heard)) {
 		e.psn, e.Request, e.First, e.seenAt = psn, fr.asSent(psn), psn == f.firstPSN, 0
+		t.rejoin(f, d)
 	}
-	return psn != e.psn || e.seenAt < e.LastTry.Frame
+	return psn != e.psn || d.episode.seenAt < e.LastTry.Frame
+}
+
+// rejoin makes the current episode one more try of the one before, if its retry has turned out to go back as far.
+func (t *Tracker) rejoin(f *Flow, d *detail) {
+	e, r := d.episode, d.retries
+	if r == nil || len(r.deferred) == 0 || e.Tries != 2 || r.deferred[len(r.deferred)-1].psn < e.psn {
+		return
+	}
+	before := r.deferred[len(r.deferred)-1].Episode
+	r.deferred, r.repeats = r.deferred[:len(r.deferred)-1], max(r.repeats-1, 0)
+	t.try(f, before, e.LastTry)
+	before.Frames.Add(e.LastTry.Frame)
+	before.psn, before.Request, before.Resent, before.overlaps = e.psn, e.Request, before.Resent+e.Resent, true
+	before.copies.next, before.copies.complete, d.episode = e.copies.next, false, before
 }
 
 // wasOvertaken looks at a frame with the PSN that a NAK asked for, for a sign that the network had only delayed that PSN.

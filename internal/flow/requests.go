@@ -48,7 +48,7 @@ func (t *Tracker) request(f *Flow, s *Step) {
 	}
 	if d := t.detailOf(f); d != nil {
 		if d.strides.read != 0 || isRead(s.Opcode) {
-			d.strides.add(psn, &s.Frame)
+			d.strides.add(psn, s)
 		}
 		if d.cursor = psn + span; s.Fresh {
 			d.afterFresh = d.cursor
@@ -201,7 +201,8 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 	if f.paired == Unpaired && (psn < d.cursor || !d.resending) {
 		t.pairOnRetry(f, psn, s.Fresh)
 	}
-	e, follows := d.episode, d.resending && psn >= d.cursor && (d.reordered == 0 || fr.Time-d.requested < scatterTime) || t.scattered(f, d, fr, psn)
+	follows := d.resending && psn >= d.cursor && (d.reordered == 0 || fr.Time-d.requested < scatterTime) || t.scattered(f, d, fr, psn)
+	e := d.episode
 	d.requested = fr.Time
 	asked := e != nil && !e.Answered && e.Refused.Frame != 0 && psn <= e.psn
 	if s.Fresh && !follows && !asked {
@@ -210,7 +211,9 @@ func (t *Tracker) goBack(f *Flow, s *Step, psn, span int32) {
 		if d.late.Frame == 0 || psn < d.cursor {
 			d.late, d.lateCount = fr.asSent(psn), 0
 		}
-		d.lateCount++
+		if d.lateCount++; e != nil && !e.Answered && e.Tries > 1 && psn < e.psn {
+			e.filled++ // This is what the retries were for.
+		}
 		d.reordered++
 		s.Reordered = 1
 		return

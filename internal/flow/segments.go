@@ -26,6 +26,9 @@ func (f *Flow) ownMTU() int {
 // checkSegment looks at a READ response to a flow.
 func (t *Tracker) checkSegment(f *Flow, psn int32, ans *Frame) {
 	own, size := f.ownMTU(), int(ans.Size)
+	if own == 0 && f.mtu != 0 {
+		own = t.detailOf(f).strideMTU(f.mtu, math.MaxUint8)
+	}
 	if own == 0 || size == own || ans.corrupt || !ans.fillsMTU() && (size < own || size > maxMTU) {
 		return
 	}
@@ -90,8 +93,8 @@ type strides struct {
 	unfit [roce.MTU4096 + 1]uint8
 }
 
-func (s *strides) add(psn int32, request *Frame) {
-	if s.read != 0 && psn > s.psn {
+func (s *strides) add(psn int32, request *Step) {
+	if s.read != 0 && psn > s.psn && request.Fresh {
 		explained := false
 		for mtu := roce.MTU256; mtu <= roce.MTU4096; mtu++ {
 			if framesFor(s.read, mtu.Bytes()) != psn-s.psn && s.unfit[mtu] < math.MaxUint8 {
@@ -109,14 +112,17 @@ func (s *strides) add(psn int32, request *Frame) {
 }
 
 // strideMTU returns the MTU by which a flow counts the PSNs of its READs, if the peer's does not fit them, or else 0.
-// A frame that is missing changes one stride, so it takes several. The detail may be nil.
+// A frame that is missing makes one stride longer, so it takes several to show a smaller MTU. The detail may be nil.
 func (d *detail) strideMTU(peer roce.MTU, several uint8) int {
-	if d == nil || d.strides.unfit[peer] < several {
+	if d == nil || d.strides.unfit[peer] == 0 {
 		return 0
 	}
 	mtu := roce.MTU256
 	for d.strides.unfit[mtu] != 0 {
 		mtu++
+	}
+	if mtu < peer && d.strides.unfit[peer] < several {
+		return 0
 	}
 	return mtu.Bytes()
 }

@@ -77,7 +77,7 @@ func (t *Tracker) stallTries(f *Flow, e *Episode) uint64 {
 		return sureTries // It got this far, so it has answers that the capture lacks.
 	case t.guessed(f):
 		return sureTries // Its answers may have gone to another flow.
-	case e.LaterPassed && f.is(heard) && t.quietSince(e, quietIntervals):
+	case e.LaterPassed && f.is(heard) && e.lastFresh.Frame < e.LastTry.Frame && t.quietSince(e, quietIntervals):
 		return StallTries
 	case e.LaterPassed:
 		return StallTries + 1

@@ -43,7 +43,7 @@ func outOfRNRRetries(f conn.Flow, e *flow.Episode) bool {
 	wait := max(int64(e.Syndrome.RNRDelay()), e.Interval, int64(10*time.Millisecond))
 	refusedLast := e.Refused.Frame > e.LastTry.Frame
 	switch allowed, known := f.RNRRetries(); {
-	case refusedLast && f.Started() && f.Quiet(e.Refused.Time, wait):
+	case refusedLast && f.Started() && !e.WentOn && f.Quiet(e.Refused.Time, wait):
 		return true
 	case known && allowed != foreverRNR && e.RNRs <= foreverRNR:
 		return e.RNRs > uint64(allowed)
