@@ -13,11 +13,12 @@ func (s *script) dc(op roce.Opcode, psn uint32) {
 	s.put(op == roce.OpAck, roce.Builder{Opcode: roce.DC | op, PSN: psn, Flags: roce.Flags{AckRequest: op != roce.OpAck}, Payload: make([]byte, 40)})
 }
 
-// backOff sends a PSN n times, with a timer that doubles from first on.
-func (s *script) backOff(psn uint32, first time.Duration, n int) {
+// backOff makes five exchanges, and sends the next request n times with a timer that doubles.
+func (s *script) backOff(n int) {
+	s.exchange(0, 5)
 	for try := range n {
-		s.send(psn, 64)
-		s.wait(first << try)
+		s.send(5, 64)
+		s.wait(150 * time.Microsecond << try)
 	}
 }
 
@@ -48,22 +49,19 @@ func TestSequences(t *testing.T) {
 				s.answer(4, 5, roce.SyndromeACK)
 			}
 		}},
-		{"a backing-off timer, in mid-flight", "warning loss 5", func(s *script) { s.exchange(0, 5); s.backOff(5, 150*time.Microsecond, 12) }},
+		{"a backing-off timer, in mid-flight", "warning loss 5", func(s *script) { s.backOff(12) }},
 		{"a backing-off timer that gives up", "error stall 5", func(s *script) {
-			s.exchange(0, 5)
-			s.backOff(5, 150*time.Microsecond, 12)
+			s.backOff(12)
 			s.runOn(3 * time.Second)
 		}},
 		{"twelve tries that get through", "warning loss 5", func(s *script) {
-			s.exchange(0, 5)
-			s.backOff(5, 150*time.Microsecond, 12)
+			s.backOff(12)
 			s.answer(5, 6, roce.SyndromeACK)
 			s.send(6, 64)
 			s.answer(6, 7, roce.SyndromeACK)
 		}},
 		{"an early timer", "info retry 5", func(s *script) {
-			s.exchange(0, 5)
-			s.backOff(5, 150*time.Microsecond, 2)
+			s.backOff(2)
 			s.answer(5, 6, roce.SyndromeACK)
 			s.wait(150 * time.Microsecond)
 			s.answer(5, 6, roce.SyndromeACK)

@@ -165,7 +165,8 @@ func (t *Tracker) deferEpisode(f *Flow, d *detail, e *Episode, outcome Outcome) 
 		r.repeats = 0
 	}
 	// At the requester, no timer sends again what has been answered.
-	if r.through = e.copies.next; e.Replay && !f.is(outbound) {
+	// And a READ that is asked for again at once was prompted by later responses.
+	if r.through = e.copies.next; e.Replay && !f.is(outbound) && (!fetches(e.Request.Opcode) || e.Tries >= StallTries || e.Interval >= shortestTimeout) {
 		r.repeats++
 	}
 	if r.deferred = append(r.deferred, deferred{e, outcome}); len(r.deferred) > mostDeferred {

@@ -74,6 +74,9 @@ func checkAnswer(t *testing.T, want string, args ...string) {
 			got = append(got, line)
 		}
 	}
+	if r.Findings == nil {
+		t.Error("findings is not a list")
+	}
 	severity, _, _ := strings.Cut(want+"ok", " ")
 	if strings.Join(got, ", ") != want || !strings.HasPrefix(r.Verdict, severity+": ") {
 		t.Errorf("found %q, not %q: %s", got, want, r.Verdict)

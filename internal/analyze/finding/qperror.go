@@ -39,6 +39,9 @@ func (l *List) addFailedQPs() {
 	if len(failed) == 0 && l.other != nil {
 		failed, side = slices.DeleteFunc(failedSince(fired(l.other.incident), l.other.result.QPs), func(e failedQP) bool {
 			f := e.finding()
+			if f.Dst == (flow.Addr{}) {
+				return !l.own.talkedTo(e.qp)
+			}
 			own, _ := l.own.qps.PortsWith(f.Dst)
 			return len(own) == 0 && !l.pairing.Shared[f.Key().Route]
 		}), "remote"
@@ -69,9 +72,20 @@ func (l *List) addFailedQPs() {
 		found[i].inherit(warnings[found[i].Key()])
 		l.weigh(&found[i])
 	}
-	if l.Findings = append(found, l.Findings...); stale && len(found) > 0 {
+	if l.Findings = slices.Insert(l.Findings, 0, found...); stale && len(found) > 0 {
 		l.putTriggerFirst()
 	}
+}
+
+// talkedTo reports whether the capture has frames to or from another host's QP. On InfiniBand, the journal has no address to go by.
+func (w *witness) talkedTo(q *packet.QP) bool {
+	if w.qpns == nil {
+		w.qpns = map[uint32]bool{}
+		for _, c := range w.result.Connections {
+			w.qpns[c.Key(0).QPN], w.qpns[c.Key(1).QPN] = true, true
+		}
+	}
+	return q.RQPN != 0 && (w.qpns[q.RQPN] || w.qpns[q.LQPN])
 }
 
 // endsInError returns the QPs that error findings are about, each as the flow that goes to it.

@@ -15,6 +15,8 @@ import (
 
 // witness is what the files of one end say, beside the frames of a failure.
 type witness struct {
+	// qpns are those of the listed connections, or nil until they are needed.
+	qpns     map[uint32]bool
 	result   *conn.Result
 	qps      *qp.Table
 	traffic  *traffic
