@@ -185,7 +185,11 @@ func layoutOf(o Opcode) layout {
 	code := o.Operation()
 	op, exists := operations[code]
 	switch transport := o.Transport(); {
+	case o == opDCConnect:
+		return layout{name: "DC_CONNECT"}
 	case !exists:
+	case o.IsDC():
+		return layout{name: "DC_" + op.name}
 	case transport == RC:
 		return op.layout("RC_")
 	case transport == UC && code <= OpWriteOnlyImmediate:

@@ -41,6 +41,53 @@ func TestSequences(t *testing.T) {
 			s.put(false, roce.Builder{Opcode: roce.OpSendOnly, PSN: 5})
 			s.runOn(2 * time.Second)
 		}},
+		{"keeps posting with no answer", "warning stall 5", func(s *script) {
+			s.exchange(0, 5)
+			for psn := range uint32(40) {
+				s.wait(100 * time.Millisecond)
+				s.send(5+psn, 64)
+			}
+		}},
+		{"the answers leave the capture", "", func(s *script) {
+			s.exchange(0, 5)
+			for psn := range uint32(10_000) {
+				s.wait(200 * time.Microsecond)
+				s.send(5+psn, 64)
+			}
+		}},
+		{"a long first burst, beside a neighbour that works", "warning stall 0", func(s *script) {
+			for psn := range uint32(200) {
+				s.send(psn, 64)
+			}
+			s.runOn(2 * time.Second)
+		}},
+		{"the first READ's response stops half-way", "warning stall 7", func(s *script) {
+			s.exchange(0, 5)
+			s.put(false, roce.Builder{Opcode: roce.OpReadRequest, PSN: 5, RETH: roce.RETH{Length: 8192}})
+			s.put(true, roce.Builder{Opcode: roce.OpReadResponseFirst, PSN: 5, Payload: make([]byte, 1024)})
+			s.put(true, roce.Builder{Opcode: roce.OpReadResponseMiddle, PSN: 6, Payload: make([]byte, 1024)})
+			s.runOn(2 * time.Second)
+		}},
+		{"one of four with the same PSNs", "warning stall 50", func(s *script) {
+			for psn := range uint32(200) {
+				s.qpA, s.qpB = 0x11+psn%4, 0x21+psn%4
+				s.send(psn/4, 64)
+				s.answer(psn/4, psn/4+1, roce.SyndromeACK)
+			}
+			s.send(50, 64)
+			s.runOn(2 * time.Second)
+		}},
+		{"answered only after it gave up", "warning retry 0", func(s *script) {
+			for range 8 {
+				s.wait(2 * time.Millisecond)
+				s.send(0, 64)
+			}
+			s.wait(40 * time.Millisecond)
+			for range 8 {
+				s.wait(2 * time.Millisecond)
+				s.answer(0, 1, roce.SyndromeACK)
+			}
+		}},
 		{"ACKs never advance", "warning stall 5", func(s *script) {
 			s.exchange(0, 5)
 			for psn := range uint32(20) {
@@ -96,6 +143,17 @@ func TestSequences(t *testing.T) {
 			c.run(s)
 			expect(t, s.finish(), c.want)
 		})
+	}
+}
+
+func TestSilenceAfterANAKIsTimedFromTheNAK(t *testing.T) {
+	s := newScript(t)
+	s.exchange(0, 5)
+	s.send(6, 64)
+	s.answer(5, 5, roce.NAKSequence)
+	s.runOn(2 * time.Second)
+	if got := s.finish().Verdict; !strings.Contains(got, "never sent again in the 2.0 s that followed") {
+		t.Errorf("the verdict is %s", got)
 	}
 }
 

@@ -12,6 +12,7 @@ func (t *Tracker) Finish(end int64) {
 		t.latest = max(t.latest, end+t.skew)
 	}
 	t.PairTheRest()
+	t.markUnmatched()
 	for _, h := range t.handshakes.order {
 		t.endHandshake(h)
 	}

@@ -48,7 +48,9 @@ type detail struct {
 	closedTime     int64
 	// advanced is when an answer last acknowledged more.
 	advanced int64
-	episode  *Episode
+	// roundTrip is the time that the last acknowledgement took, if requests are timed.
+	roundTrip int64
+	episode   *Episode
 	// before is the episode before, while a late frame may yet show that its PSN was only overtaken.
 	before *Episode
 	// retries is nil until a timer has made the flow go back, and oddities until an answer did not fit.

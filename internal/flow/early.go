@@ -42,6 +42,8 @@ type copies struct {
 	own, repeated uint64
 	// retried is the time of the first retry, first that of the first answer, and last that of the last repeated one.
 	retried, first, last int64
+	// usual is the round trip before the episode, or 0.
+	usual int64
 	// late is set if the first of the own responses was not seen before the retry.
 	late bool
 	// complete is set once no more can come.
@@ -225,6 +227,8 @@ func (t *Tracker) likelyEarly(f *Flow, r *timerRetries, e *Episode) bool {
 		return true // The flow sends nearly everything twice, so the copies' answers cannot be told apart.
 	case e.LaterPassed:
 		return false
+	case adaptive && c.first != 0 && 2*(c.first-e.LastTry.Time) < c.usual && c.first-e.Start.Time < 2*c.usual:
+		return true // The answer came too soon to be the last copy's, and a responder may send one for all.
 	case known:
 		return inFlight || c.repeated > 0 || c.own > 1 || c.first != 0 && 4*(c.first-e.Start.Time) <= 5*r.early.RoundTrip
 	default:

@@ -120,7 +120,7 @@ func (t *Tracker) endEpisode(f *Flow, final bool) (kept bool) {
 		t.markStalled(f, e)
 	}
 	e.WentOn = e.lastFresh.Frame > e.LastTry.Frame && (e.RNRs == 0 || e.lastFresh.Time-e.Refused.Time > int64(e.Syndrome.RNRDelay())+burstTime)
-	if e.Waited = t.latest - e.LastTry.Time; f.is(started) {
+	if e.Waited = t.latest - max(e.LastTry.Time, e.Start.Time); f.is(started) {
 		e.LastPSN = Wire(f.next - 1)
 	}
 	t.tellBefore(f, d)
@@ -153,7 +153,7 @@ func (t *Tracker) retry(f *Flow, d *detail, from *Sent) {
 		}
 		interval = t.try(f, e, from.Moment)
 		if e.copies.next = f.next + f.slack; e.Tries == 2 {
-			e.copies.retried = from.Time
+			e.copies.retried, e.copies.usual = from.Time, d.roundTrip
 		}
 		if f.uncertain() {
 			t.awaitShared(f, e)

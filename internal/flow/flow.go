@@ -115,6 +115,8 @@ const (
 	consecutive
 	// jumped is set by a jump that is too far to follow, until the request is taken.
 	jumped
+	// unmatched means that no answer on the route is left for the last request.
+	unmatched
 	// broken means that the two ends were found to disagree, which explains any PSNs that are missing.
 	broken
 )

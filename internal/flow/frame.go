@@ -110,12 +110,12 @@ type Sent struct {
 	Size   uint32
 	RKey   uint32
 	Opcode roce.Opcode
-	// corrupt is set if it had a bad ICRC.
-	corrupt bool
+	// corrupt is set if it had a bad ICRC, and asks if it must be answered.
+	corrupt, asks bool
 }
 
 func (fr *Frame) asSent(psn int32) Sent {
-	return Sent{Moment: fr.Moment, psn: psn, Size: fr.requestSize(), RKey: fr.RKey, Opcode: fr.Opcode, corrupt: fr.corrupt}
+	return Sent{Moment: fr.Moment, psn: psn, Size: fr.requestSize(), RKey: fr.RKey, Opcode: fr.Opcode, corrupt: fr.corrupt, asks: fr.asks}
 }
 
 func (fr *Frame) requestSize() uint32 {

@@ -43,13 +43,34 @@ func (t *Tracker) pairMisfits() {
 		case sampled:
 			other = t.nearestSample(others, &last)
 		case last.MSN == 0:
-			other = t.firstAsked(others, &last, t.detailOf(f).held[0].Time)
+			other = t.sendingThen(others, &last, t.detailOf(f).held[0].Time)
 		}
 		if other != nil {
 			other.peer, f.peer = t.table.id(f), t.table.id(other)
 			t.pair(other, f, ByPSN)
 		}
 	}
+}
+
+// pairLateAnswers pairs the flows that gave up with answers to their last PSN which came soon after, and fit nothing else.
+func (t *Tracker) pairLateAnswers() {
+	gaveUp := map[routePSN]*Flow{}
+	for f := range t.All() {
+		if f.paired == Unpaired && f.is(started) && t.Episode(f) != nil {
+			gaveUp[routePSN{f.route, Wire(f.next - 1)}] = f
+		}
+	}
+	if len(gaveUp) == 0 {
+		return
+	}
+	t.pairAnswerers(func(f *Flow, last *Frame) *Flow {
+		other := gaveUp[routePSN{t.table.back(f.route), last.PSN}]
+		if other == nil || other == f || other.paired != Unpaired || f.frames < 2 || last.Time < other.last.time() || last.Time-other.last.time() > silenceTime {
+			return nil
+		}
+		other.peer, f.peer = t.table.id(f), t.table.id(other)
+		return other
+	})
 }
 
 // neverAdvance reports whether answers are a sequence NAK, or ACKs again and again, all for one PSN.
@@ -59,10 +80,10 @@ func neverAdvance(answers []Frame) bool {
 	})
 }
 
-// firstAsked returns the first flow that was sending when the answers came, from the time since on.
-func (t *Tracker) firstAsked(requesters []*Flow, last *Frame, since int64) *Flow {
+// sendingThen returns the first flow that was sending when the answers came, from the time since on.
+func (t *Tracker) sendingThen(requesters []*Flow, last *Frame, since int64) *Flow {
 	for _, f := range requesters {
-		if f.first.time() <= since && last.Time-f.last.time() <= stallTime && (last.Refuses() && since-f.first.time() <= stallTime || t.Episode(f) != nil) {
+		if f.first.time() <= since && last.Time-f.last.time() <= stallTime && (since-f.first.time() <= stallTime || t.Episode(f) != nil) {
 			return f
 		}
 	}

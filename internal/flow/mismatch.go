@@ -120,7 +120,7 @@ func (t *Tracker) completesNothing(f *Flow, psn int32, ack *Frame) bool {
 		return false
 	}
 	d := t.detailOf(f)
-	for i := 0; d != nil && d.history.oldest == 0 && i < min(d.history.total, fewFrames) && d.history.at(i).psn <= psn; i++ {
+	for i := 0; d != nil && d.history.oldest == 0 && i < min(d.history.total, 4*shortHistory) && d.history.at(i).psn <= psn; i++ {
 		if endsMessage(d.history.at(i).Opcode) {
 			return true
 		}
@@ -180,7 +180,7 @@ func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
 	far, retried := psn <= f.firstPSN-farPSNs || psn >= f.next+f.slack+farPSNs, e.Tries >= StallTries
 	switch {
 	case !s.Refuses():
-		return (untouched || far) && (s.Count > 1 && (retried || e.Tries > 1 && !s.used) || untouched && !s.used && !f.Advanced() && t.latest-f.last.time() >= silenceTime)
+		return (untouched || far) && (s.Count > 1 && (retried || e.Tries > 1 && !s.used) || untouched && !s.used && f.msn == 0 && (s.Count >= StallTries || t.latest-f.last.time() >= silenceTime))
 	case s.used:
 		return retried
 	case psn >= f.next:

@@ -1,5 +1,7 @@
 package flow
 
+import "time"
+
 // A stall on one path leaves the other QPs between the same two addresses working. So once a flow's timer has fired,
 // what gets through between those addresses is watched for a while.
 
@@ -7,6 +9,8 @@ const (
 	// sizeStep is how finely the sizes of frames are told apart.
 	sizeStep    = 64
 	mostWatches = 4096
+	// watchLasts after a retry, a watch may go to another pair of ports.
+	watchLasts = int64(5 * time.Second)
 )
 
 type watch struct {
@@ -107,7 +111,7 @@ func (t *Tracker) watchOf(index uint32) *watch {
 	}
 	if len(ws.all) < mostWatches {
 		ws.all, ws.hand = append(ws.all, new(watch)), len(ws.all)
-	} else if ws.hand = (ws.hand + 1) % mostWatches; t.latest-ws.all[ws.hand].asked <= sendingTime {
+	} else if ws.hand = (ws.hand + 1) % mostWatches; t.latest-ws.all[ws.hand].asked <= watchLasts {
 		return nil
 	}
 	w := ws.all[ws.hand]

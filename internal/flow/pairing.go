@@ -155,9 +155,9 @@ func (t *Tracker) hold(f *Flow, ans *Frame) {
 	}
 	if d.held = append(d.held, *ans); ans.Refuses() {
 		if t.queues.naks == nil {
-			t.queues.naks = map[nakKey]ID{}
+			t.queues.naks = map[routePSN]ID{}
 		}
-		t.queues.naks[nakKey{f.route, ans.PSN}] = t.table.id(f)
+		t.queues.naks[routePSN{f.route, ans.PSN}] = t.table.id(f)
 	}
 }
 
@@ -170,8 +170,8 @@ func (d *detail) heldNAK() *Frame {
 }
 
 func (t *Tracker) forgetNAK(f *Flow, d *detail) {
-	if nak := d.heldNAK(); nak != nil && t.queues.naks[nakKey{f.route, nak.PSN}] == t.table.id(f) {
-		delete(t.queues.naks, nakKey{f.route, nak.PSN})
+	if nak := d.heldNAK(); nak != nil && t.queues.naks[routePSN{f.route, nak.PSN}] == t.table.id(f) {
+		delete(t.queues.naks, routePSN{f.route, nak.PSN})
 	}
 }
 
@@ -211,7 +211,7 @@ func (t *Tracker) pairOnRetry(f *Flow, psn int32, fresh bool) {
 	if other != nil {
 		nak = t.detailOf(other).heldNAK()
 	}
-	refuser := t.queues.naks[nakKey{t.table.back(f.route), Wire(psn)}]
+	refuser := t.queues.naks[routePSN{t.table.back(f.route), Wire(psn)}]
 	switch {
 	case nak != nil && nak.PSN == Wire(psn):
 		t.pair(f, other, ByPSN)

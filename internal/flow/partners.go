@@ -96,6 +96,7 @@ func (t *Tracker) PairTheRest() {
 		// Only an answer that once found a request can have lost it to another flow.
 		return t.firstFit(f, last, func(*Flow) bool { return f.peer != 0 || f.misses == 1 })
 	})
+	t.pairLateAnswers()
 	t.pairMisfits()
 }
 

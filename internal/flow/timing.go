@@ -16,7 +16,8 @@ func (t *Tracker) timeAck(f *Flow, end int32, ans *Frame) {
 	}
 	for h, i := &d.history, d.history.open; i < h.total && h.at(i).psn < end; i++ {
 		if s := h.at(i); !s.IsRead() && s.psn == end-1 && s.psn >= d.timedFrom {
-			t.hooks.Timed(f, Timing{Latency: ans.Time - s.Time})
+			d.roundTrip = ans.Time - s.Time
+			t.hooks.Timed(f, Timing{Latency: d.roundTrip})
 		}
 	}
 }

@@ -25,7 +25,7 @@ type queues struct {
 	// length counts the flows of each level.
 	length [portLevel + 1]int
 	// naks finds the unpaired flows whose last answer was a NAK.
-	naks map[nakKey]ID
+	naks map[routePSN]ID
 	// claims holds, by a hash of route and PSN, the flow whose request was last matched.
 	claims [1024]ID
 	// shared holds answers by the same hash: see guess.go.
@@ -33,7 +33,7 @@ type queues struct {
 	fits   []fit
 }
 
-type nakKey struct{ route, psn uint32 }
+type routePSN struct{ route, psn uint32 }
 
 func queueName(level int, block uint32) uint32 { return uint32(level+1)<<levelShift | block }
 

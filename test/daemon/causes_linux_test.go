@@ -85,7 +85,7 @@ var closerCases = []causeCase{
 // leadingWords must come before the symptom in a verdict.
 var leadingWords = map[string]string{
 	"psn-mismatch": "disagree on the PSN", "path-mtu": "path MTU", "gid-mismatch": "disagree on a GID",
-	"icrc": "corrupt", "one-path": "only this connection fails", "peer-not-ready": "not ready", "peer-gone": "gone",
+	"icrc": "corrupt", "one-path": "other connections work", "peer-not-ready": "not ready", "peer-gone": "gone",
 	"link-down": "down", "no-receive": "no receive was posted", "short-timeout": "shorter than the round trip", "reordering": "order",
 	"latency": "latency rose", "stall": "never sent again",
 }

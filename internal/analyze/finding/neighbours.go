@@ -262,8 +262,8 @@ func (p deadPath) explain(f *Finding) (why, evidence, advice string) {
 		path, advice = "its path", fmt.Sprintf("Compare its VLAN, priority and flow label with the others', and check the LAG members between %s and %s", from, to)
 	}
 	if x.answersLost || f.BothEnds.Shows == RequestLost || x.shape == timedOut || x.receiverListed {
-		return "only this connection fails, on " + path, evidence, advice + "."
+		return "other connections work, and this one fails on " + path, evidence, advice + "."
 	}
-	return "only this connection fails, through " + path + " or its QP at the peer", evidence,
+	return "other connections work, and this one fails through " + path + " or its QP at the peer", evidence,
 		advice + fmt.Sprintf(". If the path is sound, see that QP's state with rocecap qps at %s.", f.Dst)
 }

@@ -18,6 +18,8 @@ const (
 const ethernetPayload = 1024
 
 type stall struct {
+	// fromTheStart is set if requests were seen, and none was ever acknowledged.
+	fromTheStart bool
 	flow.Episode
 	awaited
 	// answered is set if the answers passed the point of capture, and cm if CM set the connection up.
@@ -40,6 +42,7 @@ func stallRule(o *conn.Observation) *Finding {
 		return nil
 	}
 	s := &stall{Episode: *e, awaited: awaitedBy(f, e), answered: outcome == flow.AnswersLost, cm: f.Paired() == flow.ByCM}
+	s.fromTheStart = f.Started() && !f.Advanced()
 	there, back := f.Delivered()
 	if s.size, s.passed = frameSize(f, &e.Request), there; e.Request.IsRead() {
 		s.passed = back
@@ -100,6 +103,10 @@ func (s *stall) Describe(f *Finding) (what, advice string) {
 		return what, ""
 	case s.Mismatch.Kind == flow.StrayPSN:
 		what += ", never acknowledged"
+	case s.neverSeen() && f.Kind == Stall:
+		what = fmt.Sprintf("the receiver asks for PSN %d, which the capture never shows, and later PSNs were sent %s in vain", s.PSN(), timesIn(s.Tries, s.LastTry.Time-s.Start.Time))
+		return what, fmt.Sprintf("Either the network drops that frame each time, as when it is too large, or the sender began at another PSN: "+
+			"compare sq_psn at %s with rq_psn at %s.", f.Src, f.Dst) + f.undecided()
 	case s.answered:
 		return what + ", though it was answered each time",
 			fmt.Sprintf("The answers do not reach the requester: check the path from %s back to %s.", f.Dst, f.Src) + f.undecided()
@@ -117,6 +124,9 @@ func (s *stall) Describe(f *Finding) (what, advice string) {
 		return what, s.nextStep(f) + s.hint(f) + f.undecided()
 	}
 }
+
+// neverSeen reports whether all that shows the PSN is a NAK for it, on a connection that never got anywhere.
+func (s *stall) neverSeen() bool { return s.NAKs > 0 && s.Request.Frame == 0 && s.fromTheStart }
 
 // nextStep is the advice for requests that went unanswered for no known reason.
 func (s *stall) nextStep(f *Finding) string {

@@ -38,12 +38,15 @@ func (l *List) Word(r *conn.Result) {
 	}
 }
 
-// Caveat returns what a verdict that leads with a finding must add: what the analysis or the recorder had no room for.
+// Caveat returns what a verdict that leads with a finding must add: what could not be judged, or what there was no room for.
 func (l *List) Caveat(lead *Finding) string {
-	if i := slices.IndexFunc(l.Findings, func(f Finding) bool { return f.Kind == Limit }); i >= 0 && lead.Kind != Limit {
-		return " " + l.Findings[i].Summary + l.recorderCaveat()
+	caveat := ""
+	for _, kind := range []Kind{Limit, Unjudged} {
+		if i := slices.IndexFunc(l.Findings, func(f Finding) bool { return f.Kind == kind }); i >= 0 && lead.Kind != kind {
+			caveat += " " + l.Findings[i].Summary
+		}
 	}
-	return l.recorderCaveat()
+	return caveat + l.recorderCaveat()
 }
 
 // String returns the finding as one line that starts with its severity.
