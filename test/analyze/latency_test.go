@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
 
+	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -30,6 +32,44 @@ func TestARecordedDelayLeadsTheVerdict(t *testing.T) {
 // A slow peer also sends CNPs if notify is set.
 func slowPeers(t *testing.T, notify bool, slow func(peer int, at time.Duration) bool) string {
 	t.Helper()
+	var routes []timedRoute
+	for peer := 2; peer <= 5; peer++ {
+		r := timedRoute{src: 1, dst: peer, trip: func(at time.Duration) time.Duration {
+			if slow(peer, at) {
+				return 2 * time.Millisecond
+			}
+			return usualTrip
+		}}
+		if notify {
+			r.notifyEvery = 10
+		}
+		routes = append(routes, r)
+	}
+	return timedRoutes(t, routes...)
+}
+
+const usualTrip = 20 * time.Microsecond
+
+// timedRoute has a request every 10 ms. One in notifyEvery of its slow ones brings a CNP.
+type timedRoute struct {
+	src, dst    int
+	trip        func(at time.Duration) time.Duration
+	notifyEvery uint32
+}
+
+// slowRoute has a longer round trip between two times, which are in seconds.
+func slowRoute(src, dst int, trip time.Duration, from, to float64) timedRoute {
+	return timedRoute{src: src, dst: dst, trip: func(at time.Duration) time.Duration {
+		if at.Seconds() >= from && at.Seconds() < to {
+			return trip
+		}
+		return usualTrip
+	}}
+}
+
+// timedRoutes writes 12 s of traffic.
+func timedRoutes(t *testing.T, routes ...timedRoute) string {
+	t.Helper()
 	type frame struct {
 		at time.Duration
 		roce.Builder
@@ -37,16 +77,15 @@ func slowPeers(t *testing.T, notify bool, slow func(peer int, at time.Duration) 
 	host := func(n int) roce.GID { return roce.GIDFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(n)})) }
 	var frames []frame
 	for psn := range uint32(1200) {
-		for peer := 2; peer <= 5; peer++ {
-			at, trip := time.Duration(psn)*10*time.Millisecond, 20*time.Microsecond
-			if slow(peer, at) {
-				if trip = 2 * time.Millisecond; notify && psn%10 == 5 {
-					frames = append(frames, frame{at + trip/2, roce.Builder{Src: host(peer), Dst: host(1), Opcode: roce.OpCNP, QPN: 17}})
-				}
+		for _, r := range routes {
+			at, src, dst := time.Duration(psn)*10*time.Millisecond, host(r.src), host(r.dst)
+			trip := r.trip(at)
+			if trip > usualTrip && r.notifyEvery > 0 && psn%r.notifyEvery == 5 {
+				frames = append(frames, frame{at + trip/2, roce.Builder{Src: dst, Dst: src, Opcode: roce.OpCNP, QPN: 17}})
 			}
 			frames = append(frames,
-				frame{at, roce.Builder{Src: host(1), Dst: host(peer), Opcode: roce.OpSendOnly, QPN: 18, PSN: psn, Flags: roce.Flags{AckRequest: true}}},
-				frame{at + trip, roce.Builder{Src: host(peer), Dst: host(1), Opcode: roce.OpAck, QPN: 17, PSN: psn, AETH: roce.AETH{Syndrome: roce.SyndromeACK, MSN: psn + 1}}})
+				frame{at, roce.Builder{Src: src, Dst: dst, Opcode: roce.OpSendOnly, QPN: 18, PSN: psn, Flags: roce.Flags{AckRequest: true}}},
+				frame{at + trip, roce.Builder{Src: dst, Dst: src, Opcode: roce.OpAck, QPN: 17, PSN: psn, AETH: roce.AETH{Syndrome: roce.SyndromeACK, MSN: psn + 1}}})
 		}
 	}
 	slices.SortStableFunc(frames, func(x, y frame) int { return cmp.Compare(x.at, y.at) })
@@ -79,4 +118,27 @@ func TestASlowdownNamesItsPeersAndWhatCoincided(t *testing.T) {
 	})}, 0,
 		"192.0.2.2: latency was 2.0 ms from the first requests timed, for 2.9 s", "to 12:00:03.000 UTC, and then fell to 20 us",
 		"192.0.2.4: latency rose from 20 us to 2.0 ms at 12:00:08.000 UTC, and was still that high 4.0 s later")
+}
+
+func TestLatencyFiguresAreThoseOfOneRoute(t *testing.T) {
+	long := slowRoute(1, 2, 400*time.Microsecond, 3, 10)
+	says(t, []string{"analyze", timedRoutes(t, long, slowRoute(8, 9, 5*time.Millisecond, 4, 7))}, 0,
+		"192.0.2.1 -> 192.0.2.2: latency rose from 20 us to 0.4 ms for 7.0 s", "192.0.2.8 -> 192.0.2.9: latency rose from 20 us to 5.0 ms for 3.0 s")
+	says(t, []string{"analyze", timedRoutes(t, long, slowRoute(8, 2, 5*time.Millisecond, 4, 7))}, 0, "different amounts",
+		"on the worst, 192.0.2.8 -> 192.0.2.2, latency rose from 20 us to 5.0 ms for 3.0 s, from 12:00:04.000 to 12:00:06.995", "All these routes share 192.0.2.2")
+}
+
+func TestLatencyToAThirdHostIsLeftOutOfThePeersFindings(t *testing.T) {
+	local := timedRoutes(t, slowRoute(2, 1, 0, 0, 0))
+	for _, third := range []float64{2.5, 3.5} {
+		remote := timedRoutes(t, slowRoute(2, 1, 2*time.Millisecond, 3, 7), slowRoute(2, 77, 4*time.Millisecond, third, 7))
+		r, err := analyze.Run(analyze.Options{Paths: []string{local}, Peer: []string{remote}, Own: []netip.Addr{netip.MustParseAddr("192.0.2.1")}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if len(r.Findings) != 1 || len(r.Findings[0].SlowRoutes) != 1 ||
+			!strings.HasPrefix(r.Findings[0].Summary, "192.0.2.2 -> 192.0.2.1: latency rose from 20 us to 2.0 ms for 4.0 s") {
+			t.Errorf("with a third host that is slow from %v s: %+v", third, r.Findings)
+		}
+	}
 }

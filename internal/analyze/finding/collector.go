@@ -21,7 +21,7 @@ type Collector struct {
 	// Analyzer must be set before the first frame.
 	Analyzer *conn.Analyzer
 	Info     *capfile.Info
-	// Keep, unless it is nil, sees every finding, and leaves out those that it returns false for.
+	// Keep, unless it is nil, sees every finding, and leaves out those that it returns false for. It first sees each slow route alone.
 	Keep func(*Finding) bool
 	// Incident, unless it is nil, takes the place of the one that Info tells of.
 	Incident *capfile.Incident
@@ -133,10 +133,8 @@ func (c *Collector) incident() *capfile.Incident {
 func (c *Collector) Finish(r *conn.Result) List {
 	c.list.own = newWitness(r, c.Info, c.Analyzer.QPs(), &c.traffic)
 	c.Observe(&conn.Observation{Event: conn.CaptureEnded, Result: r, Loss: c.Analyzer.Loss()})
-	for _, rule := range captureRules {
-		for _, f := range rule(r) {
-			c.Add(conn.Sender{}, f)
-		}
+	for _, f := range captureFindings(r, c.Keep) {
+		c.Add(conn.Sender{}, f)
 	}
 	c.review()
 	var named []*conn.Connection

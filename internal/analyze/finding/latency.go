@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ import (
 const Latency Kind = "latency"
 
 const (
-	// Slowdowns that begin within together of each other, and overlap, are one finding.
+	// Slowdowns that begin within together of each other, overlap, and share a host, are one finding.
 	together = 2 * time.Second
 	// Other peers are compared with their last recentSeconds before a slowdown.
 	recentSeconds = 60
@@ -24,9 +25,11 @@ const (
 	peersNamed = 3
 )
 
-// slowdown is the routes that slowed together, in the order in which they did.
+// slowdown is the routes that slowed together. The first is the one whose figures are given.
 type slowdown struct {
 	routes []capfile.Slowdown
+	// uneven is set if the figures of the first, which is then the worst, do not hold for all.
+	uneven bool
 	// steady counts the other routes from the first one's source that were timed meanwhile, and did not slow.
 	steady int
 	// counters name those of loss or congestion that rose meanwhile on the capturing host, and not just before.
@@ -34,24 +37,83 @@ type slowdown struct {
 	infiniBand bool
 }
 
-func latencyRule(r *conn.Result) (findings []*Finding) {
+// latencyRule asks keep, unless it is nil, about each route, so that one which is left out has no part in another's finding.
+func latencyRule(r *conn.Result, keep func(*Finding) bool) (findings []*Finding) {
 	all := slowdownsOf(r)
-	for len(all) > 0 {
-		n, end := 1, all[0].To
-		for ; n < len(all) && all[n].From.Sub(all[0].From) <= together && all[n].From.Before(all[0].To); n++ {
-			if all[n].To.After(end) {
-				end = all[n].To
-			}
-		}
-		s := slowdown{routes: all[:n], infiniBand: r.Protocol() == "InfiniBand"}
-		f := &Finding{Kind: Latency, Severity: conn.Warning, Src: all[0].Src, Dst: all[0].Dst, Count: uint64(n), Time: all[0].From, end: end}
-		f.Frames = slices.DeleteFunc([]uint64{all[0].FirstFrame, all[0].LastFrame}, func(frame uint64) bool { return frame == 0 })
-		s.steady, s.counters = steadyPeers(r, f, all), countersThen(r, f)
+	kept := slices.DeleteFunc(slices.Clone(all), func(s capfile.Slowdown) bool { return keep != nil && !keep(latencyFinding(s)) })
+	for _, routes := range slowedTogether(kept) {
+		s := worstFirst(routes)
+		f := latencyFinding(s.routes...)
+		s.steady, s.counters, s.infiniBand = steadyPeers(r, f, all), countersThen(r, f), r.Protocol() == "InfiniBand"
 		f.Evidence = s
 		f.why = pausedThen(f, r)
-		findings, all = append(findings, f), all[n:]
+		findings = append(findings, f)
 	}
 	return findings
+}
+
+// latencyFinding spans all the routes, and has the addresses and frames of the first.
+func latencyFinding(routes ...capfile.Slowdown) *Finding {
+	first := &routes[0]
+	f := &Finding{Kind: Latency, Severity: conn.Warning, Src: first.Src, Dst: first.Dst, Count: uint64(len(routes))}
+	f.Time = slices.MinFunc(routes, func(x, y capfile.Slowdown) int { return x.From.Compare(y.From) }).From
+	f.end = slices.MaxFunc(routes, func(x, y capfile.Slowdown) int { return x.To.Compare(y.To) }).To
+	f.Frames = slices.DeleteFunc([]uint64{first.FirstFrame, first.LastFrame}, func(frame uint64) bool { return frame == 0 })
+	return f
+}
+
+// slowedTogether divides slowdowns, which are in order, into sets that each have one host in all their routes.
+func slowedTogether(all []capfile.Slowdown) (sets [][]capfile.Slowdown) {
+	byHost, taken := map[flow.Addr][]int{}, make([]bool, len(all))
+	for i, s := range all {
+		if byHost[s.Src] = append(byHost[s.Src], i); s.Dst != s.Src {
+			byHost[s.Dst] = append(byHost[s.Dst], i)
+		}
+	}
+	for first, s := range all {
+		if taken[first] {
+			continue
+		}
+		var most []int
+		for _, host := range [...]flow.Addr{s.Src, s.Dst} {
+			at, _ := slices.BinarySearch(byHost[host], first)
+			members, has := []int{first}, map[flow.Route]bool{s.Route(): true}
+			for _, i := range byHost[host][at+1:] {
+				if all[i].From.Sub(s.From) > together || !all[i].From.Before(s.To) {
+					break
+				}
+				if !taken[i] && !has[all[i].Route()] {
+					members, has[all[i].Route()] = append(members, i), true
+				}
+			}
+			if len(members) > len(most) {
+				most = members
+			}
+		}
+		var set []capfile.Slowdown
+		for _, i := range most {
+			set, taken[i] = append(set, all[i]), true
+		}
+		sets = append(sets, set)
+	}
+	return sets
+}
+
+// worstFirst leads with the route whose latency rose by the largest factor, unless all are alike.
+func worstFirst(routes []capfile.Slowdown) slowdown {
+	if !slices.ContainsFunc(routes, func(one capfile.Slowdown) bool { return !slowedAlike(&routes[0], &one) }) {
+		return slowdown{routes: routes}
+	}
+	factor := func(s *capfile.Slowdown) float64 { return float64(s.During) / float64(max(s.Usual, 1)) }
+	slices.SortStableFunc(routes, func(x, y capfile.Slowdown) int { return cmp.Compare(factor(&y), factor(&x)) })
+	return slowdown{routes: routes, uneven: true}
+}
+
+// slowedAlike reports whether the figures of one slowdown hold for another: the latencies to a fifth, and the times to a tenth of its length.
+func slowedAlike(x, y *capfile.Slowdown) bool {
+	near, slack := func(a, b time.Duration) bool { return (a - b).Abs() <= a/5 }, x.To.Sub(x.From)/10
+	return near(x.Usual, y.Usual) && near(x.During, y.During) && x.From.Sub(y.From).Abs() <= slack && x.To.Sub(y.To).Abs() <= slack &&
+		x.Ended == y.Ended && x.FromStart == y.FromStart
 }
 
 // slowdownsOf returns those of the frames and of the daemon, in order. The daemon saw more frames than its incident holds,
@@ -171,18 +233,13 @@ func latencyNotes(r *conn.Result) (notes []string) {
 	return notes
 }
 
-// total has the sums of the routes' counts and the medians of their latencies. Its flags are set if those of all are.
+// total has the sums of the routes' counts. It is partial if all are.
 func (s slowdown) total() capfile.Slowdown {
-	total := capfile.Slowdown{Ended: true, FromStart: true, Partial: true}
-	var usual, during []time.Duration
+	total := capfile.Slowdown{Partial: true}
 	for _, one := range s.routes {
-		usual, during = append(usual, one.Usual), append(during, one.During)
-		total.Ended, total.FromStart, total.Partial = total.Ended && one.Ended, total.FromStart && one.FromStart, total.Partial && one.Partial
+		total.Partial = total.Partial && one.Partial
 		total.Retransmissions, total.CNPs, total.Marked = total.Retransmissions+one.Retransmissions, total.CNPs+one.CNPs, total.Marked+one.Marked
 	}
-	slices.Sort(usual)
-	slices.Sort(during)
-	total.Usual, total.During = usual[len(usual)/2], during[len(during)/2]
 	return total
 }
 
@@ -209,16 +266,24 @@ func (s slowdown) peers() string {
 	return strings.Join(names, ", ")
 }
 
+// course tells how the latency of one route went.
+func course(s *capfile.Slowdown) (what string) {
+	usual, during, lasted, span := text.Elapsed(s.Usual), text.Elapsed(s.During), text.Elapsed(s.To.Sub(s.From)), text.Span(s.From, s.To)
+	switch {
+	case s.FromStart:
+		what = fmt.Sprintf("was %s from the first requests timed, for %s, from %s, and then fell to %s", during, lasted, span, usual)
+	case s.Ended:
+		what = fmt.Sprintf("rose from %s to %s for %s, from %s", usual, during, lasted, span)
+	default:
+		what = fmt.Sprintf("rose from %s to %s at %s, and was still that high %s later, when it was last timed", usual, during, text.Clock(s.From), lasted)
+	}
+	return what
+}
+
 func (s slowdown) Describe(f *Finding) (what, advice string) {
 	total := s.total()
-	usual, during, lasted, span := text.Elapsed(total.Usual), text.Elapsed(total.During), text.Elapsed(f.end.Sub(f.Time)), text.Span(f.Time, f.end)
-	switch {
-	case total.FromStart:
-		what = fmt.Sprintf("latency was %s from the first requests timed, for %s, from %s, and then fell to %s", during, lasted, span, usual)
-	case total.Ended:
-		what = fmt.Sprintf("latency rose from %s to %s for %s, from %s", usual, during, lasted, span)
-	default:
-		what = fmt.Sprintf("latency rose from %s to %s at %s, and was still that high %s later, when it was last timed", usual, during, text.Clock(f.Time), lasted)
+	if what = "latency " + course(&s.routes[0]); s.uneven {
+		what = fmt.Sprintf("the routes slowed by different amounts or for different times; on the worst, %s, %s", s.routes[0].Route(), what)
 	}
 	if f.why == nil {
 		what = s.peers() + ": " + what

@@ -28,5 +28,7 @@ var rules = []struct {
 	{conn.CaptureEnded, cutRule},
 }
 
-// captureRules each judge the whole capture, once it has ended. Their findings are about no connection.
-var captureRules = []func(*conn.Result) []*Finding{pauseRule, latencyRule}
+// captureFindings judge the whole capture, once it has ended. They are about no connection.
+func captureFindings(r *conn.Result, keep func(*Finding) bool) []*Finding {
+	return append(pauseRule(r), latencyRule(r, keep)...)
+}
