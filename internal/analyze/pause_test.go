@@ -101,7 +101,34 @@ func TestPauseFrames(t *testing.T) {
 			s.wait(free)
 		}
 	}
+	// sparse pauses every 3 ms, and completes a request so long after every sixteenth pause.
+	sparse := func(s *script, after time.Duration) {
+		for i := range uint32(1000) {
+			s.pause(three)
+			if s.wait(after); i%16 == 0 {
+				s.exchange(i/16, 1)
+			}
+			s.wait(3*time.Millisecond - after)
+		}
+	}
 	checkJudged(t, []judged{
+		{"sparse pauses on a quiet link", "", "", func(s *script) { sparse(s, 2*time.Millisecond) }},
+		{"sparse pauses before any request", "", "", func(s *script) {
+			for range 300 {
+				s.pause(three)
+				s.wait(3 * time.Millisecond)
+			}
+			sparse(s, 2*time.Millisecond)
+		}},
+		{"a storm on a link that is proven only as fast as it needs", "warning pfc pfc", "storm stopped|for 100% of 1.0 s", func(s *script) {
+			sparse(s, 2*time.Millisecond)
+			s.storm(three, time.Second)
+		}},
+		{"requests complete throughout", "warning pfc pfc", "PFC held back priority 3", func(s *script) { sparse(s, 10*time.Microsecond) }},
+		{"requests complete throughout a counter's storm", "warning pfc pfc", "PFC held back priority 3", func(s *script) {
+			s.count("rx_prio3_pause_duration", 10, 950_000)
+			(&stream{script: s}).run(100, 10*time.Millisecond, false)
+		}},
 		{"a stall in a storm", "error stall pfc, warning pfc pfc", "storm stopped priority 3|00:00:5e:00:53:03|DSCP 26 maps|22:13:20.000 to", func(s *script) {
 			s.stallIn(storm(s, three))
 		}},
@@ -223,6 +250,30 @@ func TestPauseSourcesAreBounded(t *testing.T) {
 	p := s.finish().Pauses
 	if first := p.Sources[0]; len(p.Sources) != 256 || p.Unfollowed != 45 || len(first.Stretches) > 256 || len(first.Stretches)+int(first.Omitted) != 300 {
 		t.Errorf("%d sources, %d frames not followed, %d stretches and %d more", len(p.Sources), p.Unfollowed, len(first.Stretches), first.Omitted)
+	}
+}
+
+func TestEachPauseHasItsOwnConnections(t *testing.T) {
+	s := newScript(t)
+	s.classes = [2]uint8{dscp26, dscp26}
+	for i, lasts := range []time.Duration{4 * time.Second, 200 * time.Millisecond, 150 * time.Millisecond} {
+		psn := uint32(i) << 16
+		s.qpA, s.qpB = s.qpA+2, s.qpB+2
+		s.exchange(psn, 5)
+		s.send(psn+5, 64)
+		if s.storm(roce.PauseOf(switchPort, 3, 0xffff), lasts); i < 2 {
+			s.answer(psn+5, 6, roce.SyndromeACK)
+		}
+		s.wait(time.Second)
+	}
+	var got []string
+	for _, f := range s.finish().Findings {
+		if _, effect, ok := strings.Cut(f.Summary, "; a SEND of "); ok && f.Kind == finding.PFC && !strings.Contains(effect, "more QP") {
+			got = append(got, effect[:7])
+		}
+	}
+	if want := "QP 0x13, QP 0x15, QP 0x17"; strings.Join(got, ", ") != want {
+		t.Errorf("the pauses hung %q, not %s", got, want)
 	}
 }
 

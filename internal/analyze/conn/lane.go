@@ -2,6 +2,7 @@ package conn
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -13,6 +14,8 @@ const (
 	// maxCrossings bounds the routes whose interfaces are known. Any other may have used every interface.
 	maxCrossings = 1 << 14
 	maxPlaces    = 64
+	// maxAnswered bounds the times of steady answers that are kept for one priority of one interface. The older half goes.
+	maxAnswered = 1024
 )
 
 // Priority is the Ethernet priority of a flow.
@@ -50,7 +53,10 @@ func (a *Analyzer) watchPressure(step *flow.Step, p *roce.Packet, r *capfile.Rec
 		pauses.cross(a.Info, p, r)
 	}
 	if r.Time <= pauses.heldUntil {
-		pauses.passed(a.Info, p, r)
+		pauses.passed(a.Info, p, r, step.Fresh || step.Role == flow.Answer && !step.Behind)
+	}
+	if step.Role == flow.Answer && !step.Behind && p.Version != roce.IB && !step.Refuses() {
+		pauses.noteAnswer(a.Info, p, r)
 	}
 	if p.CE() || step.Role == flow.CNP || p.Version == roce.IB {
 		a.noteCongestion(step, p)
@@ -88,6 +94,70 @@ func (ps *Pauses) cross(info *capfile.Info, p *roce.Packet, r *capfile.Record) {
 	c.src, c.dst, _ = p.MACs(r.Link)
 	c.places, c.direction = c.places|place, r.Direction
 	ps.crossings[route] = c
+}
+
+func (ps *Pauses) noteAnswer(info *capfile.Info, p *roce.Packet, r *capfile.Record) {
+	priority, _ := p.Priority()
+	place := int(ps.placeOf(info, r.Interface))
+	for len(ps.answered) <= place {
+		ps.answered = append(ps.answered, [roce.Priorities][]Span{})
+	}
+	spans := &ps.answered[place][priority]
+	if n := len(*spans); n > 0 && r.Time-(*spans)[n-1].To < stretchBreak {
+		(*spans)[n-1].To = max((*spans)[n-1].To, r.Time)
+		return
+	} else if n == maxAnswered {
+		*spans = slices.Delete(*spans, 0, n/2)
+	}
+	*spans = append(*spans, Span{r.Time, r.Time})
+}
+
+// AnsweredThroughout reports whether requests of a source's priority and port kept completing for all of a time.
+func (ps *Pauses) AnsweredThroughout(s *PauseSource, span Span) bool {
+	slack := min((span.To-span.From)/4, stretchBreak)
+	for place := range ps.answered {
+		for priority, spans := range &ps.answered[place] {
+			if s.places>>place&1 == 0 || s.Priority != WholeLink && s.Priority != priority {
+				continue
+			}
+			if i := sort.Search(len(spans), func(i int) bool { return spans[i].To >= span.To-slack }); i < len(spans) && spans[i].From <= span.From+slack {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Reach is equal for sources whose pauses hold the same connections.
+type Reach struct {
+	places   uint64
+	priority int
+	counter  bool
+	mac      roce.MAC
+}
+
+// Reach returns all of the source that Concerns looks at, and its priority.
+func (s *PauseSource) Reach() Reach {
+	reach := Reach{places: s.places, priority: s.Priority, counter: s.Counter != ""}
+	if s.Host != (flow.Addr{}) && s.Side == Observed {
+		reach.mac = s.mac
+	}
+	return reach
+}
+
+// OnePerPriority returns connections between a route's two addresses: one for each pair of priorities that they use.
+func (r *Result) OnePerPriority(route flow.Route) []*Connection {
+	ps := &r.Pauses
+	if ps.routed != len(r.Connections) {
+		ps.byRoute, ps.routed = map[flow.Route][]*Connection{}, len(r.Connections)
+		for _, c := range r.Connections {
+			own := c.Key(0).Route
+			if !slices.ContainsFunc(ps.byRoute[own], func(o *Connection) bool { return o.Priorities == c.Priorities }) {
+				ps.byRoute[own] = append(ps.byRoute[own], c)
+			}
+		}
+	}
+	return slices.Concat(ps.byRoute[route], ps.byRoute[route.Reverse()])
 }
 
 // mirrored reports whether both directions of a route were received, as they are only on a mirror port.

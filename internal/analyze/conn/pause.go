@@ -3,6 +3,7 @@ package conn
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
@@ -58,6 +59,11 @@ type Pauses struct {
 	places      []string
 	byInterface []uint8
 	crossings   map[flow.Route]crossing
+	// answered has, by place and priority, the times in which requests kept completing.
+	answered [][roce.Priorities][]Span
+	// byRoute is made from the first routed of the result's connections.
+	byRoute map[flow.Route][]*Connection
+	routed  int
 }
 
 // IsZero reports whether nothing was paused.
@@ -95,6 +101,10 @@ type PauseSource struct {
 	places uint64
 	hold   hold
 	run    run
+	// addressed is set if RoCE frames have its MAC address, which then tells its link from the others on a mirror.
+	addressed bool
+	// speeds are the two highest that frames have shown its link to have at least. One frame may be a stray, so the second counts.
+	speeds [2]float64
 }
 
 // Stretch is a time of which at least HeavyPause was paused.
@@ -106,6 +116,17 @@ type Stretch struct {
 	Peak                  float64 `json:"-"`
 	FirstFrame, LastFrame uint64  `json:"-"`
 	Frames                uint64  `json:"frames,omitzero"`
+	// bits is the pause that its frames asked for, in bit times.
+	bits int64
+}
+
+// Span returns its time.
+func (s *Stretch) Span() Span { return Span{s.From.UnixNano(), s.To.UnixNano()} }
+
+// During returns the stretches that overlap a time.
+func (s *PauseSource) During(span Span) []Stretch {
+	rest := s.Stretches[sort.Search(len(s.Stretches), func(i int) bool { return s.Stretches[i].To.UnixNano() > span.From }):]
+	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].From.UnixNano() >= span.To })]
 }
 
 // Share returns how much of the stretch was paused.
@@ -155,6 +176,9 @@ func (ps *Pauses) ask(key pauseKey, r *capfile.Record, quanta uint16) {
 		return
 	default:
 		s = &PauseSource{Port: ps.places[key.place], Priority: int(key.priority), Sender: key.mac.String(), pauseKey: key, places: 1 << key.place}
+		for _, c := range ps.crossings {
+			s.addressed = s.addressed || c.src == s.mac || c.dst == s.mac
+		}
 		if ps.byKey == nil {
 			ps.byKey = map[pauseKey]*PauseSource{}
 		}
@@ -173,24 +197,29 @@ func (ps *Pauses) ask(key pauseKey, r *capfile.Record, quanta uint16) {
 	}
 }
 
-// passed takes a RoCE frame, which may show that a pause had run out.
-func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record) {
+// passed takes a RoCE frame, which may show that a pause had run out. Only a new one tells of later pauses too,
+// since a host may capture the retries that its NIC holds back.
+func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record, isNew bool) {
 	priority, _ := p.Priority()
 	src, dst, hasMACs := p.MACs(r.Link)
 	place := ps.placeOf(info, r.Interface)
 	ps.holding = slices.DeleteFunc(ps.holding, func(s *PauseSource) bool {
 		h := &s.hold
-		switch elapsed := r.Time - h.at; {
+		elapsed := r.Time - h.at
+		toward := hasMACs && dst == s.mac || s.direction != packet.DirectionUnknown && r.Direction != packet.DirectionUnknown && s.direction != r.Direction
+		switch {
 		case elapsed > h.lasts(slowestLink):
 			return true
 		case s.place != place, s.Priority != WholeLink && s.Priority != int(priority), hasMACs && src == s.mac:
 		case elapsed > h.lasts(usualLink):
 			h.proven = usualLink
 		// On a mirror a frame may be of another link, so only one that goes toward the sender shows a faster link than that.
-		case hasMACs && dst == s.mac, s.direction != packet.DirectionUnknown && r.Direction != packet.DirectionUnknown && s.direction != r.Direction:
-			if elapsed > h.lasts(fastestLink) {
-				h.proven = fastestLink
-			}
+		case toward && elapsed > h.lasts(fastestLink):
+			h.proven = fastestLink
+		}
+		if h.proven != 0 && isNew && (toward || !s.addressed) {
+			speed := float64(h.lasts(1)) / float64(elapsed)
+			s.speeds = [2]float64{max(s.speeds[0], speed), max(s.speeds[1], min(s.speeds[0], speed))}
 		}
 		return h.proven != 0
 	})
@@ -199,17 +228,41 @@ func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record) 
 	}
 }
 
+// longest returns how long so many bit times can last on the source's link.
+func (s *PauseSource) longest(bits int64) int64 {
+	return int64(float64(bits) / max(s.speeds[1], slowestLink))
+}
+
+// likelySpeed is the one at which a pause is taken to have run out.
+func (s *PauseSource) likelySpeed() int64 {
+	if s.speeds[1] > usualLink {
+		return fastestLink
+	}
+	return usualLink
+}
+
 // endHold takes a pause to have lasted until the next frame, if that came before it could have run out and no RoCE passed.
 func (s *PauseSource) endHold(next int64) {
 	h := s.hold
 	held := max(next-h.at, 0)
-	if h.proven != 0 || held > h.lasts(slowestLink) {
-		held = min(held, h.lasts(cmp.Or(h.proven, usualLink)))
+	if h.proven != 0 || held > s.longest(h.lasts(1)) {
+		held = min(held, h.lasts(max(h.proven, s.likelySpeed())))
 	}
 	if held > 0 {
 		s.Paused += time.Duration(held)
-		s.extendRun(h.at, held, h.frame)
+		s.extendRun(h, held)
 	}
+}
+
+// retime shortens the stretches that were timed before the link was known to be too fast for them.
+func (s *PauseSource) retime() {
+	for i := range s.Stretches {
+		if stretch := &s.Stretches[i]; int64(stretch.Paused) > s.longest(stretch.bits) {
+			paused := time.Duration(stretch.bits / s.likelySpeed())
+			s.Paused, stretch.Paused = s.Paused-stretch.Paused+paused, paused
+		}
+	}
+	s.Stretches = slices.DeleteFunc(s.Stretches, func(o Stretch) bool { return o.Share() < HeavyPause || int64(o.Paused) < leastStretch })
 }
 
 // run finds the stretches. Its credit is the pause beyond HeavyPause, and a stretch ends where that peaked.
@@ -219,8 +272,8 @@ type run struct {
 	credit, peak float64
 }
 
-func (s *PauseSource) extendRun(from, held int64, frame uint64) {
-	r := &s.run
+func (s *PauseSource) extendRun(h hold, held int64) {
+	r, from, frame := &s.run, h.at, h.frame
 	if r.credit -= HeavyPause * float64(max(from-r.end, 0)); r.credit <= 0 || r.peak-r.credit > HeavyPause*float64(stretchBreak) {
 		s.endRun()
 	}
@@ -229,7 +282,7 @@ func (s *PauseSource) extendRun(from, held int64, frame uint64) {
 	}
 	r.end, r.credit = from+held, r.credit+(1-HeavyPause)*float64(held)
 	r.all.Paused, r.all.Frames, r.all.LastFrame = r.all.Paused+time.Duration(held), r.all.Frames+1, frame
-	if r.credit > r.peak {
+	if r.all.bits += h.lasts(1); r.credit > r.peak {
 		r.peak, r.best = r.credit, r.all
 		r.best.To = time.Unix(0, r.end).UTC()
 	}
@@ -268,6 +321,8 @@ func (ps *Pauses) finish(info *capfile.Info) {
 	for _, s := range ps.Sources {
 		s.endHold(s.hold.at + s.hold.lasts(usualLink))
 		s.endRun()
+		s.retime()
+		slices.SortStableFunc(s.Stretches, func(x, y Stretch) int { return x.From.Compare(y.From) }) // The clock may have jumped back.
 		switch s.Host, s.Side = hosts[s.mac], Observed; {
 		case s.direction == packet.DirectionOut:
 			s.Side = Outgoing

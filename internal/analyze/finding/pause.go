@@ -28,30 +28,19 @@ type pause struct {
 	of conn.Priority
 	// noECN is the evidence that ECN did not slow the senders first, or "".
 	noECN string
-}
-
-// pauseEffect is what a pause did to the connections in the capture.
-type pauseEffect struct {
-	// affected counts those of its priority and link, and hung those of them that waited as long. first is the first of those.
-	affected, hung uint64
-	first          hang
-	hasFrames      bool
-}
-
-// hang is a request that waited.
-type hang struct {
-	connection *conn.Connection
-	from       int
-	waited     time.Duration
-	// frame is 0 if the answer did come.
-	frame uint64
+	// flowed is set if requests of the priority completed throughout, so that it did not stop.
+	flowed bool
 }
 
 func pauseRule(r *conn.Result) (findings []*Finding) {
+	byReach := map[conn.Reach]*held{}
 	for _, source := range r.Pauses.Sources {
 		for _, stretch := range source.Stretches {
 			if p := (&pause{source: source, Stretch: stretch}); stretch.Paused >= longPause && !p.shownByFrames(r) {
-				findings = append(findings, p.finding(r))
+				if byReach[source.Reach()] == nil {
+					byReach[source.Reach()] = heldBy(r, source)
+				}
+				findings = append(findings, p.finding(r, byReach[source.Reach()]))
 			}
 		}
 	}
@@ -65,49 +54,19 @@ func pauseRule(r *conn.Result) (findings []*Finding) {
 func (p *pause) shownByFrames(r *conn.Result) bool {
 	return p.source.Counters != nil && slices.ContainsFunc(r.Pauses.Sources, func(s *conn.PauseSource) bool {
 		return s.Counters == nil && s.SharesLink(p.source) && s.Priority == p.source.Priority && (s.Side == p.source.Side || s.Side == conn.Observed) &&
-			slices.ContainsFunc(s.Stretches, func(o conn.Stretch) bool {
-				return o.Paused >= max(p.Paused/2, longPause) && o.From.Before(p.To) && o.To.After(p.From)
-			})
+			slices.ContainsFunc(s.During(p.Span()), func(o conn.Stretch) bool { return o.Paused >= max(p.Paused/2, longPause) })
 	})
 }
 
-func (p *pause) finding(r *conn.Result) *Finding {
-	effect := pauseEffect{hasFrames: r.RoCEFrames > 0 && r.Start.Before(p.To) && r.End.After(p.From.Add(-time.Second))}
-	var ecn conn.ECN
-	for _, c := range r.Connections {
-		if _, ok := holds(r, p.source, c); !ok || c.Start.After(p.To) {
-			continue
-		}
-		effect.affected++
-		for from := range c.Directions {
-			d := &c.Directions[from]
-			ecn.NotECT, ecn.ECT0 = ecn.NotECT+d.ECN.NotECT, ecn.ECT0+d.ECN.ECT0+d.ECN.ECT1+d.ECN.CE
-			if h, ok := p.hangOf(c, from); ok {
-				if effect.hung++; effect.hung == 1 {
-					effect.first = h
-				}
-			}
-		}
-	}
+func (p *pause) finding(r *conn.Result, connections *held) *Finding {
+	effect, ecn := connections.effectOf(p)
+	effect.hasFrames = r.RoCEFrames > 0 && r.Start.Before(p.To) && r.End.After(p.From.Add(-time.Second))
+	// On a mirror the answers may be another link's, so a request that hung outweighs them.
+	p.flowed = effect.affected > 0 && effect.hung == 0 && r.Pauses.AnsweredThroughout(p.source, p.Span())
 	p.noECN = p.ecnEvidence(ecn)
 	f := &Finding{Kind: PFC, Severity: conn.Warning, Count: max(p.Frames, 1), Time: p.From, end: p.To, Evidence: effect, why: p}
 	f.Frames = slices.DeleteFunc([]uint64{effect.first.frame, p.FirstFrame, p.LastFrame}, func(frame uint64) bool { return frame == 0 })
 	return f
-}
-
-// hangOf finds a request that got no answer before the pause ended, or one whose answer took about as long as that.
-func (p *pause) hangOf(c *conn.Connection, from int) (hang, bool) {
-	d, length := &c.Directions[from], p.To.Sub(p.From)
-	if slowest := max(d.AckLatency.Max, d.ReadLatency.Max); slowest >= p.Paused/2 && slowest <= length+2*time.Second &&
-		c.Start.Before(p.To.Add(-slowest/2)) && c.End.After(p.From.Add(slowest/2)) {
-		return hang{c, from, slowest, 0}, true
-	}
-	if len(d.Points) == 0 || c.Directions[1-from].ACKs == 0 && d.ReadLatency.Max == 0 || d.Retransmissions > 0 {
-		return hang{}, false
-	}
-	last := d.Points[len(d.Points)-1]
-	sent := time.Unix(0, last.Time)
-	return hang{c, from, p.To.Sub(sent), last.Frame}, last.Frame == c.LastFrame && sent.After(p.From.Add(-longPause/10)) && p.To.Sub(sent) >= p.Paused/2
 }
 
 // ecnEvidence needs traffic that went on: a priority that has stopped carries nothing to mark.
@@ -118,7 +77,7 @@ func (p *pause) ecnEvidence(frames conn.ECN) string {
 	case frames.NotECT >= enoughFrames && frames.ECT0 == 0:
 		return "none of its RoCE frames is ECN-capable"
 	case p.source.Counters != nil && p.source.Side == conn.Incoming:
-		span := conn.Span{From: p.From.UnixNano(), To: p.To.UnixNano()}
+		span := p.Span()
 		_, countsCNPs := p.source.Counters.Within(span, conn.CNPsHandled)
 		if n, known := p.source.Counters.Within(span, conn.Marks, conn.CNPsSent, conn.CNPsHandled, conn.CNPsIgnored); known && countsCNPs && n == 0 {
 			return "the port counted no CE mark and no CNP then"
@@ -127,7 +86,7 @@ func (p *pause) ecnEvidence(frames conn.ECN) string {
 	return ""
 }
 
-func (p *pause) isStorm() bool { return max(p.Share(), p.Peak) >= stormShare }
+func (p *pause) isStorm() bool { return !p.flowed && max(p.Share(), p.Peak) >= stormShare }
 
 // holds reports whether a source's pauses stop either direction of a connection, and with which priority.
 func holds(r *conn.Result, s *conn.PauseSource, c *conn.Connection) (conn.Priority, bool) {
@@ -193,39 +152,4 @@ func mapping(p conn.Priority) string {
 		return "the flow's VLAN tag has that priority"
 	}
 	return fmt.Sprintf("the flow's DSCP %d maps to that priority by default", p.DSCP)
-}
-
-func (e pauseEffect) Describe(*Finding) (what, advice string) {
-	switch {
-	case e.hung > 0:
-		h := e.first
-		what = fmt.Sprintf("%s of %s hung as long, %s", requestName(&h.connection.Directions[h.from]), h.connection.Path(h.from), text.Elapsed(h.waited))
-		if h.frame != 0 {
-			what += " without an answer"
-		}
-		if e.hung > 1 {
-			what += ", as did those of " + text.Count(e.hung-1, "more QP")
-		}
-	case e.affected > 0:
-		what = "it carries " + text.Count(e.affected, "connection") + " of the capture"
-	case e.hasFrames:
-		what = "going by VLAN tags and the default mapping of DSCPs, no connection in the capture uses it there"
-	default:
-		what = "the capture has no RoCE frames of that time"
-	}
-	return what, ""
-}
-
-// requestName names the operation of a direction that has only one.
-func requestName(d *conn.Direction) string {
-	switch o := d.Operations; o {
-	case conn.Operations{}:
-	case conn.Operations{Write: o.Write}:
-		return "a WRITE"
-	case conn.Operations{Send: o.Send}:
-		return "a SEND"
-	case conn.Operations{Read: o.Read}:
-		return "a READ"
-	}
-	return "a request"
 }

@@ -2,6 +2,7 @@ package finding
 
 import (
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -30,7 +31,7 @@ func pausedThen(f *Finding, r *conn.Result) explanation {
 		}
 		if share >= need {
 			if of, ok := holdsAny(r, s, connections, flow.Route{Src: f.Src, Dst: f.Dst}); ok {
-				return &pause{source: s, Stretch: stretch, of: of}
+				return &pause{source: s, Stretch: stretch, of: of, flowed: r.Pauses.AnsweredThroughout(s, stretch.Span())}
 			}
 		}
 	}
@@ -57,8 +58,8 @@ func pausedWithin(s *conn.PauseSource, window conn.Span) (most conn.Stretch, sha
 	length := float64(window.To - window.From)
 	start, early := conn.Span{From: window.From, To: window.From + max(int64(length/4), 1)}, false
 	var paused, largest float64
-	for _, stretch := range s.Stretches {
-		span := conn.Span{From: stretch.From.UnixNano(), To: stretch.To.UnixNano()}
+	for _, stretch := range s.During(window) {
+		span := stretch.Span()
 		part := float64(overlap(span, window)) * stretch.Share()
 		if paused, early = paused+part, early || overlap(span, start) > 0; part > largest {
 			most, largest = stretch, part
@@ -78,10 +79,8 @@ func pausedWithin(s *conn.PauseSource, window conn.Span) (most conn.Stretch, sha
 // that was. Where one long pause begins or ends, it adjoins the rest of that pause. Otherwise it is spread evenly.
 func countedWithin(readings []conn.Rise, window conn.Span) (paused float64) {
 	const quiet = conn.HeavyPause / 4
-	for i, r := range readings {
-		if overlap(r.Span, window) == 0 {
-			continue
-		}
+	for i := sort.Search(len(readings), func(i int) bool { return readings[i].To > window.From }); i < len(readings) && readings[i].From < window.To; i++ {
+		r := readings[i]
 		// beside returns the share of the reading so many after this one, or 0 if the counter stood still in between.
 		beside := func(by int) float64 {
 			if j := i + by; j >= 0 && j < len(readings) && readings[j].From-r.From == int64(by)*(r.To-r.From) {
@@ -105,18 +104,12 @@ func countedWithin(readings []conn.Rise, window conn.Span) (paused float64) {
 	return paused
 }
 
-// connectionsOf returns a finding's connection as the result has it, or else all between its two addresses.
-func connectionsOf(f *Finding, r *conn.Result) (all []*conn.Connection) {
+// connectionsOf returns a finding's connection as the result has it, or else one of each priority between its two addresses.
+func connectionsOf(f *Finding, r *conn.Result) []*conn.Connection {
 	if c, _ := f.About.Connection(); c != nil && (c.Priorities[0].Known || c.Priorities[1].Known || c.InfiniBand) {
 		return []*conn.Connection{c}
 	}
-	route := flow.Route{Src: f.Src, Dst: f.Dst}
-	for _, c := range r.Connections {
-		if own := c.Key(0).Route; own == route || own == route.Reverse() {
-			all = append(all, c)
-		}
-	}
-	return all
+	return r.OnePerPriority(flow.Route{Src: f.Src, Dst: f.Dst})
 }
 
 // holdsAny falls back on the port's counters for a route of which the capture has no connection.

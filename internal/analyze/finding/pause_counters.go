@@ -46,7 +46,7 @@ func watchdogFindings(port *conn.PortCounters, known []*Finding) (findings []*Fi
 		for _, spell := range spells(&m) {
 			if !slices.ContainsFunc(known, func(f *Finding) bool {
 				p, ok := f.why.(*pause)
-				return ok && p.source.Side == conn.Outgoing && p.source.Counters == port && overlap(around(spell.Span), conn.Span{From: p.From.UnixNano(), To: p.To.UnixNano()}) > 0
+				return ok && p.source.Side == conn.Outgoing && p.source.Counters == port && overlap(around(spell.Span), p.Span()) > 0
 			}) {
 				findings = append(findings, spellOf(PFC, spell, watchdog{port.Port, m.Name}))
 			}
