@@ -33,6 +33,12 @@ func (s *stream) run(messages int, every time.Duration, marked bool) *stream {
 
 func TestCongestion(t *testing.T) {
 	const fast, slow = 50 * time.Microsecond, 200 * time.Microsecond
+	bursts := func(s *script, every, rest time.Duration) {
+		flow := (&stream{script: s, cnps: true}).run(8000, fast, false)
+		for range 10 {
+			flow.run(100, every, true).wait(rest)
+		}
+	}
 	checkJudged(t, []judged{
 		{"the rate falls", "warning congestion", "cut the throughput from 152 Mb/s to 40.1 Mb/s|100 CNPs", func(s *script) {
 			(&stream{script: s, cnps: true}).run(400, fast, false).run(400, slow, true)
@@ -50,6 +56,12 @@ func TestCongestion(t *testing.T) {
 			for bursts, i := (&stream{script: s, cnps: true}), 0; i < 20; i++ {
 				bursts.run(100, 0, false).run(8, 0, true).wait(20 * time.Millisecond)
 			}
+		}},
+		{"the application begins to rest", "info congestion", "", func(s *script) { bursts(s, fast, 50*time.Millisecond) }},
+		{"it rests briefly", "info congestion", "", func(s *script) { bursts(s, fast, 5*time.Millisecond) }},
+		{"it rests, and its bursts are slower", "warning congestion", "from 152 Mb/s to 40.", func(s *script) { bursts(s, slow, 50*time.Millisecond) }},
+		{"frames are paced far apart", "warning congestion", "cut the throughput", func(s *script) {
+			(&stream{script: s, cnps: true}).run(4000, fast, false).run(400, 2*time.Millisecond, true)
 		}},
 		{"the capture lost frames", "info congestion", "", func(s *script) {
 			marked := (&stream{script: s, cnps: true}).run(400, fast, false).run(200, slow, true)
@@ -76,6 +88,21 @@ func TestCongestion(t *testing.T) {
 			}
 		}},
 	})
+}
+
+func TestCongestionLastsFromTheFirstMarkToTheLast(t *testing.T) {
+	s := newScript(t)
+	s.classes[1] = dscp26
+	flow := (&stream{script: s, cnps: true}).run(400, time.Millisecond, false)
+	from := time.Unix(0, s.record.Time)
+	flow.run(401, time.Millisecond, true)
+	to := time.Unix(0, s.record.Time)
+	flow.run(400, time.Millisecond, false)
+	r := s.finish()
+	expect(t, r, "info congestion")
+	if f := r.Findings[0]; f.Time.Sub(from).Abs() > time.Millisecond || f.Until.Sub(to).Abs() > 2*time.Millisecond {
+		t.Errorf("it lasts from %v to %v, not from %v to %v", f.Time, f.Until, from, to)
+	}
 }
 
 func (s *script) native(lrh roce.LRH, b roce.Builder) {

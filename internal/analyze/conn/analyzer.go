@@ -50,6 +50,8 @@ type Analyzer struct {
 	freeSeries []uint16
 	spare      allowances
 	unnoted    Notes
+	// congested is set once any flow has had a mark or a notification.
+	congested bool
 
 	qps    qp.Table
 	ports  ports

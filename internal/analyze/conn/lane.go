@@ -58,6 +58,9 @@ func (a *Analyzer) watchPressure(step *flow.Step, p *roce.Packet, r *capfile.Rec
 	if step.Role == flow.Answer && !step.Behind && p.Version != roce.IB && !step.Refuses() {
 		pauses.noteAnswer(a.Info, p, r)
 	}
+	if a.congested && step.Role != flow.CNP {
+		a.watchIdleness(step)
+	}
 	if p.CE() || step.Role == flow.CNP || p.Version == roce.IB {
 		a.noteCongestion(step, p)
 	}

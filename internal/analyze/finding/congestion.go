@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -30,6 +31,8 @@ type congestion struct {
 	usual float64
 	// unanswered is set if the capture would hold the receiver's CNPs, and there are none.
 	unanswered bool
+	// until is the time of the last mark or notification, if there was room to note it.
+	until time.Time
 
 	// These are what it takes to ask whether the capture hid frames.
 	sample, cnp roce.Builder
@@ -51,7 +54,10 @@ func congestionRule(o *conn.Observation) *Finding {
 	if paired {
 		c.cnps, frames = o.PeerCounts.CNPs, slices.Concat(frames, peer.Notes().CNPs)
 	}
-	found := &Finding{Kind: Congestion, Severity: conn.Info, Count: c.marked + c.cnps + c.becns, Frames: frames, at: f.First(), Evidence: c}
+	found := &Finding{Kind: Congestion, Severity: conn.Info, Count: c.marked + c.cnps + c.becns, Frames: frames, at: cmp.Or(notes.Congestion.First, f.First()), Evidence: c}
+	if last := notes.Congestion.Last; last.Frame != 0 {
+		c.until = time.Unix(0, f.WallTime(last.Time)).UTC()
+	}
 	if f.Sampled() == 0 && f.Missing() == 0 {
 		c.unanswered = paired && f.Heard() && c.cnps+c.becns == 0 && c.marked >= manyMarks && d.Bytes > 0
 		c.spell = f.LongestSpell()
@@ -68,20 +74,22 @@ func rateLost(s conn.Spell, life int64) (usual float64) {
 	if s.Signals < leastSignals || length < int64(time.Millisecond) || length < min(int64(10*time.Millisecond), life/10) {
 		return 0
 	}
+	fell := false
 	for _, beside := range []conn.Pace{s.Before, s.After} {
 		// A shorter time may be one burst of a flow that rests between bursts.
 		if beside.Frames >= leastFrames && beside.To-beside.From >= 4*s.LongestLull {
-			usual = max(usual, beside.Rate())
+			usual, fell = max(usual, beside.Busy().Rate()), fell || s.During.Rate() < costlyRate*beside.Rate()
 		}
 	}
-	if s.During.Rate() >= costlyRate*usual {
+	// It must have sent less in all, and more slowly while it had something to send.
+	if !fell || s.During.Busy().Rate() >= costlyRate*usual {
 		return 0
 	}
 	return usual
 }
 
 func (c *congestion) review(f *Finding, capture *capture) bool {
-	if c.usual > 0 || c.unanswered {
+	if f.end = cmp.Or(c.until, f.end); c.usual > 0 || c.unanswered {
 		c.confirm(f, capture)
 	}
 	return f.Count > 0
@@ -112,7 +120,7 @@ func loneCNPRule(o *conn.Observation) *Finding {
 		return nil
 	}
 	_, hasLID := flow.Addr(f.Sample(false).Src).LID()
-	return &Finding{Kind: Congestion, Severity: conn.Info, Count: d.CNPs, Frames: f.Notes().CNPs, at: f.First(), opposite: true,
+	return &Finding{Kind: Congestion, Severity: conn.Info, Count: d.CNPs, Frames: f.Notes().CNPs, at: cmp.Or(f.Notes().Congestion.FirstCNP, f.First()), opposite: true,
 		Evidence: &congestion{cnps: d.CNPs, infiniBand: hasLID}}
 }
 
@@ -138,7 +146,7 @@ func (c *congestion) Describe(f *Finding) (what, advice string) {
 	}
 	what = "congestion"
 	if c.usual > 0 {
-		what += fmt.Sprintf(" cut the throughput from %s to %s for %s, from %s", text.BitRate(c.usual), text.BitRate(c.spell.During.Rate()),
+		what += fmt.Sprintf(" cut the throughput from %s to %s for %s, from %s", text.BitRate(c.usual), text.BitRate(c.spell.During.Busy().Rate()),
 			text.Elapsed(f.end.Sub(f.Time)), text.Span(f.Time, f.end))
 	}
 	return what + ": " + strings.Join(parts, ", and "), c.advice(f)
