@@ -137,7 +137,48 @@ func TestUnlikeCausesAndRefusalsStayApart(t *testing.T) {
 	}
 	r := s.finish()
 	if got := groupsOf(r); got != "cm-reject 3, cm-reject 3, rnr 4, rnr 4" || r.Groups[0].QPs != 3 ||
-		r.Groups[2].Cause != finding.NoReceive || r.Groups[3].Cause != finding.Paging {
+		r.Groups[2].Cause != finding.NoReceive || r.Groups[3].Cause != finding.Paging ||
+		!strings.Contains(r.Groups[2].Summary, "on 4 occasions within") ||
+		!strings.Contains(r.Groups[2].Summary, "the same QP from 192.0.2.1 to 192.0.2.2 found the receiver not ready.") {
 		t.Errorf("the problems are %s: %+v", got, r.Groups)
+	}
+}
+
+func TestRepeatedPausesAreAGroupForEachSourceAndPriority(t *testing.T) {
+	s := newScript(t)
+	for range 4 {
+		for _, p := range []roce.Pause{roce.PauseOf(switchPort, 3, 0xffff), roce.PauseOf(switchPort, 5, 0xffff), roce.PauseOf(roce.MAC{2}, 3, 0xffff)} {
+			s.storm(p, 250*time.Millisecond)
+			s.wait(250 * time.Millisecond)
+		}
+	}
+	s.storm(roce.PauseOf(switchPort, 3, 0xffff), 2*time.Second)
+	r := s.finish()
+	if got := groupsOf(r); got != "pfc 5, pfc 4, pfc 4" || !strings.Contains(r.Verdict, "storm stopped priority 3: 00:00:5e:00:53:03 paused it 5 times within 8.0 s") ||
+		!strings.Contains(r.Verdict, "for 3.0 s in all") || !strings.Contains(r.Groups[0].Example(), "100% of 2.0 s") {
+		t.Errorf("the problems are %s: %s", got, r.Verdict)
+	}
+}
+
+func TestRepeatedSlowdownsOfARouteAreAGroup(t *testing.T) {
+	s := newScript(t)
+	psn := uint32(0)
+	phase := func(lasts, latency time.Duration) {
+		for end := s.record.Time + int64(lasts); s.record.Time < end; psn++ {
+			s.send(psn, 64)
+			s.wait(latency)
+			s.answer(psn, psn+1, roce.SyndromeACK)
+			s.wait(5 * time.Millisecond)
+		}
+	}
+	for range 3 {
+		phase(4*time.Second, 10*time.Microsecond)
+		phase(2*time.Second, 2*time.Millisecond)
+	}
+	phase(4*time.Second, 10*time.Microsecond)
+	r := s.finish()
+	if got := groupsOf(r); got != "latency 3" || !strings.Contains(r.Verdict, "latency from 192.0.2.1 to 192.0.2.2 was high 3 times within 14.") ||
+		(r.Groups[0].Total-6*time.Second).Abs() > 200*time.Millisecond {
+		t.Errorf("the problems are %s: %s", got, r.Verdict)
 	}
 }

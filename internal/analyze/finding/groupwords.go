@@ -96,9 +96,14 @@ func (f *Finding) seenAt() string {
 
 func (g *Group) word() {
 	why, shared := g.why()
-	if len(g.Loss) > 0 {
+	switch {
+	case len(g.Loss) > 0:
 		g.Summary = g.lossText()
-	} else {
+	case g.pauses != nil:
+		g.Summary = g.pauseText()
+	case g.Kind == Latency:
+		g.Summary = g.latencyText()
+	default:
 		g.Summary = g.eventText()
 	}
 	if why != "" {
@@ -107,12 +112,16 @@ func (g *Group) word() {
 	if len(g.Members) == 0 {
 		return
 	}
-	example := g.Members[0].Summary
+	shown := g.Members[0]
+	if g.Total > 0 { // One long storm must not hide behind the short pauses before it.
+		shown = slices.MaxFunc(g.Members, func(x, y *Finding) int { return cmp.Compare(x.end.Sub(x.Time), y.end.Sub(y.Time)) })
+	}
+	example := shown.Summary
 	if shared {
 		example = strings.Replace(example, why+": ", "", 1)
 	}
 	g.example = "For example, " + example
-	g.Summary, g.Advice = g.Summary+" "+g.example, g.Members[0].Advice
+	g.Summary, g.Advice = g.Summary+" "+g.example, shown.Advice
 }
 
 // Headline is Summary without Example.
@@ -133,7 +142,9 @@ func (g *Group) why() (why string, shared bool) {
 		}
 		why = own
 	}
-	if !shared {
+	if !shared && g.pauses != nil {
+		why = "PFC paused " + priorityName(g.pauses.Priority) + onPort(g.pauses.Port)
+	} else if !shared {
 		why = cmp.Or(causeClauses[g.Cause], string(g.Cause))
 	}
 	return why, shared
@@ -145,10 +156,35 @@ func (g *Group) eventText() string {
 	if g.needless {
 		what = befell[Retry]
 	}
-	if g.Count > g.QPs {
-		what += " " + g.atLeast() + text.Count(g.Count, "time")
+	qps, route := g.atLeast()+text.Count(g.QPs, "QP"), g.between(g.Src, g.Dst)
+	if g.Count <= g.QPs {
+		return fmt.Sprintf("%s %s %s within %s.%s", qps, route, what, g.span(), g.peersText())
 	}
-	return fmt.Sprintf("%s%s %s %s within %s.%s", g.atLeast(), text.Count(g.QPs, "QP"), g.between(g.Src, g.Dst), what, g.span(), g.peersText())
+	if qps = "one of " + qps; g.QPs == 1 && !g.Incomplete {
+		qps = "the same QP"
+	}
+	return fmt.Sprintf("on %s%d occasions within %s, %s %s %s.%s", g.atLeast(), g.Count, g.span(), qps, route, what, g.peersText())
+}
+
+// pauseText reads "00:00:5e:00:53:03 paused it 30 times within 29.1 s (...), for 4.5 s in all."
+func (g *Group) pauseText() string {
+	if g.pauses.Counter != "" {
+		return fmt.Sprintf("by the counter %s it was paused %s.", text.Line(g.pauses.Counter), g.repeats())
+	}
+	return fmt.Sprintf("%s paused it %s.", g.pauses.Sender, g.repeats())
+}
+
+// latencyText reads "latency from A to B was high 19 times within 73.5 s (...), for 28.5 s in all."
+func (g *Group) latencyText() string {
+	s := fmt.Sprintf("latency %s was high %s.", g.between(g.Src, g.Dst), g.repeats())
+	if slices.ContainsFunc(g.Members, func(f *Finding) bool { return len(f.Slowdowns()) > 1 }) {
+		s += " Other routes slowed with it."
+	}
+	return s + g.peersText()
+}
+
+func (g *Group) repeats() string {
+	return fmt.Sprintf("%s%d times within %s, for %s in all", g.atLeast(), g.Count, g.span(), text.Elapsed(g.Total))
 }
 
 // lossText reads "2.0% of frames from A to B were lost for 33.0 s (...): 134 losses on 2 QPs."

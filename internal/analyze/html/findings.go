@@ -130,7 +130,11 @@ func groupTable(groups []finding.Group) *table {
 	t := newTable("Groups", "#Group", "Severity", "Kind", "#Findings", "#QPs", "What happened")
 	t.room, t.cellLimit = largeTable/16, maxText
 	for _, g := range groups {
-		t.add(number(g.ID), string(g.Severity), kindOf(&g), count(g.Count), count(g.QPs), arrows(g.Headline()))
+		qps := ""
+		if g.QPs > 0 {
+			qps = count(g.QPs)
+		}
+		t.add(number(g.ID), string(g.Severity), kindOf(&g), count(g.Count), qps, arrows(g.Headline()))
 	}
 	return t
 }
