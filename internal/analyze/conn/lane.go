@@ -53,9 +53,9 @@ func (a *Analyzer) watchPressure(step *flow.Step, p *roce.Packet, r *capfile.Rec
 		pauses.cross(a.Info, p, r)
 	}
 	if r.Time <= pauses.heldUntil {
-		pauses.passed(a.Info, p, r, step.Fresh || step.Role == flow.Answer && !step.Behind)
+		pauses.passed(a.Info, p, r, step)
 	}
-	if step.Role == flow.Answer && !step.Behind && p.Version != roce.IB && !step.Refuses() {
+	if p.Version != roce.IB && advances(step) {
 		pauses.noteAnswer(a.Info, p, r)
 	}
 	if a.congested && step.Role != flow.CNP {
@@ -97,6 +97,11 @@ func (ps *Pauses) cross(info *capfile.Info, p *roce.Packet, r *capfile.Record) {
 	c.src, c.dst, _ = p.MACs(r.Link)
 	c.places, c.direction = c.places|place, r.Direction
 	ps.crossings[route] = c
+}
+
+// advances reports whether a frame answers a request for the first time.
+func advances(step *flow.Step) bool {
+	return step.Role == flow.Answer && !step.Behind && !step.Refuses()
 }
 
 func (ps *Pauses) noteAnswer(info *capfile.Info, p *roce.Packet, r *capfile.Record) {

@@ -103,8 +103,27 @@ type PauseSource struct {
 	run    run
 	// addressed is set if RoCE frames have its MAC address, which then tells its link from the others on a mirror.
 	addressed bool
-	// speeds are the two highest that frames have shown its link to have at least. One frame may be a stray, so the second counts.
-	speeds [2]float64
+	speed     speedProof
+}
+
+// speedProof is what the requests that passed during a source's pauses show of its link's speed.
+type speedProof struct {
+	// highest are the two best proofs. One may be a stray, so the second counts.
+	highest [2]float64
+	// proofs and retries count the requests that completed during a pause, and those that were sent again.
+	proofs, retries uint64
+}
+
+func (p *speedProof) add(speed float64) {
+	p.highest, p.proofs = [2]float64{max(p.highest[0], speed), max(p.highest[1], min(p.highest[0], speed))}, p.proofs+1
+}
+
+// least returns Gb/s. A host may capture frames before its NIC holds them back. Many retries show that, and void the proof.
+func (p *speedProof) least() float64 {
+	if 2*p.retries > p.proofs {
+		return slowestLink
+	}
+	return max(p.highest[1], slowestLink)
 }
 
 // Stretch is a time of which at least HeavyPause was paused.
@@ -139,6 +158,8 @@ type hold struct {
 	quanta uint16
 	// proven is the link's speed, once a frame has passed that a slower link would have held.
 	proven int64
+	// shown is the speed at which it had run out when a new request passed, which counts once that is answered.
+	shown float64
 }
 
 func (h *hold) lasts(gigabits int64) int64 { return int64(h.quanta) * roce.QuantumBits / gigabits }
@@ -197,9 +218,8 @@ func (ps *Pauses) ask(key pauseKey, r *capfile.Record, quanta uint16) {
 	}
 }
 
-// passed takes a RoCE frame, which may show that a pause had run out. Only a new one tells of later pauses too,
-// since a host may capture the retries that its NIC holds back.
-func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record, isNew bool) {
+// passed takes a RoCE frame, which may show that a pause had run out.
+func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record, step *flow.Step) {
 	priority, _ := p.Priority()
 	src, dst, hasMACs := p.MACs(r.Link)
 	place := ps.placeOf(info, r.Interface)
@@ -210,18 +230,29 @@ func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record, 
 		switch {
 		case elapsed > h.lasts(slowestLink):
 			return true
-		case s.place != place, s.Priority != WholeLink && s.Priority != int(priority), hasMACs && src == s.mac:
+		case s.place != place, s.Priority != WholeLink && s.Priority != int(priority):
+			return false
+		case step.Role == flow.Request && !step.Fresh:
+			s.speed.retries++
+		case h.shown != 0 && advances(step):
+			s.speed.add(h.shown)
+			return true
+		}
+		switch {
+		case h.proven != 0, hasMACs && src == s.mac:
 		case elapsed > h.lasts(usualLink):
 			h.proven = usualLink
 		// On a mirror a frame may be of another link, so only one that goes toward the sender shows a faster link than that.
 		case toward && elapsed > h.lasts(fastestLink):
 			h.proven = fastestLink
 		}
-		if h.proven != 0 && isNew && (toward || !s.addressed) {
-			speed := float64(h.lasts(1)) / float64(elapsed)
-			s.speeds = [2]float64{max(s.speeds[0], speed), max(s.speeds[1], min(s.speeds[0], speed))}
+		if h.proven != 0 && h.shown == 0 && step.Fresh && (toward || !s.addressed) {
+			if h.shown = float64(h.lasts(1)) / float64(elapsed); !step.Flow.Heard() { // The capture may have no answers.
+				s.speed.add(h.shown)
+				return true
+			}
 		}
-		return h.proven != 0
+		return h.proven != 0 && h.shown == 0
 	})
 	if len(ps.holding) == 0 {
 		ps.heldUntil = 0
@@ -230,12 +261,12 @@ func (ps *Pauses) passed(info *capfile.Info, p *roce.Packet, r *capfile.Record, 
 
 // longest returns how long so many bit times can last on the source's link.
 func (s *PauseSource) longest(bits int64) int64 {
-	return int64(float64(bits) / max(s.speeds[1], slowestLink))
+	return int64(float64(bits) / s.speed.least())
 }
 
 // likelySpeed is the one at which a pause is taken to have run out.
 func (s *PauseSource) likelySpeed() int64 {
-	if s.speeds[1] > usualLink {
+	if s.speed.least() > usualLink {
 		return fastestLink
 	}
 	return usualLink
