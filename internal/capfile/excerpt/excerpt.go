@@ -35,6 +35,10 @@ type Selection struct {
 
 func (s *Selection) redacts() bool { return s.HeadersOnly && !s.KeepSecrets }
 
+func (s *Selection) filters() bool {
+	return s.Owners != nil || s.Filter != nil && s.Filter.String() != ""
+}
+
 // Thinning chooses among the frames, and accounts for the others.
 type Thinning interface {
 	Keep(r *capfile.Record, p *roce.Packet) bool

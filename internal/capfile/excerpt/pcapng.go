@@ -53,7 +53,7 @@ func Pcapng(selection *Selection, info *capfile.Info, context bool, create func(
 	if selection.redacts() {
 		s.used = new(qp.Used)
 	}
-	if selection.redacts() || selection.Owners != nil || selection.Filter != nil && selection.Filter.String() != "" {
+	if selection.redacts() || selection.filters() {
 		s.routes = map[flow.Route]bool{}
 	}
 	if context {
@@ -238,7 +238,8 @@ func (s *pcapng) Flush() { _ = s.writer.Flush() } // the writer keeps the error
 
 // addTimelines leaves out the peers that the selection is not about, and the slowdowns of other times.
 func (s *pcapng) addTimelines() {
-	for i := 0; i < len(s.info.Incidents) && s.routes != nil; i++ {
+	// An incident may have no frame left of the route that fired it. Only a frame shows that a filter selects a route.
+	for i := 0; i < len(s.info.Incidents) && s.routes != nil && !s.selection.filters(); i++ {
 		for _, trigger := range s.info.Incidents[i].Triggers {
 			s.routes[trigger.Flow.Route] = true
 		}
