@@ -33,12 +33,19 @@ type Slowdown struct {
 	// Usual and During are median latencies.
 	Usual  time.Duration `json:"usual_ns"`
 	During time.Duration `json:"during_ns"`
+	// Worst is the latency of the worst stretch, which lasted WorstFor. Both are 0 unless it is at least twice During.
+	Worst    time.Duration `json:"worst_ns,omitzero"`
+	WorstFor time.Duration `json:"worst_for_ns,omitzero"`
 	// Ended is set if the latency was seen to come down again.
 	Ended bool `json:"ended"`
 	// FromStart is set if the first requests were slow already. Usual is then from afterwards.
 	FromStart bool `json:"from_start,omitzero"`
 	// Partial is set if other requests on the route stayed fast: those of other connections, or READs and the rest.
 	Partial bool `json:"partial,omitzero"`
+	// Intermittent is set if many usual timings came between the slow ones. During is the median of the slow ones.
+	Intermittent bool `json:"intermittent,omitzero"`
+	// Timed counts the route's requests that were timed in that time.
+	Timed uint64 `json:"timed"`
 	// These count the frames sent again, the CNPs that came back and the frames marked CE in that time.
 	Retransmissions uint64 `json:"retransmissions"`
 	CNPs            uint64 `json:"cnps"`
@@ -79,7 +86,9 @@ func (t *Timeline) eachPeerComment(head []attribute, visit func(c annotation, va
 		visit(comment([]attribute{{"slow", s.Route().String()}, {"from", formatTime(s.From.UnixNano())}, {"to", formatTime(s.To.UnixNano())},
 			{"usual_ns", formatCount(uint64(s.Usual))}, {"during_ns", formatCount(uint64(s.During))},
 			{"ended", strconv.FormatBool(s.Ended)}, {"from_start", strconv.FormatBool(s.FromStart)}, {"partial", strconv.FormatBool(s.Partial)},
-			{"resent", formatCount(s.Retransmissions)}, {"notified", formatCount(s.CNPs)}, {"marked", formatCount(s.Marked)}}...), 0)
+			{"resent", formatCount(s.Retransmissions)}, {"notified", formatCount(s.CNPs)}, {"marked", formatCount(s.Marked)},
+			{"timed", formatCount(s.Timed)}, {"intermittent", strconv.FormatBool(s.Intermittent)},
+			{"worst_ns", formatCount(uint64(s.Worst))}, {"worst_for_ns", formatCount(uint64(s.WorstFor))}}...), 0)
 	}
 	for i := range t.Peers {
 		for k, series := range t.Peers[i].all() {
@@ -154,7 +163,9 @@ func (c *catalog) addSlowdown(timeline int, a annotation) (err error) {
 	}
 	s := Slowdown{Src: route.Src, Dst: route.Dst, Usual: time.Duration(a.Count("usual_ns").N), During: time.Duration(a.Count("during_ns").N),
 		Ended: a.Value("ended") == "true", FromStart: a.Value("from_start") == "true", Partial: a.Value("partial") == "true",
-		Retransmissions: a.Count("resent").N, CNPs: a.Count("notified").N, Marked: a.Count("marked").N}
+		Retransmissions: a.Count("resent").N, CNPs: a.Count("notified").N, Marked: a.Count("marked").N,
+		Timed: a.Count("timed").N, Intermittent: a.Value("intermittent") == "true",
+		Worst: time.Duration(a.Count("worst_ns").N), WorstFor: time.Duration(a.Count("worst_for_ns").N)}
 	if s.From, err = time.Parse(timeLayout, a.Value("from")); err != nil {
 		return invalidField(a, "from")
 	}
@@ -163,6 +174,9 @@ func (c *catalog) addSlowdown(timeline int, a annotation) (err error) {
 	}
 	if s.Usual < 0 || s.During <= s.Usual {
 		return invalidField(a, "during_ns")
+	}
+	if s.Worst < 0 || s.WorstFor < 0 {
+		return invalidField(a, "worst_ns")
 	}
 	key, t := peerKey{timeline, route, s.From.UnixNano(), true}, &c.info.Timelines[timeline]
 	if _, known := c.timelines.peers[key]; !known {

@@ -26,7 +26,8 @@ func longestTimeline(port string, series int) Timeline {
 	}
 	a, b := flow.LIDAddr(7), flow.Addr{0: 0xfd, 15: 1}
 	t.Peers = []PeerSeries{{a, b, Trimmed(values), Trimmed(values[:9]), Trimmed(nil), t.LinkDown}, {b, a, Trimmed(nil), Trimmed(nil), Trimmed(values[:1]), Trimmed(nil)}}
-	t.Slowdowns = []Slowdown{{Src: a, Dst: b, From: t.Start, To: t.Start.Add(time.Minute), Usual: 5, During: 200, Ended: true, Partial: true, Retransmissions: 1, CNPs: 2, Marked: 3}}
+	t.Slowdowns = []Slowdown{{Src: a, Dst: b, From: t.Start, To: t.Start.Add(time.Minute), Usual: 5, During: 200, Ended: true, Partial: true, Retransmissions: 1, CNPs: 2, Marked: 3,
+		Timed: 6, Intermittent: true, Worst: 900, WorstFor: time.Second}}
 	t.PeersOmitted, t.SlowdownsOmitted = 4, 5
 	return t
 }

@@ -142,3 +142,17 @@ func TestLatencyToAThirdHostIsLeftOutOfThePeersFindings(t *testing.T) {
 		}
 	}
 }
+
+func TestLatencyIsPutDownToCongestionOnlyForARealShareOfCNPs(t *testing.T) {
+	for every, advice := range map[uint32]string{8: "was congested", 40: "The delay is in the network", 400: "The delay is in the network"} {
+		r := slowRoute(1, 2, 2*time.Millisecond, 3, 7)
+		r.notifyEvery = every
+		says(t, []string{"analyze", timedRoutes(t, r)}, 0, "came back", advice)
+	}
+}
+
+func TestLatencyThatRisesTwiceGivesItsWorstStretch(t *testing.T) {
+	first, second := slowRoute(1, 2, 200*time.Microsecond, 2, 10), slowRoute(1, 2, 5*time.Millisecond, 8, 10)
+	both := timedRoute{src: 1, dst: 2, trip: func(at time.Duration) time.Duration { return max(first.trip(at), second.trip(at)) }}
+	says(t, []string{"analyze", timedRoutes(t, both)}, 0, "rose from 20 us to 0.2 ms for 8.0 s", "at its worst it was 4.8 ms, for about 2.0 s")
+}

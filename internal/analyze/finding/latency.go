@@ -23,6 +23,9 @@ const (
 	recentSeconds = 60
 	// peersNamed is how many of a finding's routes its sentence names.
 	peersNamed = 3
+	// A route was congested if it had fewestMarks CNPs or CE marks, and one for each tripsPerMark round trips that were timed.
+	// Frames would be the wrong measure, since a NIC limits its CNPs by time.
+	fewestMarks, tripsPerMark = 8, 20
 )
 
 // slowdown is the routes that slowed together. The first is the one whose figures are given.
@@ -113,7 +116,7 @@ func worstFirst(routes []capfile.Slowdown) slowdown {
 func slowedAlike(x, y *capfile.Slowdown) bool {
 	near, slack := func(a, b time.Duration) bool { return (a - b).Abs() <= a/5 }, x.To.Sub(x.From)/10
 	return near(x.Usual, y.Usual) && near(x.During, y.During) && x.From.Sub(y.From).Abs() <= slack && x.To.Sub(y.To).Abs() <= slack &&
-		x.Ended == y.Ended && x.FromStart == y.FromStart
+		near(x.Worst, y.Worst) && x.Ended == y.Ended && x.FromStart == y.FromStart && x.Intermittent == y.Intermittent
 }
 
 // slowdownsOf returns those of the frames and of the daemon, in order. The daemon saw more frames than its incident holds,
@@ -277,6 +280,12 @@ func course(s *capfile.Slowdown) (what string) {
 	default:
 		what = fmt.Sprintf("rose from %s to %s at %s, and was still that high %s later, when it was last timed", usual, during, text.Clock(s.From), lasted)
 	}
+	if s.Intermittent {
+		what += ", with usual round trips in between"
+	}
+	if s.Worst > 0 {
+		what += fmt.Sprintf("; at its worst it was %s, for about %s", text.Elapsed(s.Worst), text.Elapsed(s.WorstFor))
+	}
 	return what
 }
 
@@ -318,6 +327,10 @@ func (s slowdown) coincided(total *capfile.Slowdown) string {
 	return "meanwhile " + strings.Join(parts, ", and ")
 }
 
+func wasCongested(s capfile.Slowdown) bool {
+	return max(s.CNPs, s.Marked) >= max(fewestMarks, s.Timed/tripsPerMark)
+}
+
 func (s slowdown) advice(total *capfile.Slowdown) string {
 	where := "The delay is in the network or at the responder."
 	if addr, ok := s.shared(); ok && s.steady == 0 {
@@ -326,7 +339,7 @@ func (s slowdown) advice(total *capfile.Slowdown) string {
 		where = "The sender's own port is not the cause: the delay is further along the path, or at the responder."
 	}
 	switch {
-	case total.CNPs+total.Marked > 0:
+	case slices.ContainsFunc(s.routes, wasCongested):
 		return "A switch on the path was congested: look for incast, or for other traffic that began at that time."
 	case total.Partial:
 		return "Only some connections or operations were slow: suspect the path or the traffic class that they use, or the responder's memory if they are READs."

@@ -71,6 +71,8 @@ type baseline struct {
 	next uint8
 	// skip counts down the timings to pass over once one is due. Otherwise each would be the first of a burst.
 	skip uint8
+	// streak counts its latest timings that were all far outside the spread.
+	streak uint8
 	// read tells it from the same flow's other baseline.
 	filled, read bool
 	// usual is the median latency. A timing is outside the spread if it is above high, or below low, in all three ways.
@@ -142,6 +144,15 @@ func (b *baseline) judge(m measure, now int64) vote {
 		return usual
 	}
 	return abstains
+}
+
+// extend counts a timing towards the streak, or ends that.
+func (b *baseline) extend(v vote, m measure) {
+	if v != slower || m.latency < b.far {
+		b.streak = 0
+	} else if b.streak < math.MaxUint8 {
+		b.streak++
+	}
 }
 
 // baselines is indexed by a flow's ID, and for its READs half-way round from there. It grows a page at a time.

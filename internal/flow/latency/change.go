@@ -22,14 +22,19 @@ const (
 	forgetAfter = int64(time.Minute)
 	// usualAfter is how long a slowdown lasts before its latency is taken for the usual one.
 	usualAfter = int64(15 * time.Minute)
-	// Up to fewBaselines on a route, some may slow alone. Among more, the last of a burst waits long behind the others.
-	fewBaselines = 8
+	// Up to fewBaselines on a route, some may slow alone. Among more, the last of a burst waits long behind the others,
+	// so they need a longStreak, and must be overtaken.
+	fewBaselines, longStreak = 8, 8
+	// A change with many usual timings in it needs intermittentVotes timings far outside the spread, over intermittentLasting.
+	intermittentVotes, intermittentLasting = 64, 2 * longLasting
+	// creepLasting is how long a lasting rise that is still small is given to become large.
+	creepLasting = 10 * longLasting
 	// rateMemory is about how far back the rate before a change is measured.
 	rateMemory = 4 * longLasting
 )
 
 // events are the counts of a route that a slowdown tells of.
-type events struct{ retransmissions, cnps, marked uint64 }
+type events struct{ retransmissions, cnps, marked, timed uint64 }
 
 // rate is the traffic between two ports, in both directions, over the time in which they were not idle.
 type rate struct{ bytes, time int64 }
@@ -48,13 +53,13 @@ type mark struct {
 	events
 }
 
-// change is a run of timings on a route that are nearly all slower than usual, or nearly all faster.
+// change is a run of timings on a route that are nearly all slower than usual, or mostly far slower, or nearly all faster.
 type change struct {
 	// way is slower or faster, or abstains while there is no change.
 	way vote
 	// from is the first of its requests, and to the last of its answers.
 	from, to mark
-	// lasted is the time that its votes cover.
+	// lasted is the time that its votes cover. These three begin again when too many are against.
 	lasted         int64
 	votes, against int64
 	// silent counts the timings since its last vote.
@@ -70,9 +75,28 @@ type change struct {
 	bystanders int
 	// partial is set once it has gone on after enough of those.
 	partial bool
+	// overtaken is set once a request has been passed by a later one. alone is set if it is that of a few among many connections.
+	overtaken, alone bool
+	// mix weighs it as a whole, and intermittent is set once it has gone on only because of that.
+	mix          mix
+	intermittent bool
+	// crept is the baseline's median if the change was small at first. The medians in usuals had followed it part of the way.
+	crept level
+	peak  peak
 	// confirmed is set once it is a slowdown.
 	confirmed bool
 }
+
+// mix counts a change's timings that were far outside the spread, and those that were usual.
+type mix struct {
+	far, usual int64
+	// covered is the time that the far ones cover, and streaks the part of it that is in long streaks.
+	covered, streaks int64
+}
+
+// mostlySlow reports whether the far timings are most of all, or their streaks most of the time. Time alone would not do,
+// since a sender that waits for each answer spends most of it on a few stray timings.
+func (x *mix) mostlySlow(elapsed int64) bool { return x.far > x.usual || 2*x.streaks > elapsed }
 
 // latencyDoublings reach from a microsecond to a second.
 const latencyDoublings = 21
@@ -103,6 +127,8 @@ type judge struct {
 	several bool
 	// baselines counts those that the epoch has begun.
 	baselines int
+	// newestUsual is when the latest request with a usual timing was sent.
+	newestUsual int64
 }
 
 // add takes a timing of the route, whose two ports have by now exchanged so many bytes.
@@ -126,12 +152,15 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 	}
 	timing := measureOf(s)
 	v := b.judge(timing, now)
+	if b.extend(v, timing); v == usual {
+		j.newestUsual = max(j.newestUsual, s.Sent.Time)
+	}
 	if c.way == abstains && (v == slower || v == faster) {
 		c.way, c.from, c.typical = v, m.mark(r, s.Sent), timing.latency
 		c.to = m.mark(r, s.Answered)
 	}
 	// Stray timings belong to the spread. A run of them must not become the baseline.
-	if c.votes < enoughVotes/4 || v == usual || !b.filled {
+	if c.votes < enoughVotes/4 && !c.intermittent && (b.streak < 2 || b.streak > 4*longStreak) || v == usual || !b.filled {
 		b.learn(timing, now)
 	}
 
@@ -148,12 +177,14 @@ func (m *Monitor) add(r *route, s *flow.Sample, bytes int64) {
 	}
 	c.rate = c.rate.plus(passed)
 	switch {
+	case v == c.way && c.alone && !c.confirmed && b.streak < longStreak && int64(c.bystanders)*againstWeight > c.votes:
+		c.silent++ // Among many connections, some have a stray timing.
 	case v == c.way:
 		m.voteFor(r, s, b, timing)
 	case v == abstains || c.way == slower && b.high.latency > c.typical+twice/2 && timing.latency > c.typical-twice:
 		// A connection that is always this slow could not have shown the change.
 		c.silent, c.otherWork = c.silent+1, c.otherWork+s.Frames
-	case c.far && j.baselines <= fewBaselines && b.born < c.from.Time && b.voted != c.from.Frame:
+	case c.far && (j.baselines <= fewBaselines || c.alone) && b.born < c.from.Time && b.voted != c.from.Frame:
 		c.silent, c.bystanders = c.silent+1, c.bystanders+1
 	default:
 		m.voteAgainst(r, now)
@@ -172,6 +203,7 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 	c.typical += (timing.latency - c.typical) / 4
 	c.partial = c.partial || c.bystanders >= enoughVotes && c.against == 0
 	c.silent, c.work, c.far, b.voted = 0, c.work+s.Frames, timing.latency >= b.far || c.far && c.confirmed, c.from.Frame
+	c.peak.add(timing.latency, s)
 	if c.confirmed {
 		if c.against = max(c.against-1, 0); c.against == 0 {
 			c.to = m.mark(r, s.Answered)
@@ -183,18 +215,33 @@ func (m *Monitor) voteFor(r *route, s *flow.Sample, b *baseline, timing measure)
 		return
 	}
 	lasting := lastingFor(max(s.Latency, b.usual.value()))
-	c.lasted += min(max(now-c.to.Time, 0), lasting/gapShare)
+	gap := max(now-c.to.Time, 0)
+	c.lasted += min(gap, lasting/gapShare)
 	c.to = m.mark(r, s.Answered)
 	if c.votes++; c.far {
 		c.votes++
 	}
-	if c.votes < enoughVotes || c.lasted < lasting {
+	if b.streak > 0 {
+		c.mix.far, c.mix.covered = c.mix.far+1, c.mix.covered+min(gap, longLasting/gapShare)
+		c.overtaken = c.overtaken || j.newestUsual > s.Sent.Time
+	}
+	if b.streak >= longStreak {
+		c.mix.streaks += min(gap, longLasting/gapShare)
+		c.alone = c.overtaken && j.baselines > fewBaselines
+	}
+	unbroken := c.votes >= enoughVotes && c.lasted >= lasting
+	if !unbroken && (!c.intermittent || c.mix.far < intermittentVotes || c.mix.covered < intermittentLasting) {
 		return
 	}
 	switch {
-	case j.loadExplains() || !c.isLarge():
+	case j.loadExplains():
+	case !c.isLarge():
+		if c.way == slower && now-c.from.Time < creepLasting {
+			c.crept = b.usual
+			return
+		}
 	case c.way == slower:
-		c.confirmed, c.against = true, 0
+		c.confirmed, c.against, c.intermittent = true, 0, c.intermittent && c.mix.usual*againstWeight > c.mix.far
 		if len(m.began) < maxSlowdowns {
 			m.began = append(m.began, r.slowdown())
 		}
@@ -211,11 +258,17 @@ func lastingFor(latency int64) int64 {
 
 func (m *Monitor) voteAgainst(r *route, now int64) {
 	c := &r.judge.change
-	c.against++
-	if !c.confirmed && c.against*againstWeight > c.votes || c.confirmed && c.against >= recoveryVotes && now-c.to.Time >= longLasting {
-		m.end(r, true)
-	} else if c.confirmed {
+	c.against, c.mix.usual = c.against+1, c.mix.usual+1
+	switch {
+	case c.confirmed && (c.against < recoveryVotes || now-c.to.Time < longLasting):
 		c.against = min(c.against, 2*recoveryVotes)
+	case c.confirmed:
+		m.end(r, true)
+	case c.against*againstWeight <= c.votes:
+	case c.way == slower && c.mix.mostlySlow(now-c.from.Time):
+		c.intermittent, c.votes, c.against, c.lasted = true, 0, 0, 0
+	default:
+		m.end(r, true)
 	}
 }
 
@@ -261,6 +314,7 @@ func (m *Monitor) recovered(r *route) {
 
 func (e events) since(before events, s *capfile.Slowdown) {
 	s.Retransmissions, s.CNPs, s.Marked = e.retransmissions-before.retransmissions, e.cnps-before.cnps, e.marked-before.marked
+	s.Timed = e.timed - before.timed
 }
 
 // slowdown returns the route's confirmed change, as far as it has come.
@@ -268,7 +322,13 @@ func (r *route) slowdown() capfile.Slowdown {
 	c := &r.judge.change
 	s := capfile.Slowdown{Src: r.Src, Dst: r.Dst, From: time.Unix(0, c.from.wall).UTC(), To: time.Unix(0, c.from.wall+c.to.Time-c.from.Time).UTC(),
 		Usual: c.usuals.Median(), During: c.latencies.Median(), Ended: c.against >= recoveryVotes, Partial: c.partial,
-		FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
+		Intermittent: c.intermittent, FirstFrame: c.from.Frame, LastFrame: c.to.Frame}
+	if c.crept != 0 {
+		s.Usual = min(s.Usual, time.Duration(c.crept.value()))
+	}
+	if worst := c.peak.highest(); worst.n > 0 && worst.mean().value() >= 2*int64(s.During) {
+		s.Worst, s.WorstFor = time.Duration(worst.mean().value()), time.Duration(worst.to-worst.from)
+	}
 	c.to.since(c.from.events, &s)
 	return s
 }

@@ -69,32 +69,57 @@ func TestHealthyTrafficIsNotSlow(t *testing.T) {
 	handOver.connections = append(handOver.connections, steady(slowPath))
 	responder := delayed(4*sec, small, stepped(5*us, ms, 2*sec, 4*sec))
 	responder.atResponder = true
+	joining := with(steady(busy))
+	joining.length = 12 * sec
+	for i := range 40 {
+		joining.connections = append(joining.connections, switching(3*sec+time.Duration(i)*200*ms, load{}, busy))
+	}
+	// Every 20 ms each connection sends once, into one queue. The first of them becomes the last.
+	turns := model{length: 5 * sec, delay: stepped(us, us, 0, 0), perKiB: 50 * us}
+	for i := range 60 {
+		turns.connections = append(turns.connections, func(at time.Duration, _ *rand.Rand) load {
+			l := load{depth: 2, size: mtu, every: 20*ms - at%(20*ms) + time.Duration(i)*us/10}
+			if i == 0 && at > 2*sec {
+				l.every += 10 * us
+			}
+			return l
+		})
+	}
+	strays := func(at time.Duration, random *rand.Rand) load {
+		return load{depth: 1, size: 64, think: 200 * ms, delay: emulated(calm)(at, random)}
+	}
 	for name, m := range map[string]model{
-		"a deep queue":               with(steady(bulk)),
-		"a queue that gets deeper":   with(switching(2*sec, load{depth: 1, size: mtu}, bulk)),
-		"a queue that gets shorter":  with(switching(2*sec, bulk, load{depth: 1, size: mtu})),
-		"larger frames":              with(switching(2*sec, load{depth: 4, size: 1}, load{depth: 4, size: mtu})),
-		"larger messages":            with(switching(2*sec, small, load{depth: 1, size: 32*mtu + 1, think: 4 * ms})),
-		"smaller messages":           with(switching(2*sec, load{depth: 1, size: 32 * mtu}, small)),
-		"larger READs":               with(switching(2*sec, load{depth: 1, size: 64, read: true, think: ms}, load{depth: 1, size: 32 * mtu, read: true})),
-		"READs after WRITEs":         with(switching(2*sec, small, load{depth: 1, size: 64, read: true, delay: 2 * ms})),
-		"READs among WRITEs":         with(mixed),
-		"unsignalled requests":       with(switching(2*sec, small, load{depth: 64, size: 64, every: 2 * ms, signal: 16})),
-		"coalesced ACKs":             with(switching(2*sec, small, load{depth: 64, size: 64, every: 2 * ms, coalesce: 16})),
-		"a new bulk connection":      beside(switching(2*sec, load{}, bulk)),
-		"a neighbour that gets busy": beside(switching(2*sec, small, bulk)),
-		"a neighbour that stops":     beside(switching(2*sec, bulk, load{})),
-		"a new slower connection":    beside(switching(2*sec, load{}, slowPath)),
-		"emulated neighbours":        {length: 60 * sec, connections: slices.Repeat([]loads{steady(load{depth: 1, size: 64, think: 100 * ms})}, 6), delay: emulated(calm)},
-		"the faster one ends":        handOver,
-		"more share a full link":     crowd,
-		"fewer share a full link":    thinning,
-		"a capture at the responder": responder,
-		"a short burst of delay":     delayed(4*sec, small, stepped(200*us, 10*ms, 2*sec, 2*sec+500*ms)),
-		"one long wait":              delayed(6*sec, load{depth: 1000, size: 64, every: 2 * ms}, stepped(200*us, 2*sec, 2*sec, 2*sec+3*ms)),
-		"twice the delay":            delayed(4*sec, small, stepped(ms, 2*ms, 2*sec, 4*sec)),
-		"a few microseconds more":    delayed(4*sec, small, stepped(2*us, 11*us, 2*sec, 4*sec)),
-		"an emulator's jitter":       delayed(120*sec, load{depth: 1, size: 64, think: 40 * ms}, emulated(calm)),
+		"connections join one by one": joining,
+		"a new order in each burst":   turns,
+		"strays on many connections":  {length: 20 * sec, connections: slices.Repeat([]loads{strays}, 64), delay: calm},
+		"jitter without a pause":      delayed(60*sec, load{depth: 1, size: 64}, emulated(calm)),
+		"a short burst now and then":  delayed(12*sec, small, recurring(3*sec, 300*ms, 2*sec)),
+		"a rise that stays small":     delayed(16*sec, small, func(at time.Duration, _ *rand.Rand) time.Duration { return 100*us + min(max(at-3*sec, 0), 2*sec)/10000 }),
+		"a deep queue":                with(steady(bulk)),
+		"a queue that gets deeper":    with(switching(2*sec, load{depth: 1, size: mtu}, bulk)),
+		"a queue that gets shorter":   with(switching(2*sec, bulk, load{depth: 1, size: mtu})),
+		"larger frames":               with(switching(2*sec, load{depth: 4, size: 1}, load{depth: 4, size: mtu})),
+		"larger messages":             with(switching(2*sec, small, load{depth: 1, size: 32*mtu + 1, think: 4 * ms})),
+		"smaller messages":            with(switching(2*sec, load{depth: 1, size: 32 * mtu}, small)),
+		"larger READs":                with(switching(2*sec, load{depth: 1, size: 64, read: true, think: ms}, load{depth: 1, size: 32 * mtu, read: true})),
+		"READs after WRITEs":          with(switching(2*sec, small, load{depth: 1, size: 64, read: true, delay: 2 * ms})),
+		"READs among WRITEs":          with(mixed),
+		"unsignalled requests":        with(switching(2*sec, small, load{depth: 64, size: 64, every: 2 * ms, signal: 16})),
+		"coalesced ACKs":              with(switching(2*sec, small, load{depth: 64, size: 64, every: 2 * ms, coalesce: 16})),
+		"a new bulk connection":       beside(switching(2*sec, load{}, bulk)),
+		"a neighbour that gets busy":  beside(switching(2*sec, small, bulk)),
+		"a neighbour that stops":      beside(switching(2*sec, bulk, load{})),
+		"a new slower connection":     beside(switching(2*sec, load{}, slowPath)),
+		"emulated neighbours":         {length: 60 * sec, connections: slices.Repeat([]loads{steady(load{depth: 1, size: 64, think: 100 * ms})}, 6), delay: emulated(calm)},
+		"the faster one ends":         handOver,
+		"more share a full link":      crowd,
+		"fewer share a full link":     thinning,
+		"a capture at the responder":  responder,
+		"a short burst of delay":      delayed(4*sec, small, stepped(200*us, 10*ms, 2*sec, 2*sec+500*ms)),
+		"one long wait":               delayed(6*sec, load{depth: 1000, size: 64, every: 2 * ms}, stepped(200*us, 2*sec, 2*sec, 2*sec+3*ms)),
+		"twice the delay":             delayed(4*sec, small, stepped(ms, 2*ms, 2*sec, 4*sec)),
+		"a few microseconds more":     delayed(4*sec, small, stepped(2*us, 11*us, 2*sec, 4*sec)),
+		"an emulator's jitter":        delayed(120*sec, load{depth: 1, size: 64, think: 40 * ms}, emulated(calm)),
 		"slow after each idle gap": {length: 60 * sec, connections: []loads{func(at time.Duration, _ *rand.Rand) load {
 			l := small
 			if at %= 2 * sec; at > 100*ms {
@@ -157,7 +182,7 @@ func TestSlowdownsAreFound(t *testing.T) {
 					}
 					like := func(got, d time.Duration) bool { return got > d*9/10 && got < 3*d }
 					return near(got.From, w.from) && near(got.To, w.to) && like(got.Usual, w.usual) && like(got.During, w.during) &&
-						!got.Partial && got.Ended == w.ended && got.FromStart == w.fromStart && got.Route() == flow.Route{Src: flow.Addr(host(1)), Dst: flow.Addr(host(2))}
+						!got.Partial && !got.Intermittent && got.Worst == 0 && got.Ended == w.ended && got.FromStart == w.fromStart && got.Route() == flow.Route{Src: flow.Addr(host(1)), Dst: flow.Addr(host(2))}
 				}) {
 					t.Errorf("seed %d: got %+v, want %+v", seed, found, c.want)
 				}
@@ -271,7 +296,7 @@ func TestConnectionsThatArePairedWronglyAreNotSlow(t *testing.T) {
 
 func TestTheManualHasTheSizes(t *testing.T) {
 	got := [...]uintptr{unsafe.Sizeof(baseline{}), unsafe.Sizeof(capfile.Slowdown{}), unsafe.Sizeof(traffic{})}
-	if got != [...]uintptr{168, 144, 40} {
+	if got != [...]uintptr{168, 168, 40} {
 		t.Errorf("a baseline, a slowdown and a route's second take %v bytes", got)
 	}
 }
@@ -285,6 +310,71 @@ func TestOneSlowConnectionAmongFastOnes(t *testing.T) {
 	for seed := range *seeds {
 		found := model{length: 7 * sec, connections: []loads{steady(small), one, steady(small)}, delay: calm}.slowdowns(t, seed)
 		if len(found) != 1 || !found[0].Partial || !found[0].Ended || (found[0].To.Sub(found[0].From)-3*sec).Abs() > 100*ms {
+			t.Errorf("seed %d: %+v", seed, found)
+		}
+	}
+}
+
+// recurring is a delay that, from some time on, is 200 times as long for the first part of each period.
+func recurring(from, part, period time.Duration) delays {
+	return func(at time.Duration, random *rand.Rand) time.Duration {
+		if at < from {
+			return stepped(10*us, 0, 0, 0)(at, random)
+		}
+		return stepped(10*us, 2*ms, 0, part)((at-from)%period, random)
+	}
+}
+
+func TestSlowdownsThatAreNoPlainStep(t *testing.T) {
+	one := func(length time.Duration, l load, d delays) model {
+		return model{length: length, connections: []loads{steady(l)}, delay: d}
+	}
+	badPath := func(at time.Duration, random *rand.Rand) load {
+		return load{depth: 1, size: 64, think: 20 * ms, delay: stepped(0, 5*ms, 3*sec, 7*sec)(at, random)}
+	}
+	goodPath := steady(load{depth: 1, size: 64, think: 20 * ms})
+	for name, c := range map[string]struct {
+		model
+		to, during            time.Duration
+		intermittent, partial bool
+	}{
+		"a queue that fills": {one(13*sec, small, func(at time.Duration, random *rand.Rand) time.Duration {
+			return stepped(10*us+max(at-3*sec, 0)/10000, 0, 0, 0)(at, random)
+		}), 13 * sec, 500 * us, false, false},
+		"most of each second":                  {one(13*sec, small, recurring(3*sec, 700*ms, sec)), 12700 * ms, 2 * ms, true, false},
+		"most of each second, without a pause": {one(8*sec, load{depth: 1, size: 64, think: 200 * us}, recurring(3*sec, 700*ms, sec)), 7700 * ms, 2 * ms, true, false},
+		"most requests": {one(12*sec, small, func(at time.Duration, random *rand.Rand) time.Duration {
+			if random.IntN(10) < 3 {
+				at = 0
+			}
+			return stepped(10*us, 5*ms, 3*sec, 9*sec)(at, random)
+		}), 9 * sec, 5 * ms, true, false},
+		"one path of four": {model{length: 9 * sec, connections: slices.Repeat([]loads{badPath, goodPath, goodPath, goodPath}, 4), delay: stepped(10*us, 0, 0, 0)},
+			7 * sec, 5 * ms, false, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for seed := range *seeds {
+				found := c.slowdowns(t, seed)
+				if len(found) != 1 {
+					t.Errorf("seed %d: %+v", seed, found)
+					continue
+				}
+				s, start := found[0], time.Unix(0, epoch)
+				if (s.From.Sub(start)-3*sec).Abs() > sec || (s.To.Sub(start)-c.to).Abs() > 400*ms || s.Usual > 25*us ||
+					(s.During-c.during).Abs() > c.during/3 || s.Intermittent != c.intermittent || s.Partial != c.partial {
+					t.Errorf("seed %d: %+v", seed, s)
+				}
+			}
+		})
+	}
+}
+
+func TestTheWorstStretchIsGiven(t *testing.T) {
+	for seed := range *seeds {
+		found := model{length: 11 * sec, connections: []loads{steady(small)}, delay: func(at time.Duration, random *rand.Rand) time.Duration {
+			return max(stepped(10*us, 100*us, 2*sec, 5*sec)(at, random), stepped(0, 20*ms, 5*sec, 9*sec)(at, random))
+		}}.slowdowns(t, seed)
+		if len(found) != 1 || found[0].During > 150*us || (found[0].Worst-22*ms).Abs() > 3*ms || (found[0].WorstFor-4*sec).Abs() > 500*ms {
 			t.Errorf("seed %d: %+v", seed, found)
 		}
 	}

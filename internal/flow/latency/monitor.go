@@ -95,6 +95,7 @@ func (m *Monitor) Add(s *flow.Step, p *roce.Packet, length uint32) {
 		return
 	}
 	asked := m.history.count(two.back(way))
+	asked.total.timed++
 	asked.latencies.Add(time.Duration(sample.Latency))
 	if sample.Flow.Frames() < minFrames {
 		return
