@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,6 +38,7 @@ Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`
 			if err := f.check(); err != nil {
 				return usageError{err}
 			}
+			debug.SetGCPercent(tightGCPercent)
 			found, err := analyze.Run(f.Options)
 			if found == nil {
 				return err

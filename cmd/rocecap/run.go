@@ -21,8 +21,8 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
-// daemonGCPercent keeps the heap close to what is live. Frames make no garbage, so collections are rare all the same.
-const daemonGCPercent = 40
+// tightGCPercent keeps the heap close to what is live. Frames make no garbage, so collections are rare all the same.
+const tightGCPercent = 40
 
 func runCommand() *cobra.Command {
 	var path, format string
@@ -51,7 +51,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 			if err := service.DropCapabilities(runsIBDump(path)); err != nil {
 				log.Warn("running with more capabilities than needed", "error", err)
 			}
-			debug.SetGCPercent(daemonGCPercent)
+			debug.SetGCPercent(tightGCPercent)
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
 			return daemon.Run(untilSignal(cmd, syscall.SIGTERM), path, reload, log)

@@ -190,6 +190,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 		}
 	}
 	a.losses.finish(info, a.latest, a.portOf)
+	a.finishPeers(&a.result)
 	a.tracker.Finish(info.End)
 	for i := range info.LinksDown {
 		a.observe(Observation{Event: LinkWentDown, LinkDown: &info.LinksDown[i]})
@@ -208,6 +209,5 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.Latency(), a.readLatency.Latency()
 	r.Timelines, r.LinksDown = info.Timelines, info.LinksDown
-	a.finishPeers(&r)
 	return &r
 }

@@ -57,6 +57,7 @@ func (a *Analyzer) finishPeers(r *Result) {
 	past := m.Past(math.MaxInt64)
 	r.Peers = Peers{Unjudged: m.Unjudged(), Timeline: past.Timeline()}
 	r.Peers.Slowdowns, r.Peers.SlowdownsOmitted = m.Slowdowns()
+	a.peers.monitor = nil // Describing the connections needs its room.
 }
 
 func (a *Analyzer) timed(f *flow.Flow, timing flow.Timing) {

@@ -3,7 +3,7 @@ package conn
 import "github.com/rocecap/rocecap/internal/flow"
 
 // maxCountedPairs is how many pairs of ports have their frames counted. Loss between others gets no rate.
-const maxCountedPairs = 1 << 17
+const maxCountedPairs = 1 << 14
 
 // Sent counts the frames of one route, over all its flows.
 type Sent struct {
