@@ -88,6 +88,14 @@ func TestSequences(t *testing.T) {
 				s.answer(0, 1, roce.SyndromeACK)
 			}
 		}},
+		{"small frames vanish with the large", "error stall 5", func(s *script) {
+			s.exchange(0, 5)
+			for range 7 {
+				s.wait(67 * time.Millisecond)
+				s.send(5, 4096)
+				s.send(6, 64)
+			}
+		}},
 		{"ACKs never advance", "warning stall 5", func(s *script) {
 			s.exchange(0, 5)
 			for psn := range uint32(20) {

@@ -61,6 +61,8 @@ type Episode struct {
 	LaterPassed, Tail bool
 	// First is set if the PSN is the flow's very first.
 	First bool
+	// SmallToo is set if a frame that every network carries was sent again behind the PSN.
+	SmallToo bool
 	// Stalled is set once the flow has stalled on this PSN, whatever came of it.
 	Stalled bool
 	// retriedClosed is set if CM had closed the connection by the first retry, and sentClosed if by the first transmission.
@@ -255,6 +257,7 @@ func (e *Episode) repeat(fr *Frame, psn, span int32) bool {
 	if e.Resent++; fr.asks {
 		e.copies.resend(psn)
 	}
+	e.SmallToo = e.SmallToo || psn > e.psn && fr.Size < ethernetPayload
 	holds := psn <= e.psn && e.psn < psn+span
 	if holds && fr.Frame != e.LastTry.Frame {
 		e.sawPSN(fr.asSent(psn))

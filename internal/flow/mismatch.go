@@ -220,9 +220,9 @@ func (t *Tracker) reusesRead(f *Flow, fr *Frame, psn int32) bool {
 	if !read.IsRead() || read.Size == UnknownLength || psn < read.psn || read.psn+f.span(read.Opcode, read.Size) != f.next || f.mtu == 0 && psn != read.psn {
 		return false
 	}
-	// A requester with a larger MTU leaves fewer PSNs for the responses. That fails at the first READ that it can.
-	for mtu := 2 * f.MTU(); mtu != 0 && mtu <= maxMTU && f.ownMTU() == 0 && (psn != f.next-1 || read.psn == f.firstPSN); mtu *= 2 {
-		if psn == read.psn+framesFor(read.Size, mtu) {
+	// A requester with a larger MTU leaves fewer PSNs for the responses. Only its frames or its earlier READs rule that out.
+	for mtu := f.mtu + 1; f.mtu != 0 && mtu <= roce.MTU4096 && f.ownMTU() == 0; mtu++ {
+		if d := t.detailOf(f); psn == read.psn+framesFor(read.Size, mtu.Bytes()) && (d == nil || d.strides.unfit[mtu] == 0) {
 			return false
 		}
 	}

@@ -79,7 +79,10 @@ func (s *stall) largest() bool {
 	return s.size >= ethernetPayload && s.passed >= 0 && s.passed < s.size
 }
 
-func (s *stall) tooLarge() bool { return s.largest() && (s.size > ethernetPayload || s.LaterPassed) }
+// tooLarge reports whether its size explains the stall. A small frame behind a lost one would have arrived, and drawn a NAK.
+func (s *stall) tooLarge() bool {
+	return s.largest() && (s.LaterPassed || s.size > ethernetPayload && (!s.SmallToo || s.Request.IsRead()))
+}
 
 func (s *stall) onlyTailArrives() bool {
 	return s.Request.Frame == 0 && s.Tail && s.passed < ethernetPayload
