@@ -257,7 +257,7 @@ func (e *Episode) repeat(fr *Frame, psn, span int32) bool {
 	if e.Resent++; fr.asks {
 		e.copies.resend(psn)
 	}
-	e.SmallToo = e.SmallToo || psn > e.psn && fr.Size < ethernetPayload
+	e.SmallToo = e.SmallToo || psn > e.psn && fr.Size < EthernetPayload
 	holds := psn <= e.psn && e.psn < psn+span
 	if holds && fr.Frame != e.LastTry.Frame {
 		e.sawPSN(fr.asSent(psn))

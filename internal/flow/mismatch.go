@@ -196,7 +196,7 @@ func (t *Tracker) neverUsed(f *Flow, e *Episode, s *stray) bool {
 // carriesAll reports whether a flow's route is known to carry its largest possible frames.
 func (t *Tracker) carriesAll(f *Flow) bool {
 	mtu := cmp.Or(f.MTU(), maxMTU)
-	return mtu < ethernetPayload || max(int(f.largestSize), int(*t.table.delivered(f.route))) >= mtu
+	return mtu < EthernetPayload || max(int(f.largestSize), int(*t.table.delivered(f.route))) >= mtu
 }
 
 // renumber makes an episode that a stray NAK began one about the request that was really sent.

@@ -92,7 +92,7 @@ func (t *Tracker) checkNeighbours(f *Flow, e *Episode) {
 		}
 	}
 	route, class := t.data(f, &e.Request)
-	if class < ethernetPayload/sizeStep {
+	if class < EthernetPayload/sizeStep {
 		class = 0
 	}
 	for _, sent := range w.sent[f.route&1][route&1][class:] {

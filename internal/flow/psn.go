@@ -21,8 +21,8 @@ func Wire[T Extended](psn T) uint32 { return uint32(psn) & PSNMask }
 // The path MTUs that exist.
 const minMTU, maxMTU = 256, 4096
 
-// ethernetPayload is the largest path MTU that fits the usual 1500 bytes. Every network carries less.
-const ethernetPayload = 1024
+// EthernetPayload is the largest path MTU that fits the usual 1500 bytes. Every network carries less.
+const EthernetPayload = 1024
 
 // framesFor returns how many frames, and so PSNs, a message takes.
 func framesFor(length uint32, mtu int) int32 {

@@ -98,7 +98,7 @@ func (m *Sampler) request(s *Step, p *roce.Packet) {
 	}
 	b.sent, b.psn, b.armed, b.read, b.asks = stampOf(s.Moment), s.PSN, true, read, b.asks || asks
 	b.ahead, b.size = uint32(max(Extend(f.next, s.PSN)-f.acked, 0)), s.requestSize()
-	if s.endsLongMessage() {
+	if endsMessage(s.Opcode) && !opensMessage(s.Opcode) {
 		b.size = max(b.size, uint32(f.MTU()))
 	}
 }
@@ -115,11 +115,6 @@ func (m *Sampler) take(s *Step) *probe {
 	}
 	*b = probe{flow: s.ID, answered: Wire(s.Flow.acked - 1)}
 	return b
-}
-
-func (fr *Frame) endsLongMessage() bool {
-	const last = 1<<roce.OpSendLast | 1<<roce.OpSendLastImmediate | 1<<roce.OpSendLastInvalidate | 1<<roce.OpWriteLast | 1<<roce.OpWriteLastImmediate
-	return uint32(last)>>fr.Opcode.Operation()&1 != 0
 }
 
 func (m *Sampler) answer(t *Tracker, s *Step) *Sample {

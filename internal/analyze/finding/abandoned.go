@@ -30,7 +30,7 @@ func abandonedRule(o *conn.Observation) *Finding {
 	cut := f.CutAnswer()
 	a.cut = cut.Frame != 0 && cut.Time >= e.Start.Time
 	found := ofEpisode(e, Stall, conn.Warning, a)
-	found.why = framesShow(f, e)
+	found.why = explainMismatch(e.Mismatch)
 	return found
 }
 

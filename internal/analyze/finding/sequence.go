@@ -12,9 +12,6 @@ import (
 // mismatch is a disagreement between two ends that the connection's own frames show.
 type mismatch struct{ flow.Mismatch }
 
-// framesShow explains a stall by the connection's own frames, or returns nil.
-func framesShow(_ conn.Flow, e *flow.Episode) explanation { return explainMismatch(e.Mismatch) }
-
 // segmentsDiffer explains a refused request by the sizes at which the two ends cut messages, or by their PSNs, or returns nil.
 func segmentsDiffer(f conn.Flow, request flow.Sent) explanation {
 	m := f.Disagreement()
@@ -24,6 +21,7 @@ func segmentsDiffer(f conn.Flow, request flow.Sent) explanation {
 	return explainMismatch(m)
 }
 
+// explainMismatch explains a stall by the connection's own frames, or returns nil.
 func explainMismatch(m flow.Mismatch) explanation {
 	if m.Kind == flow.NoMismatch {
 		return nil

@@ -14,9 +14,6 @@ const (
 	MTU   Kind = "mtu"
 )
 
-// ethernetPayload is the largest path MTU that fits Ethernet's usual 1500 bytes.
-const ethernetPayload = 1024
-
 type stall struct {
 	// fromTheStart is set if requests were seen, and none was ever acknowledged.
 	fromTheStart bool
@@ -56,7 +53,7 @@ func stallRule(o *conn.Observation) *Finding {
 	cut := f.CutAnswer()
 	s.cut = cut.Frame != 0 && cut.Time >= e.LastTry.Time-e.Interval
 	found := ofEpisode(e, Stall, conn.Error, s)
-	if found.why = framesShow(f, e); found.why == nil && !s.answered && (s.tooLarge() || s.onlyTailArrives()) {
+	if found.why = explainMismatch(e.Mismatch); found.why == nil && !s.answered && (s.tooLarge() || s.onlyTailArrives()) {
 		found.Kind = MTU
 	}
 	return found
@@ -68,7 +65,7 @@ func frameSize(f conn.Flow, request *flow.Sent) int {
 	case !request.IsRead():
 		return int(request.Size)
 	case f.MTU() == 0 && request.Size != flow.UnknownLength:
-		return int(min(request.Size, ethernetPayload))
+		return int(min(request.Size, flow.EthernetPayload))
 	default:
 		return int(min(request.Size, uint32(f.MTU())))
 	}
@@ -76,16 +73,16 @@ func frameSize(f conn.Flow, request *flow.Sent) int {
 
 // largest reports whether the frame is large, and larger than any that got through.
 func (s *stall) largest() bool {
-	return s.size >= ethernetPayload && s.passed >= 0 && s.passed < s.size
+	return s.size >= flow.EthernetPayload && s.passed >= 0 && s.passed < s.size
 }
 
 // tooLarge reports whether its size explains the stall. A small frame behind a lost one would have arrived, and drawn a NAK.
 func (s *stall) tooLarge() bool {
-	return s.largest() && (s.LaterPassed || s.size > ethernetPayload && (!s.SmallToo || s.Request.IsRead()))
+	return s.largest() && (s.LaterPassed || s.size > flow.EthernetPayload && (!s.SmallToo || s.Request.IsRead()))
 }
 
 func (s *stall) onlyTailArrives() bool {
-	return s.Request.Frame == 0 && s.Tail && s.passed < ethernetPayload
+	return s.Request.Frame == 0 && s.Tail && s.passed < flow.EthernetPayload
 }
 
 func (s *stall) review(f *Finding, c *capture) bool {
@@ -163,7 +160,7 @@ func (s *stall) hint(f *Finding) string {
 		return ""
 	case s.largest():
 		return " Check the network's MTU too: " + s.sizes() + "."
-	case s.size > ethernetPayload && s.passed < 0:
+	case s.size > flow.EthernetPayload && s.passed < 0:
 		return fmt.Sprintf(" Check the network's MTU too: it needs frames of %d payload bytes.", s.size)
 	default:
 		return ""
