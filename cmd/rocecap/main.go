@@ -87,6 +87,7 @@ func rootCommand() *cobra.Command {
 		incidentsCommand(), fleetCommand())
 	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand(), manCommand())
 	root.SetVersionTemplate(versionTemplate())
+	acceptTcpdumpHabits(root)
 	completeTree(root)
 	addCompletionCommand(root)
 	return root

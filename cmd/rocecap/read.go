@@ -55,6 +55,7 @@ Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --unti
 	flags.StringVarP(&job.Write, "write", "w", "", "write the selection to this `FILE`, or with - to stdout")
 	flags.Var(parsed(&job.Format, capfile.ParseFormat, "NAME", ""), "format", "pcapng or pcap (default by extension, else pcapng)")
 	flags.BoolVar(&job.HeadersOnly, "headers-only", false, "leave payload, keys, memory addresses and unrelated QPs out of the file, as before sharing it")
+	addAnonymizeFlags(cmd, &job)
 	flags.BoolVar(&job.NoContext, "no-context", false, "leave out the CM messages that were not selected")
 	return cmd
 }

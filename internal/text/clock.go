@@ -2,10 +2,11 @@ package text
 
 import (
 	"regexp"
+	"strings"
 	"time"
 )
 
-// Reports give times in UTC, so that a verdict reads the same on every host that it is passed to.
+// Sentences are made and stored in UTC, so that a verdict is the same on every host. Local converts them for the user.
 const (
 	clockLayout = "15:04:05.000"
 	dateLayout  = time.DateOnly + " " + clockLayout
@@ -32,3 +33,42 @@ var clockPattern = regexp.MustCompile(`\d\d:\d\d:\d\d(\.\d+)? UTC`)
 
 // HasClock reports whether a text gives a time of day.
 func HasClock(s string) bool { return clockPattern.MatchString(s) }
+
+// Stamp writes a time for the user, in their zone: 2026-03-01 13:39:38.120 JST.
+func Stamp(t time.Time) string { return t.Local().Format(dateLayout + " MST") }
+
+var spanPattern = regexp.MustCompile(`(?:((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d(?:\.\d+)?) to )?((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d(?:\.\d+)?) UTC`)
+
+// Local puts the times of a sentence into the user's zone. A time without a date is the one nearest to near.
+func Local(sentence string, near time.Time) string {
+	return spanPattern.ReplaceAllStringFunc(sentence, func(span string) string {
+		ends := spanPattern.FindStringSubmatch(span)
+		to, toZone, ok := localEnd(ends[2], near)
+		from, fromZone, isSpan := localEnd(ends[1], near)
+		switch {
+		case !ok || !isSpan && ends[1] != "":
+			return span
+		case !isSpan:
+			return to + " " + toZone
+		case fromZone != toZone:
+			from += " " + fromZone
+		}
+		return from + " to " + to + " " + toZone
+	})
+}
+
+// localEnd converts one time, and keeps its form.
+func localEnd(s string, near time.Time) (local, zone string, ok bool) {
+	whole, fraction, _ := strings.Cut(s, ".")
+	layout := time.DateTime
+	t, err := time.Parse(layout, whole)
+	if err != nil {
+		layout = time.TimeOnly
+		t, err = time.Parse(time.DateTime, near.UTC().Format(time.DateOnly)+" "+whole)
+		t = t.Add(near.Sub(t).Round(24 * time.Hour))
+	}
+	if local = t.Local().Format(layout); fraction != "" {
+		local += "." + fraction
+	}
+	return local, t.Local().Format("MST"), err == nil
+}

@@ -79,6 +79,14 @@ func (l *List) Lead() *Finding {
 	return nil
 }
 
+// Cause returns that of the verdict, or none.
+func (l *List) Cause() Cause {
+	if lead := l.Lead(); lead != nil {
+		return lead.Cause
+	}
+	return ""
+}
+
 // PutLeadFirst moves the connection that the verdict tells of to the front.
 func (l *List) PutLeadFirst(connections []*conn.Connection) {
 	lead := l.Lead()

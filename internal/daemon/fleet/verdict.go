@@ -68,16 +68,9 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 		failures = append(failures, err)
 	}
 	if f.Analysis != nil {
-		f.Verdict, f.Cause = f.Analysis.Verdict, causeOf(f.Analysis)
+		f.Verdict, f.Cause = f.Analysis.Verdict, f.Analysis.Cause()
 	}
 	return f, errors.Join(failures...)
-}
-
-func causeOf(r *analyze.Report) finding.Cause {
-	if lead := r.Lead(); lead != nil {
-		return lead.Cause
-	}
-	return ""
 }
 
 // confirm takes a host's word on what it was watching only if its answer came back in time. Otherwise the
@@ -125,7 +118,7 @@ func compare(local, remote *File) (Comparison, *analyze.Report, error) {
 		}
 		c.lost += unseen
 	}
-	if c.Verdict = report.Peer.Verdict; causeOf(report) != "" && report.Lead().Severity == conn.Error {
+	if c.Verdict = report.Peer.Verdict; report.Cause() != "" && report.Lead().Severity == conn.Error {
 		c.explained = 1
 	}
 	return c, report, nil

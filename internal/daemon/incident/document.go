@@ -112,7 +112,5 @@ func (d *document) setAnalysis(report *analyze.Report) {
 		report = &analyze.Report{List: finding.List{Incident: &d.recorded}}
 	}
 	d.Verdict, d.Severity = report.IncidentVerdict(report.Result)
-	if lead := report.Lead(); lead != nil {
-		d.Cause = lead.Cause
-	}
+	d.Cause = report.Cause()
 }
