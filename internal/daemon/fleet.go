@@ -32,7 +32,10 @@ func (h fleetHost) Policies() (all []fleet.Policy) {
 			listed.Before = c.Recorder.Before
 		}
 		for _, r := range p.currentRails() {
-			listed.GIDs = append(listed.GIDs, addresses[r.tap]...)
+			if gids := addresses[r.tap]; len(gids) > 0 {
+				listed.GIDs = append(listed.GIDs, gids...)
+				listed.Ports = append(listed.Ports, fleet.Port{Name: r.tap.currentLabel(), GIDs: gids})
+			}
 		}
 		slices.SortFunc(listed.GIDs, netip.Addr.Compare)
 		listed.GIDs = slices.Compact(listed.GIDs)
@@ -58,7 +61,8 @@ func addressesOf(label string) (gids []netip.Addr) {
 			}
 		}
 	}
-	return gids
+	slices.SortFunc(gids, netip.Addr.Compare) // IPv4 comes first and link-local last, so a list that is cut keeps those in use.
+	return slices.Compact(gids)
 }
 
 func (h fleetHost) Snapshot(name string, ask fleet.Ask) *fleet.Snapshot {

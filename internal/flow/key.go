@@ -49,6 +49,14 @@ func (a Addr) String() string {
 // MarshalText gives the same as String.
 func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 
+// UnmarshalText reads what MarshalText wrote.
+func (a *Addr) UnmarshalText(text []byte) error {
+	if *a = parseAddr(string(text)); *a == (Addr{}) && string(text) != a.String() {
+		return fmt.Errorf("%q is neither a GID nor a LID", text)
+	}
+	return nil
+}
+
 // Route is one direction between two ports.
 type Route struct{ Src, Dst Addr }
 

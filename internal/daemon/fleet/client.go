@@ -182,9 +182,10 @@ func (c *Client) Incidents(ctx context.Context) ([]Incident, error) {
 
 func (c *Client) incidents(ctx context.Context, subject string) ([]Incident, error) {
 	latest := map[string]Part{}
-	err := c.each(ctx, c.names.stream(), subject, func(data []byte, _ time.Time) bool {
+	err := c.each(ctx, c.names.stream(), subject, func(data []byte, stored time.Time) bool {
 		p, ok := decode[Part](data)
 		if ok = ok && p.valid(); ok {
+			p.Stored = stored.UTC()
 			latest[c.names.part(&p)] = p
 		}
 		return ok

@@ -155,9 +155,11 @@ func (m *Member) newEntry(written *incident.Incident, role string) *entry {
 	e := &entry{IDs: []string{written.ID}, Added: time.Now(), Part: Part{
 		Schema: schema, Role: role, Policy: written.Policy, LocalID: written.ID, Time: written.Time.UTC(),
 		Trigger: shortened(written.Trigger), Verdict: shortened(written.Verdict), Severity: written.Severity, Cause: written.Cause,
+		Evidence: written.Evidence,
 	}}
 	if i := slices.IndexFunc(m.policies, func(p Policy) bool { return p.Name == written.Policy }); i >= 0 {
-		e.Part.GIDs = shown(m.policies[i].GIDs)
+		listed := m.policies[i].shown()
+		e.Part.GIDs, e.Part.Ports = listed.GIDs, listed.Ports
 	}
 	return e
 }

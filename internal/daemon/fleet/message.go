@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/config"
+	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
@@ -119,7 +120,13 @@ type Part struct {
 	Watched time.Duration `json:"watched_ns,omitzero"`
 	// GIDs are the addresses of the policy's port.
 	GIDs  []netip.Addr `json:"gids,omitzero"`
+	Ports []Port       `json:"ports,omitzero"`
 	Asked []Answer     `json:"asked,omitzero"`
+	// Evidence is only in the first part that a snapshot serves. Earlier releases wrote none.
+	Evidence *evidence.Evidence `json:"evidence,omitzero"`
+	// Sent is when the host published it by its own clock, and Stored by the server's. Only a listing sets Stored.
+	Sent   time.Time `json:"sent,omitzero"`
+	Stored time.Time `json:"stored,omitzero"`
 	// Capture is nil until the upload is done, and for good if Problem says why.
 	Capture *Capture `json:"capture"`
 	Problem string   `json:"problem,omitzero"`
@@ -160,8 +167,16 @@ type Policy struct {
 	State string `json:"state"`
 	// GIDs are the addresses of its port, for which it answers. A mirror port has none.
 	GIDs []netip.Addr `json:"gids"`
+	// Ports say which port has which of them.
+	Ports []Port `json:"ports,omitzero"`
 	// Before is its recorder's.
 	Before time.Duration `json:"-"`
+}
+
+// Port is an RDMA port, or a netdev that has none.
+type Port struct {
+	Name string       `json:"name"`
+	GIDs []netip.Addr `json:"gids"`
 }
 
 var (

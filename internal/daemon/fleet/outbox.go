@@ -178,5 +178,8 @@ func (e *entry) valid() bool {
 func (e *entry) part(id, host, node string) Part {
 	p := e.Part
 	p.ID, p.Host, p.Node, p.Asked = id, host, node, slices.Clone(p.Asked)
+	if id != e.IDs[0] { // A snapshot can serve a thousand incidents, and LocalID leads to the first.
+		p.Evidence = nil
+	}
 	return p
 }

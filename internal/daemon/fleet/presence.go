@@ -67,15 +67,23 @@ func (s *session) putPresence(ctx context.Context, opened *stores, stopped bool)
 	s.mu.Lock()
 	p := Presence{Schema: schema, Host: s.name, Node: s.node, Version: version.String(), Stopped: stopped, Pending: s.outbox.pending()}
 	for _, policy := range s.policies {
-		p.Policies = append(p.Policies, Policy{Name: policy.Name, State: policy.State, GIDs: shown(policy.GIDs)})
+		p.Policies = append(p.Policies, policy.shown())
 	}
 	s.mu.Unlock()
 	_, err := opened.hosts.Put(ctx, s.node+"."+token(s.name), encode(&p))
 	return err
 }
 
-func shown(gids []netip.Addr) []netip.Addr {
-	return append([]netip.Addr{}, gids[:min(len(gids), maxShown)]...)
+// shown returns the policy as a message lists it.
+func (p *Policy) shown() Policy {
+	first := func(gids []netip.Addr, n int) []netip.Addr {
+		return append([]netip.Addr{}, gids[:min(len(gids), n)]...)
+	}
+	listed := Policy{Name: p.Name, State: p.State, GIDs: first(p.GIDs, maxShown)}
+	for _, port := range p.Ports[:min(len(p.Ports), maxShown)] {
+		listed.Ports = append(listed.Ports, Port{port.Name, first(port.GIDs, max(2*maxShown/len(p.Ports), 2))})
+	}
+	return listed
 }
 
 // announceStop is called when the workers have ended.

@@ -18,10 +18,8 @@ func (s *session) publishSummaries(ctx context.Context) {
 		if e == nil {
 			return false, nil
 		}
-		if !s.config.UploadPayload {
-			part.redact()
-		}
 		if err := s.withStores(ctx, exchangeTimeout, func(ctx context.Context, opened *stores) error {
+			part.Sent = time.Now().UTC()
 			_, err := opened.js.Publish(ctx, s.names.part(&part), encode(&part))
 			return err
 		}); err != nil {
@@ -40,13 +38,17 @@ func (s *session) publishSummaries(ctx context.Context) {
 // quotedKey is in the verdicts that earlier releases have left in the outbox.
 var quotedKey = regexp.MustCompile(`R_Key 0x[0-9a-f]+`)
 
-// redact removes R_Keys, and the owner of a failed QP unless the verdict names it as an end of the captured traffic.
+// redact removes R_Keys, and the owner and the peer of a failed QP unless it is an end of the captured traffic.
 func (p *Part) redact() {
 	inTraffic := func(_ string, lqpn uint32, owner string) bool {
-		return strings.Contains(p.Verdict, fmt.Sprintf("QP %#x (%s)", lqpn, owner))
+		if p.Evidence == nil { // An earlier release left it in the outbox.
+			return strings.Contains(p.Verdict, fmt.Sprintf("QP %#x (%s)", lqpn, owner))
+		}
+		return p.Evidence.InTraffic(lqpn, owner)
 	}
 	p.Trigger = excerpt.WithoutOwner(p.Trigger, inTraffic)
 	p.Verdict = quotedKey.ReplaceAllString(excerpt.WithoutOwner(p.Verdict, inTraffic), "its R_Key")
+	p.Evidence = p.Evidence.Shared()
 }
 
 func (s *session) nextToPublish() (e *entry, part Part, revision int) {
@@ -57,7 +59,11 @@ func (s *session) nextToPublish() (e *entry, part Part, revision int) {
 		return nil, Part{}, 0
 	}
 	e = s.outbox.Entries[i]
-	return e, e.part(e.IDs[e.Told], s.name, s.node), e.revision
+	shared := *e
+	if !s.config.UploadPayload {
+		shared.Part.redact()
+	}
+	return e, shared.part(e.IDs[e.Told], s.name, s.node), e.revision
 }
 
 // work repeats a step while it finds something to do, pausing after a failure, and otherwise waits for the signal.

@@ -43,6 +43,8 @@ type document struct {
 
 	// recorded is the incident as its capture file has it.
 	recorded capfile.Incident
+	// filtered is set if the policy has a filter.
+	filtered bool
 }
 
 type span struct {
@@ -60,7 +62,7 @@ type counter struct {
 
 func newDocument(job *Job, id string) *document {
 	host, _ := os.Hostname() // an incident without it is still worth having
-	d := &document{Schema: schema, ID: id, Policy: job.Policy, Host: host, Time: job.First.Time.UTC(), Trigger: job.First}
+	d := &document{Schema: schema, ID: id, Policy: job.Policy, Host: host, Time: job.First.Time.UTC(), Trigger: job.First, filtered: job.Header.Filter != ""}
 	d.Trigger.Time, d.Trigger.Count = d.Time, max(d.Trigger.Count, 1)
 	return d
 }

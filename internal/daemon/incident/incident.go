@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
@@ -74,6 +75,8 @@ type Incident struct {
 	Time    time.Time
 	// Addresses are those of both ends of the traffic in question, likeliest first.
 	Addresses []netip.Addr
+	// Evidence is nil if the capture could not be analyzed.
+	Evidence *evidence.Evidence
 }
 
 // analyzing lets one analysis run at a time, so that many policies need no more memory than one.
@@ -116,11 +119,7 @@ func Write(job Job) (*Capture, error) {
 func (c *Capture) publish() (*Incident, error) {
 	doc := c.doc
 	_ = c.pending.Restore() // for the analysis: publishing tries again, and tells of a failure
-	encoded, addresses, err := judge(c.pending.Path(), doc)
-	in := &Incident{
-		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: addresses,
-		Verdict: doc.Verdict, Severity: string(doc.Severity), Cause: string(doc.Cause), Trigger: doc.Trigger.String(), Time: doc.Time,
-	}
+	in, encoded, err := judge(c.pending.Path(), doc)
 	if err == nil {
 		in.Path, in.JSONPath, err = c.pending.PublishIncident(encoded)
 	} else {
@@ -135,8 +134,8 @@ func (c *Capture) publish() (*Incident, error) {
 	return in, nil
 }
 
-// judge gives the document its verdict. It returns the JSON text, and the addresses of the hosts involved.
-func judge(capture string, doc *document) ([]byte, []netip.Addr, error) {
+// judge gives the document its verdict. It returns the incident without its paths, and the JSON text.
+func judge(capture string, doc *document) (*Incident, []byte, error) {
 	analyzing.Lock()
 	defer analyzing.Unlock()
 	report, err := analyze.Run(analyze.Options{Paths: []string{capture}, Incident: &doc.recorded})
@@ -147,7 +146,10 @@ func judge(capture string, doc *document) ([]byte, []netip.Addr, error) {
 	defer func() { doc.Analysis = nil }() // frees the report before the next analysis starts
 	var encoded bytes.Buffer
 	err = text.WriteJSON(&encoded, doc)
-	return encoded.Bytes(), doc.addresses(), err
+	return &Incident{
+		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: doc.addresses(), Evidence: evidence.Of(report, doc.Span.From, doc.Span.To, doc.filtered),
+		Verdict: doc.Verdict, Severity: string(doc.Severity), Cause: string(doc.Cause), Trigger: doc.Trigger.String(), Time: doc.Time,
+	}, encoded.Bytes(), err
 }
 
 // AnalyzeUnfinished is for store.Options. It returns the analysis of a capture that a crash

@@ -1,0 +1,187 @@
+package evidence
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/packet"
+)
+
+// Of returns the evidence in the report on an incident that covers a time, or nil without a report.
+func Of(r *analyze.Report, from, to time.Time, filtered bool) *Evidence {
+	if r == nil {
+		return nil
+	}
+	e := &Evidence{From: from, To: to, Filtered: filtered}
+	faults := faultsOf(r)
+	var routes int
+	e.Faults, routes = spread(faults, MaxFaults, func(f Fault) Fault { return Fault{Src: f.Src, Dst: f.Dst, Port: f.Port} })
+	healthy := healthyOf(r, faults)
+	own := func(p Pair) flow.Addr { return p.A }
+	e.Healthy, _ = spread(healthy, MaxHealthy, own)
+	e.FaultsOmitted, e.HealthyOmitted = len(faults)-len(e.Faults), len(healthy)-len(e.Healthy)
+	e.Complete = routes <= MaxFaults && sawEverything(r)
+	return e
+}
+
+func sawEverything(r *analyze.Report) bool {
+	return r.CaptureDropped.N == 0 && r.Forgotten == (conn.Forgotten{}) && r.Sampled == 0 && len(r.OmittedFindings) == 0 &&
+		(r.Incident == nil || r.Incident.Blind == "" && r.Incident.Forgotten == "") &&
+		!slices.ContainsFunc(r.Findings, func(f finding.Finding) bool {
+			return f.Kind == finding.CaptureGap || f.Kind == finding.Unjudged || f.Kind == finding.Limit
+		})
+}
+
+// spread keeps so many items, taking one of each key in turn. It also returns the number of keys.
+func spread[T any, K comparable](items []T, most int, key func(T) K) (kept []T, keys int) {
+	var rounds [][]T
+	taken := map[K]int{}
+	for _, item := range items {
+		round := taken[key(item)]
+		if taken[key(item)]++; round == len(rounds) {
+			rounds = append(rounds, nil)
+		}
+		rounds[round] = append(rounds[round], item)
+	}
+	kept = slices.Concat(rounds...)
+	return slices.Clone(kept[:min(len(kept), most)]), len(taken)
+}
+
+func faultsOf(r *analyze.Report) (faults []Fault) {
+	own := ownAddresses(r)
+	captured, routes := map[flow.Key]bool{}, map[flow.Route]bool{}
+	for _, c := range r.Connections {
+		captured[c.Key(0)], captured[c.Key(1)] = true, true
+		routes[c.Key(0).Route], routes[c.Key(1).Route] = true, true
+	}
+	places := map[Fault]int{}
+	add := func(f Fault) {
+		if f.End == "" && own[f.Src] != own[f.Dst] {
+			f.End = map[bool]End{true: Sender, false: Receiver}[own[f.Src]]
+		}
+		alike := f
+		alike.From, alike.To = time.Time{}, time.Time{}
+		if i, ok := places[alike]; !ok {
+			places[alike], faults = len(faults), append(faults, f)
+		} else if first := &faults[i]; f.From.Before(first.From) {
+			first.From = f.From
+		} else if !first.To.IsZero() && (f.To.IsZero() || f.To.After(first.To)) {
+			first.To = f.To
+		}
+	}
+	for i := range r.Faults() {
+		found := &r.Findings[i]
+		if found.Earlier || found.Time.IsZero() {
+			continue
+		}
+		f := faultOf(found)
+		f.NoFrames = found.Kind == finding.QPError && !captured[found.Key()]
+		if len(found.SlowRoutes) == 0 {
+			add(f)
+		}
+		for _, slow := range found.SlowRoutes {
+			// The timeline also has peers whose frames the capture no longer holds, and an upload leaves those out.
+			if routes[slow.Route()] {
+				f.Src, f.Dst, f.From, f.To = slow.Src, slow.Dst, slow.From.UTC(), slow.To.UTC()
+				add(f)
+			}
+		}
+	}
+	return faults
+}
+
+func faultOf(found *finding.Finding) Fault {
+	seen := found.Seen()
+	f := Fault{
+		Src: found.Src, Dst: found.Dst, SrcQPN: seen.LocalQPN, DstQPN: found.Key().QPN, Kind: found.Kind, Cause: found.Cause, Severity: found.Severity,
+		From: found.Time.UTC(), To: seen.End.UTC(), Port: seen.Port, Pause: seen.Pause,
+	}
+	if c, from := found.About.Connection(); c != nil {
+		f.SrcQPN = c.Key(1 - from).QPN
+	}
+	if found.Owner != nil {
+		f.Owner, f.PID = text.Owner(*found.Owner), found.Owner.PID
+	}
+	switch {
+	case seen.Outbound:
+		f.End = Sender
+	case seen.Inbound:
+		f.End = Receiver
+	}
+	switch {
+	case found.Cause == finding.LinkDown:
+		f.Saw = LinkDown
+	case seen.Answered:
+		f.Saw = Answered
+	case seen.Unanswered:
+		f.Saw = Unanswered
+	}
+	return f
+}
+
+// ownAddresses returns those that the QP table shows to be the host's.
+func ownAddresses(r *analyze.Report) map[flow.Addr]bool {
+	own := map[flow.Addr]bool{}
+	for _, c := range r.Connections {
+		for _, end := range c.Ends {
+			if end.Owner != nil && *end.Owner != (packet.Owner{}) {
+				own[end.Address] = true
+			}
+		}
+	}
+	return own
+}
+
+// healthyOf returns the pairs that were active last first. A is the address with more pairs, which is the host's own.
+func healthyOf(r *analyze.Report, faults []Fault) (pairs []Pair) {
+	troubled := map[flow.Key]bool{}
+	for _, f := range faults {
+		troubled[flow.Key{Route: f.Route(), QPN: f.DstQPN}] = true
+	}
+	until, peers := map[flow.Route]time.Time{}, map[flow.Addr]int{}
+	for _, c := range r.Connections {
+		route := c.Key(0).Route
+		if c.Severity == conn.Error || !answered(c) || troubled[c.Key(0)] || troubled[c.Key(1)] ||
+			troubled[flow.Key{Route: route}] || troubled[flow.Key{Route: route.Reverse()}] {
+			continue
+		}
+		if bytes.Compare(route.Src[:], route.Dst[:]) > 0 {
+			route = route.Reverse()
+		}
+		if last, ok := until[route]; !ok {
+			peers[route.Src]++
+			peers[route.Dst]++
+		} else if last.After(c.End) {
+			continue
+		}
+		until[route] = c.End
+	}
+	for route, last := range until {
+		if peers[route.Dst] > peers[route.Src] {
+			route = route.Reverse()
+		}
+		pairs = append(pairs, Pair{route.Src, route.Dst, last.UTC()})
+	}
+	slices.SortFunc(pairs, func(x, y Pair) int {
+		return cmp.Or(y.Until.Compare(x.Until), bytes.Compare(x.A[:], y.A[:]), bytes.Compare(x.B[:], y.B[:]))
+	})
+	return pairs
+}
+
+// answered reports whether a connection shows that both directions carry frames.
+func answered(c *conn.Connection) bool {
+	for i := range c.Directions {
+		there, back := &c.Directions[i], &c.Directions[1-i]
+		if there.Frames > 0 && (back.ACKs > 0 || there.Operations.Read+there.Operations.Atomic > 0 && back.Frames > 0) {
+			return true
+		}
+	}
+	return false
+}
