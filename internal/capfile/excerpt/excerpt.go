@@ -29,6 +29,8 @@ type Selection struct {
 	HeadersOnly bool
 	// KeepSecrets limits HeadersOnly to cutting the payload of all but CM messages.
 	KeepSecrets bool
+	// Anonymize, if set, makes the writer, which replaces what tells whose capture it is. It needs HeadersOnly.
+	Anonymize func(capfile.Header, Create) (Writer, error)
 	// Thinning, if any, leaves out frames by a rule that no filter describes.
 	Thinning Thinning
 }
@@ -139,6 +141,9 @@ func (p *pass) selectOther(r *capfile.Record) (full bool, err error) {
 	}
 	if p.redacts() {
 		r.Data, r.Comments = p.redactor.RedactPause(r.Link, r.Data), shareable(r.Comments)
+	}
+	if !p.Filter.MatchesPauses() { // Like context, evidence does not count toward the limit.
+		return false, p.to.Put(r, nil)
 	}
 	p.Selected++
 	return p.Selected == p.Limit, p.to.Put(r, nil)

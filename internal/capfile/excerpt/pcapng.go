@@ -19,10 +19,10 @@ import (
 // Interfaces keep their indexes.
 type pcapng struct {
 	selection *Selection
-	create    func(capfile.Header) (*capfile.Writer, error)
+	create    Create
 	info      *capfile.Info
 	window    Window
-	writer    *capfile.Writer
+	writer    Writer
 	links     []link
 	// start is when the selection begins, and end the time of its latest frame.
 	start, end int64
@@ -48,7 +48,7 @@ type link struct {
 
 // Pcapng returns a destination that writes the file which create makes. With context, the file also gets the CM
 // messages of its connections that were not selected.
-func Pcapng(selection *Selection, info *capfile.Info, context bool, create func(capfile.Header) (*capfile.Writer, error)) Destination {
+func Pcapng(selection *Selection, info *capfile.Info, context bool, create Create) Destination {
 	s := &pcapng{selection: selection, create: create, info: info}
 	if selection.redacts() {
 		s.used = new(qp.Used)
@@ -67,11 +67,11 @@ func (s *pcapng) Begin(first int64, w Window) (err error) {
 	s.window, s.start = w, max(first, w.Since)
 	s.end = s.start
 	iface := s.narrowed(FirstInterface(s.info))
-	s.writer, err = s.create(capfile.Header{
+	s.writer, err = s.selection.NewWriter(capfile.Header{
 		Application: version.Application(),
 		Interfaces:  []packet.Interface{iface.Interface}, Snap: iface.Snap, Filter: iface.Filter,
 		Start: time.Unix(0, s.start), Comments: s.comments(),
-	})
+	}, s.create)
 	if err == nil {
 		s.addLink()
 	}
