@@ -2,6 +2,7 @@
 package joblog
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 )
@@ -13,13 +14,21 @@ type Clue struct {
 	// Line is the number of its first line, from 1, and Text that line.
 	Line int    `json:"line"`
 	Text string `json:"text"`
-	// Status is the error in the words of ibv_wc_status_str, if it is a completion's, and otherwise in the program's.
-	Status string `json:"status,omitzero"`
+	// Status is the error in the words of ibv_wc_status_str, if Completion is set, and otherwise in the program's.
+	Status     string `json:"status,omitzero"`
+	Completion bool   `json:"completion,omitzero"`
+	// Repeats is how many more times the same error came.
+	Repeats int `json:"repeats,omitzero"`
 	// Secondary marks an error that only follows from another, such as a flushed request.
 	Secondary bool `json:"secondary,omitzero"`
 	// Time is right to within Precision.
 	Time      time.Time     `json:"time,omitzero"`
 	Precision time.Duration `json:"precision_ns,omitzero"`
+	// After and Before are the times of the lines around an error that has none. Time is set only if both are.
+	After  time.Time `json:"after,omitzero"`
+	Before time.Time `json:"before,omitzero"`
+	// DateAssumed is set if the log gives only a time of day, which is taken as the latest past one.
+	DateAssumed bool `json:"date_assumed,omitzero"`
 	// ZoneAssumed is set if the log gives no zone, so that Time may be off by the difference between two hosts' zones.
 	ZoneAssumed bool `json:"zone_assumed,omitzero"`
 	// Uptime is the kernel's stamp of a line that has no other time.
@@ -46,4 +55,31 @@ type End struct {
 	QPN    uint32     `json:"qpn,omitzero"`
 	// Service is the port that RDMA-CM connected to.
 	Service uint16 `json:"service,omitzero"`
+}
+
+// Window returns the earliest and the latest time that the error can have. An end that the log leaves open is zero.
+func (c *Clue) Window() (from, to time.Time) {
+	if c.Time.IsZero() {
+		return c.After, c.Before
+	}
+	return c.Time.Add(-c.Precision), c.Time.Add(c.Precision)
+}
+
+// complete takes from another clue what this one does not say of the error and its connection.
+func (c *Clue) complete(from *Clue) {
+	if c.Status == "" || from.Completion && !c.Completion {
+		c.Status, c.Completion, c.Secondary = from.Status, from.Completion, c.Secondary || from.Secondary
+	}
+	c.Host, c.PID = cmp.Or(c.Host, from.Host), cmp.Or(c.PID, from.PID)
+	if c.Device = cmp.Or(c.Device, from.Device); c.Device == from.Device {
+		c.Port = cmp.Or(c.Port, from.Port)
+	}
+	c.Local, c.Remote = c.Local.or(from.Local), c.Remote.or(from.Remote)
+}
+
+func (e End) or(other End) End {
+	return End{
+		Address: cmp.Or(e.Address, other.Address), Socket: cmp.Or(e.Socket, other.Socket), Host: cmp.Or(e.Host, other.Host),
+		LID: cmp.Or(e.LID, other.LID), QPN: cmp.Or(e.QPN, other.QPN), Service: cmp.Or(e.Service, other.Service),
+	}
 }
