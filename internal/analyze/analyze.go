@@ -11,6 +11,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/mpi"
 	"github.com/rocecap/rocecap/internal/analyze/nvmeof"
 	"github.com/rocecap/rocecap/internal/analyze/peer"
+	"github.com/rocecap/rocecap/internal/analyze/story"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
@@ -38,6 +39,8 @@ type Report struct {
 	Schema int `json:"schema"`
 	finding.List
 	*conn.Result
+	// Story is that of the verdict. It is nil if nothing is wrong and nothing fired.
+	Story *story.Story       `json:"story,omitempty"`
 	Files []capfile.FileInfo `json:"-"`
 	// Comments are the files' free text, as they have it.
 	Comments []string `json:"-"`
@@ -76,6 +79,7 @@ func Run(options Options) (*Report, error) {
 		}
 	}
 	report.Word(report.Result)
+	report.tell()
 	return report, err
 }
 

@@ -44,6 +44,7 @@ type Analyzer struct {
 	wide    map[flow.ID]*wideCounts
 	missing map[flow.ID]uint64
 	senders map[flow.ID]*sender
+	managed map[flow.ID]*Management
 	headers headerTable
 
 	series     []*series
@@ -74,7 +75,7 @@ type Analyzer struct {
 func New(options Options) (*Analyzer, error) {
 	timed := options.Limits.Timed
 	a := &Analyzer{Options: options, result: Result{Connections: []*Connection{}},
-		wide: map[flow.ID]*wideCounts{}, missing: map[flow.ID]uint64{}, senders: map[flow.ID]*sender{},
+		wide: map[flow.ID]*wideCounts{}, missing: map[flow.ID]uint64{}, senders: map[flow.ID]*sender{}, managed: map[flow.ID]*Management{},
 		headers: headerTable{all: []flow.Headers{{}}, indexes: map[flow.Headers]uint16{}},
 		series:  []*series{nil}, spare: allowances{2 * timed, timed / 4, timed / 4, timed / 64, timed / 32},
 		cut: cutAnswers{byRoute: map[flow.Route]flow.Moment{}}, earliest: math.MaxInt64, latest: math.MinInt64}
@@ -151,6 +152,7 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	a.throughput.add(step.Time, uint64(r.Length), totalBins)
 	if step.Flow == nil {
 		a.result.Cuts.addManagement(r, p)
+		a.noteDisconnect(p)
 		if in.Corrupt && p.IsCM() {
 			a.observe(Observation{Event: CorruptCM, Frame: &step.Frame, unborn: unborn(flow.RouteOf(p), nil)})
 		}

@@ -37,6 +37,8 @@ type Connection struct {
 	LastFrame  uint64    `json:"last_frame"`
 	Start      time.Time `json:"start,omitzero"`
 	End        time.Time `json:"end,omitzero"`
+	// Management is nil if no CM message of it is on record.
+	Management *Management `json:"-"`
 	// Severity is that of the connection's worst finding, or empty.
 	Severity Severity `json:"severity,omitzero"`
 
@@ -153,6 +155,16 @@ func (set DSCPs) List() []int {
 
 // MarshalJSON writes the List.
 func (set DSCPs) MarshalJSON() ([]byte, error) { return json.Marshal(set.List()) }
+
+// UnmarshalJSON reads a List.
+func (set *DSCPs) UnmarshalJSON(data []byte) error {
+	var list []int
+	err := json.Unmarshal(data, &list)
+	for _, code := range list {
+		*set |= 1 << (code & 63)
+	}
+	return err
+}
 
 // Operations counts messages, not frames.
 type Operations struct {

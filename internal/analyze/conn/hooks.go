@@ -27,6 +27,9 @@ func (a *Analyzer) paired(first, second *flow.Flow) {
 func (a *Analyzer) connected(f *flow.Flow, h *flow.Handshake, reply *roce.CM) {
 	id := a.tracker.ID(f)
 	a.counts[id].port, _ = h.Request.ServiceID.Port()
+	if m := a.management(f); m != nil {
+		m.Connected = a.message(h.Dst)
+	}
 	for _, d := range a.Decoders {
 		d.Connected(id, h.Request, reply, Flow{f, a}.Sender)
 	}
@@ -103,6 +106,7 @@ func (a *Analyzer) close(f *flow.Flow, why flow.Closure) {
 		a.counts[id] = counts{}
 		delete(a.wide, id)
 		delete(a.missing, id)
+		delete(a.managed, id)
 	}
 	a.stalled = [2]flow.ID{}
 }

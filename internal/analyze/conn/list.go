@@ -71,6 +71,7 @@ func (a *Analyzer) describe(ends [2]*flow.Flow) *Connection {
 	f := ends[0]
 	c := &Connection{Transport: transportName(f), Paired: f.Paired().String(), MTU: f.MTU(), Port: a.counts[a.tracker.ID(f)].port}
 	c.Ends, _ = a.ends(f)
+	c.Management = a.managed[a.tracker.ID(f)]
 	c.InfiniBand = Flow{f, a}.Sample(false).Version == roce.IB
 	var first flow.Moment
 	for _, end := range ends {

@@ -89,6 +89,15 @@ type Forgotten struct {
 // ConnectionCount returns how many connections there were, listed or not.
 func (r *Result) ConnectionCount() uint64 { return uint64(len(r.Connections)) + r.OmittedConnections }
 
+// SumListed gives a result that was read from JSON its totals, as far as its connections are listed.
+func (r *Result) SumListed() {
+	for _, c := range r.Connections {
+		for i := range c.Directions {
+			r.Total, r.Payload = r.Total.Plus(countsOf(&c.Directions[i])), r.Payload+c.Directions[i].Bytes
+		}
+	}
+}
+
 // List adds connections that the limit left out, and numbers all in the order in which they began.
 func (r *Result) List(connections ...*Connection) {
 	for _, c := range connections {

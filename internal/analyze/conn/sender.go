@@ -40,8 +40,11 @@ func unborn(route flow.Route, request *roce.CM) Sender {
 	if request != nil {
 		c.Ends[0].QPN = new(request.QPN)
 	}
-	return Sender{sender: &sender{closed: c}}
+	return SenderOf(c)
 }
+
+// SenderOf returns end 0 of a connection that is closed.
+func SenderOf(c *Connection) Sender { return Sender{sender: &sender{closed: c}} }
 
 // Opposite returns the other end.
 func (s Sender) Opposite() Sender { return Sender{s.sender, !s.opposite} }

@@ -58,6 +58,10 @@ func (l *List) ProblemOf(f *Finding) Group {
 	if f.Group != 0 {
 		return l.Groups[f.Group-1]
 	}
+	return alone(f)
+}
+
+func alone(f *Finding) Group {
 	return Group{Kind: f.Kind, Severity: f.Severity, Cause: f.Cause, Summary: f.TimedSummary(), Advice: f.Advice,
 		Count: 1, Time: f.Time, Earlier: f.Earlier, Members: []*Finding{f}}
 }

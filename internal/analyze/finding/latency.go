@@ -217,8 +217,10 @@ func (s slowdown) fired(t *capfile.Trigger) bool {
 
 // Slowdowns returns the routes of a finding of the kind Latency, and nil for any other.
 func (f *Finding) Slowdowns() []capfile.Slowdown {
-	s, _ := f.Evidence.(slowdown)
-	return s.routes
+	if s, ok := f.Evidence.(slowdown); ok {
+		return s.routes
+	}
+	return f.SlowRoutes
 }
 
 // latencyNotes tell what the search for slowdowns had no room for.

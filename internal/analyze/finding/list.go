@@ -32,6 +32,8 @@ type List struct {
 	pairing    Pairing
 	fresh      lastPoll
 	unlisted   unlisted
+	// focus is nil unless somebody has asked about one subject.
+	focus *Subject
 }
 
 // CountOmitted takes on what another list of the same events leaves out. Both may tell of each, so the larger count stands.
@@ -73,6 +75,9 @@ func (l *List) Faults() []Finding {
 
 // Lead returns the finding that the verdict tells of, or nil.
 func (l *List) Lead() *Finding {
+	if l.focus != nil {
+		return l.focus.Finding
+	}
 	if faults := l.Faults(); len(faults) > 0 && !faults[0].Earlier {
 		return &faults[0]
 	}
@@ -89,8 +94,8 @@ func (l *List) Cause() Cause {
 
 // PutLeadFirst moves the connection that the verdict tells of to the front.
 func (l *List) PutLeadFirst(connections []*conn.Connection) {
-	lead := l.Lead()
-	if i := slices.IndexFunc(connections, func(c *conn.Connection) bool { return lead != nil && c.ID == lead.Connection }); i > 0 {
+	lead := l.leadConnection()
+	if i := slices.IndexFunc(connections, func(c *conn.Connection) bool { return c.ID == lead }); i > 0 {
 		first := connections[i]
 		copy(connections[1:], connections[:i])
 		connections[0] = first

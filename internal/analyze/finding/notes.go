@@ -19,6 +19,11 @@ func (l *List) allClear(r *conn.Result) string {
 	} else if judged < r.RoCEFrames {
 		verdict = fmt.Sprintf("info: no sign of a fault in %s, but %s.", text.Count(judged, r.Protocol()+" frame"), unjudged{r.Unjudged})
 	}
+	return verdict + l.blindSpots(r)
+}
+
+// blindSpots returns what a verdict that finds nothing must add, each sentence after a space.
+func (l *List) blindSpots(r *conn.Result) (verdict string) {
 	if i := slices.IndexFunc(l.Findings, func(f Finding) bool { _, ok := f.Evidence.(sample); return ok }); i >= 0 {
 		verdict += " " + l.Findings[i].Summary
 	} else if slices.ContainsFunc(l.Findings, func(f Finding) bool { return f.Kind == CaptureGap }) {

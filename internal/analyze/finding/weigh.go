@@ -60,11 +60,7 @@ type weighing struct {
 	ends [2]knownQP
 }
 
-// weigh looks for the cause of a failure in all the evidence. It may be called again when there is more.
-func (l *List) weigh(f *Finding) {
-	if f.failure == nil && f.Kind != Retry || l.own == nil {
-		return
-	}
+func (l *List) weighingOf(f *Finding) weighing {
 	w := weighing{Finding: f, witnesses: []*witness{l.own}, pairing: l.pairing}
 	if l.other != nil {
 		w.witnesses = append(w.witnesses, l.other)
@@ -73,6 +69,15 @@ func (l *List) weigh(f *Finding) {
 		slices.Reverse(w.witnesses)
 		w.pairing.Ahead = -w.pairing.Ahead
 	}
+	return w
+}
+
+// weigh looks for the cause of a failure in all the evidence. It may be called again when there is more.
+func (l *List) weigh(f *Finding) {
+	if f.failure == nil && f.Kind != Retry || l.own == nil {
+		return
+	}
+	w := l.weighingOf(f)
 	if f.failure != nil {
 		w.run()
 	}

@@ -25,7 +25,7 @@ type findingView struct {
 
 func verdict(r *analyze.Report) findingView {
 	if f := r.Lead(); f != nil {
-		p := r.ProblemOf(f)
+		p := r.LeadProblem()
 		view := findingView{Tone: string(p.Severity), Label: string(p.Severity) + " · " + kindOf(&p), Summary: arrows(p.Headline()),
 			Example: arrows(p.Example()), Advice: p.Advice + r.Caveat(f)}
 		if f.Cause == "" {

@@ -3,43 +3,26 @@
 package html
 
 import (
-	"bufio"
-	"crypto/sha256"
 	_ "embed"
-	"encoding/base64"
-	"fmt"
-	"html/template"
 	"io"
-	"strings"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze"
-	"github.com/rocecap/rocecap/internal/version"
 )
 
-var (
-	//go:embed page.html
-	pageTemplate string
-	//go:embed parts.html
-	partsTemplate string
-	//go:embed page.css
-	style string
-	//go:embed page.js
-	script string
-)
+//go:embed report.html
+var reportTemplate string
 
 // page is what the template shows.
 type page struct {
-	Name, Application string
-	Policy            string
-	Style             template.CSS
-	Script            template.JS
-	Verdict           findingView
-	Triggers          []string
-	Cautions          []string
-	Figures           []figure
-	Findings          []findingView
-	MoreFindings      []*table
-	Sections          []section
+	Preface      Preface
+	Verdict      findingView
+	Triggers     []string
+	Cautions     []string
+	Figures      []figure
+	Findings     []findingView
+	MoreFindings []*table
+	Sections     []section
 }
 
 type section struct {
@@ -70,33 +53,38 @@ func alarm[T integer](name string, n T, tone string) figure {
 	return figure{name, count(n), tone}
 }
 
-// Write writes the page.
-func Write(w io.Writer, r *analyze.Report) error {
-	t, err := template.New("page").Funcs(template.FuncMap{
-		"text":  func(s string) string { return clip(s, maxText) },
-		"count": count[int],
-		"minus": func(a, b float64) float64 { return a - b },
-	}).Parse(pageTemplate + partsTemplate)
-	if err != nil {
-		return err
-	}
-	buffered := bufio.NewWriter(w)
-	if err := t.Execute(buffered, newPage(r)); err != nil {
-		return err
-	}
-	return buffered.Flush()
+// Preface is what a command puts on top of the page. Its text may come from anywhere.
+type Preface struct {
+	Title string
+	Lines []string
+	Marks []Mark
 }
 
-func newPage(r *analyze.Report) *page {
-	// A browser hashes the text with \n for line ends, whatever the checkout has.
-	css, js := strings.ReplaceAll(style, "\r", ""), strings.ReplaceAll(script, "\r", "")
+// Mark is a time to draw beside the story, such as that of a line in a log.
+type Mark struct {
+	Time  time.Time
+	Label string
+}
+
+// Write writes the page.
+func Write(w io.Writer, r *analyze.Report) error { return WriteWith(w, r, Preface{}) }
+
+// WriteWith writes the page with a preface.
+func WriteWith(w io.Writer, r *analyze.Report, preface Preface) error {
+	p := newPage(r, preface)
+	f := frame{Name: captureName(r), Near: r.Start, Footer: "Point at a mark for its frame number."}
+	if len(p.Findings) > 0 {
+		f.Nav = append(f.Nav, link{"findings", "Findings"})
+	}
+	for _, s := range p.Sections {
+		f.Nav = append(f.Nav, link{s.ID, s.Title})
+	}
+	return writePage(w, f, reportTemplate, "", p)
+}
+
+func newPage(r *analyze.Report, preface Preface) *page {
 	p := &page{
-		Name:        captureName(r),
-		Application: version.Application(),
-		Policy: fmt.Sprintf("default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; style-src %s; script-src %s",
-			hashSource(css), hashSource(js)),
-		Style:    template.CSS(css),
-		Script:   template.JS(js),
+		Preface:  preface,
 		Verdict:  verdict(r),
 		Triggers: triggers(r),
 		Cautions: cautions(r),
@@ -122,10 +110,4 @@ func newPage(r *analyze.Report) *page {
 		}
 	}
 	return p
-}
-
-// hashSource is the content security policy's name for an inline style or script.
-func hashSource(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }

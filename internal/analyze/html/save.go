@@ -35,9 +35,16 @@ func CheckPath(path string) error {
 }
 
 // Save writes the page to a file that is private, as the capture is.
-func Save(path string, r *analyze.Report) error {
+func Save(path string, r *analyze.Report) error { return SaveWith(path, r, Preface{}) }
+
+// SaveWith is Save with a preface.
+func SaveWith(path string, r *analyze.Report, preface Preface) error {
+	return savePage(path, func(w io.Writer) error { return WriteWith(w, r, preface) })
+}
+
+func savePage(path string, write func(io.Writer) error) error {
 	var page bytes.Buffer
-	if err := Write(&page, r); err != nil {
+	if err := write(&page); err != nil {
 		return err
 	}
 	if err := os.WriteFile(path, page.Bytes(), 0o600); err != nil {
