@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"runtime/debug"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/html"
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/capfile/samefile"
 	"github.com/rocecap/rocecap/internal/cli/console"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
@@ -19,51 +21,69 @@ import (
 
 type analyzeFlags struct {
 	analyze.Options
-	asJSON, all bool
-	page        string
+	asJSON, all      bool
+	page, filterText string
 }
 
 func analyzeCommand() *cobra.Command {
 	var f analyzeFlags
 	cmd := &cobra.Command{
-		Use:     "analyze FILE...",
+		Use:     "analyze FILE|DIRECTORY...",
 		Aliases: []string{"analyse"},
 		Short:   "Say what went wrong in a capture",
 		Long: `Follow each connection of a capture and say what went wrong, verdict first.
-Several files are merged by time, and - is stdin. It exits 0 whatever it finds.`,
+Several files are merged by time, and - is stdin. A directory stands for the captures in it and
+its subfolders, as does the daemon's. It exits 0 whatever it finds.
+
+` + timesHelp,
 		Example: `  rocecap analyze out.pcapng
+  rocecap analyze /var/lib/rocecap --since -10m -f 'gid 192.0.2.2'
   rocecap analyze client.pcapng --peer server.pcapng --html report.html`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			f.Paths = paths
-			if err := f.check(); err != nil {
+			if err := f.check(cmd); err != nil {
 				return usageError{err}
 			}
+			noteUnsigned(cmd, f.Times, paths)
 			debug.SetGCPercent(tightGCPercent)
 			found, err := analyze.Run(f.Options)
 			if found == nil {
-				return err
+				return asUsage(err)
 			}
 			return cmp.Or(pipe.UnlessClosed(f.write(cmd, found, err == nil)), err)
 		},
 	}
 	flags := cmd.Flags()
+	flags.StringVarP(&f.filterText, "filter", "f", "", "analyze only the frames that match this `FILTER`")
+	addTimeFlags(cmd, &f.Times, "analyze only the frames", parseMoment)
 	flags.BoolVar(&f.asJSON, "json", false, "print JSON instead of text")
 	flags.StringVar(&f.page, "html", "", "also write a self-contained page to this `FILE`, or with - to stdout instead")
-	flags.StringArrayVar(&f.Peer, "peer", nil, "the other end's capture `FILE`, to tell which direction lost frames; may be repeated")
+	flags.StringArrayVar(&f.Peer, "peer", nil, "the other end's capture `FILE` or directory, to tell which direction lost frames; may be repeated")
 	flags.BoolVar(&f.MPI, "mpi", false, "decode Open MPI's messages over UCX")
 	flags.BoolVar(&f.all, "all", false, "list every finding and connection in the text")
 	return cmd
 }
 
-func (f *analyzeFlags) check() error {
+func (f *analyzeFlags) check(cmd *cobra.Command) (err error) {
 	inputs := slices.Concat(f.Paths, f.Peer)
 	switch {
 	case len(f.Paths) == 0:
-		return errors.New("nothing to analyze: name a capture file, or - for stdin")
+		return errors.New("nothing to analyze: name a capture file or a directory, or - for stdin")
 	case len(f.Peer) > 0 && slices.Contains(inputs, "-"):
 		return errors.New("--peer reads the files more than once: save stdin to a file first")
 	case f.page == pipe.Stdout && f.asJSON:
 		return errors.New("--json and --html - would both go to stdout: give --html a file")
+	}
+	if f.Filter, err = parseFilter(cmd, f.filterText); err != nil {
+		return err
+	}
+	if err := f.Times.Check(); err != nil {
+		return err
+	}
+	if _, err := os.Stat(f.page); err == nil { // It may be a capture in one of the directories.
+		if found, err := recordings.Find(inputs); err == nil {
+			inputs = append(inputs, found.Paths()...)
+		}
 	}
 	for _, input := range inputs {
 		if input == "-" {

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/internal/cli/inventory"
-	"github.com/rocecap/rocecap/internal/cli/read"
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/host/journal"
 	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -57,7 +57,7 @@ be running: its directory is found as for 'rocecap incidents'.`,
 			return showList(cmd, qps, inventory.WriteQPs)
 		},
 	})
-	parsePast := func(text string) (time.Time, error) { return read.ParsePast(text, time.Now()) }
+	parsePast := func(text string) (time.Time, error) { return moment.ParsePast(text, time.Now()) }
 	cmd.Flags().Var(parsed(&query.PID, parsePID, "PID", ""), "pid", "list only the QPs of this process")
 	cmd.Flags().Var(parsed(&query.Journal.Since, parsePast, "TIME", ""), "since", "also list the QPs that have gone since this time")
 	cmd.Flags().StringVar(&directory, "directory", "", "with --since, the daemon's directory, at `PATH`")

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,40 +15,32 @@ func readCommand() *cobra.Command {
 	var job read.Job
 	var filterText string
 	cmd := &cobra.Command{
-		Use:   "read FILE... [flags]",
+		Use:   "read FILE|DIRECTORY... [flags]",
 		Short: "Decode capture files, or select frames from them into a new one",
 		Long: `Decode the RoCE frames of capture files, or select some into a new file.
 
 Files are pcap or pcapng, plain, gzip or zstd; - is stdin. Several are merged by time.
+A directory stands for the captures in it and its subfolders, as does the daemon's.
 Filters are those of 'rocecap capture'. lqpn, pid and comm need a file with a QP table.
 
-Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --until take:
-  2026-01-31T14:05:09.5Z    with a zone of its own
-  '2026-01-31 14:05:09.5'   local time, as the text prints it
-  14:05:09.5                local time on the day of the first frame
-  +1.5s                     from the first frame
-  @1769868309.5             Unix time`,
+` + timesHelp,
 		Example: `  rocecap read run.pcapng -f 'nak or rnr or cm'
   rocecap read run.pcapng --json | jq 'select(.icrc == "bad")'
+  rocecap read /var/lib/rocecap --since '2026-01-31 14:05' --until 14:08
   rocecap read a.pcapng b.pcap.zst -f 'qpn 0x12,0x13' --since +2s -w part.pcapng`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			job.Paths, job.Output, job.Messages = args, cmd.OutOrStdout(), cmd.ErrOrStderr()
 			if err := completeRead(&job, cmd, filterText); err != nil {
 				return usageError{err}
 			}
-			err := job.Run()
-			if errors.Is(err, read.ErrNoTable) {
-				return usageError{err}
-			}
-			return pipe.UnlessClosed(err)
+			noteUnsigned(cmd, job.Times, args)
+			return pipe.UnlessClosed(asUsage(job.Run()))
 		},
 	}
-	parseMoment := func(text string) (read.Moment, error) { return read.ParseMoment(text, time.Local) }
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVarP(&filterText, "filter", "f", "", "select the frames that match this `FILTER`")
-	flags.Var(parsed(&job.Since, parseMoment, "TIME", ""), "since", "select frames at or after this time")
-	flags.Var(parsed(&job.Until, parseMoment, "TIME", ""), "until", "select frames at or before this time")
+	addTimeFlags(cmd, &job.Times, "select frames", parseMoment)
 	flags.VarP(parsed(&job.Limit, text.ParseCount, "N", ""), "count", "c", "stop after this many selected frames")
 	flags.BoolVar(&job.JSON, "json", false, "print a line of JSON for each frame")
 	flags.StringVarP(&job.Write, "write", "w", "", "write the selection to this `FILE`, or with - to stdout")
@@ -67,7 +58,7 @@ func completeRead(job *read.Job, cmd *cobra.Command, filterText string) (err err
 	}
 	switch {
 	case len(job.Paths) == 0:
-		return errors.New("nothing to read: name a capture file, or - for stdin")
+		return errors.New("nothing to read: name a capture file or a directory, or - for stdin")
 	case job.Write == "" && job.HeadersOnly:
 		return errors.New("--headers-only cuts the frames of a new file: add -w FILE")
 	case job.Write != "" && job.JSON:

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 
+	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/analyze/mpi"
@@ -13,7 +14,9 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/peer"
 	"github.com/rocecap/rocecap/internal/analyze/story"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -22,8 +25,13 @@ const schema = 1
 
 // Options say what to analyze.
 type Options struct {
-	// Paths are the files of one capture, and Peer those of the other end's.
+	// Paths are the files or directories of one capture, and Peer those of the other end's.
 	Paths, Peer []string
+	// Times and Filter select a part of both. Filter may be nil.
+	Times  moment.Range
+	Filter *filter.Filter
+	// NoIncidents leaves out a daemon's incidents, and so takes only its routine files.
+	NoIncidents bool
 	// PeerRanOn says that the other end's capture is known to have outlasted this one.
 	PeerRanOn bool
 	// Own, unless it is nil, leaves out the other end's findings about third hosts. It has this end's addresses.
@@ -40,8 +48,10 @@ type Report struct {
 	finding.List
 	*conn.Result
 	// Story is that of the verdict. It is nil if nothing is wrong and nothing fired.
-	Story *story.Story       `json:"story,omitempty"`
-	Files []capfile.FileInfo `json:"-"`
+	Story *story.Story `json:"story,omitempty"`
+	// Selection is nil if the report is about all of the input.
+	Selection *Selection         `json:"selection,omitempty"`
+	Files     []capfile.FileInfo `json:"-"`
 	// Comments are the files' free text, as they have it.
 	Comments []string `json:"-"`
 	// Warnings are about the files, such as one that is cut short.
@@ -59,17 +69,24 @@ type Report struct {
 // Run reads the files. If one turns out corrupt, it returns the error along
 // with a report of the frames before the damage.
 func Run(options Options) (*Report, error) {
+	input, err := options.find(options.Paths, options.Times)
+	if err != nil {
+		return nil, err
+	}
 	var ends *twoEnds
 	var keep func(*finding.Finding) bool
 	if len(options.Peer) > 0 {
 		ends = &twoEnds{retried: map[flow.Route]bool{}}
 		keep = ends.note
+		if ends.remote, err = options.find(options.Peer, input.Times); err != nil {
+			return nil, err
+		}
 		// This comes first, so that captures past its limits are refused before any other work.
-		if ends.comparison, ends.err = peer.Compare(options.Paths, options.Peer); errors.Is(ends.err, peer.ErrTooLarge) {
+		if ends.comparison, ends.err = peer.Compare(input, ends.remote); errors.Is(ends.err, peer.ErrTooLarge) {
 			return nil, ends.err
 		}
 	}
-	report, err := read(options, keep)
+	report, err := read(input, options, keep)
 	if report == nil {
 		return nil, err
 	}
@@ -80,12 +97,26 @@ func Run(options Options) (*Report, error) {
 	}
 	report.Word(report.Result)
 	report.tell()
+	if report.Selection != nil && report.Frames == 0 && report.Lead() == nil {
+		report.Verdict = report.Selection.emptiness()
+	}
 	return report, err
 }
 
+func (o *Options) find(paths []string, times moment.Range) (*recordings.Selection, error) {
+	set, err := recordings.Find(paths)
+	if err != nil {
+		return nil, err
+	}
+	if o.NoIncidents {
+		set.LeaveOutIncidents()
+	}
+	return set.Select(times, o.Filter)
+}
+
 // read analyzes one capture, but makes no sentences. keep is that of finding.Collector.
-func read(options Options, keep func(*finding.Finding) bool) (*Report, error) {
-	reader, err := capfile.Open(options.Paths)
+func read(input *recordings.Selection, options Options, keep func(*finding.Finding) bool) (*Report, error) {
+	reader, err := input.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +127,17 @@ func read(options Options, keep func(*finding.Finding) bool) (*Report, error) {
 	}
 	a.collector.Keep = keep
 	err = a.feed(reader)
+	if errors.Is(err, moment.ErrUnclear) || errors.Is(err, recordings.ErrNoTable) {
+		a.Release()
+		return nil, err
+	}
 	report := a.finish()
+	if !input.IsWhole() {
+		_ = reader.Close() // It is only read from.
+		report.Selection = selectionOf(input, reader)
+		report.Frames, report.RoCEFrames = report.Frames-reader.Added, report.RoCEFrames-reader.Added
+		report.InfiniBandFrames = min(report.InfiniBandFrames, report.RoCEFrames)
+	}
 	if err != nil && report.Frames == 0 {
 		return nil, err
 	} else if err != nil {
@@ -126,7 +167,7 @@ func start(options Options, limits flow.Limits, info *capfile.Info) (a *analysis
 	return a, err
 }
 
-func (a *analysis) feed(reader *capfile.Reader) error {
+func (a *analysis) feed(reader *recordings.Selected) error {
 	var p roce.Packet
 	for {
 		record, err := reader.Next()

@@ -8,6 +8,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/analyze/peer"
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
 )
 
@@ -16,6 +17,7 @@ const nearPSNs = 64
 
 // twoEnds joins the findings of two captures with their comparison.
 type twoEnds struct {
+	remote     *recordings.Selection
 	comparison *peer.Comparison
 	// err is why there is no comparison.
 	err error
@@ -61,7 +63,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 	}
 
 	strangers := 0
-	other, err := read(Options{Paths: options.Peer, Incident: r.Incident}, func(f *finding.Finding) bool {
+	other, err := read(t.remote, Options{Incident: r.Incident}, func(f *finding.Finding) bool {
 		if isShared(f) && options.Own != nil && t.isStranger(f.Key().Route, options) {
 			strangers++
 			return false

@@ -26,16 +26,23 @@ const (
 
 // catalog gathers the Info of all files.
 type catalog struct {
-	info Info
+	info  Info
+	parts []Part
+	// skipsComments is set for a reading that wants only the frames.
+	skipsComments bool
 	// keys has each interface's description, and idle the interfaces that no open section has.
 	keys     []string
 	idle     map[string][]uint16
 	keyBytes int
+	// ofHost finds a Host's interfaces, both by their description and by their name alone.
+	ofHost map[[2]string]uint16
 
 	// lostOn is the loss of each interface, in the sections that have ended.
 	lostOn                    []packet.Count
 	lossUnknown, lossUnplaced bool
-	unsupported               map[packet.LinkType]uint64
+	// countedTwice is the part of lostOn that several Shared files tell of.
+	countedTwice map[uint16]uint64
+	unsupported  map[packet.LinkType]uint64
 
 	// qps becomes Info.QPs. It drops repeats, as each rotated file starts with the whole table.
 	qps qp.Table
@@ -64,13 +71,34 @@ func (c *catalog) warn(text string) {
 	}
 }
 
-// claim returns the index of an interface that is the caller's alone until release.
-func (c *catalog) claim(i Interface) (uint16, error) {
-	key := fmt.Sprintf("%q %q %d %q %q %d %t", i.Name, i.Source, i.Link, i.Notes, i.Filter, i.Snap, i.Rocecap)
-	if idle := c.idle[key]; len(idle) > 0 {
-		c.idle[key] = idle[1:]
-		return idle[0], nil
+// claim returns the index of an interface that is the caller's alone until release. The files of a host share the first
+// interface of each name, since a retry that came on another interface would be taken for a copy.
+func (c *catalog) claim(i Interface, host string) (uint16, error) {
+	name := fmt.Sprintf("%q %q %d", i.Name, i.Source, i.Link)
+	key := fmt.Sprintf("%s %q %q %d %t", name, i.Notes, i.Filter, i.Snap, i.Rocecap)
+	if host == "" {
+		if idle := c.idle[key]; len(idle) > 0 {
+			c.idle[key] = idle[1:]
+			return idle[0], nil
+		}
+		return c.addInterface(key, i)
 	}
+	if index, ok := c.ofHost[[2]string{host, key}]; ok {
+		return index, nil
+	}
+	index, err := c.addInterface(key, i)
+	if err != nil {
+		return 0, err
+	}
+	if first, ok := c.ofHost[[2]string{host, name}]; ok {
+		index = first
+	}
+	put(&c.ofHost, [2]string{host, name}, index)
+	put(&c.ofHost, [2]string{host, key}, index)
+	return index, nil
+}
+
+func (c *catalog) addInterface(key string, i Interface) (uint16, error) {
 	if c.keyBytes += len(key); len(c.keys) == maxInterfaces || c.keyBytes > maxDescriptions {
 		return 0, corruption(fmt.Sprintf("there are more than %d interfaces, or %d MiB of their descriptions", maxInterfaces, maxDescriptions>>20))
 	}
@@ -80,15 +108,26 @@ func (c *catalog) claim(i Interface) (uint16, error) {
 	return uint16(len(c.keys) - 1), nil
 }
 
-func (c *catalog) release(l *link, lost packet.Count) {
-	key := c.keys[l.index]
-	put(&c.idle, key, append(c.idle[key], l.index))
+func (c *catalog) release(l *link, lost packet.Count, host string) {
+	if key := c.keys[l.index]; host == "" {
+		put(&c.idle, key, append(c.idle[key], l.index))
+	}
 	c.lostOn[l.index] = plus(c.lostOn[l.index], lost)
 	c.lossUnplaced = c.lossUnplaced || lost.N != l.loss.placed
 }
 
 func (c *catalog) countUnsupported(link packet.LinkType, n uint64) {
 	put(&c.unsupported, link, c.unsupported[link]+n)
+}
+
+// hasGap reports whether another Shared file has lately told of the gap, and then counts its frames as told twice.
+func (c *catalog) hasGap(gap packet.Gap) bool {
+	const lately = 1024
+	if !slices.Contains(c.info.Gaps[max(0, len(c.info.Gaps)-lately):], gap) {
+		return false
+	}
+	put(&c.countedTwice, gap.Interface, c.countedTwice[gap.Interface]+gap.Frames.N)
+	return true
 }
 
 func (c *catalog) addGap(gap packet.Gap) {
@@ -133,6 +172,7 @@ func (c *catalog) addComment(text string) {
 func (c *catalog) conclude() {
 	total := packet.Count{Known: !c.lossUnknown && len(c.lostOn) > 0}
 	for i, lost := range c.lostOn {
+		lost.N -= min(lost.N, c.countedTwice[uint16(i)])
 		c.info.Interfaces[i].Dropped = lost
 		total = plus(total, lost)
 	}

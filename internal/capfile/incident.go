@@ -12,10 +12,8 @@ import (
 
 const (
 	// maxEvents bounds the triggers and the link outages that a reader keeps.
-	maxEvents = 1 << 12
-	// IDTimeLayout is that of the time which an incident's ID starts with.
-	IDTimeLayout = "20060102T150405.000000000Z"
-	titlePrefix  = "Incident "
+	maxEvents   = 1 << 12
+	titlePrefix = "Incident "
 )
 
 // Incident is why the daemon saved a file. Its strings are not safe to print as they are.

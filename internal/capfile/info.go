@@ -1,6 +1,9 @@
 package capfile
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -106,4 +109,17 @@ type Interface struct {
 	Rocecap bool
 	// Dropped is this interface's part of Info.Dropped.
 	Dropped packet.Count
+}
+
+// Narrowed adds a filter to the interface's. One in another program's language becomes a note, so that nobody reads it as rocecap's.
+func (i Interface) Narrowed(filter string) Interface {
+	if !i.Rocecap && i.Filter != "" {
+		i.Notes, i.Filter = append(slices.Clone(i.Notes), "first captured with the filter "+i.Filter), ""
+	}
+	if i.Rocecap = true; i.Filter == "" || filter == "" || i.Filter == filter {
+		i.Filter = cmp.Or(i.Filter, filter)
+	} else {
+		i.Filter = "(" + i.Filter + ") and (" + filter + ")"
+	}
+	return i
 }

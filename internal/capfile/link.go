@@ -2,6 +2,7 @@ package capfile
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/rocecap/rocecap/packet"
 )
@@ -54,10 +55,25 @@ func snapOf(length uint32) packet.Snap {
 	return packet.Snap(length)
 }
 
+// rankOf is higher for a snap length that keeps more.
+func rankOf(snap packet.Snap) int64 {
+	switch snap {
+	case packet.SnapFull:
+		return math.MaxInt64
+	case packet.SnapHeaders:
+		return 0
+	}
+	return int64(snap)
+}
+
 // setFrame starts the record afresh.
 func (f *file) setFrame(l *link, data []byte, length uint32, time int64) {
 	f.frames++
 	l.frames++
+	if f.frames == 1 {
+		f.earliest, f.latest = time, time
+	}
+	f.earliest, f.latest = min(f.earliest, time), max(f.latest, time)
 	f.input.frameBytes += int64(len(data))
 	r := &f.record
 	r.Data, r.Time, r.Length = data[:len(data):len(data)], time, max(length, uint32(len(data)))

@@ -5,7 +5,7 @@ import (
 	"container/heap"
 	"errors"
 	"fmt"
-	"math"
+	"io/fs"
 	"os"
 	"slices"
 )
@@ -40,9 +40,25 @@ func (f *file) position() position { return position{f.record.Time, f.index} }
 
 type byTime []*file
 
-func (h byTime) Len() int           { return len(h) }
-func (h byTime) Less(i, j int) bool { return h[i].position().compare(h[j].position()) < 0 }
-func (h byTime) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h byTime) Len() int      { return len(h) }
+func (h byTime) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+
+// Less puts first, of Shared files with frames of one time, the one that keeps more of each frame, and then the one
+// that has had more frames. So a flow's frames keep coming from one file.
+func (h byTime) Less(i, j int) bool {
+	f, g := h[i], h[j]
+	if f.record.Time == g.record.Time && f.part().Shared && g.part().Shared {
+		if order := cmp.Or(cmp.Compare(g.keeps, f.keeps), cmp.Compare(g.frames, f.frames)); order != 0 {
+			return order < 0
+		}
+	}
+	return f.position().compare(g.position()) < 0
+}
+
+// tied reports whether another file has a frame of the first one's time.
+func (h byTime) tied() bool {
+	return slices.ContainsFunc(h[1:min(len(h), 3)], func(f *file) bool { return f.record.Time == h[0].record.Time })
+}
 
 func (h *byTime) Push(x any) {
 	f, _ := x.(*file)
@@ -57,12 +73,18 @@ func (h *byTime) Pop() any {
 }
 
 // plan checks every file, and learns when it starts.
-func (r *Reader) plan(paths []string) error {
-	if first := slices.Index(paths, Stdin); first >= 0 && slices.Contains(paths[first+1:], Stdin) {
+func (r *Reader) plan() error {
+	isStdin := func(p Part) bool { return p.Path == Stdin }
+	if first := slices.IndexFunc(r.parts, isStdin); first >= 0 && slices.ContainsFunc(r.parts[first+1:], isStdin) {
 		return errors.New("standard input can be read only once: give - once")
 	}
 	alike := map[[2]int64][]os.FileInfo{}
-	for i, path := range paths {
+	for i, part := range r.parts {
+		if part.Start != 0 {
+			r.later = append(r.later, position{part.Start, i})
+			continue
+		}
+		path := part.Path
 		stat, err := os.Stat(path)
 		if path == Stdin || err != nil || !stat.Mode().IsRegular() {
 			f, err := openFile(&r.catalog, i, smallBuffer, r.wait)
@@ -78,7 +100,7 @@ func (r *Reader) plan(paths []string) error {
 			continue
 		}
 		alike[key] = append(alike[key], stat)
-		start, err := firstTime(path)
+		start, err := FirstTime(path)
 		if err != nil {
 			return err
 		}
@@ -88,21 +110,22 @@ func (r *Reader) plan(paths []string) error {
 	return nil
 }
 
-// firstTime returns the time of a file's first frame. A file without one sorts first, and reading it then tells why.
-func firstTime(path string) (int64, error) {
-	f, err := openAside(path, probeBuffer)
-	if err != nil {
-		return 0, err
-	}
-	defer f.close()
-	if f.next() == nil {
-		return f.record.Time, nil
-	}
-	return math.MinInt64, nil
-}
-
 // nextMerged returns the file with the earliest frame, or nil when all have ended.
 func (r *Reader) nextMerged() *file {
+	for {
+		f := r.nextOfAny()
+		if f == nil || !f.part().Shared {
+			return f
+		}
+		if !r.isCopy(f) {
+			r.lastDropped = f.record.Dropped
+			return f
+		}
+		r.skipCopy(f)
+	}
+}
+
+func (r *Reader) nextOfAny() *file {
 	if r.handedOut {
 		f := r.active[0]
 		if err := f.next(); err != nil {
@@ -115,7 +138,7 @@ func (r *Reader) nextMerged() *file {
 	for ; len(r.unread) > 0; r.unread = r.unread[1:] {
 		r.activate(r.unread[0])
 	}
-	for len(r.later) > 0 && (len(r.active) == 0 || r.later[0].compare(r.active[0].position()) < 0) {
+	for len(r.later) > 0 && r.isDue(r.later[0]) {
 		r.openLater(r.later[0].file)
 		r.later = r.later[1:]
 	}
@@ -125,24 +148,33 @@ func (r *Reader) nextMerged() *file {
 	return nil
 }
 
+// isDue reports whether a file that starts there may have the next frame, or a copy of it.
+func (r *Reader) isDue(start position) bool {
+	return len(r.active) == 0 || start.compare(r.active[0].position()) < 0 || r.parts[start.file].Shared && start.time == r.active[0].record.Time
+}
+
 func (r *Reader) openLater(index int) {
 	size := largeBuffer
 	if len(r.active) >= fewFiles {
 		size = smallBuffer
 	}
-	f, err := openFile(&r.catalog, index, size, r.wait)
-	if err != nil {
+	switch f, err := r.open(index, size); {
+	case err == nil:
+		r.activate(f)
+	case errors.Is(err, fs.ErrNotExist) && r.parts[index].Shared:
+		r.lossUnknown = true
+		r.warn(nameOf(r.parts[index].Path) + " was deleted before it could be read")
+	default:
 		r.lossUnknown = true
 		r.fail(err)
-		return
 	}
-	r.activate(f)
 }
 
 func (r *Reader) activate(f *file) {
 	if err := f.next(); err != nil {
 		r.endFile(f, err)
 	} else {
+		r.endUnrecorded(f)
 		heap.Push(&r.active, f)
 	}
 }

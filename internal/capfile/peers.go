@@ -126,14 +126,9 @@ func (c *catalog) addPeerComment(key timelineKey, a annotation) error {
 	return nil
 }
 
-func parseRoute(text string) (flow.Route, bool) {
-	route := flow.FindKey(text + " QP 0x0").Route
-	return route, route.String() == text
-}
-
 func (c *catalog) addPeerSeries(timeline int, a annotation) error {
 	t := &c.info.Timelines[timeline]
-	route, ok := parseRoute(a.Value("peer"))
+	route, ok := flow.ParseRoute(a.Value("peer"))
 	if !ok {
 		return invalidField(a, "peer")
 	}
@@ -157,7 +152,7 @@ func (c *catalog) addPeerSeries(timeline int, a annotation) error {
 }
 
 func (c *catalog) addSlowdown(timeline int, a annotation) (err error) {
-	route, ok := parseRoute(a.Value("slow"))
+	route, ok := flow.ParseRoute(a.Value("slow"))
 	if !ok {
 		return invalidField(a, "slow")
 	}

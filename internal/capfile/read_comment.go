@@ -51,6 +51,9 @@ func (f *file) warn(s string) {
 }
 
 func (f *file) readBlockComment(value []byte) annotation {
+	if f.catalog.skipsComments {
+		return annotation{}
+	}
 	text := textOf(value)
 	c := f.readComment(text)
 	if c.Kind == "" && text != "" {
@@ -60,6 +63,9 @@ func (f *file) readBlockComment(value []byte) annotation {
 }
 
 func (f *file) readPacketComment(l *link, value []byte) {
+	if f.catalog.skipsComments {
+		return
+	}
 	text := textOf(value)
 	switch c := f.readComment(text); c.Kind {
 	case "":
@@ -80,6 +86,9 @@ func (f *file) readGap(l *link, c annotation) {
 	if err != nil {
 		f.catalog.lossUnknown = true
 		f.warnOfComment(err)
+		return
+	}
+	if f.part().Shared && f.catalog.hasGap(gap) {
 		return
 	}
 	f.catalog.move(&f.pending, &Metadata{Gaps: []packet.Gap{gap}})

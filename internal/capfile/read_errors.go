@@ -26,7 +26,8 @@ func nameOf(path string) string {
 	return strconv.Quote(path)
 }
 
-func cannotRead(path string, err error) error {
+// CannotRead words the failure to open a path, with its remedy.
+func CannotRead(path string, err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
@@ -54,13 +55,13 @@ func (f *file) where() string {
 func (f *file) explain(err error) error {
 	about := f.about()
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("%w (at %s)", cannotRead(about.Path, err), f.where())
+		return fmt.Errorf("%w (at %s)", CannotRead(about.Path, err), f.where())
 	}
 	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return cannotRead(about.Path, fmt.Errorf("at %s its zstd window exceeds %d MiB; pipe it through zstd -dc --long=31", f.where(), maxZstdWindow>>20))
+		return CannotRead(about.Path, fmt.Errorf("at %s its zstd window exceeds %d MiB; pipe it through zstd -dc --long=31", f.where(), maxZstdWindow>>20))
 	}
 	if errors.Is(err, errExpansion) {
-		return cannotRead(about.Path, fmt.Errorf("after %s, its comments and other metadata expand past the limit of %s plus %d times "+
+		return CannotRead(about.Path, fmt.Errorf("after %s, its comments and other metadata expand past the limit of %s plus %d times "+
 			"the compressed size; if you trust it, pipe it through %s -dc, and read -",
 			text.Count(f.frames, "frame"), text.Size(freeExpansion), expansionRatio, about.Compression))
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -33,6 +32,17 @@ type file struct {
 	// warnedOfComment keeps the warnings about damaged comments to one for each file.
 	warnedOfComment bool
 
+	// filter is that of its first interface, and keeps ranks how much that has of each frame.
+	filter string
+	keeps  int64
+	// earliest and latest are the times of its frames.
+	earliest, latest int64
+	// end is the time of its latest statistics.
+	end int64
+	// previous is the time of the frame before, and wentBack is set once a frame was earlier than that.
+	previous int64
+	wentBack bool
+
 	catalog *catalog
 	index   int
 	input   input
@@ -40,13 +50,15 @@ type file struct {
 
 func (f *file) about() *FileInfo { return &f.catalog.info.Files[f.index] }
 
+func (f *file) part() *Part { return &f.catalog.parts[f.index] }
+
 // openFile reads only far enough to know the format.
 func openFile(c *catalog, index, bufferSize int, wait func()) (*file, error) {
 	f := &file{catalog: c, index: index}
 	from, err := f.input.open(f.about().Path, wait)
 	if err != nil {
 		f.input.close()
-		return nil, cannotRead(f.about().Path, err)
+		return nil, CannotRead(f.about().Path, err)
 	}
 	f.window = window{from: from, buf: make([]byte, bufferSize)}
 	if err := f.recognize(); err != nil {
@@ -56,9 +68,9 @@ func openFile(c *catalog, index, bufferSize int, wait func()) (*file, error) {
 	return f, nil
 }
 
-// openAside opens a file for a reading of its own, which no Info tells of.
+// openAside opens a file for a reading of its own, which no Info tells of, and which passes over comments.
 func openAside(path string, bufferSize int) (*file, error) {
-	return openFile(&catalog{info: Info{Files: []FileInfo{{Path: path}}}, qps: qp.Table{Limit: 1}}, 0, bufferSize, func() {})
+	return openFile(&catalog{info: Info{Files: []FileInfo{{Path: path}}}, parts: make([]Part, 1), skipsComments: true}, 0, bufferSize, func() {})
 }
 
 func (f *file) close() {
@@ -72,7 +84,7 @@ func (f *file) recognize() error {
 	if about.Compression = compressionOf(f.bytes()); about.Compression != "" {
 		f.input.decompress(&f.window, about.Compression)
 		if err = f.need(magicLength); errors.Is(f.err, io.ErrUnexpectedEOF) && err != nil {
-			return cannotRead(about.Path, fmt.Errorf("its %s data is cut short before the first frame; copy it again", about.Compression))
+			return CannotRead(about.Path, fmt.Errorf("its %s data is cut short before the first frame; copy it again", about.Compression))
 		}
 	}
 	switch {
@@ -86,7 +98,7 @@ func (f *file) recognize() error {
 		about.Format, f.next = Pcap.String(), f.firstPcapRecord
 		return nil
 	}
-	return cannotRead(about.Path, notACapture(f.bytes()))
+	return CannotRead(about.Path, notCapture{notACapture(f.bytes())})
 }
 
 // finish closes a file that has ended with err, and returns an error unless that was its end.
@@ -95,7 +107,7 @@ func (f *file) finish(err error) error {
 	whole := errors.Is(err, io.EOF)
 	f.endSection(whole)
 	about := f.about()
-	about.Frames = f.frames
+	about.Frames, f.part().earliest, f.part().latest = f.frames, f.earliest, f.latest
 	if whole {
 		return nil
 	}

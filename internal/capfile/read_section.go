@@ -89,7 +89,10 @@ func (i *Interface) applyComments(comments []annotation) {
 }
 
 func (f *file) addLink(l link, described Interface) (err error) {
-	if l.index, err = f.catalog.claim(described); err == nil {
+	if len(f.links) == 0 {
+		f.filter, f.keeps = described.Filter, rankOf(described.Snap)
+	}
+	if l.index, err = f.catalog.claim(described, f.part().Host); err == nil {
 		l.linkType, l.loss.rocecap = described.Link, described.Rocecap
 		l.sniffed = packet.IsSniffer(described.Source)
 		f.links = append(f.links, l)
@@ -104,7 +107,8 @@ func (f *file) readStatistics(body []byte) error {
 		return undescribed(id)
 	}
 	l := &f.links[id]
-	f.catalog.info.End = max(f.catalog.info.End, l.clock.time(uint64(f.order.u32(body[4:]))<<32|uint64(f.order.u32(body[8:]))))
+	f.end = max(f.end, l.clock.time(uint64(f.order.u32(body[4:]))<<32|uint64(f.order.u32(body[8:]))))
+	f.catalog.info.End = max(f.catalog.info.End, f.end)
 	var missed, dropped packet.Count
 	var counts annotation
 	err := f.order.eachOption(body[12:], func(code uint16, value []byte) {
@@ -137,7 +141,7 @@ func (f *file) endSection(whole bool) {
 		if whole {
 			lost = l.lost()
 		}
-		f.catalog.release(l, lost)
+		f.catalog.release(l, lost, f.part().Host)
 		if !supported(l.linkType) && l.frames > 0 {
 			f.about().Unsupported += l.frames
 			f.catalog.countUnsupported(l.linkType, l.frames)

@@ -7,7 +7,7 @@ import "io"
 func OpenStream(name string, from io.Reader) (*Reader, error) {
 	r := new(Reader)
 	r.qps.Limit = maxListedQPs
-	r.info.Files = []FileInfo{{Path: name}}
+	r.info.Files, r.parts = []FileInfo{{Path: name}}, make([]Part, 1)
 	r.only = &file{catalog: &r.catalog, window: window{from: pipe{from, r.wait}, buf: make([]byte, largeBuffer)}}
 	if err := r.only.recognize(); err != nil {
 		_ = r.Close() // nothing was written

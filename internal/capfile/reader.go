@@ -2,6 +2,7 @@ package capfile
 
 import (
 	"errors"
+	"hash/maphash"
 	"io"
 	"io/fs"
 )
@@ -19,6 +20,13 @@ type Reader struct {
 	// failure is the first file's error, and end what Next returns once all files have ended.
 	failure, end error
 	onWait       func()
+	successor    func(path string) string
+	shared       shared
+	// lastDropped is that of the frame that was handed out last.
+	lastDropped uint32
+	// A frame from refuseFrom on ends the reading with refusal, unless that is nil.
+	refuseFrom int64
+	refusal    error
 }
 
 // Open checks that each path is a capture file. Several are merged by time.
@@ -26,17 +34,29 @@ func Open(paths []string) (*Reader, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no capture file was named: give a path, or - for standard input")
 	}
-	r := new(Reader)
-	r.qps.Limit = maxListedQPs
-	r.info.Files = make([]FileInfo, len(paths))
+	parts := make([]Part, len(paths))
 	for i, path := range paths {
-		r.info.Files[i].Path = path
+		parts[i].Path = path
+	}
+	return OpenPlan(Plan{Parts: parts})
+}
+
+// OpenPlan is Open for files of which more is known. There may be none.
+func OpenPlan(plan Plan) (*Reader, error) {
+	r := &Reader{successor: plan.Successor, shared: shared{seed: maphash.MakeSeed()}}
+	r.qps.Limit, r.parts = maxListedQPs, plan.Parts
+	for _, warning := range plan.Warnings {
+		r.warn(warning)
+	}
+	r.info.Files = make([]FileInfo, len(r.parts))
+	for i := range r.parts {
+		r.info.Files[i].Path = r.parts[i].Path
 	}
 	var err error
-	if len(paths) == 1 {
+	if len(r.parts) == 1 && !r.parts[0].Shared {
 		r.only, err = openFile(&r.catalog, 0, largeBuffer, r.wait)
 	} else {
-		err = r.plan(paths)
+		err = r.plan()
 	}
 	if err != nil {
 		_ = r.Close() // nothing was written
@@ -47,6 +67,9 @@ func Open(paths []string) (*Reader, error) {
 
 // OnWait has Next call f before each read from a pipe, which may block. That is the time to flush output.
 func (r *Reader) OnWait(f func()) { r.onWait = f }
+
+// RefuseFrom has Next fail with err at the first frame from that time on.
+func (r *Reader) RefuseFrom(time int64, err error) { r.refuseFrom, r.refusal = time, err }
 
 func (r *Reader) wait() {
 	if r.onWait != nil {
@@ -72,6 +95,12 @@ func (r *Reader) Next() (*Record, error) {
 	if f == nil {
 		return nil, r.finish()
 	}
+	if r.refusal != nil && f.record.Time >= r.refuseFrom {
+		r.fail(r.refusal)
+		_ = r.Close() // only read from
+		r.end = nil
+		return nil, r.finish()
+	}
 	r.number += 1 + f.unnumbered
 	f.unnumbered = 0
 	record := &f.record
@@ -89,6 +118,7 @@ func (r *Reader) Next() (*Record, error) {
 func (r *Reader) endFile(f *file, err error) {
 	r.number += f.unnumbered
 	r.move(&r.info.Trailing, &f.pending)
+	r.beginUnrecorded(f)
 	r.fail(f.finish(err))
 }
 

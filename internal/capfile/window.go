@@ -9,7 +9,6 @@ import (
 const (
 	largeBuffer = 256 << 10
 	smallBuffer = 32 << 10
-	probeBuffer = 4 << 10
 )
 
 // window is the part of a stream that has been read and not yet used. Frames are slices of it.

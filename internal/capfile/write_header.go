@@ -28,6 +28,8 @@ const (
 
 // Header is what a file says about its capture. Classic pcap keeps only the link type.
 type Header struct {
+	// OmitOS leaves out this host's operating system.
+	OmitOS      bool
 	Interfaces  []packet.Interface
 	Filter      string
 	Snap        packet.Snap
@@ -93,7 +95,9 @@ func (h *Header) encodeSection() []byte {
 	b := le.AppendUint32(beginBlock(nil, blockSection), byteOrderMagic)
 	b = le.AppendUint16(le.AppendUint16(b, 1), 0) // version 1.0
 	b = le.AppendUint64(b, math.MaxUint64)        // length not given
-	b = appendText(b, optSectionOS, operatingSystem())
+	if !h.OmitOS {
+		b = appendText(b, optSectionOS, operatingSystem())
+	}
 	b = appendText(b, optSectionApplication, h.Application)
 	for _, comment := range h.Comments {
 		b = appendComment(b, comment)

@@ -76,6 +76,13 @@ func (r Route) Reverse() Route { return Route{r.Dst, r.Src} }
 // String returns "192.0.2.1 -> 192.0.2.2".
 func (r Route) String() string { return r.Src.String() + " -> " + r.Dst.String() }
 
+// ParseRoute reads what String writes, and nothing else.
+func ParseRoute(text string) (Route, bool) {
+	src, dst, _ := strings.Cut(text, " -> ")
+	route := Route{parseAddr(src), parseAddr(dst)}
+	return route, route.String() == text
+}
+
 // Key names a flow: all that one queue pair sends to another.
 type Key struct {
 	Route

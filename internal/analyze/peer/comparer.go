@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/flow/offheap"
 )
@@ -70,9 +71,9 @@ type comparer struct {
 
 // Compare reads the captures of two ends. Either may be the requester's, and
 // each may be several files, which are merged by time.
-func Compare(localPaths, remotePaths []string) (*Comparison, error) {
-	for e, paths := range [2][]string{localPaths, remotePaths} {
-		if exceeds(paths, MaxFrames) {
+func Compare(localInput, remoteInput *recordings.Selection) (*Comparison, error) {
+	for e, input := range [2]*recordings.Selection{localInput, remoteInput} {
+		if exceeds(input, MaxFrames) {
 			return nil, tooLarge(e)
 		}
 	}
@@ -85,10 +86,10 @@ func Compare(localPaths, remotePaths []string) (*Comparison, error) {
 	defer offheap.Release(memory)
 	s, frames := newComparer(), offheap.As[frame](memory)
 	s.ends[local].frames, s.ends[remote].frames = frames[:0:room], frames[room:room]
-	if _, err := s.load(local, localPaths); err != nil {
+	if _, err := s.load(local, localInput); err != nil {
 		return nil, err
 	}
-	info, err := s.load(remote, remotePaths)
+	info, err := s.load(remote, remoteInput)
 	if err != nil {
 		return nil, err
 	}

@@ -113,7 +113,7 @@ func TestLossIsFoundBesideAMissingFrame(t *testing.T) {
 func TestFramesAreCountedBeforeTheyAreLoaded(t *testing.T) {
 	paths := []string{recorded("01-rc-send")}
 	frames := int64(compareFiles(t, paths[0], paths[0]).Matched)
-	if !exceeds(paths, frames-1) || exceeds(paths, frames) {
+	if !exceeds(whole(paths...), frames-1) || exceeds(whole(paths...), frames) {
 		t.Errorf("the limit is not at %d frames", frames)
 	}
 }

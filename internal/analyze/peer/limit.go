@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -14,29 +14,30 @@ var ErrTooLarge = errors.New("too large to compare")
 
 func tooLarge(e int) error {
 	return fmt.Errorf("the %s capture is %w (the limits are %d RoCE frames and %d flows): "+
-		"select a part with rocecap read -f FILTER -w FILE", sides[e], ErrTooLarge, MaxFrames, MaxFlows)
+		"select a part with -f, --since or --until", sides[e], ErrTooLarge, MaxFrames, MaxFlows)
 }
 
 // exceeds reports whether files have more RoCE frames than the limit. Counting takes a fraction of the time of loading and
 // no memory, and is done only if their size allows so many. Loading tells of any error.
-func exceeds(paths []string, limit int64) bool {
+func exceeds(input *recordings.Selection, limit int64) bool {
 	const smallestRecord = 16 + 20
-	var size int64
-	for _, path := range paths {
-		stat, err := os.Stat(path)
-		if err != nil || !stat.Mode().IsRegular() {
-			return false
-		}
-		size += stat.Size()
-	}
-	if size <= limit*smallestRecord {
+	if input.HasStream {
 		return false
 	}
-	reader, err := capfile.Open(paths)
+	reader, err := input.Open()
 	if err != nil {
 		return false
 	}
 	defer func() { _ = reader.Close() }()
+	var size int64
+	for _, file := range reader.Info().Files {
+		if stat, err := os.Stat(file.Path); err == nil {
+			size += stat.Size()
+		}
+	}
+	if size <= limit*smallestRecord {
+		return false
+	}
 	var p roce.Packet
 	for limit >= 0 {
 		r, err := reader.Next()

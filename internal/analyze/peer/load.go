@@ -10,6 +10,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -36,8 +37,8 @@ type tap struct {
 	vlans uint8
 }
 
-func (s *comparer) load(e int, paths []string) (*capfile.Info, error) {
-	reader, err := capfile.Open(paths)
+func (s *comparer) load(e int, input *recordings.Selection) (*capfile.Info, error) {
+	reader, err := input.Open()
 	if err != nil {
 		return nil, err
 	}

@@ -206,7 +206,7 @@ func BenchmarkCompareMillionFrames(b *testing.B) {
 		}
 	}
 	for b.Loop() {
-		c, err := Compare(paths[:1], paths[1:])
+		c, err := Compare(whole(paths[0]), whole(paths[1:]...))
 		if err != nil {
 			b.Fatal(err)
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/rocecap/rocecap/internal/capfile/recordings"
 )
 
 func recorded(name string) string {
@@ -13,7 +15,7 @@ func recorded(name string) string {
 
 func compareFiles(t *testing.T, a, b string) *Comparison {
 	t.Helper()
-	c, err := Compare([]string{a}, []string{b})
+	c, err := Compare(whole(a), whole(b))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -76,8 +78,13 @@ func TestOtherPairsOfRecordingsShowNoLoss(t *testing.T) {
 }
 
 func TestMissingFileIsNamed(t *testing.T) {
-	_, err := Compare([]string{recorded("01-rc-send")}, []string{recorded("absent")})
+	_, err := Compare(whole(recorded("01-rc-send")), whole(recorded("absent")))
 	if err == nil || !strings.Contains(err.Error(), "absent") {
 		t.Fatal(err)
 	}
+}
+
+func whole(paths ...string) *recordings.Selection {
+	set, _ := recordings.Find(paths) // Only a directory can fail.
+	return &recordings.Selection{Set: set}
 }

@@ -14,7 +14,7 @@ import (
 type classic struct {
 	job    *Job
 	info   *capfile.Info
-	writer *capfile.Writer
+	writer excerpt.Writer
 	link   packet.LinkType
 	// dropped adds up the Dropped fields of the input's frames.
 	dropped uint64
@@ -31,7 +31,7 @@ func (c *classic) Note(r *capfile.Record) error {
 
 func (c *classic) open(link packet.LinkType) (err error) {
 	c.link = link
-	c.writer, err = c.job.create(capfile.Header{Interfaces: []packet.Interface{{Link: link}}})
+	c.writer, err = c.job.NewWriter(capfile.Header{Interfaces: []packet.Interface{{Link: link}}}, c.job.create)
 	return err
 }
 

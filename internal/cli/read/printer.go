@@ -1,6 +1,7 @@
 package read
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"time"
@@ -25,6 +26,9 @@ type printer struct {
 	err    error
 	// dropped adds up the Dropped fields of the input's frames.
 	dropped uint64
+	// path is that of the file pathOf, as JSON.
+	path   []byte
+	pathOf int
 }
 
 func newPrinter(j *Job, info *capfile.Info) *printer {
@@ -112,8 +116,12 @@ func (p *printer) appendJSON(b []byte, r *capfile.Record, decoded *roce.Packet) 
 	if r.Direction != packet.DirectionUnknown {
 		b = append(append(append(b, `,"direction":"`...), r.Direction.String()...), '"')
 	}
+	argument, isDirectory := p.job.reading.Argument(r)
 	if len(p.job.Paths) > 1 {
-		b = strconv.AppendInt(append(b, `,"file":`...), int64(r.File), 10)
+		b = strconv.AppendInt(append(b, `,"file":`...), int64(argument), 10)
+	}
+	if isDirectory {
+		b = append(append(b, `,"path":`...), p.quotedPath(r.File)...)
 	}
 	if r.Dropped != 0 {
 		b = strconv.AppendUint(append(b, `,"dropped_before":`...), uint64(r.Dropped), 10)
@@ -122,6 +130,14 @@ func (p *printer) appendJSON(b []byte, r *capfile.Record, decoded *roce.Packet) 
 		b = append(b, `,"context":true`...)
 	}
 	return append(b, "}\n"...)
+}
+
+func (p *printer) quotedPath(file int) []byte {
+	if p.path == nil || p.pathOf != file {
+		p.pathOf = file
+		p.path, _ = json.Marshal(p.info.Files[file].Path) // Every string has a JSON form.
+	}
+	return p.path
 }
 
 func (p *printer) flushIfFull() error {

@@ -1,6 +1,10 @@
 package control
 
-import "time"
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/capfile"
+)
 
 // A connection carries one request and one reply, each a line of JSON. Closing it before the reply cancels the
 // request.
@@ -13,9 +17,10 @@ type request struct {
 type reply struct {
 	Error string `json:"error,omitempty"`
 	// Rejected says that Error lists mistakes in the configuration file.
-	Rejected  bool       `json:"rejected,omitempty"`
-	Status    *Status    `json:"status,omitempty"`
-	Incidents []Incident `json:"incidents,omitempty"`
+	Rejected  bool               `json:"rejected,omitempty"`
+	Status    *Status            `json:"status,omitempty"`
+	Incidents []Incident         `json:"incidents,omitempty"`
+	Timelines []capfile.Timeline `json:"timelines,omitempty"`
 }
 
 const (

@@ -114,6 +114,8 @@ func (s *Server) answer(ctx context.Context, req request) (r reply) {
 		if errors.Is(err, context.Canceled) {
 			err = errors.New("the daemon is stopping: 'rocecap incidents' shows whether it finished the snapshot")
 		}
+	case commandTimelines:
+		r.Timelines, err = s.timelines()
 	case commandReload:
 		err = s.daemon.Reload()
 		r.Rejected = err != nil

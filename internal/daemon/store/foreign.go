@@ -3,10 +3,10 @@ package store
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/durable"
 )
 
@@ -17,11 +17,10 @@ const foreignFolder = "borrowed"
 // maxForeignSkew is how far such an ID's time may be off. IDs decide which incident is deleted first.
 const maxForeignSkew = time.Hour
 
-var idPattern = regexp.MustCompile(`^[0-9]{8}T[0-9]{6}\.[0-9]{9}Z-[0-9a-f]{8}$`)
-
 // IsID reports whether text has the form of an ID: a time and a tag, and so nothing that could lead to another folder.
 func IsID(text string) bool {
-	return idPattern.MatchString(text) && !TimeOfID(text).IsZero()
+	_, rest, ok := capfile.CutID(text)
+	return ok && rest == ""
 }
 
 // NewID returns an ID for something that happened at that time, and that belongs to no directory.

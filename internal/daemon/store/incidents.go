@@ -37,16 +37,21 @@ type Listed struct {
 // Incidents lists the incidents under a directory, oldest first, with those copied
 // from elsewhere. It needs no lock. A damaged JSON file is listed as such.
 func Incidents(directory string) ([]Listed, error) {
+	return described(IncidentFiles(directory))
+}
+
+// IncidentFiles is Incidents by the names alone, so it opens no file. Time is that of the ID.
+func IncidentFiles(directory string) ([]Listed, error) {
 	return incidents(directory, func(key, fs.DirEntry) bool { return true })
 }
 
 // WrittenSince lists the incidents that this store has published since that time.
 func (s *Store) WrittenSince(since time.Time) ([]Listed, error) {
-	return incidents(s.directory, func(folder key, entry fs.DirEntry) bool {
+	return described(incidents(s.directory, func(folder key, entry fs.DirEntry) bool {
 		info, err := entry.Info()
 		_, _, ours := s.owns(folder, entry.Name())
 		return ours && err == nil && !info.ModTime().Before(since)
-	})
+	}))
 }
 
 func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool) ([]Listed, error) {
@@ -72,25 +77,38 @@ func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool)
 			if !isJSON || TimeOfID(id).IsZero() || !entry.Type().IsRegular() || !wanted(key{policy: policy.Name(), incident: true}, entry) {
 				continue
 			}
-			listed, err := describe(folder, policy.Name(), id)
-			if err == nil {
-				all = append(all, listed)
-			} else if !errors.Is(err, fs.ErrNotExist) { // the daemon may just have deleted it
-				return nil, err
+			listed := Listed{ID: id, Policy: policy.Name(), Time: TimeOfID(id), JSONPath: filepath.Join(folder, entry.Name())}
+			if path := filepath.Join(folder, id+extCapture); exists(path) {
+				listed.Path = path
 			}
+			all = append(all, listed)
 		}
 	}
-	slices.SortFunc(all, func(a, b Listed) int {
-		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Policy, b.Policy))
-	})
+	slices.SortFunc(all, oldestFirst)
 	return all, nil
 }
 
-func describe(folder, policy, id string) (Listed, error) {
-	listed := Listed{ID: id, Policy: policy, Time: TimeOfID(id), JSONPath: filepath.Join(folder, id+extJSON)}
-	if path := filepath.Join(folder, id+extCapture); exists(path) {
-		listed.Path = path
+func oldestFirst(a, b Listed) int {
+	return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Policy, b.Policy))
+}
+
+// described fills in what the JSON files say.
+func described(named []Listed, err error) (all []Listed, _ error) {
+	if err != nil {
+		return nil, err
 	}
+	for _, name := range named {
+		if listed, err := describe(name); err == nil {
+			all = append(all, listed)
+		} else if !errors.Is(err, fs.ErrNotExist) { // the daemon may just have deleted it
+			return nil, err
+		}
+	}
+	slices.SortFunc(all, oldestFirst)
+	return all, nil
+}
+
+func describe(listed Listed) (Listed, error) {
 	file, err := os.Open(listed.JSONPath)
 	if err != nil {
 		return Listed{}, err

@@ -15,8 +15,8 @@ import (
 
 // The layout is a stored format.
 const (
-	incidentFolder = "incidents"
-	stateFolder    = ".state"
+	incidentFolder = capfile.IncidentFolder
+	stateFolder    = capfile.StateFolder
 	identityFile   = "identity"
 	pidFile        = "pid"
 
