@@ -27,11 +27,12 @@ The server is that of the fleet section in the configuration -c. With --url no f
 so these commands also work on a machine that runs no daemon.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usageError{errors.New("name what to do: hosts, incidents, snapshot, fetch or setup")}
+			return usageError{errors.New("name what to do: hosts, incidents, suspects, snapshot, fetch or setup")}
 		},
 	}
 	f.add(cmd)
-	cmd.AddCommand(fleetHostsCommand(&f), fleetIncidentsCommand(&f), fleetSnapshotCommand(&f), fleetFetchCommand(&f), fleetSetupCommand(&f))
+	cmd.AddCommand(fleetHostsCommand(&f), fleetIncidentsCommand(&f), fleetSuspectsCommand(&f),
+		fleetSnapshotCommand(&f), fleetFetchCommand(&f), fleetSetupCommand(&f))
 	return cmd
 }
 
@@ -66,7 +67,9 @@ func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
 			case len(incidents) == 0 && !wantsJSON(cmd):
 				cmd.PrintErrln("rocecap: no incidents")
 			}
-			return show(cmd, incidents, fleet.WriteIncidents)
+			return show(cmd, incidents, func(w io.Writer, incidents []fleet.Incident) error {
+				return fleet.WriteIncidents(w, incidents, client.HostNames(ctx))
+			})
 		}),
 	})
 	cmd.Flags().Var(parsed(&since, parseDuration, "DURATION", ""), "since", "only those of the last 30m, 12h and so on")
@@ -125,6 +128,7 @@ func fleetFetchCommand(f *fleetFlags) *cobra.Command {
 			}
 			files, downloadErr := client.Download(ctx, in, cmp.Or(folder, id))
 			fetched, err := fleet.Judge(in, files)
+			fetched.Name(client.HostNames(ctx).Then(in.Parts...))
 			if err = cmp.Or(downloadErr, err); page != "" && fetched.Analysis != nil {
 				err = errors.Join(err, html.Save(page, fetched.Analysis))
 			}

@@ -180,6 +180,18 @@ func (c *Client) Incidents(ctx context.Context) ([]Incident, error) {
 	return c.incidents(ctx, c.names.allParts())
 }
 
+// All lists the incidents and the hosts.
+func (c *Client) All(ctx context.Context) ([]Incident, []Listed, error) {
+	hosts, err := c.Hosts(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	skipped := c.Skipped
+	incidents, err := c.Incidents(ctx)
+	c.Skipped += skipped
+	return incidents, hosts, err
+}
+
 func (c *Client) incidents(ctx context.Context, subject string) ([]Incident, error) {
 	latest := map[string]Part{}
 	err := c.each(ctx, c.names.stream(), subject, func(data []byte, stored time.Time) bool {

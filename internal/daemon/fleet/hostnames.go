@@ -116,6 +116,29 @@ func (n *HostNames) Beside(sentence string) string {
 	return out.String() + sentence[done:]
 }
 
+// BesideSentences is Beside for each line of a report, but for the rows of its tables, whose columns must stay in line.
+func (n *HostNames) BesideSentences(report string) string {
+	var out strings.Builder
+	for line := range strings.Lines(report) {
+		if strings.HasSuffix(strings.TrimSpace(line), ".") || !strings.Contains(strings.TrimSpace(line), "  ") {
+			line = n.Beside(line)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
+}
+
+// In returns the hosts that own the addresses in a text.
+func (n *HostNames) In(sentence string) map[netip.Addr]string {
+	hosts := map[netip.Addr]string{}
+	for _, one := range word.FindAllString(sentence, -1) {
+		if gid, _ := leadingAddress(one); n.Owner(gid).Host != "" {
+			hosts[gid] = n.Owner(gid).Host
+		}
+	}
+	return hosts
+}
+
 // leadingAddress reads a word that is an address, but for the full stop or the colon after it.
 func leadingAddress(word string) (gid netip.Addr, length int) {
 	if strings.Count(word, ".") < 3 && strings.Count(word, ":") < 2 {

@@ -118,7 +118,7 @@ func TestAPartCannotNameAFileOrDriveATerminal(t *testing.T) {
 	parent := t.TempDir()
 	files := must(client.Download(t.Context(), in, filepath.Join(parent, "into")))
 	var text bytes.Buffer
-	check(WriteIncidents(&text, []Incident{*in}))
+	check(WriteIncidents(&text, []Incident{*in}, nil))
 	check(must(Judge(in, files)).WriteText(&text))
 	if len(files) != 1 || len(must(os.ReadDir(parent))) != 1 || bytes.ContainsRune(text.Bytes(), 0x1b) {
 		t.Errorf("downloaded %+v, and printed %q", files, &text)

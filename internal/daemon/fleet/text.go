@@ -54,21 +54,22 @@ func gidList(gids []netip.Addr) string {
 }
 
 // WriteIncidents gives each incident its ID, its first host's verdict, and its ends.
-func WriteIncidents(w io.Writer, incidents []Incident) error {
+func WriteIncidents(w io.Writer, incidents []Incident, now *HostNames) error {
 	var out text.Page
 	for _, in := range incidents {
-		first := &in.Parts[0]
+		first, names := &in.Parts[0], now.Then(in.Parts...)
+		shown := func(sentence string) string { return names.Beside(text.Local(sentence, first.Time)) }
 		var ends []string
 		for _, p := range in.Parts {
 			if p.Capture != nil {
 				ends = append(ends, p.label())
 			}
 		}
-		out.Linef("%s  %s  %s", in.ID, first.Host, first.Trigger)
-		out.Linef("  %s", first.Verdict)
+		out.Linef("%s  %s  %s", in.ID, first.Host, shown(first.Trigger))
+		out.Linef("  %s", shown(first.Verdict))
 		out.Linef("  captures: %s", cmp.Or(strings.Join(ends, ", "), "none"))
 		for _, missing := range in.Missing() {
-			out.Linef("  missing: %s", missing)
+			out.Linef("  missing: %s", shown(missing))
 		}
 	}
 	return out.Print(w)
@@ -85,10 +86,13 @@ func (p *Part) Answers() (lines []string) {
 // WriteText writes the verdict and its evidence, and then where the files are.
 func (f *Fetched) WriteText(w io.Writer) error {
 	if f.Analysis != nil {
-		if err := f.Analysis.WriteText(w, false); err != nil {
+		var report strings.Builder
+		if err := f.Analysis.WriteText(&report, false); err != nil {
 			return err
 		}
-		fmt.Fprintln(w)
+		if _, err := fmt.Fprintln(w, f.Names.BesideSentences(report.String())); err != nil {
+			return err
+		}
 	}
 	var out text.Page
 	out.Linef("Incident %s", f.ID)
@@ -110,10 +114,10 @@ func (f *Fetched) WriteText(w io.Writer) error {
 		out.Linef("  %s: %s (%s)", file.label(), file.Path, strings.Join(notes, ", "))
 	}
 	for _, c := range f.Comparisons[min(1, len(f.Comparisons)):] {
-		out.Linef("  %s and %s: %s", labels[c.Local], labels[c.Remote], c.Verdict)
+		out.Linef("  %s and %s: %s", labels[c.Local], labels[c.Remote], f.Names.Beside(text.Local(c.Verdict, f.Files[0].Time)))
 	}
 	for _, missing := range f.Missing {
-		out.Linef("  missing: %s", missing)
+		out.Linef("  missing: %s", f.Names.Beside(missing))
 	}
 	if f.Analysis != nil && len(f.Comparisons) == 0 {
 		out.Linef("  The verdict is from one end only.")

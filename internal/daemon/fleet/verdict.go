@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -26,6 +27,17 @@ type Fetched struct {
 	// Comparisons have the most informative first, which is the one that Analysis gives in full.
 	Comparisons []Comparison    `json:"comparisons"`
 	Analysis    *analyze.Report `json:"analysis"`
+	// Hosts has the owners of the addresses in the verdicts, since JSON leaves those sentences as they are.
+	Hosts map[netip.Addr]string `json:"hosts"`
+	Names *HostNames            `json:"-"`
+}
+
+// Name has the text and the JSON name the hosts.
+func (f *Fetched) Name(names *HostNames) {
+	f.Names, f.Hosts = names, names.In(f.Verdict)
+	for _, c := range f.Comparisons {
+		maps.Copy(f.Hosts, names.In(c.Verdict))
+	}
 }
 
 // Comparison is what two hosts' captures show together.
@@ -45,6 +57,7 @@ const maxCompared = 64
 // Judge compares the first host's capture with each other host's. It returns what it has beside an error.
 func Judge(in *Incident, files []File) (*Fetched, error) {
 	f := &Fetched{Schema: schema, ID: in.ID, Files: append([]File{}, files...), Missing: in.Missing(), Comparisons: []Comparison{}}
+	defer f.Name(new(HostNames).Then(in.Parts...))
 	if len(files) == 0 {
 		return f, errors.New("the store has no capture of this incident")
 	}

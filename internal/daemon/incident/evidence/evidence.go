@@ -82,10 +82,11 @@ type Fault struct {
 // Route returns the way that the requests took.
 func (f *Fault) Route() flow.Route { return flow.Route{Src: f.Src, Dst: f.Dst} }
 
-// Pair is two addresses between which requests were answered, up to a time.
+// Pair is two addresses between which requests were answered for a time, without a long pause.
 type Pair struct {
 	A     flow.Addr `json:"a"`
 	B     flow.Addr `json:"b"`
+	Since time.Time `json:"since"`
 	Until time.Time `json:"until"`
 }
 

@@ -1,8 +1,6 @@
 package evidence
 
 import (
-	"bytes"
-	"cmp"
 	"slices"
 	"time"
 
@@ -137,51 +135,4 @@ func ownAddresses(r *analyze.Report) map[flow.Addr]bool {
 		}
 	}
 	return own
-}
-
-// healthyOf returns the pairs that were active last first. A is the address with more pairs, which is the host's own.
-func healthyOf(r *analyze.Report, faults []Fault) (pairs []Pair) {
-	troubled := map[flow.Key]bool{}
-	for _, f := range faults {
-		troubled[flow.Key{Route: f.Route(), QPN: f.DstQPN}] = true
-	}
-	until, peers := map[flow.Route]time.Time{}, map[flow.Addr]int{}
-	for _, c := range r.Connections {
-		route := c.Key(0).Route
-		if c.Severity == conn.Error || !answered(c) || troubled[c.Key(0)] || troubled[c.Key(1)] ||
-			troubled[flow.Key{Route: route}] || troubled[flow.Key{Route: route.Reverse()}] {
-			continue
-		}
-		if bytes.Compare(route.Src[:], route.Dst[:]) > 0 {
-			route = route.Reverse()
-		}
-		if last, ok := until[route]; !ok {
-			peers[route.Src]++
-			peers[route.Dst]++
-		} else if last.After(c.End) {
-			continue
-		}
-		until[route] = c.End
-	}
-	for route, last := range until {
-		if peers[route.Dst] > peers[route.Src] {
-			route = route.Reverse()
-		}
-		pairs = append(pairs, Pair{route.Src, route.Dst, last.UTC()})
-	}
-	slices.SortFunc(pairs, func(x, y Pair) int {
-		return cmp.Or(y.Until.Compare(x.Until), bytes.Compare(x.A[:], y.A[:]), bytes.Compare(x.B[:], y.B[:]))
-	})
-	return pairs
-}
-
-// answered reports whether a connection shows that both directions carry frames.
-func answered(c *conn.Connection) bool {
-	for i := range c.Directions {
-		there, back := &c.Directions[i], &c.Directions[1-i]
-		if there.Frames > 0 && (back.ACKs > 0 || there.Operations.Read+there.Operations.Atomic > 0 && back.Frames > 0) {
-			return true
-		}
-	}
-	return false
 }
