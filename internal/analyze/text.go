@@ -1,13 +1,13 @@
 package analyze
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
@@ -26,15 +26,20 @@ const (
 
 // WriteText prints the verdict, and then the evidence.
 func (r *Report) WriteText(w io.Writer, all bool) error {
-	out := bufio.NewWriter(w)
-	fmt.Fprintln(out, r.Verdict)
-	if lead := r.Lead(); lead != nil {
+	out := new(strings.Builder)
+	if lead := r.Lead(); lead == nil {
+		fmt.Fprintln(out, r.Verdict)
+	} else {
+		fmt.Fprintln(out, r.local(r.Verdict, lead.Time))
 		problem := r.ProblemOf(lead)
 		for _, line := range []string{lead.KeyText(), problem.WeighingText()} {
 			if line != "" {
-				fmt.Fprintln(out, line)
+				fmt.Fprintln(out, r.local(line, lead.Time))
 			}
 		}
+	}
+	if r.Selection != nil && r.Frames > 0 {
+		fmt.Fprintf(out, "Selected: %s.\n", r.Selection)
 	}
 	r.writeIncident(out, all)
 	if r.Peer != nil {
@@ -52,7 +57,16 @@ func (r *Report) WriteText(w io.Writer, all bool) error {
 			return err
 		}
 	}
-	return out.Flush()
+	_, err := io.WriteString(w, text.Local(out.String(), cmp.Or(r.Start, time.Now())))
+	return err
+}
+
+// local puts a sentence about that time into the user's zone. In a capture of several days, its times get their dates.
+func (r *Report) local(sentence string, near time.Time) string {
+	if r.End.Sub(r.Start) > 12*time.Hour && !near.IsZero() {
+		return text.LocalWithDates(sentence, near)
+	}
+	return text.Local(sentence, cmp.Or(near, r.Start))
 }
 
 func (r *Report) writeIncident(out io.Writer, all bool) {
@@ -97,13 +111,13 @@ func (r *Report) writeFindings(out io.Writer, all bool) {
 		if p.Cause != "" && string(p.Cause) != string(p.Kind) {
 			summary = fmt.Sprintf("[cause: %s] %s", p.Cause, summary)
 		}
-		fmt.Fprintf(out, "  %s: [%s] %s\n", p.Severity, p.Kind, summary)
+		fmt.Fprintf(out, "  %s: [%s] %s\n", p.Severity, p.Kind, r.local(summary, p.Time))
 		if !advised[p.Advice] && !strings.Contains(r.Verdict, p.Advice) {
 			advised[p.Advice] = true
 			fmt.Fprintf(out, "    %s\n", p.Advice)
 		}
 		if total -= p.Count; p.ID != 0 && (all || p.Count <= shownMembers) {
-			writeMembers(out, &p)
+			r.writeMembers(out, &p)
 		} else if p.ID != 0 {
 			folded = true
 		}
@@ -114,9 +128,9 @@ func (r *Report) writeFindings(out io.Writer, all bool) {
 	}
 }
 
-func writeMembers(out io.Writer, g *finding.Group) {
+func (r *Report) writeMembers(out io.Writer, g *finding.Group) {
 	for _, f := range g.Members {
-		fmt.Fprintf(out, "    - %s\n", strings.TrimSpace(f.TimedSummary()+" "+f.KeyText()))
+		fmt.Fprintf(out, "    - %s\n", r.local(strings.TrimSpace(f.TimedSummary()+" "+f.KeyText()), f.Time))
 	}
 	if g.Omitted > 0 {
 		fmt.Fprintf(out, "    - and %d more, which were counted but not kept\n", g.Omitted)

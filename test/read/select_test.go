@@ -173,7 +173,7 @@ func TestMessages(t *testing.T) {
 		{[]string{path, "--since", "teatime"}, 2, "not a time"},
 		{[]string{path, "--json", "-w", "-"}, 2, "choose one"},
 		{[]string{path, "-f", "cnp"}, 0, "none of the 1 RoCE frames"},
-		{[]string{path, "--since", "2030-01-01"}, 0, "since 2030-01-01T00:00:00Z"},
+		{[]string{path, "--since", "2030-01-01"}, 0, "since 2030-01-01 00:00:00.000 UTC, and the input covers 2025-03-01 23:59:58.000 UTC"},
 		{[]string{save(t, packet.LinkEthernet, make([]byte, 60))}, 0, "no RoCE frames among the 1"},
 		{[]string{save(t, packet.LinkEthernet), "-w", path + ".out"}, 0, "no frames at all"},
 	} {

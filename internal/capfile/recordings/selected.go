@@ -78,6 +78,25 @@ func (s *Selection) Open() (_ *Selected, err error) {
 	return r, nil
 }
 
+// HasFrame reports whether the selection has a frame that is not context, as far as the files can be read.
+func (s *Selection) HasFrame() bool {
+	reader, err := s.Open()
+	if err != nil {
+		return false
+	}
+	defer func() { _ = reader.Close() }() // only read from
+	var p roce.Packet
+	for {
+		record, err := reader.Next()
+		if err != nil {
+			return false
+		}
+		if _, isPause := roce.ParsePause(record.Link, record.Data); !record.Context && record.Parse(&p) || isPause && s.Filter.MatchesPauses() {
+			return true
+		}
+	}
+}
+
 // Next is capfile.Reader's.
 func (r *Selected) Next() (*capfile.Record, error) {
 	if r.whole {

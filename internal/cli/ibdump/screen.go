@@ -101,7 +101,7 @@ func (s *screen) gaps(gaps []packet.Gap) {
 		}
 		if s.gapCount++; s.gapCount <= maxGapLines {
 			s.line(fmt.Sprintf("gap from %s to %s: %s (frames lost: %s)",
-				time.Unix(0, gap.From).Format(clockLayout), time.Unix(0, gap.To).Format(clockLayout), gap.Reason, gap.Frames))
+				time.Unix(0, gap.From).Format(clockLayout), time.Unix(0, gap.To).Format(clockLayout+" MST"), gap.Reason, gap.Frames))
 		}
 	}
 }

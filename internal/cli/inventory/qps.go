@@ -255,7 +255,7 @@ func moment(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.Local().Format("2006-01-02T15:04:05.000")
+	return text.Cell(t, 3)
 }
 
 // qpn writes a number as Wireshark shows it, and as filters take it.

@@ -3,8 +3,11 @@ package read
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
+
+	"golang.org/x/term"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
@@ -32,7 +35,7 @@ type printer struct {
 }
 
 func newPrinter(j *Job, info *capfile.Info) *printer {
-	p := &printer{job: j, info: info, clock: clock{layout: "2006-01-02 15:04:05.", zone: time.Local}}
+	p := &printer{job: j, info: info, clock: clock{layout: "2006-01-02 15:04:05.", zone: time.Local, named: j.nameZone()}}
 	if j.JSON {
 		p.clock = clock{layout: "2006-01-02T15:04:05.", zone: time.UTC}
 	}
@@ -169,18 +172,43 @@ func (p *printer) Close(bool, capfile.CutFrames) error {
 	return nil
 }
 
+// nameZone returns a function that names the zone of the lines, and again when the clocks change. The lines have no
+// column for it. A script that runs in UTC is not told.
+func (j *Job) nameZone() func(time.Time) {
+	told := "UTC"
+	if file, ok := j.Messages.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		told = ""
+	}
+	name, offset := "", 0
+	return func(t time.Time) {
+		if newName, newOffset := t.Zone(); newName != name || newOffset != offset {
+			if zone := text.Zone(t); zone != told && name != "" {
+				j.warn("from %s on, times are in %s", t.Format(time.DateTime), zone)
+			} else if zone != told {
+				j.warn("times are in %s", zone)
+			}
+			name, offset, told = newName, newOffset, text.Zone(t)
+		}
+	}
+}
+
 // clock prints times to the nanosecond, and works out the calendar only once a second.
 type clock struct {
 	layout string
 	zone   *time.Location
 	second int64
 	text   []byte
+	// named, unless it is nil, is told of each new second.
+	named func(time.Time)
 }
 
 func (c *clock) append(b []byte, at int64) []byte {
 	t := time.Unix(0, at)
 	if t.Unix() != c.second || c.text == nil {
 		c.second, c.text = t.Unix(), t.In(c.zone).AppendFormat(c.text[:0], c.layout)
+		if c.named != nil {
+			c.named(t)
+		}
 	}
 	var digits [10]byte // a leading 1 keeps the zeros
 	return append(append(b, c.text...), strconv.AppendInt(digits[:0], 1e9+int64(t.Nanosecond()), 10)[1:]...)

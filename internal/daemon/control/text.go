@@ -48,10 +48,11 @@ func WriteIncidents(w io.Writer, incidents []Incident) error {
 }
 
 func (i *Incident) verdict() string {
-	if i.Severity == "" || strings.HasPrefix(i.Verdict, i.Severity+": ") {
-		return i.Verdict
+	verdict := text.Local(i.Verdict, i.Time)
+	if i.Severity == "" || strings.HasPrefix(verdict, i.Severity+": ") {
+		return verdict
 	}
-	return i.Severity + ": " + i.Verdict
+	return i.Severity + ": " + verdict
 }
 
 type statusPage struct{ text.Page }
@@ -127,7 +128,7 @@ func (t *statusPage) policy(p *PolicyStatus) {
 		t.field("deferred", "%s, for the next incident", text.Count(p.Deferred, "trigger"))
 	}
 	if last := p.LastIncident; last != nil {
-		t.field("last", "%s %s", last.Time.UTC().Format(time.RFC3339), last.verdict())
+		t.field("last", "%s %s", text.Cell(last.Time, 0), last.verdict())
 		t.field("", "%s", last.Path)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -156,7 +157,7 @@ func ReadJournal(directory string, past *qp.Past) (notes []string, err error) {
 		return nil, err
 	}
 	if len(paths) > 0 && startOf(paths[0]).After(past.Since) {
-		notes = append(notes, "the journal begins at "+startOf(paths[0]).Local().Format(time.DateTime))
+		notes = append(notes, "the journal begins at "+text.Stamp(startOf(paths[0])))
 	}
 	for i, path := range paths {
 		// An early file still has the settings of the QPs that lived on.

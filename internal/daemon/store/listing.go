@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rocecap/rocecap/internal/text"
 )
@@ -33,8 +32,8 @@ func OfPolicy(listed []Listed, directory, policy string) ([]Listed, error) {
 func WriteText(w io.Writer, listed []Listed) error {
 	var out text.Page
 	for _, l := range listed {
-		out.Linef("%s  %s  %s  %s", l.Time.Format(time.RFC3339), l.Policy, cmp.Or(l.Severity, "-"), cmp.Or(l.Trigger, "-"))
-		out.Linef("  %s", cmp.Or(l.Verdict, "-"))
+		out.Linef("%s  %s  %s  %s", text.Cell(l.Time, 0), l.Policy, cmp.Or(l.Severity, "-"), cmp.Or(l.Trigger, "-"))
+		out.Linef("  %s", cmp.Or(text.Local(l.Verdict, l.Time), "-"))
 		out.Linef("  %s", cmp.Or(l.Path, l.JSONPath+" (the capture is gone)"))
 	}
 	return out.Print(w)
