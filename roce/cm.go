@@ -160,6 +160,29 @@ func decodeMAD(mad []byte) (CM, bool) {
 	return cm, true
 }
 
+const (
+	guidLen = 8
+	// rejectInfo is where in its body a REJ has its additional information.
+	rejectInfo = 12
+)
+
+// rejectedAddressLen returns the length of the address that is a REJ's additional information, or 0. After a timeout
+// that is the sender's GUID, and for an invalid GID it is one that would do.
+func (p *Packet) rejectedAddressLen() int {
+	const invalidAlternateGID = 18
+	fields, ok := p.captured(p.bth+madOffset+madHeaderLen, rejectInfo)
+	if kind, _ := p.CMKind(); !ok || kind != CMRej {
+		return 0
+	}
+	switch length, reason := int(fields[9]>>1), RejectReason(binary.BigEndian.Uint16(fields[10:])); {
+	case reason == RejectTimeout && length == guidLen,
+		(reason == RejectInvalidGID || reason == invalidAlternateGID) && length == len(GID{}):
+		return length
+	default:
+		return 0
+	}
+}
+
 // The header that RDMA-CM puts ahead of the application's private data.
 const (
 	rdmaCMHeaderLen = 36

@@ -86,10 +86,7 @@ func (r *Redactor) Redact(p *Packet) []byte {
 		copyRange(frame, p.frame, mad, mad+madClassLen)
 	}
 	r.frame, p.frame = frame, frame
-	p.replaceICRC(icrc == ICRCGood)
-	if p.Version == V2 {
-		carrier{p.network, p.bth - udpLen, p.end(), protocolUDP}.replaceChecksum(frame)
-	}
+	p.replaceOwnChecksums(icrc == ICRCGood)
 	p.replaceOuterChecksums(frame)
 	return frame
 }
@@ -104,6 +101,12 @@ func (r *Redactor) RedactPause(link packet.LinkType, frame []byte) []byte {
 	}
 	outer.replaceOuterChecksums(r.frame)
 	return r.frame
+}
+
+func (p *Packet) replaceOwnChecksums(goodICRC bool) {
+	if p.replaceICRC(goodICRC); p.Version == V2 {
+		carrier{p.network, p.bth - udpLen, p.end(), protocolUDP}.replaceChecksum(p.frame)
+	}
 }
 
 func (p *Packet) replaceOuterChecksums(frame []byte) {
@@ -121,7 +124,7 @@ func (r *Redactor) copyCM(mad []byte, p *Packet) {
 		return
 	}
 	layout := &cmKinds[kind]
-	copyRange(mad, original, madHeaderLen, madHeaderLen+layout.fields)
+	copyRange(mad, original, madHeaderLen, madHeaderLen+layout.fields+p.rejectedAddressLen())
 	if at := madHeaderLen + layout.qkey; layout.qkey != 0 && at < len(mad) {
 		clear(mad[at:min(at+4, len(mad))])
 	}

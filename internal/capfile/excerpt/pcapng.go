@@ -50,10 +50,12 @@ type link struct {
 // messages of its connections that were not selected.
 func Pcapng(selection *Selection, info *capfile.Info, context bool, create Create) Destination {
 	s := &pcapng{selection: selection, create: create, info: info}
-	if selection.redacts() {
+	// A verdict may rest on a QP or a peer that has no frame here. Those can stay if they tell of nobody.
+	sparing := selection.redacts() && (selection.Anonymize == nil || selection.filters())
+	if sparing {
 		s.used = new(qp.Used)
 	}
-	if selection.redacts() || selection.filters() {
+	if sparing || selection.filters() {
 		s.routes = map[flow.Route]bool{}
 	}
 	if context {
@@ -111,6 +113,10 @@ func (s *pcapng) narrowed(iface capfile.Interface) capfile.Interface {
 	if !iface.Rocecap && iface.Filter != "" {
 		iface.Notes = append(slices.Clone(iface.Notes), "first captured with the filter "+iface.Filter)
 		iface.Filter = ""
+		// An anonymized file has no notes. A text that is no filter still tells the analysis that frames were left out.
+		if s.selection.Anonymize != nil && !s.selection.filters() {
+			iface.Filter = strings.ReplaceAll(iface.Notes[len(iface.Notes)-1], "@", "")
+		}
 	}
 	if s.selection.HeadersOnly {
 		iface.Snap = packet.SnapHeaders
