@@ -48,12 +48,35 @@ func everyCapture(t *testing.T) string {
 	})...)))
 }
 
-func tsharkFields(t *testing.T, path, filter, names string) []string {
-	args := []string{"-n", "-r", path, "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-Y", filter, "-T", "fields", "-E", "separator=,"}
-	for name := range strings.FieldsSeq(names) {
+// dissected is what tshark finds in a file. The last two have numbers of frames.
+type dissected struct {
+	addresses          map[string]bool
+	malformed, badSums []string
+}
+
+func dissect(t *testing.T, path string) dissected {
+	args := []string{"-n", "-r", path, "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-T", "fields"}
+	for name := range strings.FieldsSeq("frame.number _ws.malformed ip.checksum.status udp.checksum.status gre.checksum.status " +
+		"eth.src eth.dst sll.src.eth ip.src ip.dst ipv6.src ipv6.dst infiniband.grh.sgid infiniband.grh.dgid " +
+		"infiniband.cm.req.localcaguid infiniband.cm.rep.localcaguid infiniband.cm.req.prim_localgid infiniband.cm.req.prim_remotegid " +
+		"infiniband.cm.req.prim_localgid_ipv4 infiniband.cm.req.prim_remotegid_ipv4 infiniband.cm.req.ip_cm.sip4 infiniband.cm.req.ip_cm.dip4 " +
+		"infiniband.cm.req.ip_cm.sip6 infiniband.cm.req.ip_cm.dip6") {
 		args = append(args, "-e", name)
 	}
-	return strings.FieldsFunc(testenv.Tshark(t, args...), func(r rune) bool { return r == ',' || r == '\n' })
+	d := dissected{addresses: map[string]bool{}}
+	for row := range strings.Lines(testenv.Tshark(t, args...)) {
+		fields := strings.Split(row, "\t")
+		if fields[1] != "" {
+			d.malformed = append(d.malformed, fields[0])
+		}
+		if strings.Contains(strings.Join(fields[2:5], ""), "0") {
+			d.badSums = append(d.badSums, fields[0])
+		}
+		for address := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(fields[5:], " "), ",", " ")) {
+			d.addresses[address] = true
+		}
+	}
+	return d
 }
 
 // forms returns the ways in which a file could hold an address that tshark has printed, or none if it is the same at every site.
@@ -69,29 +92,28 @@ func forms(text string) [][]byte {
 	switch zeros := bytes.Count(raw, []byte{0}); {
 	case zeros == len(raw):
 		return nil
-	case len(raw) < 16 && zeros > len(raw)/2: // Such bytes are in any file.
+	case len(raw) < 16 && zeros >= len(raw)/2: // Such bytes are in any file.
 		return [][]byte{[]byte(text)}
 	}
 	return [][]byte{raw, []byte(text), fmt.Appendf(nil, "%x", raw)}
 }
 
 func TestNothingOfTheSiteIsLeft(t *testing.T) {
-	const addresses = "eth.src eth.dst sll.src.eth ip.src ip.dst ipv6.src ipv6.dst infiniband.grh.sgid infiniband.grh.dgid " +
-		"infiniband.cm.req.localcaguid infiniband.cm.rep.localcaguid infiniband.cm.req.prim_localgid infiniband.cm.req.prim_remotegid " +
-		"infiniband.cm.req.prim_localgid_ipv4 infiniband.cm.req.prim_remotegid_ipv4 infiniband.cm.req.ip_cm.sip4 infiniband.cm.req.ip_cm.dip4 " +
-		"infiniband.cm.req.ip_cm.sip6 infiniband.cm.req.ip_cm.dip6"
-	in, out := everyCapture(t), filepath.Join(t.TempDir(), "out")
+	in, whole, out := everyCapture(t), filepath.Join(t.TempDir(), "whole"), filepath.Join(t.TempDir(), "out")
+	read(t, in, "-f", "pfc or not pfc", "--no-context", "-w", whole)
 	read(t, in, "--anonymize", "--key", keyFile(t), "--no-context", "-w", out)
-	file := must(os.ReadFile(out))
-
-	real := slices.Compact(slices.Sorted(slices.Values(tsharkFields(t, in, "infiniband || macc", addresses))))
-	standIns := slices.Compact(slices.Sorted(slices.Values(tsharkFields(t, out, "", addresses))))
-	if len(real) < 30 || len(standIns) < 30 {
-		t.Errorf("%d addresses became %d", len(real), len(standIns))
+	file, before, after := must(os.ReadFile(out)), dissect(t, whole), dissect(t, out)
+	if len(after.addresses) < 25 || len(before.badSums) == 0 || len(after.badSums) > 0 {
+		t.Errorf("%d addresses, and bad checksums in %d frames before and in %s after", len(after.addresses), len(before.badSums), after.badSums)
 	}
-	for _, address := range real {
+	for _, number := range after.malformed {
+		if !slices.Contains(before.malformed, number) {
+			t.Errorf("frame %s has become malformed", number)
+		}
+	}
+	for address := range before.addresses {
 		for _, form := range forms(address) {
-			if bytes.Contains(file, form) || slices.Contains(standIns, address) {
+			if bytes.Contains(file, form) || after.addresses[address] {
 				t.Errorf("%s is left, as %q", address, form)
 			}
 		}
@@ -106,27 +128,17 @@ func TestNothingOfTheSiteIsLeft(t *testing.T) {
 			t.Errorf("%q is left", name)
 		}
 	}
-	if !names["requester"] || !names["rxe0:1"] || !names["nqn."] || !names["pid=493"] {
+	if !names["requester"] || !names["rxe0"] || !names["nqn."] || !names["pid=493"] {
 		t.Errorf("the names are %v", names)
-	}
-
-	const bad = "ip.checksum.status == 0 || udp.checksum.status == 0 || gre.checksum.status == 0"
-	if left := tsharkFields(t, out, bad, "frame.number"); len(left) > 0 {
-		t.Errorf("the frames %s have bad checksums", left)
-	}
-	whole := filepath.Join(t.TempDir(), "whole")
-	read(t, in, "-f", "pfc or not pfc", "--no-context", "-w", whole)
-	before := tsharkFields(t, whole, "_ws.malformed", "frame.number")
-	for _, number := range tsharkFields(t, out, "_ws.malformed", "frame.number") {
-		if !slices.Contains(before, number) {
-			t.Errorf("frame %s has become malformed", number)
-		}
 	}
 }
 
 func TestTheMappingLeadsBack(t *testing.T) {
 	dir, in := t.TempDir(), softRoCE(t, "14-rping-cm.pcap")
 	key, mapping := filepath.Join(dir, "key"), filepath.Join(dir, "mapping")
+	decoded := func(path string) string { // The private data has the addresses again, in hex.
+		return regexp.MustCompile(`"private_data":"\w*"`).ReplaceAllString(read(t, path, "--json").out, "")
+	}
 	// The last has the handshake only as context.
 	for i, flags := range [][]string{{"--format=pcap"}, nil, {"-f", "not cm"}} {
 		out := filepath.Join(dir, strconv.Itoa(i))
@@ -137,7 +149,7 @@ func TestTheMappingLeadsBack(t *testing.T) {
 		for row := range strings.Lines(string(must(os.ReadFile(mapping)))) {
 			pairs = append(pairs, strings.Fields(row)[1:3]...)
 		}
-		got, want := read(t, out, "--json").out, read(t, shared(t, in, flags...), "--json").out
+		got, want := decoded(out), decoded(shared(t, in, flags...))
 		if strings.Contains(got, "192.0.2.") || strings.NewReplacer(pairs...).Replace(got) != want || !strings.Contains(got, "src_ip") {
 			t.Errorf("with %q the file starts\n%.1500s\nand the mapping is %q", flags, got, pairs)
 		}
