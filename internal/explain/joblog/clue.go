@@ -40,7 +40,7 @@ type Clue struct {
 	// Local is the end that printed the error, and Remote its peer.
 	Local  End `json:"local,omitzero"`
 	Remote End `json:"remote,omitzero"`
-	// Either has the values that the text does not tie to one end.
+	// Either has what the text does not tie to the local or the remote end.
 	Either []End `json:"either,omitempty"`
 }
 
@@ -67,7 +67,7 @@ func (c *Clue) Window() (from, to time.Time) {
 
 // complete takes from another clue what this one does not say of the error and its connection.
 func (c *Clue) complete(from *Clue) {
-	if c.Status == "" || from.Completion && !c.Completion {
+	if from.Status != "" && (c.Status == "" || from.Completion && !c.Completion) {
 		c.Status, c.Completion, c.Secondary = from.Status, from.Completion, c.Secondary || from.Secondary
 	}
 	c.Host, c.PID = cmp.Or(c.Host, from.Host), cmp.Or(c.PID, from.PID)
@@ -75,6 +75,25 @@ func (c *Clue) complete(from *Clue) {
 		c.Port = cmp.Or(c.Port, from.Port)
 	}
 	c.Local, c.Remote = c.Local.or(from.Local), c.Remote.or(from.Remote)
+}
+
+// contradicts reports whether two clues give different values for anything.
+func (c *Clue) contradicts(other *Clue) bool {
+	return c.Completion && other.Completion && c.Status != other.Status || differ(c.Host, other.Host) || differ(c.PID, other.PID) ||
+		differ(c.Device, other.Device) || c.Local.or(other.Local) != other.Local.or(c.Local) || c.Remote.or(other.Remote) != other.Remote.or(c.Remote)
+}
+
+func differ[T comparable](a, b T) bool { return cmp.Or(a, b) != cmp.Or(b, a) }
+
+// shared returns the address and the service, as far as the two ends have the same.
+func (e End) shared(other End) (both End) {
+	if e.Address == other.Address {
+		both.Address = e.Address
+	}
+	if e.Service == other.Service {
+		both.Service = e.Service
+	}
+	return both
 }
 
 func (e End) or(other End) End {

@@ -1,6 +1,7 @@
 package joblog
 
 import (
+	"cmp"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -22,6 +23,14 @@ type form struct {
 	// status stands for the error if the line has no words for it.
 	status    string
 	secondary bool
+	// subject keeps apart the parts of a program. A group of that name does so too.
+	subject string
+	// opens is set if details and additions may follow.
+	opens bool
+	// quoted is set if the line, when it has no pid, may repeat an earlier error.
+	quoted bool
+	// kernel is set for the kernel's errors.
+	kernel bool
 	// learn replaces the usual way in which a line of the role setup adds to what is known of its process.
 	learn func(p *process, said *Clue)
 }
@@ -29,9 +38,10 @@ type form struct {
 type role uint8
 
 const (
-	failure role = iota // reports an error
-	detail              // says more of the process's last error, or is an error of its own if there is none
-	setup               // tells of a connection that may fail later
+	failure  role = iota // reports an error
+	detail               // says more of the process's last error, or is an error of its own if there is none
+	addition             // is a detail that means nothing alone
+	setup                // tells of a connection that may fail later
 )
 
 // An expression is compiled at its first use, so that other commands do not pay for it when they start.
@@ -66,7 +76,7 @@ func (e *expression) groups(s string, visit func(name, value string)) []int {
 }
 
 // forms are tried in this order, and the first that matches a line reads it.
-var forms = slices.Concat(ncclForms, ucxForms)
+var forms = slices.Concat(ncclForms, ucxForms, openMPIForms, spdkForms, kernelForms, mlx5Forms, perftestForms, otherForms())
 
 // byStart lists the forms by a hash of their markers' first three bytes.
 var byStart = sync.OnceValue(func() *[1 << 12][]int {
@@ -99,10 +109,10 @@ func findForms(line []byte, found []int) (_ []int, first int) {
 	return found, first
 }
 
-// read returns what a line of this form says, and where the form starts in it. A subject, such as an NVMe controller,
-// is what the line is about where one process has several.
+// read returns what a line of this form says, its subject, and where the form starts in it.
 func (f *form) read(line string) (said Clue, subject string, start int, ok bool) {
-	said = Clue{Program: f.program, Status: f.status, Secondary: f.secondary}
+	said, subject = Clue{Program: f.program, Secondary: f.secondary}, cmp.Or(f.subject, f.program)
+	said.setStatus(f.status)
 	set := func(name, value string) {
 		if name == "subject" {
 			subject = value
@@ -115,13 +125,24 @@ func (f *form) read(line string) (said Clue, subject string, start int, ok bool)
 		return Clue{}, "", 0, false
 	}
 	for _, extra := range f.extras {
-		extra.groups(line[at[0]:min(at[0]+overlap, len(line))], set)
+		extra.groups(line[at[0]:min(at[0]+maxMessage, len(line))], set)
+	}
+	if f.program == "" {
+		said.addValues(line[max(at[0]-maxText, 0):min(at[1]+maxText, len(line))])
 	}
 	return said, subject, at[0], true
 }
 
 // set takes the value of a named group. The name of an end's field starts with l for the local end, or r for the remote.
+// A suffix tells the base of a value that does not show it.
 func (c *Clue) set(name, value string) {
+	switch field, base, _ := strings.Cut(name, "_"); base {
+	case "hex":
+		name, value = field, "0x"+strings.ReplaceAll(value, " ", "")
+	case "decimal":
+		name, value = field, "0"+value // No GID in hex has a byte of three digits.
+		value = value[max(strings.IndexByte(value, ':')-3, 0):]
+	}
 	switch name {
 	case "status":
 		c.setStatus(value)

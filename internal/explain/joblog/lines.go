@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// A longer line is read in pieces, which overlap by more than any error's length.
+	// A longer line is read in pieces.
 	maxPiece = 16 << 10
-	overlap  = 1 << 10
+	// maxMessage is more than the length of any error.
+	maxMessage = 1 << 10
 )
 
 // eachLine calls visit with each line and its number. A progress bar's \r starts a new line under the same number, so
@@ -29,10 +30,8 @@ func eachLine(r io.Reader, visit func(number int, line []byte)) (lines int, err 
 		case ended:
 			return end + 1, piece[:end], nil
 		case len(piece) == maxPiece:
-			if end = bytes.LastIndexByte(piece, '\r'); end >= overlap {
-				return end + 1, piece[:end], nil
-			}
-			return maxPiece - overlap, piece[:unfinished(piece)], nil
+			end = endOfPiece(piece)
+			return end, piece[:end], nil
 		case atEOF && len(data) > 0:
 			return len(data), data, nil
 		}
@@ -52,16 +51,26 @@ func eachLine(r io.Reader, visit func(number int, line []byte)) (lines int, err 
 	return lines, scanner.Err()
 }
 
-// unfinished returns where to end a piece so that no error is read in part: before a form in the overlap, which the next piece has whole.
-func unfinished(piece []byte) int {
-	start := len(piece) - overlap
-	if _, at := findForms(piece[start:], nil); at >= 0 {
-		return start + at
+// endOfPiece returns where to cut a long line, so that an error stays whole and with its prefix.
+func endOfPiece(piece []byte) int {
+	if end := bytes.LastIndexByte(piece, '\r'); end >= maxMessage {
+		return end
 	}
-	return len(piece)
+	end := len(piece)
+	if _, at := findForms(piece[end-maxMessage:], nil); at >= 0 {
+		end += at - maxMessage
+	}
+	return end - maxText/2
 }
 
-// clean undoes what terminals, browsers and editors do to a line.
+// mayHideMarker looks for colours, as grep puts them inside a message, and for a browser's no-break spaces.
+func mayHideMarker(line []byte) bool {
+	return bytes.IndexByte(line, ansi.ESC) >= 0 || bytes.Contains(line, []byte("\u00a0"))
+}
+
+var escapes = strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", "&lt;", "<", "&gt;", ">", `\"`, `"`)
+
+// clean undoes what terminals, browsers, editors and JSON do to a line.
 func clean(line []byte) string {
 	if isPlain(line) {
 		return string(line)
@@ -78,12 +87,12 @@ func clean(line []byte) string {
 			return '\''
 		}
 		return r
-	}, ansi.Strip(strings.ToValidUTF8(string(line), " ")))
+	}, escapes.Replace(ansi.Strip(strings.ToValidUTF8(string(line), " "))))
 }
 
 func isPlain(line []byte) bool {
 	for _, b := range line {
-		if b-' ' > '~'-' ' {
+		if b-' ' > '~'-' ' || b == '\\' || b == '&' {
 			return false
 		}
 	}

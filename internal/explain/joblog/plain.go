@@ -18,7 +18,8 @@ var (
 		`(?i)(?:\b|_)[lrsd]?(?:qpn|qp[_ ]?num(?:ber)?|qp|dqp|destqp)`+assigned+`(?P<qpn>`+hex+`|\d{1,8})\b`,
 		`(?i)(?:\b|_)[lrsd]?lid`+assigned+`(?P<lid>`+hex+`|\d{1,5})\b`,
 		`(?i)\bpid`+assigned+`(?P<pid>\d{1,7})\b`,
-		`(?i)\b(?:trsvcid)`+assigned+`(?P<service>\d{1,5})\b`,
+		`\.\d{1,3} (?P<qpn>0x[[:xdigit:]]{1,6})\b`, // as top writes an end
+		`(?i)\btrsvcid`+assigned+`(?P<service>\d{1,5})\b`,
 		`\b(?P<device>(?:mlx[45]|irdma|bnxt_re|rxe|siw|ionic|erdma|hns|qedr|hfi1)(?:_bond)?_?\d+|rxe_\w+|(?:roce|ib)[pPos]\d\w*|rocee[nt]\w+)\b(?:[:/](?P<port>\d)\b)?`,
 		`(?i)\b(?:hca|ib_?dev)`+assigned+`(?P<device>[a-z]\w*\d)\b`,
 	)
@@ -44,7 +45,9 @@ func (c *Clue) addValues(s string) {
 		}
 	}
 	for _, word := range addressLike.compiled().FindAllString(s, -1) {
-		add(End{Address: addressIn(word)})
+		if addr := addressIn(word); !addr.IsLoopback() {
+			add(End{Address: addr})
+		}
 	}
 	for _, labelled := range labelledValues {
 		for _, phrase := range labelled.compiled().FindAllString(s, maxEither) {

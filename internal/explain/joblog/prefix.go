@@ -7,12 +7,12 @@ import (
 
 // A prefix is what launchers, loggers and the program itself put before a message.
 type prefix struct {
-	// task is a launcher's label for the process, and rank PyTorch's.
-	task, rank string
-	host       string
-	pid        int
-	stamp      stamp
-	uptime     time.Duration
+	// task is a launcher's label for the process.
+	task   string
+	host   string
+	pid    int
+	stamp  stamp
+	uptime time.Duration
 	// length is how much of the line the launchers' labels take.
 	length int
 }
@@ -24,18 +24,18 @@ var (
 		`^\[(?P<task>\d+,\d+)\](?:\[(?P<host>`+hostName+`):(?P<pid>\d+)\])?<std(?:out|err|diag)>: ?`, // mpirun --tag-output
 		`^\[(?P<task>[\w.-]+@\d+,\d+)\]<std(?:out|err|diag)>: ?`,
 		`^\[(?P<task>\d{1,6})\] `,                         // Hydra's mpiexec -l
-		`^\[(?P<rank>[a-z_]+\d+)\]: ?`,                    // PyTorch and torchrun
+		`^\[[a-z_]+\d+\]: ?`,                              // PyTorch and torchrun
 		`^\[(?P<task>pod/[\w./-]+)\] `,                    // kubectl logs --prefix
 		`^\((?P<task>\w[^()]{0,80}pid=\d+[^()]{0,80})\) `, // Ray and vLLM
 		`^(?:> ?)+`, // a quoted mail
 	)
 	// origins name the host and the process, anywhere before the message.
 	origins = patterns(
-		`\[(?P<host>`+hostName+`) *:(?P<pid>\d+) *:\w+ *(?::\d+)?\] `, // UCX
-		`(?P<host>`+hostName+`):(?P<pid>\d+):\d+ \[-?\d+\] `,          // NCCL
+		`(?:^|\[)(?P<host>\d*[A-Za-z][\w.-]*) *:(?P<pid>\d+) *:\w+ *(?::\d+)?\] +\w+\.\w+:\d`, // UCX
+		`(?P<host>`+hostName+`):(?P<pid>\d+):\d+ \[-?\d+\] `,                                  // NCCL
 	)
 	// syslogOrigin follows a stamp.
-	syslogOrigin = pattern(`^ ?(?P<host>` + hostName + `) (?:kernel|[\w./@-]+\[(?P<pid>\d+)\]): `)
+	syslogOrigin = pattern(`^\]? (?P<host>` + hostName + `) (?:kernel|[\w./@-]+\[(?P<pid>\d+)\]):(?: |$)`)
 )
 
 // readPrefix reads the part of a line before its message.
@@ -79,9 +79,7 @@ func (p *prefix) readLabels(head string) {
 func (p *prefix) set(name, value string) {
 	switch name {
 	case "task":
-		p.task += value
-	case "rank":
-		p.rank = value
+		p.task += strings.Clone(value)
 	case "host":
 		p.host = strings.Clone(value)
 	case "pid":

@@ -1,8 +1,9 @@
 package joblog
 
 import (
+	"bufio"
+	"errors"
 	"io"
-	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -22,38 +23,28 @@ type Log struct {
 	LeftOut int `json:"left_out,omitzero"`
 }
 
-type process struct{}
-
-// Read reads a log of any length, or a pasted error.
+// Read reads a pasted error, or a log of any length in bounded memory. A time without a zone is in that of now, and
+// one without a year or a date is the latest that has passed. The only errors are those of r.
 func Read(r io.Reader, now time.Time) (*Log, error) {
-	var log Log
-	var all []string
-	var err error
-	log.Lines, err = eachLine(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), func(number int, raw []byte) {
-		line := clean(raw)
-		if len(all) < 20 {
-			all = append(all, line)
-		}
-		found, _ := findForms([]byte(line), nil)
-		for _, i := range found {
-			said, _, start, ok := forms[i].read(line)
-			if !ok {
-				continue
-			}
-			p := readPrefix(line[:start], now)
-			said.Line, said.Text, said.Host, said.PID = number, line, p.host, p.pid
-			said.setTime(p.stamp)
-			if forms[i].role == detail && len(log.Clues) > 0 {
-				log.Clues[len(log.Clues)-1].complete(&said)
-			} else if log.Errors++; len(log.Clues) < 1000 {
-				log.Clues = append(log.Clues, said)
-			}
-			return
-		}
-	})
-	if c, ok := readPlain(strings.Join(all, " "), now); ok && len(log.Clues) == 0 {
-		c.Line, c.Text = 1, all[0]
-		log.Clues = append(log.Clues, c)
+	in := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxPaste)
+	var pasted []pastedLine
+	p := newParser(now)
+	visit := p.add
+	_, err := in.Peek(maxPaste)
+	isPaste := errors.Is(err, io.EOF)
+	if isPaste {
+		visit = func(number int, line []byte) { pasted = append(pasted, pastedLine{number, clean(line)}) }
+	} else if err != nil {
+		return nil, err
 	}
-	return &log, err
+	lines, err := eachLine(in, visit)
+	if err != nil {
+		return nil, err
+	}
+	log := p.finish()
+	if isPaste {
+		log = readPaste(pasted, now)
+	}
+	log.Lines = lines
+	return log, nil
 }

@@ -33,8 +33,8 @@ var (
 		`(?:^|[ \[])(?P<month>\d\d)-(?P<day>\d\d) $`,             // vLLM
 		`(?i)\b(?P<word>yesterday|today),? (?:at )?$`,
 	)
-	clock = pattern(`^(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?(?: ?([AaPp])[Mm]\b)?(Z\b| ?(?:UTC|GMT)?[+-]\d\d:?\d\d\b| [A-Z]{3,4}\b)?( 20\d\d(?:\]|$| ))?`)
-	// Seconds since 1970, from 2014 to 2039, as UCX and dmesg's readers print them.
+	clock = pattern(`^(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?(?: ?([AaPp])[Mm]\b)?(Z\b| ?(?:UTC|GMT)?[+-](?:0\d|1[0-4]):?(?:00|30|45)\b| [A-Z]{3,4}\b)?( 20\d\d\b)?`)
+	// Seconds since 1970, from 2014 to 2039, as UCX and journalctl print them.
 	unixTime = pattern(`(?:^|[\[ ])((?:1[4-9]|2[01])\d{8})\.(\d{3,9})(?:[\]: ]|$)`)
 	uptime   = pattern(`\[ *(\d{1,9}\.\d{6})\]`)
 )
@@ -86,17 +86,22 @@ func clockAt(s string, start int, now time.Time, typed bool) (stamp, bool) {
 	if hour > 23 || minute > 59 || second > 60 {
 		return stamp{}, false
 	}
+	day, length := dateBefore(s[max(start-40, 0):start])
+	found.start -= length
+	if day.named && day.year == 0 {
+		day.year = decimal(strings.TrimSpace(m[7]))
+	} else { // That is no year: glog has the thread there.
+		found.end, m[7] = found.end-len(m[7]), ""
+	}
+	if length == 0 && strings.HasPrefix(m[6], "-") { // 14:05-14:30 is a span.
+		found.end, m[6] = found.end-len(m[6]), ""
+	}
 	zone, named := zoneOf(m[6], now)
 	if found.zoneAssumed = !named; !named && m[7] == "" {
 		found.end -= len(m[6])
 	}
-	day, length := dateBefore(s[max(start-40, 0):start])
-	found.start -= length
 	if length == 0 && (m[3] == "" && !typed || !standsAlone(s, start, found.end)) {
 		return stamp{}, false
-	}
-	if day.year == 0 && day.month != 0 {
-		day.year = decimal(strings.Trim(m[7], " ]"))
 	}
 	on := func(year int, month time.Month, day int) time.Time {
 		return time.Date(year, month, day, hour, minute, second, nanos, zone).UTC()
@@ -136,7 +141,7 @@ func standsAlone(s string, start, end int) bool {
 	if rest != "" && strings.ContainsRune(":.", rune(rest[0])) {
 		rest = rest[1:]
 	}
-	return rest == "" || s[end-1] == ' ' || strings.ContainsRune(" ]),;?!|\"'", rune(rest[0]))
+	return rest == "" || strings.ContainsRune(" ]),;?!|-\"'", rune(rest[0]))
 }
 
 // A date has zeros for what the log leaves out.
@@ -144,6 +149,8 @@ type date struct {
 	year, day int
 	month     time.Month
 	word      string
+	// named is set if the month is written as a word.
+	named bool
 }
 
 func (d date) existsIn(year int) bool {
@@ -161,7 +168,7 @@ func dateBefore(s string) (d date, length int) {
 			case "month":
 				d.month = time.Month(decimal(value))
 			case "name":
-				d.month = time.Month(strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", value)/3 + 1)
+				d.month, d.named = time.Month(strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", value)/3+1), true
 			case "day":
 				d.day = decimal(value)
 			case "word":
