@@ -115,12 +115,12 @@ func (e *episode) byVerdict(r reason) (all []*blame) {
 
 // takeVictims adds what failed at a port while it was down or pausing.
 func (b *blame) takeVictims(own []*failure) {
-	p, outages := own[0].at, runs(own, func(f *failure) span { return f.span }, 0)
+	p, spells := own[0].at, runs(own, func(f *failure) span { return f.span }, 0)
 	candidates := p.failures
 	if p.vague() {
 		candidates = p.host.failures
 	}
-	for _, run := range outages {
+	for _, run := range spells {
 		outage := spanOf(run)
 		for _, f := range candidates {
 			switch {

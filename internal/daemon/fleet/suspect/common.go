@@ -56,7 +56,7 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 				b.kind = Port
 			}
 			b.take(c.failures...)
-			all = append(all, b)
+			all, queue = append(all, b), append(queue, c) // It may have failed at another time too.
 		}
 	}
 	return append(all, e.byPair(those(open, alike))...)
@@ -64,34 +64,59 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 
 // weigh finds what it would explain now, and reports whether it can be to blame for that.
 func (c *candidate) weigh(open func(*failure) bool) bool {
+	all, ports := c.host.failures, c.host.ports
 	if c.port != nil {
-		c.failures = c.port.oneWay(those(c.port.failures, open))
-	} else {
-		c.failures = those(c.host.failures, open)
+		all, ports = c.port.failures, []*port{c.port}
 	}
-	if c.failures = those(c.failures, func(f *failure) bool { return f.ends[0].host != f.ends[1].host }); len(c.failures) == 0 {
+	all = those(all, func(f *failure) bool { return open(f) && f.ends[0].host != f.ends[1].host })
+	c.pairs = 0
+	for _, failures := range outages(all, func(gap span, _ *failure) bool { return workedIn(ports, gap, nil) }) {
+		if c.port != nil {
+			failures = c.port.oneWay(failures)
+		}
+		if pairs := len(pairsOf(failures)); pairs > c.pairs && c.explains(failures, pairs, ports) {
+			c.failures, c.pairs = failures, pairs
+		}
+	}
+	return c.pairs > 0
+}
+
+func (c *candidate) explains(failures []*failure, pairs int, ports []*port) bool {
+	own := distinct(each(failures, func(f *failure) *port { return f.endAt(c.host) }))
+	peers := distinct(each(failures, func(f *failure) *host { return f.other(f.endAt(c.host)).host }))
+	silent := failures[0].reason == onTheWay && c.host.silent(failures[0].from)
+	if c.port != nil && pairs < 2 || c.port == nil && !silent && (len(own) < 2 || len(peers) < 2) {
 		return false
-	}
-	c.pairs = len(pairsOf(c.failures))
-	own := distinct(each(c.failures, func(f *failure) *port { return f.endAt(c.host) }))
-	ports := own
-	if c.port == nil {
-		ports = c.host.ports
 	}
 	var healthy float64
 	for _, p := range ports {
-		_, n := p.healthyDespite(c.failures)
+		_, n := p.healthyDespite(failures)
 		healthy += n
 	}
 	// A fault that stops traffic spares nobody, while random loss and delay can.
-	if first := c.failures[0]; first.severity == conn.Error && float64(c.pairs) <= 2*healthy || float64(c.pairs) <= healthy {
-		return false
+	if failures[0].severity == conn.Error {
+		healthy *= 2
 	}
-	if c.port != nil {
-		return c.pairs > 1
+	return float64(pairs) > healthy
+}
+
+// outages divides failures, which are in order of time, at each pause in which the fault is seen to have been over.
+func outages(failures []*failure, over func(gap span, next *failure) bool) (all [][]*failure) {
+	var end time.Time
+	for i, run := range runs(failures, func(f *failure) span { return f.span }, atOnce) {
+		if i == 0 || over(span{end, run[0].from}, run[0]) {
+			all = append(all, nil)
+		}
+		all[len(all)-1], end = append(all[len(all)-1], run...), spanOf(run).to
 	}
-	peers := distinct(each(c.failures, func(f *failure) *host { return f.other(f.endAt(c.host)).host }))
-	return len(own) > 1 && len(peers) > 1 || healthy == 0 && c.failures[0].reason == onTheWay && c.host.silent(c.failures[0].from)
+	return all
+}
+
+// workedIn reports whether a port had healthy traffic in a time: with a certain host, unless that is nil.
+func workedIn(ports []*port, gap span, with *host) bool {
+	return slices.ContainsFunc(ports, func(p *port) bool {
+		return slices.ContainsFunc(p.healthy, func(h health) bool { return h.near(gap, -leastOverlap) && (with == nil || h.peer.host == with) })
+	})
 }
 
 func (f *failure) endAt(h *host) *port {
@@ -146,10 +171,14 @@ func (p *port) healthyDespite(failures []*failure) (peers []*port, count float64
 const atOnce = 5 * time.Second
 
 func (e *episode) byPair(open []*failure) (all []*blame) {
+	var faults [][]*failure
 	for _, same := range groups(open, func(f *failure) [2]string {
 		a, b := f.ends[0].host.name, f.ends[1].host.name
 		return [2]string{min(a, b), max(a, b)}
 	}) {
+		faults = append(faults, outages(same, func(gap span, next *failure) bool { return workedIn(next.ends[:1], gap, next.ends[1].host) })...)
+	}
+	for _, same := range faults {
 		b := &blame{episode: e, kind: Pair, reason: same[0].reason, host: same[0].ends[0].host, peer: same[0].ends[1].host}
 		b.take(same...)
 		all = append(all, b)
