@@ -116,11 +116,13 @@ func (n *HostNames) Beside(sentence string) string {
 	return out.String() + sentence[done:]
 }
 
+var columnGap = regexp.MustCompile(`\S  +`)
+
 // BesideSentences is Beside for each line of a report, but for the rows of its tables, whose columns must stay in line.
 func (n *HostNames) BesideSentences(report string) string {
 	var out strings.Builder
 	for line := range strings.Lines(report) {
-		if strings.HasSuffix(strings.TrimSpace(line), ".") || !strings.Contains(strings.TrimSpace(line), "  ") {
+		if len(columnGap.FindAllStringIndex(line, 2)) < 2 {
 			line = n.Beside(line)
 		}
 		out.WriteString(line)

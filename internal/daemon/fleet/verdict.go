@@ -47,8 +47,8 @@ type Comparison struct {
 	Remote  string `json:"remote"`
 	Verdict string `json:"verdict"`
 
-	// explained is 1 if the two together show a cause.
-	explained, lost, matched int
+	// explained is 1 if the two together show a cause, and concerned if the verdict is about traffic between them.
+	explained, concerned, lost, matched int
 }
 
 // maxCompared bounds the pairs among the ends of an operator's snapshot, which has no first host.
@@ -69,7 +69,7 @@ func Judge(in *Incident, files []File) (*Fetched, error) {
 			continue
 		}
 		at, _ := slices.BinarySearchFunc(f.Comparisons, c, func(a, b Comparison) int {
-			return cmp.Or(b.explained-a.explained, b.lost-a.lost, b.matched-a.matched, -1)
+			return cmp.Or(b.explained-a.explained, b.concerned-a.concerned, b.lost-a.lost, b.matched-a.matched, -1)
 		})
 		if f.Comparisons = slices.Insert(f.Comparisons, at, c); at == 0 {
 			f.Analysis = report
@@ -133,6 +133,10 @@ func compare(local, remote *File) (Comparison, *analyze.Report, error) {
 	}
 	if c.Verdict = report.Peer.Verdict; report.Cause() != "" && report.Lead().Severity == conn.Error {
 		c.explained = 1
+	}
+	isEnd := func(gid netip.Addr) bool { return gid == report.Lead().Src.IP() || gid == report.Lead().Dst.IP() }
+	if report.Lead() != nil && slices.ContainsFunc(local.GIDs, isEnd) && slices.ContainsFunc(remote.GIDs, isEnd) && (c.lost > 0 || report.Lead().Severity == conn.Error) {
+		c.concerned = 1
 	}
 	return c, report, nil
 }

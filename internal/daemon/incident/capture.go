@@ -30,9 +30,11 @@ const (
 
 // captureFile is an incident's pcapng file while it grows.
 type captureFile struct {
-	pending *store.Pending
-	writer  *capfile.Writer
-	sink    output.Sink
+	// lastLoss is when the last gap ended or the last frames were dropped, or 0.
+	lastLoss int64
+	pending  *store.Pending
+	writer   *capfile.Writer
+	sink     output.Sink
 	// context has the CM messages that are not yet due.
 	context []packet.Frame
 	out     packet.Batch
@@ -95,7 +97,7 @@ func (c *captureFile) write(batch *packet.Batch) {
 	c.out.Reset()
 	last := uint16(len(c.lost) - 1) // frames may be from before the source was opened anew
 	for _, gap := range batch.Gaps {
-		gap.Interface = min(gap.Interface, last)
+		gap.Interface, c.lastLoss = min(gap.Interface, last), max(c.lastLoss, gap.To)
 		if c.fits(commentBytes) {
 			c.out.Gaps = append(c.out.Gaps, gap)
 		} else {
@@ -105,6 +107,9 @@ func (c *captureFile) write(batch *packet.Batch) {
 	}
 	for _, f := range batch.Frames {
 		f.Interface = min(f.Interface, last)
+		if f.Dropped > 0 {
+			c.lastLoss = max(c.lastLoss, f.Time)
+		}
 		c.mergeContext(&f, last)
 		if c.fits(sizeOf(&f)) {
 			c.out.Frames = append(c.out.Frames, f)
@@ -199,7 +204,9 @@ func (c *captureFile) close(ending *Ending, doc *document) error {
 	c.writer.AddTimelines(timeline)
 	totals, err := c.sink.CloseStretch(ending.KnowsMissed)
 	doc.Frames, doc.Dropped, doc.Missed = totals.Written, totals.Dropped, totals.Missed
+	doc.lastLoss = c.lastLoss
 	for _, l := range c.lost {
+		doc.lastLoss = max(doc.lastLoss, l.to)
 		if from := time.Unix(0, l.from).UTC(); l.to != 0 && from.Before(doc.Span.To) {
 			doc.setSpan(min(doc.Span.From.UnixNano(), l.from), l.from)
 		}

@@ -45,6 +45,8 @@ type document struct {
 	recorded capfile.Incident
 	// filtered is set if the policy has a filter.
 	filtered bool
+	// lastLoss is that of the capture file.
+	lastLoss int64
 }
 
 type span struct {

@@ -146,8 +146,9 @@ func judge(capture string, doc *document) (*Incident, []byte, error) {
 	defer func() { doc.Analysis = nil }() // frees the report before the next analysis starts
 	var encoded bytes.Buffer
 	err = text.WriteJSON(&encoded, doc)
+	captured := evidence.Capture{From: doc.Span.From, To: doc.Span.To, LastLoss: time.Unix(0, doc.lastLoss), Filtered: doc.filtered}
 	return &Incident{
-		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: doc.addresses(), Evidence: evidence.Of(report, doc.Span.From, doc.Span.To, doc.filtered),
+		ID: doc.ID, Policy: doc.Policy, Ports: doc.Ports, Addresses: doc.addresses(), Evidence: evidence.Of(report, captured),
 		Verdict: doc.Verdict, Severity: string(doc.Severity), Cause: string(doc.Cause), Trigger: doc.Trigger.String(), Time: doc.Time,
 	}, encoded.Bytes(), err
 }

@@ -110,7 +110,7 @@ func joinDocuments(captures []*Capture, id string) *document {
 			continue
 		}
 		d.Ports, d.Counters, d.QPs = slices.Concat(d.Ports, part.Ports), slices.Concat(d.Counters, part.Counters), slices.Concat(d.QPs, part.QPs)
-		d.Timelines = slices.Concat(d.Timelines, part.Timelines)
+		d.Timelines, d.lastLoss = slices.Concat(d.Timelines, part.Timelines), max(d.lastLoss, part.lastLoss)
 		d.Frames, d.Dropped, d.Missed = d.Frames+part.Frames, d.Dropped+part.Dropped, d.Missed.Plus(part.Missed)
 		// A port without frames has only the trigger's time for a span.
 		if part.Frames > 0 && d.Frames == part.Frames {

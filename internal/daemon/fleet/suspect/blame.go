@@ -84,6 +84,7 @@ func (e *episode) blames() (all []*blame) {
 		}
 	}
 	all = append(all, e.byHostsOwnWord()...)
+	e.failures = those(e.failures, func(f *failure) bool { return f.blame != nil })
 	return e.byFabric(all)
 }
 
@@ -163,7 +164,7 @@ func (f *failure) touches(h *host) bool { return f.ends[0].host == h || f.ends[1
 
 // byHostsOwnWord adds a report without a peer to what else failed at its host then, or else has it stand alone.
 func (e *episode) byHostsOwnWord() (all []*blame) {
-	for _, f := range e.open(func(*failure) bool { return true }) {
+	for _, f := range e.open(func(f *failure) bool { return f.anchor == nil }) {
 		h := f.ends[0].host
 		i := slices.IndexFunc(h.failures, func(other *failure) bool {
 			return other.blame != nil && other.near(f.span, failureGap) && !f.severity.Worse(other.severity)

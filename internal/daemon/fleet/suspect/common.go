@@ -14,8 +14,8 @@ type candidate struct {
 	host     *host
 	port     *port
 	failures []*failure
-	// pairs counts the pairs of ports among them.
-	pairs int
+	// pairs counts the pairs of ports among them, and sure those that are more than a guess.
+	pairs, sure int
 }
 
 // byCommonEnd takes the host or the port that explains the most pairs, again and again. What is left is a pair's own fault.
@@ -25,7 +25,7 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 		return nil
 	}
 	alike := func(f *failure) bool {
-		return f.blame == nil && f.reason == open[0].reason && f.severity == open[0].severity
+		return f.blame == nil && (f.anchor == nil || f.anchor.blame == nil) && f.reason == open[0].reason && f.severity == open[0].severity
 	}
 	var queue []*candidate
 	var ports []*port
@@ -40,14 +40,14 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 	}
 	queue = those(queue, func(c *candidate) bool { return c.weigh(alike) })
 	// The best is last. Of two as good, that is the host, which is a candidate only if it says more than its port.
-	order := func(a, b *candidate) int { return cmp.Or(a.pairs-b.pairs, falseFirst(a.port == nil, b.port == nil)) }
+	order := func(a, b *candidate) int { return cmp.Or(a.sure-b.sure, a.pairs-b.pairs, falseFirst(a.port == nil, b.port == nil)) }
 	slices.SortStableFunc(queue, order)
 	for len(queue) > 0 {
 		c := queue[len(queue)-1]
 		queue = queue[:len(queue)-1]
-		switch before := c.pairs; {
+		switch before := *c; {
 		case !c.weigh(alike):
-		case c.pairs < before: // A better one has taken some of its failures.
+		case order(c, &before) < 0: // A better one has taken some of its failures.
 			at, _ := slices.BinarySearchFunc(queue, c, order)
 			queue = slices.Insert(queue, at, c)
 		default:
@@ -59,7 +59,7 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 			all, queue = append(all, b), append(queue, c) // It may have failed at another time too.
 		}
 	}
-	return append(all, e.byPair(those(open, alike))...)
+	return append(all, e.byPair(those(open, func(f *failure) bool { return alike(f) && f.anchor == nil }))...)
 }
 
 // weigh finds what it would explain now, and reports whether it can be to blame for that.
@@ -75,10 +75,10 @@ func (c *candidate) weigh(open func(*failure) bool) bool {
 			failures = c.port.oneWay(failures)
 		}
 		if pairs := len(pairsOf(failures)); pairs > c.pairs && c.explains(failures, pairs, ports) {
-			c.failures, c.pairs = failures, pairs
+			c.failures, c.pairs, c.sure = failures, pairs, len(pairsOf(those(failures, func(f *failure) bool { return f.anchor == nil })))
 		}
 	}
-	return c.pairs > 0
+	return c.pairs > 0 && c.sure > 0
 }
 
 func (c *candidate) explains(failures []*failure, pairs int, ports []*port) bool {
@@ -100,14 +100,15 @@ func (c *candidate) explains(failures []*failure, pairs int, ports []*port) bool
 	return float64(pairs) > healthy
 }
 
-// outages divides failures, which are in order of time, at each pause in which the fault is seen to have been over.
+// outages divides failures, which are in order of time, wherever traffic is seen to have worked between
+// two that do not overlap. Warnings stay together, since loss and delay come and go.
 func outages(failures []*failure, over func(gap span, next *failure) bool) (all [][]*failure) {
-	var end time.Time
-	for i, run := range runs(failures, func(f *failure) span { return f.span }, atOnce) {
-		if i == 0 || over(span{end, run[0].from}, run[0]) {
+	var last time.Time
+	for i, run := range runs(failures, func(f *failure) span { return f.span }, 0) {
+		if i == 0 || run[0].severity == conn.Error && over(span{last, run[0].from}, run[0]) {
 			all = append(all, nil)
 		}
-		all[len(all)-1], end = append(all[len(all)-1], run...), spanOf(run).to
+		all[len(all)-1], last = append(all[len(all)-1], run...), run[len(run)-1].middle()
 	}
 	return all
 }
@@ -153,10 +154,10 @@ func (p *port) oneWay(failures []*failure) []*failure {
 // healthyDespite returns the peers with which the port worked during some failures, which are in order of time.
 func (p *port) healthyDespite(failures []*failure) (peers []*port, count float64) {
 	for _, f := range distinct([]*failure{failures[0], failures[len(failures)/2]}) {
-		// A peer that fails as well, on another QP or a moment later, does not speak for the port.
+		// A peer that fails as well, on another QP, does not speak for the port.
 		failing := map[*port]bool{}
 		for _, other := range p.failures {
-			if other.near(f.span, atOnce) && other.cause != finding.OnePath && other.reason == f.reason && !f.severity.Worse(other.severity) {
+			if other.near(f.span, 0) && other.cause != finding.OnePath && other.reason == f.reason && !f.severity.Worse(other.severity) {
 				failing[other.other(p)] = true
 			}
 		}

@@ -22,7 +22,7 @@ func (e *episode) extendGone() {
 		since[f.at.host] = f.from
 	}
 	for _, f := range e.open((*failure).blind) {
-		if at, ok := since[f.ends[1].host]; ok && f.severity == conn.Error && at.Sub(f.from) < leastOverlap {
+		if at, ok := since[f.ends[1].host]; ok && f.severity == conn.Error && f.anchor == nil && at.Sub(f.from) < leastOverlap {
 			f.reason, f.at = gone, f.ends[1]
 		}
 	}
@@ -39,7 +39,7 @@ func (e *episode) byExits(all []*blame) []*blame {
 	if len(exits) == 0 {
 		return all
 	}
-	job := e.jobs()
+	job := e.jobs(exits)
 	roots := groups(those(all, func(b *blame) bool { return b.first().severity == conn.Error }), func(b *blame) *host { return job(b.host) })
 	firsts := map[*host]*blame{}
 	for _, same := range roots {
@@ -80,8 +80,9 @@ func (e *episode) byExits(all []*blame) []*blame {
 	})
 }
 
-// jobs returns a function that gives the same host for all that talked to each other, directly or not.
-func (e *episode) jobs() func(*host) *host {
+// jobs returns a function that gives the same host for all that talked to each other, directly or not. Hosts with no incident
+// publish nothing and leave holes in that, so many whose QPs went at once are taken for one job too.
+func (e *episode) jobs(exits [][]*failure) func(*host) *host {
 	parent := map[*host]*host{}
 	find := func(h *host) *host {
 		for parent[h] != nil {
@@ -103,6 +104,11 @@ func (e *episode) jobs() func(*host) *host {
 	for _, p := range e.byAddress {
 		for _, h := range p.healthy {
 			join(p, h.peer)
+		}
+	}
+	for _, wave := range runs(exits, func(same []*failure) span { return span{same[0].from, same[0].from} }, atOnce) {
+		for i := 0; i < len(wave) && len(wave) >= noCoincidence; i++ {
+			join(wave[0][0].at, wave[i][0].at)
 		}
 	}
 	return find

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// fewestForFabric faults at once are no coincidence, as two can be.
-	fewestForFabric = 3
+	// noCoincidence is how many faults at once are taken to have one cause. Two may well be unrelated.
+	noCoincidence = 3
 	// standsOut is how many times as many pairs as the others a suspect must fail with, to be a fault of its own.
 	standsOut = 3
 	// mostAlternatives is how many of the fabric's members are still listed by themselves.
@@ -36,7 +36,7 @@ func (e *episode) byFabric(all []*blame) []*blame {
 			for n < len(alike) && alike[n].first.from.Sub(alike[0].first.from) <= atOnce {
 				n++
 			}
-			if n < fewestForFabric {
+			if n < noCoincidence {
 				alike = alike[1:]
 				continue
 			}
@@ -58,13 +58,13 @@ func (e *episode) byFabric(all []*blame) []*blame {
 func (e *episode) fabricOf(members []*blame) *blame {
 	reach := map[*blame]int{}
 	for _, b := range members {
-		reach[b] = len(pairsOf(those(b.host.failures, func(f *failure) bool { return f.reason == onTheWay })))
+		reach[b] = len(pairsOf(those(b.host.failures, func(f *failure) bool { return f.reason == onTheWay && f.blame != nil })))
 	}
 	slices.SortStableFunc(members, func(x, y *blame) int { return reach[y] - reach[x] })
-	for len(members) >= fewestForFabric && members[0].reason == onTheWay && members[0].peer == nil && reach[members[0]] > standsOut*reach[members[fewestForFabric-1]] {
+	for len(members) >= noCoincidence && members[0].reason == onTheWay && members[0].peer == nil && reach[members[0]] > standsOut*reach[members[noCoincidence-1]] {
 		members = members[1:]
 	}
-	if len(distinct(each(members, func(b *blame) *host { return b.host }))) < fewestForFabric {
+	if len(distinct(each(members, func(b *blame) *host { return b.host }))) < noCoincidence {
 		return nil
 	}
 	fabric := &blame{episode: e, kind: Fabric, reason: onTheWay, members: members}

@@ -51,6 +51,8 @@ type failure struct {
 	lost, passed [2]bool
 	// witnessed says how the route's own receiver showed that.
 	witnessed witness
+	// anchor is set for a guessed failure. It is the one that the guessing host's verdict is about, and this may be a mere consequence of that.
+	anchor *failure
 	// blame is its suspect, and followed is set if it is only a consequence of that.
 	blame    *blame
 	followed bool
@@ -94,8 +96,19 @@ func (e *episode) addFailures(observed []*observation, window moment.Window) {
 		}
 	}
 	slices.SortStableFunc(e.failures, func(a, b *failure) int { return a.from.Compare(b.from) })
+	anchors := map[*report]*failure{}
+	for _, f := range e.failures {
+		for _, o := range f.observed {
+			if !o.guessed && !f.local() {
+				anchors[o.by] = cmp.Or(anchors[o.by], f)
+			}
+		}
+	}
 	routes := map[[2]*port][]*failure{}
 	for _, f := range e.failures {
+		if !slices.ContainsFunc(f.observed, func(o *observation) bool { return !o.guessed }) {
+			f.anchor = anchors[f.observed[0].by]
+		}
 		for _, p := range distinct(f.ends[:]) {
 			p.failures = append(p.failures, f)
 		}
@@ -144,8 +157,13 @@ func (f *failure) seenFrom(o *observation) int {
 
 // judge goes by the first of the gravest observations and the other views of that, since later ones may be its consequences.
 func (f *failure) judge() {
-	lead := slices.MaxFunc(f.observed, func(a, b *observation) int { return a.Severity.Rank() - b.Severity.Rank() })
+	lead := slices.MaxFunc(f.observed, func(a, b *observation) int {
+		return cmp.Or(falseFirst(!a.guessed, !b.guessed), a.Severity.Rank()-b.Severity.Rank())
+	})
 	views := those(f.observed, func(o *observation) bool {
+		if o.guessed != lead.guessed {
+			return false
+		}
 		if lead.DstQPN != 0 && o.DstQPN == lead.DstQPN {
 			return o.near(lead.span, slack)
 		}

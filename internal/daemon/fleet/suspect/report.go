@@ -76,6 +76,8 @@ type observation struct {
 	by *report
 	// counts is set if it stands for an incident that is to be explained.
 	counts bool
+	// guessed is set if all that shows it is that the host asked the other address about some fault.
+	guessed bool
 }
 
 // longestFault bounds what a fault's own times can add to an episode.
@@ -84,9 +86,10 @@ const longestFault = 10 * time.Minute
 func (f *records) observations() (all []*observation) {
 	for _, r := range f.reports {
 		wanted := f.window.Holds(r.at(r.Time).UnixNano())
-		faults := r.faults()
+		told := r.faults()
+		faults := append(told, r.faultsByRequests(told)...)
 		for i := range faults {
-			o := &observation{Fault: &faults[i], by: r}
+			o := &observation{Fault: &faults[i], by: r, guessed: i >= len(told)}
 			to := o.To
 			if to.IsZero() && r.Evidence != nil {
 				to = later(r.Evidence.To, r.Time)
@@ -104,7 +107,7 @@ func (f *records) observations() (all []*observation) {
 	return all
 }
 
-// faults returns those of the evidence, and what else the summary tells.
+// faults returns those of the evidence, or else of the verdict.
 func (r *report) faults() []evidence.Fault {
 	var faults []evidence.Fault
 	if r.Evidence == nil {
@@ -115,7 +118,7 @@ func (r *report) faults() []evidence.Fault {
 	if len(faults) == 0 && r.Role == fleet.RoleOrigin { // Something fired, such as a counter, and the capture shows no more.
 		faults = append(faults, evidence.Fault{Severity: conn.Severity(r.Severity), From: r.Time, To: r.Time})
 	}
-	return append(faults, r.faultsByRequests(faults)...)
+	return slices.Clip(faults)
 }
 
 // The released wording of a verdict at the host that requests arrive at.
@@ -132,11 +135,15 @@ func (r *report) faultsByVerdict() []evidence.Fault {
 	if f.Src, f.Dst, f.DstQPN = key.Src, key.Dst, key.QPN; !f.Severity.Worse(conn.Info) {
 		return nil
 	}
+	// A peer's trouble with a third host may be from any time that its snapshot holds.
+	if o := r.origin; o != nil && key != (flow.Key{}) && !slices.Contains(o.GIDs, f.Src.IP()) && !slices.Contains(o.GIDs, f.Dst.IP()) {
+		return nil
+	}
 	switch {
 	case f.Cause == finding.LinkDown:
 		f.Saw = evidence.LinkDown
 	case strings.Contains(r.Verdict, pausingWording):
-		f.Pause = conn.Outgoing
+		f.Pause, f.To = conn.Outgoing, r.Time.Add(atOnce)
 	case strings.Contains(r.Verdict, answeredWording):
 		f.Saw = evidence.Answered
 	case strings.Contains(r.Verdict, unansweredWording):
@@ -191,8 +198,13 @@ func commonBits(a, b flow.Addr) int {
 	return 64 + bits.LeadingZeros64(binary.BigEndian.Uint64(a[8:])^binary.BigEndian.Uint64(b[8:]))
 }
 
-// watched reports whether the host captured all that came in a time, as far as its filter lets it.
+// watched reports whether the host captured all that its filter lets in, for a third of a fault at least. That holds two retries.
 func (r *report) watched(s span) bool {
 	e := r.Evidence
-	return e != nil && e.Complete && r.Watched > 0 && !r.at(r.Time.Add(-r.Watched)).After(s.from) && r.at(later(e.To, r.Time)).After(s.middle())
+	if e == nil || !e.Complete || r.Watched <= 0 {
+		return false
+	}
+	// A fault is dated to last beyond its last retry, so the end of it does not count.
+	from, to := later(r.at(later(r.Time.Add(-r.Watched), e.LastLoss)), s.from), earlier(r.at(later(e.To, r.Time)), s.to.Add(-s.length()/4))
+	return to.Sub(from) >= s.length()/3
 }

@@ -247,6 +247,11 @@ func (s *Suspect) wordDoubtsOfEnd(peersWorked, silent bool) {
 	if !peersWorked && len(b.peers()) > 0 {
 		s.con("No summary shows its peers working with other hosts then, so this cannot be told from a wider fault that hit them all.")
 	}
+	if first := b.first(); len(b.peers()) > 1 && !slices.ContainsFunc(b.failures, func(f *failure) bool {
+		return !f.touches(first.other(first.endAt(b.host)).host) && (!f.blind() || f.from.Before(first.to))
+	}) {
+		s.con("Its traffic with {} failed before the rest began to, so that may be the fault, and the rest a job that ended over it.", first.other(first.endAt(b.host)).host.name)
+	}
 	switch {
 	case b.host.foreign:
 		s.con("No one daemon of the fleet has this address, so its own view is missing.")

@@ -28,10 +28,11 @@ type Evidence struct {
 	Healthy        []Pair `json:"healthy,omitempty"`
 	FaultsOmitted  int    `json:"faults_omitted,omitzero"`
 	HealthyOmitted int    `json:"healthy_omitted,omitzero"`
-	// Complete is set if the capture lost nothing, and every route with a fault is listed. Requests that came again
-	// and again would then be among Faults, unless the policy is Filtered and left them out.
-	Complete bool `json:"complete,omitzero"`
-	Filtered bool `json:"filtered,omitzero"`
+	// Complete is set if every route with a fault is listed. Requests that came again and again after LastLoss, when
+	// the capture last missed frames, would then be among Faults, unless the policy is Filtered and left them out.
+	Complete bool      `json:"complete,omitzero"`
+	LastLoss time.Time `json:"last_loss,omitzero"`
+	Filtered bool      `json:"filtered,omitzero"`
 }
 
 // End says which end of a fault the host is.

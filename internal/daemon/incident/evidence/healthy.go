@@ -60,7 +60,12 @@ func healthyOf(r *analyze.Report, faults []Fault) (pairs []Pair) {
 // activeAround returns a connection's last stretch without a long pause that began by a time, or else its first.
 func activeAround(c *conn.Connection, at time.Time) (since, until time.Time) {
 	since, until = c.Start, c.End
+	// Requests may go on for a while after the answers have stopped.
+	end := func(t *conn.Throughput) int64 { return t.Start + int64(len(t.Bytes))*t.Step }
 	sent := &c.Directions[0].Throughput
+	if back := &c.Directions[1].Throughput; len(back.Bytes) > 0 && end(back) < end(sent) {
+		sent = back
+	}
 	var last time.Time
 	for i, n := range sent.Bytes {
 		if n == 0 {
@@ -74,6 +79,9 @@ func activeAround(c *conn.Connection, at time.Time) (since, until time.Time) {
 			since = from
 		}
 		last = from.Add(time.Duration(sent.Step))
+	}
+	if !last.IsZero() && last.Before(until) {
+		until = last
 	}
 	return since.UTC(), until.UTC()
 }

@@ -12,12 +12,20 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Of returns the evidence in the report on an incident that covers a time, or nil without a report.
-func Of(r *analyze.Report, from, to time.Time, filtered bool) *Evidence {
+// Capture is what the writer of an incident knows of its file.
+type Capture struct {
+	From, To time.Time
+	// LastLoss is when it last missed frames, or any time before From.
+	LastLoss time.Time
+	Filtered bool
+}
+
+// Of returns the evidence in the report on an incident, or nil without a report.
+func Of(r *analyze.Report, c Capture) *Evidence {
 	if r == nil {
 		return nil
 	}
-	e := &Evidence{From: from, To: to, Filtered: filtered}
+	e := &Evidence{From: c.From, To: c.To, Filtered: c.Filtered}
 	faults := faultsOf(r)
 	var routes int
 	e.Faults, routes = spread(faults, MaxFaults, func(f Fault) Fault { return Fault{Src: f.Src, Dst: f.Dst, Port: f.Port} })
@@ -25,15 +33,17 @@ func Of(r *analyze.Report, from, to time.Time, filtered bool) *Evidence {
 	own := func(p Pair) flow.Addr { return p.A }
 	e.Healthy, _ = spread(healthy, MaxHealthy, own)
 	e.FaultsOmitted, e.HealthyOmitted = len(faults)-len(e.Faults), len(healthy)-len(e.Healthy)
-	e.Complete = routes <= MaxFaults && sawEverything(r)
+	if e.Complete = routes <= MaxFaults && judgedAll(r); e.Complete && c.LastLoss.After(c.From) {
+		e.LastLoss = c.LastLoss.UTC()
+	}
 	return e
 }
 
-func sawEverything(r *analyze.Report) bool {
-	return r.CaptureDropped.N == 0 && r.Forgotten == (conn.Forgotten{}) && r.Sampled == 0 && len(r.OmittedFindings) == 0 &&
+func judgedAll(r *analyze.Report) bool {
+	return r.Forgotten == (conn.Forgotten{}) && r.Sampled == 0 && len(r.OmittedFindings) == 0 &&
 		(r.Incident == nil || r.Incident.Blind == "" && r.Incident.Forgotten == "") &&
 		!slices.ContainsFunc(r.Findings, func(f finding.Finding) bool {
-			return f.Kind == finding.CaptureGap || f.Kind == finding.Unjudged || f.Kind == finding.Limit
+			return f.Kind == finding.Unjudged || f.Kind == finding.Limit
 		})
 }
 
