@@ -1,17 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/anonymize"
-	"github.com/rocecap/rocecap/internal/capfile/durable"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 	"github.com/rocecap/rocecap/internal/capfile/samefile"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
@@ -31,6 +31,7 @@ type anonymizing struct {
 	check func() error
 	// anonymizer is nil until the output is made, so that a run which fails before that makes no key.
 	anonymizer *anonymize.Anonymizer
+	mapping    *os.File
 }
 
 // addAnonymizeFlags also wraps the command's RunE, which must be set.
@@ -92,10 +93,16 @@ func (a *anonymizing) create(h capfile.Header, create excerpt.Create) (excerpt.W
 			fmt.Fprintf(a.messages, "rocecap: created the key file %s: copy it to the other end for the same mapping, and never send it with the capture\n",
 				text.Line(a.keyPath))
 		}
-		// Only now does it show if the output is a link to the new key.
-		if err := a.check(); err != nil {
-			return nil, usageError{err}
+	}
+	if a.mappingPath != "" { // A wrong path must show before the work is done.
+		var err error
+		if a.mapping, err = os.OpenFile(a.mappingPath, os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+			return nil, usageError{fmt.Errorf("cannot write the mapping: %w", err)}
 		}
+	}
+	// Only now does it show if one name is a link to a file that has just been made.
+	if err := a.check(); err != nil {
+		return nil, usageError{err}
 	}
 	anonymizer := anonymize.New(key)
 	w, err := anonymizer.Create(h, create)
@@ -110,26 +117,38 @@ func (a *anonymizing) tellMapping() error {
 		return nil
 	}
 	pairs := a.anonymizer.Mapping()
-	if a.mappingPath == "" {
+	if a.mapping == nil {
 		a.showMapping(pairs)
 		return nil
 	}
-	if err := writePrivate(a.mappingPath, anonymize.Table(pairs, "")); err != nil {
+	if err := cmp.Or(replaceContent(a.mapping, anonymize.Table(pairs, "")), a.mapping.Close()); err != nil {
 		a.showMapping(pairs)
 		return fmt.Errorf("the capture is written, but its mapping is not: %w", err)
 	}
 	return nil
 }
 
-// writePrivate writes a file that only its owner may read. A device or a FIFO is only written to.
-func writePrivate(path, content string) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, []byte(content), 0o600)
+// replaceContent also makes a file private. One that is a device, a FIFO, stdout or stderr is only written to.
+func replaceContent(file *os.File, content string) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
 	}
-	if target, err := filepath.EvalSymlinks(path); err == nil { // It may be /dev/stdout, which must stay a link.
-		path = target
+	isOutput := slices.ContainsFunc([]*os.File{os.Stdout, os.Stderr}, func(output *os.File) bool {
+		other, err := output.Stat()
+		return err == nil && os.SameFile(info, other)
+	})
+	switch {
+	case isOutput && info.Mode().IsRegular():
+		_, err = file.Seek(0, io.SeekEnd)
+	case info.Mode().IsRegular():
+		_ = file.Chmod(0o600) // Not every file system has modes.
+		err = file.Truncate(0)
 	}
-	return durable.Write(path, durable.Bytes([]byte(content)))
+	if err == nil {
+		_, err = file.WriteString(content)
+	}
+	return err
 }
 
 func (a *anonymizing) showMapping(pairs []anonymize.Pair) {

@@ -170,6 +170,16 @@ func TestTheMappingLeadsBack(t *testing.T) {
 	}
 }
 
+func TestTheMappingLeavesALogOnStdoutWhole(t *testing.T) {
+	log := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	must(log.WriteString("earlier\n"))
+	cmd := command(t, save(t, packet.LinkEthernet, plain), "--anonymize", "--mapping", "/dev/stdout", "-w", os.DevNull)
+	cmd.Stdout = log
+	if r := finish(t, cmd); r.status != 0 || log.Close() != nil || !bytes.HasPrefix(must(os.ReadFile(log.Name())), []byte("earlier\nKIND")) {
+		t.Errorf("%+v, and the log has %q", r, must(os.ReadFile(log.Name())))
+	}
+}
+
 func TestAnonymizeKeepsPausesAndCountsOnlyWhatIsSelected(t *testing.T) {
 	pause, out := roce.PauseOf(roce.MAC{0, 0, 0x5e, 0, 0x53, 3}, 3, 100), filepath.Join(t.TempDir(), "out")
 	read(t, save(t, packet.LinkEthernet, pause.Append(nil), plain, plain), "--anonymize", "-c", "1", "-w", out)
@@ -198,6 +208,7 @@ func TestAnonymizeRefusesToLoseAFile(t *testing.T) {
 		"--anonymize --key new -w dangling":               "name the same file",
 		"--anonymize -w alias --key " + key:               "name the same file",
 		"--anonymize -w out --mapping alias --key " + key: "would destroy the key",
+		"--anonymize -w out --mapping no/mapping":         "cannot write the mapping",
 		"--anonymize -w out --mapping " + in:              "names the input",
 	} {
 		r := finish(t, command(t, append(strings.Fields(flags), in)...))

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"encoding/binary"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -73,7 +72,11 @@ func (n *names) owner(o packet.Owner) packet.Owner {
 	case o == packet.Owner{}:
 		return o
 	case n.filtersByOwner:
-		return packet.Owner{PID: n.standInPID(o.PID), Command: n.standInCommand(o.Command), Kernel: o.Kernel}
+		pid := n.standInPID(o.PID)
+		if pid != 0 {
+			n.given[Pair{"pid", strconv.Itoa(pid), strconv.Itoa(o.PID)}] = struct{}{}
+		}
+		return packet.Owner{PID: pid, Command: n.standInCommand(o.Command), Kernel: o.Kernel}
 	case o.Kernel:
 		return packet.Owner{Command: n.name("module", o.Command), Kernel: true}
 	}
@@ -97,9 +100,7 @@ func (n *names) standInPID(pid int) int {
 	if pid == 0 {
 		return 0
 	}
-	standIn := 1 + int(binary.BigEndian.Uint32(n.hash("pid", strconv.Itoa(pid)))%largestPID)
-	n.given[Pair{"pid", fmt.Sprint(standIn), fmt.Sprint(pid)}] = struct{}{}
-	return standIn
+	return 1 + int(binary.BigEndian.Uint32(n.hash("pid", strconv.Itoa(pid)))%largestPID)
 }
 
 // standInCommand gives one stand-in to all that a comm test takes for one name.

@@ -1,6 +1,7 @@
 package anonymize
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -10,6 +11,10 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/google/gopacket"
+	"github.com/google/gopacket/layers"
+	"github.com/google/gopacket/pcapgo"
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/analyze"
@@ -126,5 +131,24 @@ func TestSimulationsKeepTheirVerdicts(t *testing.T) {
 			}
 			wantSameVerdicts(t, keyOf(seed), paths...)
 		})
+	}
+}
+
+// The analysis takes holes in the PSNs for loss only if no filter can have made them.
+func TestAnotherProgramsFilterStillCounts(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "in")
+	file := must(os.Create(path))
+	w := must(pcapgo.NewNgWriterInterface(file, pcapgo.NgInterface{Name: "payroll0", Filter: "host payroll", Comment: "payroll", OS: "payroll", LinkType: layers.LinkTypeEthernet},
+		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Hardware: "payroll", OS: "payroll", Application: "payroll", Comment: "payroll"}}))
+	for i, f := range rcsim.Run(rcsim.Config{Seed: 1, Messages: 40}).Views[0].Frames {
+		if i%9 != 4 {
+			must(0, w.WritePacket(gopacket.CaptureInfo{Timestamp: time.Unix(0, f.Time), CaptureLength: len(f.Data), Length: len(f.Data)}, f.Data))
+		}
+	}
+	must(0, errors.Join(w.Flush(), file.Close()))
+	wantSameVerdicts(t, keyOf(1), path)
+	out := string(must(os.ReadFile(copied(t, path, new(filter.Filter), New(keyOf(1))))))
+	if strings.Contains(out, "payroll") || !strings.Contains(out, "text="+withheld) {
+		t.Errorf("the file starts %.500q", out)
 	}
 }
