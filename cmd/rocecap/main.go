@@ -23,6 +23,8 @@ const (
 	exitDone   = 0
 	exitFailed = 1
 	exitUsage  = 2
+	// exitUnexplained is for explain, which has looked and found no answer.
+	exitUnexplained = 3
 )
 
 func main() { os.Exit(run(arguments())) }
@@ -45,7 +47,7 @@ func run(args []string) int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	root := rootCommand()
-	root.SetArgs(args)
+	root.SetArgs(impliedCommand(args))
 	started := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if os.Getenv(offload.IBDumpVariable) != "" {
@@ -62,6 +64,8 @@ func run(args []string) int {
 	switch {
 	case err == nil:
 		return exitDone
+	case errors.Is(err, errUnexplained):
+		return exitUnexplained
 	case !started:
 		fmt.Fprintf(stderr, "rocecap: %v (see '%s --help')\n", err, cmd.CommandPath())
 		return exitUsage
@@ -82,7 +86,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	addGroup(root, "Look at this host:", doctorCommand(), devicesCommand(), qpsCommand(), topCommand())
-	addGroup(root, "Capture and explain:", captureCommand(), readCommand(), analyzeCommand(), demoCommand())
+	addGroup(root, "Capture and explain:", explainCommand(), captureCommand(), readCommand(), analyzeCommand(), demoCommand())
 	addGroup(root, "Record all the time:", runCommand(), checkCommand(), statusCommand(), snapshotCommand(), reloadCommand(),
 		incidentsCommand(), fleetCommand())
 	root.AddCommand(ibdumpCommand(), extcapCommand(), versionCommand(), manCommand())
