@@ -13,6 +13,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/daemon/fleet/suspect"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -130,7 +131,7 @@ func fleetFetchCommand(f *fleetFlags) *cobra.Command {
 			fetched, err := fleet.Judge(in, files)
 			fetched.Name(client.HostNames(ctx).Then(in.Parts...))
 			if err = cmp.Or(downloadErr, err); page != "" && fetched.Analysis != nil {
-				err = errors.Join(err, html.Save(page, fetched.Analysis))
+				err = errors.Join(err, saveFetched(ctx, client, page, fetched))
 			}
 			if wantsJSON(cmd) {
 				return cmp.Or(err, text.WriteJSON(cmd.OutOrStdout(), fetched))
@@ -142,6 +143,16 @@ func fleetFetchCommand(f *fleetFlags) *cobra.Command {
 	cmd.Flags().StringVar(&page, "html", "", "also write a self-contained page to this `FILE`")
 	cmd.Flags().Var(parsed(&wait, text.ParseSeconds, "DURATION", "30s"), "wait", "how long to wait for ends that are still on their way, or 0")
 	return cmd
+}
+
+// saveFetched adds to the report a matrix of all the hosts that have told of that time.
+func saveFetched(ctx context.Context, client *fleet.Client, path string, fetched *fleet.Fetched) error {
+	incidents, hosts, err := client.All(ctx)
+	preface := html.Preface{Names: fetched.Names.Beside}
+	if err == nil {
+		preface.Matrix = suspect.Matrix(fetched.ID, incidents, hosts)
+	}
+	return errors.Join(err, html.SaveWith(path, fetched.Analysis, preface))
 }
 
 func fleetSetupCommand(f *fleetFlags) *cobra.Command {

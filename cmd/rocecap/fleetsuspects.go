@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"time"
 
@@ -35,10 +34,8 @@ of them, with what speaks for it and against it. It reads only summaries, and do
 				return err
 			}
 			window, err := suspect.Window(times, incidents)
-			if errors.Is(err, moment.ErrUnclear) {
-				return usageError{err}
-			} else if err != nil {
-				return err
+			if err != nil {
+				return asUsage(err)
 			}
 			ranking := suspect.Rank(incidents, hosts, window)
 			if len(ranking.Suspects) == 0 && !wantsJSON(cmd) {
@@ -50,9 +47,7 @@ of them, with what speaks for it and against it. It reads only summaries, and do
 			return cmp.Or(err, show(cmd, ranking.Suspects, func(w io.Writer, _ []suspect.Suspect) error { return ranking.WriteText(w) }))
 		}),
 	})
-	parse := func(s string) (moment.Moment, error) { return moment.ParseAgo(s, time.Now()) }
-	cmd.Flags().Var(parsed(&times.Since, parse, "TIME", ""), "since", "only the incidents at or after this time")
-	cmd.Flags().Var(parsed(&times.Until, parse, "TIME", ""), "until", "only the incidents at or before this time")
+	addTimeFlags(cmd, &times, "only the incidents", func(s string) (moment.Moment, error) { return moment.ParseAgo(s, time.Now()) })
 	cmd.Flags().StringVar(&page, "html", "", "also write a self-contained page, with a host-by-host matrix, to this `FILE`")
 	return cmd
 }

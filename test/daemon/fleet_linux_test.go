@@ -136,8 +136,9 @@ func (o operator) fleet(args ...string) string {
 
 // fetched spells out the fields of fleet fetch --json.
 type fetched struct {
-	ID, Verdict string
-	Files       []struct {
+	ID, Verdict, Cause string
+	Hosts              map[string]string
+	Files              []struct {
 		Host, Role, Path string
 		Capture          struct{ Payload, Thinned bool }
 	}
@@ -158,6 +159,22 @@ func (o operator) fetch(id string) (f fetched) {
 		f.Files[i].Path = filepath.Join(o.folder, f.Files[i].Path)
 	}
 	return f
+}
+
+// suspected spells out some fields of fleet suspects --json.
+type suspected struct {
+	Kind, Host, Sender, Receiver, Cause string
+	Incidents, Evidence, Against        []string
+}
+
+// suspect returns the only one.
+func (o operator) suspect() suspected {
+	o.t.Helper()
+	var all []suspected
+	if must(o.t, json.Unmarshal([]byte(o.fleet("suspects", "--since", "1h", "--json")), &all)); len(all) != 1 {
+		o.t.Fatalf("the suspects are %+v", all)
+	}
+	return all[0]
 }
 
 func wantText(t *testing.T, text string, parts ...string) {
@@ -222,8 +239,12 @@ func TestFleetNamesTheDirectionOfABlackHole(t *testing.T) {
 				}
 			}
 			wantText(t, h.fleet("fetch", own.capture, "--html", "page.html"), f.Verdict+"\n", "a/main: "+own.ID+"/a-main-", "b/main")
-			wantText(t, string(content(t, filepath.Join(h.folder, "page.html"))), "from "+c.src+" to "+c.dst)
-			wantText(t, h.fleet("incidents"), own.ID+"  a  event stall", "captures: a/main, b/main")
+			wantText(t, string(content(t, filepath.Join(h.folder, "page.html"))), "from "+c.src+" to "+c.dst, a+" (a)", "Host by host")
+			wantText(t, h.fleet("incidents"), own.ID+"  a  event stall: "+a+" (a) -> "+b+" (b)", "captures: a/main, b/main")
+			wantText(t, f.Verdict, a+" (a) -> "+b+" (b)")
+			if s := h.suspect(); s.Kind != "direction" || s.Sender != f.Hosts[c.src] || s.Receiver != f.Hosts[c.dst] || !slices.Equal(s.Incidents, []string{own.ID}) {
+				t.Errorf("the suspect is %+v, of the hosts %v", s, f.Hosts)
+			}
 
 			if s := second.uploaded(1); s.Sent != 0 || s.Obeyed != 1 {
 				t.Errorf("b, which must not pass the request on, has %+v", s)
@@ -251,6 +272,26 @@ func TestSilenceProvesNothingOfAHostThatFiltersItOut(t *testing.T) {
 	f := h.fetch(first.incident("main", 1).ID)
 	if len(f.Files) != 2 || len(framesOf(t, f.Files[1].Path)) != 0 || strings.Contains(f.Verdict+f.Comparisons[0].Verdict, "from 203") {
 		t.Errorf("fetched %+v", f)
+	}
+	if s := h.suspect(); s.Kind != "pair" {
+		t.Errorf("the suspect is %+v", s)
+	}
+}
+
+func TestFleetGivesTheCauseAndItsHost(t *testing.T) {
+	h := newTwoHosts(t)
+	h.start("b", "", quickAnswer).joined()
+	first := h.start("a", "", "triggers: [{filter: rnr}], recorder: {memory: 16MiB, after: 1s}").joined()
+	h.deliver(false, exchanges(mainQP, 0, 5, 500)...)
+	for range 7 {
+		h.deliver(false, request(mainQP, 5, 500), answer(mainQP, 5, roce.Syndrome(0x2e)))
+		time.Sleep(10 * time.Millisecond)
+	}
+	if f := h.fetch(first.incident("main", 1).ID); f.Cause != "no-receive" {
+		t.Errorf("fetched %+v", f)
+	}
+	if s := h.suspect(); s.Kind != "host" || s.Host != "b" || s.Cause != "no-receive" {
+		t.Errorf("the suspect is %+v", s)
 	}
 }
 

@@ -58,6 +58,10 @@ type Preface struct {
 	Title string
 	Lines []string
 	Marks []Mark
+	// Names, unless it is nil, puts hosts' names beside the addresses in a sentence.
+	Names func(string) string
+	// Matrix is that of the hosts of a fleet, or nil.
+	Matrix *Matrix
 }
 
 // Mark is a time to draw beside the story, such as that of a line in a log.
@@ -76,10 +80,13 @@ func WriteWith(w io.Writer, r *analyze.Report, preface Preface) error {
 	if len(p.Findings) > 0 {
 		f.Nav = append(f.Nav, link{"findings", "Findings"})
 	}
+	if p.nameHosts(); preface.Matrix != nil {
+		f.Nav = append(f.Nav, link{"hosts", "Host by host"})
+	}
 	for _, s := range p.Sections {
 		f.Nav = append(f.Nav, link{s.ID, s.Title})
 	}
-	return writePage(w, f, reportTemplate, "", p)
+	return writePage(w, f, reportTemplate+matrixTemplate, matrixStyle, p)
 }
 
 func newPage(r *analyze.Report, preface Preface) *page {

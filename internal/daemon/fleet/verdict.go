@@ -27,14 +27,14 @@ type Fetched struct {
 	// Comparisons have the most informative first, which is the one that Analysis gives in full.
 	Comparisons []Comparison    `json:"comparisons"`
 	Analysis    *analyze.Report `json:"analysis"`
-	// Hosts has the owners of the addresses in the verdicts, since JSON leaves those sentences as they are.
+	// Hosts has the owners of the addresses in Verdict and Comparisons.
 	Hosts map[netip.Addr]string `json:"hosts"`
 	Names *HostNames            `json:"-"`
 }
 
-// Name has the text and the JSON name the hosts.
+// Name puts the hosts' names into the verdict, and has the text give them throughout.
 func (f *Fetched) Name(names *HostNames) {
-	f.Names, f.Hosts = names, names.In(f.Verdict)
+	f.Names, f.Hosts, f.Verdict = names, names.In(f.Verdict), names.Beside(f.Verdict)
 	for _, c := range f.Comparisons {
 		maps.Copy(f.Hosts, names.In(c.Verdict))
 	}
@@ -57,7 +57,7 @@ const maxCompared = 64
 // Judge compares the first host's capture with each other host's. It returns what it has beside an error.
 func Judge(in *Incident, files []File) (*Fetched, error) {
 	f := &Fetched{Schema: schema, ID: in.ID, Files: append([]File{}, files...), Missing: in.Missing(), Comparisons: []Comparison{}}
-	defer f.Name(new(HostNames).Then(in.Parts...))
+	f.Name(new(HostNames).Then(in.Parts...))
 	if len(files) == 0 {
 		return f, errors.New("the store has no capture of this incident")
 	}
