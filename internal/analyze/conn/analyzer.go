@@ -69,6 +69,7 @@ type Analyzer struct {
 	earliest, latest, previous int64
 	throughput                 bins
 	ackLatency, readLatency    flow.Histogram
+	latencies                  LatencyPlot
 }
 
 // New returns an Analyzer, which must be finished or released.
@@ -210,6 +211,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 		r.Start, r.End = time.Unix(0, a.earliest).UTC(), time.Unix(0, a.latest).UTC()
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.Latency(), a.readLatency.Latency()
+	r.Latencies, r.Gaps = a.latencies, a.losses.placed()
 	r.Timelines, r.LinksDown = info.Timelines, info.LinksDown
 	return &r
 }

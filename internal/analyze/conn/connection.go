@@ -139,6 +139,8 @@ type Direction struct {
 	Points     []Point    `json:"-"`
 	Marks      []Mark     `json:"-"`
 	Throughput Throughput `json:"-"`
+	// Latencies is nil unless the flow was among the first, or the first in trouble.
+	Latencies *LatencyPlot `json:"-"`
 }
 
 // DSCPs has a bit for each code point in a set. Its JSON form is a list.

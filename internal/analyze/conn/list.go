@@ -94,6 +94,7 @@ func (a *Analyzer) describe(ends [2]*flow.Flow) *Connection {
 		if s := a.seriesOf(a.tracker.ID(end), nil); s != nil {
 			d.AckLatency, d.ReadLatency, d.RetryInterval = s.ackLatency.Latency(), s.readLatency.Latency(), s.retryInterval.Latency()
 			d.Points, d.Marks, d.Throughput = a.plotted(end, s), s.marks, s.throughput.throughput()
+			d.Latencies = s.latencies
 		}
 		c.Directions[i], c.Priorities[i] = d, a.priorityOf(end)
 		c.Severity = ranked[max(c.Severity.Rank(), int(a.counts[a.tracker.ID(end)].severity))]

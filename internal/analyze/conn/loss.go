@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -84,6 +85,31 @@ func (l *spanList) overlaps(s Span, on Port) bool {
 		}
 	}
 	return false
+}
+
+// placed returns the losses of all ports whose time is known, with those that overlap joined.
+func (l *CaptureLoss) placed() []Span {
+	var all []Span
+	for _, list := range []spanList{l.spans, l.pauses} {
+		for _, spans := range list {
+			all = append(all, spans...)
+		}
+	}
+	return Joined(slices.DeleteFunc(all, func(s Span) bool { return s == Span{0, math.MaxInt64} }), 0)
+}
+
+// Joined sorts spans, and makes one of those that are at most apart from each other. It reuses the slice.
+func Joined(spans []Span, apart int64) []Span {
+	slices.SortFunc(spans, func(x, y Span) int { return cmp.Compare(x.From, y.From) })
+	joined := spans[:0]
+	for _, s := range spans {
+		if last := len(joined) - 1; last >= 0 && s.From-apart <= joined[last].To {
+			joined[last].To = max(joined[last].To, s.To)
+		} else {
+			joined = append(joined, s)
+		}
+	}
+	return joined
 }
 
 // During reports whether the capture may have lost a port's frames within a span.

@@ -71,4 +71,11 @@ func (a *Analyzer) timed(f *flow.Flow, timing flow.Timing) {
 	}
 	own.Add(time.Duration(timing.Latency))
 	all.Add(time.Duration(timing.Latency))
+	now := a.tracker.Now().Time
+	if a.latencies.add(now, timing.Latency, totalBins); s.detail == fullDetail {
+		if s.latencies == nil {
+			s.latencies = new(LatencyPlot)
+		}
+		s.latencies.add(now, timing.Latency, fullDetail/4)
+	}
 }

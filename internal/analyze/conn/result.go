@@ -53,6 +53,10 @@ type Result struct {
 	AckLatency  flow.Latency `json:"ack_latency,omitzero"`
 	ReadLatency flow.Latency `json:"read_latency,omitzero"`
 
+	Latencies LatencyPlot `json:"-"`
+	// Gaps are the times of which the capture may lack frames, in order and apart.
+	Gaps []Span `json:"-"`
+
 	// OneWay counts the reliable connections of which one direction was seen, and Untimed those whose latency was not measured.
 	OneWay, Untimed uint64 `json:"-"`
 	// Jumps counts the times that the clock jumped back.

@@ -25,6 +25,8 @@ type series struct {
 
 	ackLatency, readLatency, retryInterval flow.Histogram
 	notes                                  *Notes
+	// latencies is nil unless the flow has full detail.
+	latencies *LatencyPlot
 }
 
 // Notes are the frames of a flow's rare events.

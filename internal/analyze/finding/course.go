@@ -150,7 +150,7 @@ func (s Subject) asFailure() (f Finding) {
 
 // Course is how a finding went. Its times are by this end's clock.
 type Course struct {
-	// What says what happened, and Why gives the cause with its evidence, or is empty. Neither names the connection.
+	// What says what happened, and Why gives the cause as a clause, or is empty. Neither names the connection.
 	What, Why string
 	// To is zero if it had not ended with the capture.
 	From, To time.Time
@@ -160,6 +160,8 @@ type Course struct {
 	Silent, LastTry time.Time
 	// NeverWorked is set if none of the connection's requests is seen to have been taken before.
 	NeverWorked bool
+	// Unsettled is set if the frames do not show that its request was ever answered.
+	Unsettled bool
 	// Port is the one that a link finding is about. Pause is nil unless pauses are the cause.
 	Port  Port
 	Pause *Pause
@@ -186,6 +188,9 @@ func (l *List) Course(f *Finding) (c Course) {
 		return c
 	}
 	c.What, _ = f.Evidence.Describe(f)
+	if _, ok := f.Evidence.(stored); ok {
+		c.Unsettled = f.Kind == Stall
+	}
 	if down, ok := f.Evidence.(linkDown); ok && f.Side == "" {
 		c.Port = Port{l.hostOf(l.own), down.Port}
 	} else if ok && l.other != nil {
@@ -195,12 +200,12 @@ func (l *List) Course(f *Finding) (c Course) {
 		if c.Since = host.OwnTime(x.silent); x.qp == nil && (x.shape <= timedOut || x.shape == unconnected) {
 			c.Silent, c.LastTry = c.Since, host.OwnTime(x.lastTry)
 		}
+		c.Unsettled = x.shape == stalled || x.shape == abandoned
 		c.NeverWorked = x.qp == nil && !x.worked && f.Severity == conn.Error && x.shape != refusedForNow
 	}
 	why := f.why
 	if why != nil {
-		cause, evidence, _ := why.explain(f)
-		c.Why = cause + ": " + evidence
+		c.Why, _, _ = why.explain(f)
 	}
 	if from, ok := why.(borrowed); ok {
 		why = from.explanation

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const (
@@ -34,21 +35,9 @@ func captureName(r *analyze.Report) string {
 		parts = append(parts, name)
 	}
 	if !r.Start.IsZero() {
-		parts = append(parts, clock(r.Start.UnixNano()))
+		parts = append(parts, text.Date(r.Start))
 	}
 	return strings.Join(parts, " · ")
-}
-
-// cautions are what must be read along with the verdict.
-func cautions(r *analyze.Report) []string {
-	var lines []string
-	if r.Peer != nil {
-		lines = append(lines, "Both ends compared: "+arrows(r.Peer.Verdict))
-	}
-	for _, warning := range r.Warnings[:min(len(r.Warnings), maxCautions)] {
-		lines = append(lines, "Warning: "+warning)
-	}
-	return lines
 }
 
 func captureCards(r *analyze.Report) []card {

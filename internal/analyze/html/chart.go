@@ -29,7 +29,11 @@ type chart struct {
 	Symbols                  []symbol
 	Callouts                 []label
 	Key                      []legendEntry
-	x, y                     interval
+	// Clock names the day and the zone of a time axis.
+	Clock string
+	// Bare leaves out the line at the bottom.
+	Bare bool
+	x, y interval
 }
 
 type label struct {
@@ -124,17 +128,9 @@ func (c *chart) yTick(v float64, text string) {
 	c.YTicks = append(c.YTicks, label{Y: c.atY(v), Text: text})
 }
 
-// timeAxis labels x as nanoseconds.
-func (c *chart) timeAxis() {
-	values, step := ticks(c.x, c.Width/85)
-	for _, v := range values {
-		c.xTick(v, tickText(v, step, unitFor(max(c.x.high, -c.x.low), timeUnits)))
-	}
-}
-
 // valueAxis labels y as a quantity.
 func (c *chart) valueAxis(among []unit) {
-	values, step := ticks(c.y, 5)
+	values, step := ticks(c.y, min(int(c.Bottom-c.Top)/20, 5))
 	for _, v := range values {
 		c.yTick(v, tickText(v, step, unitFor(values[len(values)-1], among)))
 	}
@@ -160,26 +156,6 @@ func (c *chart) dots(class string, points []point) {
 	c.Paths = append(c.Paths, path{Class: "dots " + class, D: d.String()})
 }
 
-// steps draws a value that holds from each point until the next, and shades the area below.
-func (c *chart) steps(class string, points []point) {
-	if len(points) == 0 {
-		return
-	}
-	var d strings.Builder
-	left, last := c.atX(points[0].x), c.atY(points[0].y)
-	fmt.Fprintf(&d, "M%g %g", left, last)
-	for _, p := range points[1:] {
-		if y := c.atY(p.y); y != last {
-			fmt.Fprintf(&d, "H%gV%g", c.atX(p.x), y)
-			last = y
-		}
-	}
-	fmt.Fprintf(&d, "H%g", c.atX(points[len(points)-1].x))
-	c.Paths = append(c.Paths,
-		path{Class: "area " + class, D: fmt.Sprintf("%sV%gH%gZ", d.String(), c.Bottom, left)},
-		path{Class: "line " + class, D: d.String()})
-}
-
 // bar draws a column that is visible however small its value.
 func (c *chart) bar(class string, across interval, value float64, hint string) {
 	left, top := c.atX(across.low), min(c.atY(value), c.Bottom-1.5)
@@ -193,8 +169,14 @@ func (c *chart) shade(class string, across interval, hint string) {
 	if across.high < c.x.low || across.low > c.x.high {
 		return
 	}
-	left := c.atX(across.low)
-	c.Bands = append(c.Bands, band{left, max(math.Round(c.atX(across.high)-left), 2), class, hint})
+	left := min(c.atX(across.low), c.Right-2)
+	right := max(c.atX(across.high), left+2)
+	// Neighbours become one, so that a chart has no more bands than it has room for.
+	if last := len(c.Bands) - 1; last >= 0 && c.Bands[last].Class == class && left >= c.Bands[last].X && left <= c.Bands[last].X+c.Bands[last].Width+1 {
+		c.Bands[last].Width = math.Round(max(c.Bands[last].Width, right-c.Bands[last].X))
+		return
+	}
+	c.Bands = append(c.Bands, band{left, math.Round(right - left), class, hint})
 }
 
 // callout writes text below p, where a rising sequence leaves room.

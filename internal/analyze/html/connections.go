@@ -40,8 +40,9 @@ func rankConnections(r *analyze.Report) []*conn.Connection {
 
 func chooseCharted(ranked []*conn.Connection) []*conn.Connection {
 	var troubled, healthy []*conn.Connection
-	for _, c := range ranked {
-		if trouble(c) > 0 && len(troubled) < maxTroubled {
+	for i, c := range ranked {
+		// The first may be a healthy one that somebody asked about.
+		if i == 0 && trouble(c) == 0 && len(ranked) > 1 && trouble(ranked[1]) > 0 || trouble(c) > 0 && len(troubled) < maxTroubled {
 			troubled = append(troubled, c)
 		} else if trouble(c) == 0 && len(healthy) < maxHealthy {
 			healthy = append(healthy, c)
@@ -92,7 +93,7 @@ func connectionCard(r *analyze.Report, c *conn.Connection) card {
 	out.Legend = legend(c)
 	// With one connection these would repeat the charts of all traffic.
 	if len(r.Connections) > 1 {
-		out.Charts = trafficCharts(flows, acks, reads, origin)
+		out.Charts = trafficCharts(r, flows, acks, reads)
 	}
 	return out
 }

@@ -18,50 +18,7 @@ type findingView struct {
 	Summary, Advice string
 	// Example is one finding of a group.
 	Example string
-	// Weighing says which causes are ruled out.
-	Weighing string
-	Link     string
-}
-
-func verdict(r *analyze.Report) findingView {
-	if f := r.Lead(); f != nil {
-		p := r.LeadProblem()
-		view := findingView{Tone: string(p.Severity), Label: string(p.Severity) + " · " + kindOf(&p), Summary: arrows(p.Headline()),
-			Example: arrows(p.Example()), Advice: p.Advice + r.Caveat(f)}
-		if f.Cause == "" {
-			view.Weighing = p.WeighingText()
-		}
-		return view
-	}
-	if summary, fired := strings.CutPrefix(r.Verdict, "warning: "); fired {
-		return findingView{Tone: "warning", Label: "warning · trigger", Summary: arrows(summary)}
-	}
-	summary, partly := strings.CutPrefix(strings.TrimPrefix(r.Verdict, "ok: "), "info: ")
-	if summary != "" {
-		summary = strings.ToUpper(summary[:1]) + summary[1:]
-	}
-	if r.RoCEFrames == 0 {
-		return findingView{Tone: "info", Label: "no RoCE", Summary: summary}
-	}
-	if partly {
-		return findingView{Tone: "info", Label: "not all judged", Summary: summary}
-	}
-	return findingView{Tone: "ok", Label: "ok", Summary: summary}
-}
-
-// triggers says what made the incident, if the capture is one.
-func triggers(r *analyze.Report) (lines []string) {
-	if r.Incident == nil {
-		return nil
-	}
-	all := r.Incident.Triggers
-	for _, t := range all[:min(len(all), maxSpelledOut)] {
-		lines = append(lines, text.Date(t.Time)+": "+arrows(t.Text))
-	}
-	if rest := len(all) - len(lines); rest > 0 {
-		lines = append(lines, "and "+count(rest)+" more")
-	}
-	return lines
+	Link    string
 }
 
 // kindOf is the kind and the cause, and whether it is from before the trigger.
@@ -102,6 +59,9 @@ func headline(r *analyze.Report) []figure {
 // findings spells out the first problems, and puts all groups and findings in tables if there is more to tell.
 func findings(r *analyze.Report, charted []*conn.Connection) (first []findingView, tables []*table) {
 	advised, problems := map[string]bool{verdict(r).Advice: true}, r.Problems()
+	if len(r.Findings) == 1 && len(r.Groups)+len(r.OmittedFindings) == 0 && r.Lead() == &r.Findings[0] {
+		return nil, nil // The verdict has said it all.
+	}
 	for _, p := range problems[:min(len(problems), maxSpelledOut)] {
 		view := findingView{Tone: string(p.Severity), Label: kindOf(&p), Summary: arrows(p.Headline()), Example: arrows(p.Example())}
 		if !advised[p.Advice] {

@@ -56,10 +56,6 @@ func size[T integer](n T) string { return text.Size(int64(n)) }
 
 func qpn(n uint32) string { return fmt.Sprintf("%#x", n) }
 
-func clock(ns int64) string {
-	return text.Date(time.Unix(0, ns))
-}
-
 // unit is a multiple of a base quantity. All ticks of a chart's axis share one.
 type unit struct {
 	size float64

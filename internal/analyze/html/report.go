@@ -16,9 +16,9 @@ var reportTemplate string
 // page is what the template shows.
 type page struct {
 	Preface      Preface
-	Verdict      findingView
-	Triggers     []string
-	Cautions     []string
+	Verdict      verdictView
+	Story        *storyView
+	Timelines    []*timeFigure
 	Figures      []figure
 	Findings     []findingView
 	MoreFindings []*table
@@ -76,7 +76,11 @@ func Write(w io.Writer, r *analyze.Report) error { return WriteWith(w, r, Prefac
 // WriteWith writes the page with a preface.
 func WriteWith(w io.Writer, r *analyze.Report, preface Preface) error {
 	p := newPage(r, preface)
-	f := frame{Name: captureName(r), Near: r.Start, Footer: "Point at a mark for its frame number."}
+	f := frame{Name: captureName(r), Near: nearTime(r),
+		Footer: "Point at a mark for its time and frame. A connection with many events has only the first and the last marked; its table counts them all."}
+	if p.Story != nil || len(p.Timelines) > 0 {
+		f.Nav = append(f.Nav, link{"story", p.StoryTitle()})
+	}
 	if len(p.Findings) > 0 {
 		f.Nav = append(f.Nav, link{"findings", "Findings"})
 	}
@@ -89,16 +93,29 @@ func WriteWith(w io.Writer, r *analyze.Report, preface Preface) error {
 	return writePage(w, f, reportTemplate+matrixTemplate, matrixStyle, p)
 }
 
-func newPage(r *analyze.Report, preface Preface) *page {
-	p := &page{
-		Preface:  preface,
-		Verdict:  verdict(r),
-		Triggers: triggers(r),
-		Cautions: cautions(r),
-		Figures:  headline(r),
+// nearTime returns the time that the report is about, or the zero time.
+func nearTime(r *analyze.Report) time.Time {
+	if r.Story != nil && !r.Story.Near().IsZero() {
+		return r.Story.Near()
 	}
+	return r.Start.Add(r.End.Sub(r.Start) / 2)
+}
+
+// StoryTitle is that of the section with the figures, which a capture without a fault has too.
+func (p *page) StoryTitle() string {
+	if p.Story == nil {
+		return "Over time"
+	}
+	return "The story"
+}
+
+func newPage(r *analyze.Report, preface Preface) *page {
+	p := &page{Preface: preface, Verdict: verdict(r), Story: storyOf(r), Timelines: timeFigures(r, preface.Marks), Figures: headline(r)}
 	ranked := rankConnections(r)
 	charted := chooseCharted(ranked)
+	if len(charted) > 0 && r.Story != nil && r.Story.Connection == charted[0] {
+		p.Verdict.Link = anchor(charted[0].ID)
+	}
 	p.Findings, p.MoreFindings = findings(r, charted)
 	for _, s := range []section{
 		{"connections", "Connections", connectionCards(r, ranked, charted)},

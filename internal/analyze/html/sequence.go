@@ -152,7 +152,7 @@ func (s sequence) annotate(c *chart, episode []conn.Mark) {
 func (s sequence) plot(title, caption string, wide bool, height int, x, y interval) *chart {
 	c := newChart(title, wide, height, x.padded(0.03, 100), y.padded(0.07, 1))
 	c.Caption = caption
-	c.timeAxis()
+	c.clockAxis(s.origin)
 	values, _ := ticks(c.y, 6)
 	for _, v := range values {
 		c.yTick(v, number(int64(v)&flow.PSNMask))
@@ -176,11 +176,14 @@ func (s sequence) plot(title, caption string, wide bool, height int, x, y interv
 				crowd = append(crowd, p)
 			default:
 				symbols++
-				hint := fmt.Sprintf("%s: PSN %d, frame %d, at %s", style.Name, m.PSN&flow.PSNMask, m.Frame, duration(p.x))
-				c.Symbols = append(c.Symbols, symbol{c.atX(p.x), c.atY(p.y), style.Kind, hint})
+				c.Symbols = append(c.Symbols, symbol{c.atX(p.x), c.atY(p.y), style.Kind, markHint(style.Name, m)})
 			}
 		}
 		c.dots(style.Kind, crowd)
 	}
 	return c
+}
+
+func markHint(name string, m conn.Mark) string {
+	return fmt.Sprintf("%s: PSN %d, frame %d, at %s", name, m.PSN&flow.PSNMask, m.Frame, exactClock(m.Time))
 }

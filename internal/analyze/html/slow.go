@@ -2,9 +2,9 @@ package html
 
 import (
 	"slices"
-	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
@@ -36,64 +36,45 @@ func slowCards(r *analyze.Report) []card {
 	return []card{out}
 }
 
-// routeCharts prefers the daemon's timeline, which reaches back beyond the frames.
-func routeCharts(r *analyze.Report, route flow.Route, slowed []capfile.Slowdown) []*chart {
-	for _, t := range append(slices.Clip(r.Timelines), r.Peers.Timeline) {
-		i := slices.IndexFunc(t.Peers, func(p capfile.PeerSeries) bool { return p.Route() == route })
-		if i < 0 {
+func routeCharts(r *analyze.Report, route flow.Route, slowed []capfile.Slowdown) (charts []*chart) {
+	seconds := r.SecondsOf(route)
+	for _, one := range []struct {
+		title    string
+		readings []reading
+		units    []unit
+	}{{"Median latency", medians(seconds), timeUnits}, {"Throughput", secondRates(seconds), rateUnits}} {
+		if len(one.readings) == 0 {
 			continue
 		}
-		origin := r.Start
-		if origin.IsZero() {
-			origin = t.Start
-		}
-		latency := secondsChart("Median latency", &t, origin, timeUnits, func(second int) (float64, bool) {
-			n := t.Peers[i].Latency.At(second)
-			return float64(n.N), n.Known && n.N > 0
-		})
-		rate := secondsChart("Throughput", &t, origin, rateUnits, func(second int) (float64, bool) {
-			n := t.Peers[i].Bytes.At(second)
-			return 8 * float64(n.N), n.Known
-		})
-		charts := slices.DeleteFunc([]*chart{latency, rate}, func(c *chart) bool { return c == nil })
-		for _, c := range charts {
-			c.Caption = arrows(route.String())
-			for _, s := range slowed {
-				if s.Route() == route && len(c.Bands) < maxSlowBands {
-					c.shade("band", interval{float64(s.From.Sub(origin)), float64(s.To.Sub(origin))}, "slow from "+text.Span(s.From, s.To))
-				}
+		v := view{conn.Span{From: seconds[0].From, To: seconds[len(seconds)-1].To}}
+		c := newChart(one.title, false, smallHeight, v.x(), interval{})
+		c.Caption = arrows(route.String())
+		c.clockAxis(v.From)
+		for _, s := range slowed {
+			if s.Route() == route && len(c.Bands) < maxSlowBands {
+				c.shade("band", v.across(spanBetween(s.From, s.To)), "slow from "+text.Span(s.From, s.To))
 			}
 		}
-		return charts
+		v.plotLines(c, []line{{"", "data", one.readings}}, one.units)
+		charts = append(charts, c)
 	}
-	return nil
+	return charts
 }
 
-// secondsChart plots a value for each second of a timeline, and leaves a gap where there is none. It is nil without any.
-func secondsChart(title string, t *capfile.Timeline, origin time.Time, units []unit, value func(second int) (float64, bool)) *chart {
-	var stretches [][]point
-	x, y, open := nothing, interval{0, 1}, false
-	for second := max(t.Seconds-2*maxCounterPoints, 0); second < t.Seconds; second++ {
-		v, known := value(second)
-		if known && !open {
-			stretches = append(stretches, nil)
+func medians(seconds []conn.RouteSecond) (all []reading) {
+	for _, s := range seconds {
+		if s.Latency > 0 {
+			all = append(all, reading{s.Span, float64(s.Latency)})
 		}
-		if open = known; !known {
-			continue
+	}
+	return all
+}
+
+func secondRates(seconds []conn.RouteSecond) (all []reading) {
+	for _, s := range seconds {
+		if s.Whole {
+			all = append(all, reading{s.Span, 8 * float64(s.Bytes)})
 		}
-		from, last := float64(t.Start.Sub(origin))+1e9*float64(second), &stretches[len(stretches)-1]
-		// The last point only ends the step before it, so the next second takes its place.
-		*last = append((*last)[:max(len(*last)-1, 0)], point{from, v}, point{from + 1e9, v})
-		x, y = x.with(from).with(from+1e9), y.with(v*1.05)
 	}
-	if stretches == nil {
-		return nil
-	}
-	c := newChart(title, false, smallHeight, x, y)
-	c.timeAxis()
-	c.valueAxis(units)
-	for _, points := range stretches {
-		c.steps("data", points)
-	}
-	return c
+	return all
 }

@@ -14,14 +14,14 @@ import (
 const smallHeight = 150
 
 // trafficCharts returns those that have something to show, in full rows.
-func trafficCharts(flows []trafficLine, acks, reads []flow.Bucket, origin int64) []*chart {
+func trafficCharts(r *analyze.Report, flows []trafficLine, acks, reads []flow.Bucket) []*chart {
 	wide := (len(acks) == 0) == (len(reads) == 0)
-	charts := []*chart{throughputChart(flows, wide, origin), latencyChart("ACK latency", acks), latencyChart("READ latency", reads)}
+	charts := []*chart{throughputChart(r, flows, wide), latencyChart("ACK latency", acks), latencyChart("READ latency", reads)}
 	return slices.DeleteFunc(charts, func(c *chart) bool { return c == nil })
 }
 
 func trafficCards(r *analyze.Report) []card {
-	charts := trafficCharts([]trafficLine{{Throughput: r.Throughput}}, r.AckLatency.Buckets, r.ReadLatency.Buckets, r.Start.UnixNano())
+	charts := trafficCharts(r, []trafficLine{{Throughput: r.Throughput}}, r.AckLatency.Buckets, r.ReadLatency.Buckets)
 	if len(charts) == 0 {
 		return nil
 	}
@@ -51,35 +51,50 @@ func coarsen(t conn.Throughput) conn.Throughput {
 	return conn.Throughput{Start: t.Start, Step: t.Step * int64(factor), Bytes: sums}
 }
 
-// throughputChart plots up to two flows, or returns nil if they are empty.
-func throughputChart(flows []trafficLine, wide bool, origin int64) *chart {
-	x, y := nothing, interval{0, 1}
-	series := make([][]point, len(flows))
-	for i, f := range flows {
-		if f.Step <= 0 || len(f.Bytes) == 0 {
-			continue
+// rates returns the bits a second of each step. A step of which a gap takes a tenth or more has none: it would look like a lull.
+func rates(t conn.Throughput, r *analyze.Report) (all []reading) {
+	gaps := r.Gaps
+	for i, n := range t.Bytes {
+		span := conn.Span{From: t.Start + int64(i)*t.Step, To: t.Start + int64(i+1)*t.Step}
+		// The last step ends with the capture, unless that leaves too little of it to be a rate.
+		if end := r.End.UnixNano(); end < span.To && end > span.From {
+			span.To = max(end, span.From+t.Step/4)
 		}
-		f.Throughput = coarsen(f.Throughput)
-		for j := range len(f.Bytes) + 1 { // one more point ends the last step
-			bytes := f.Bytes[min(j, len(f.Bytes)-1)]
-			p := point{float64(f.Start-origin) + float64(j)*float64(f.Step), float64(bytes) * 8e9 / float64(f.Step)}
-			series[i], x, y = append(series[i], p), x.with(p.x), y.with(p.y*1.05)
+		for len(gaps) > 0 && gaps[0].To <= span.From {
+			gaps = gaps[1:]
+		}
+		var lost int64
+		for j := 0; j < len(gaps) && gaps[j].From < span.To; j++ {
+			lost += min(gaps[j].To, span.To) - max(gaps[j].From, span.From)
+		}
+		if span.To > span.From && lost <= (span.To-span.From)/10 {
+			all = append(all, reading{span, float64(n) * 8e9 / float64(span.To-span.From)})
 		}
 	}
-	if x == nothing {
+	return all
+}
+
+// throughputChart plots up to two flows, or returns nil if they are empty.
+func throughputChart(r *analyze.Report, flows []trafficLine, wide bool) *chart {
+	var lines []line
+	for i, f := range flows {
+		if f.Step > 0 && len(f.Bytes) > 0 {
+			lines = append(lines, line{f.name, lineClasses[i], rates(coarsen(f.Throughput), r)})
+		}
+	}
+	span, ok := spanOf(lines)
+	if !ok {
 		return nil
 	}
-	c := newChart("Throughput", wide, smallHeight, x, y)
+	c := newChart("Throughput", wide, smallHeight, interval{}, interval{})
 	c.Caption = "on the wire"
-	c.timeAxis()
-	c.valueAxis(rateUnits)
-	for i, f := range flows {
-		class := []string{"data", "second"}[i]
-		c.steps(class, series[i])
-		if f.name != "" && len(series[i]) > 0 {
-			c.Key = append(c.Key, legendEntry{Kind: class, Name: f.name})
-			c.Caption = ""
-		}
+	v := view{span}
+	c.x = v.x()
+	c.clockAxis(span.From)
+	v.shadeGaps(c, r.Gaps)
+	v.plotLines(c, lines, rateUnits)
+	if len(c.Key) > 0 {
+		c.Caption = ""
 	}
 	return c
 }

@@ -29,6 +29,11 @@ func (t *teller) tellConnected() {
 		s.Unknown = true
 		t.add(s)
 	case c == nil:
+		if f := t.about.Finding; f != nil && (f.Kind == finding.CMReject || f.Kind == finding.CMTimeout) {
+			s := t.step(Connected, Frames, f.Side != "", time.Time{}, time.Time{}, "It never was: the CM handshake failed.")
+			s.Unknown = true
+			t.add(s)
+		}
 	case c.Management != nil && c.Management.Connected.Frame != 0:
 		reply, port := c.Management.Connected, ""
 		if c.Port != 0 {

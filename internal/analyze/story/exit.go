@@ -30,7 +30,7 @@ func (t *teller) tellExit() {
 	}
 	f := t.about.Finding
 	for _, s := range steps {
-		if f != nil && f.Severity == conn.Error && s.Time.Before(t.failureTime()) {
+		if f != nil && f.Severity == conn.Error && s.Time.Before(t.failed) {
 			s.Stage, t.troubled = FirstSign, earlier(t.troubled, s.Time)
 		}
 		t.add(s)
@@ -81,7 +81,7 @@ func (t *teller) endOf(p finding.Party) (steps []Step) {
 	if q.Created.IsZero() && len(q.States) == 0 {
 		what = name + " was gone by then"
 	}
-	return append(steps, t.ofParty(Exit, p, q.Destroyed, what+withItsProcess(p)+"."))
+	return append(steps, t.ofParty(Exit, p, q.Destroyed, what+t.withItsProcess(p)+"."))
 }
 
 // closedBy returns the change by which a QP's owner took it out of use for good.
@@ -96,7 +96,7 @@ func closedBy(q *packet.QP) (change packet.StateChange, ok bool) {
 }
 
 // withItsProcess says whether the process's other QPs went too. The journal does not record that a process exits.
-func withItsProcess(p finding.Party) string {
+func (t *teller) withItsProcess(p finding.Party) string {
 	q := p.QP
 	if q.PID == 0 {
 		return ""
@@ -105,6 +105,8 @@ func withItsProcess(p finding.Party) string {
 	for i := range p.Host.QPs {
 		switch other := &p.Host.QPs[i]; {
 		case other.PID != q.PID || other.Command != q.Command || other.Device == q.Device && other.LQPN == q.LQPN:
+		case other.Destroyed.IsZero() && t.lastEvidence().Sub(p.Host.OwnTime(q.Destroyed)) <= together:
+			return "" // The evidence may end in the middle of a teardown.
 		case other.Destroyed.IsZero() || other.Destroyed.Sub(q.Destroyed) > together:
 			return ", while " + text.Owner(q.Owner) + " went on with other QPs"
 		case q.Destroyed.Sub(other.Destroyed) <= together:

@@ -3,6 +3,7 @@ package story
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -12,22 +13,25 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
-// maxTriggers is how many of each end's triggers a story has.
-const maxTriggers = 2
-
 func (t *teller) tellFailure() {
-	t.troubled = t.course.From
+	t.troubled, t.failed = t.course.From, t.course.From
 	if f := t.about.Finding; f != nil {
 		s := t.ofFinding(Failure, f, t.course)
 		if t.course.Why != "" && f.Kind != finding.PFC {
-			s.Text += " Cause: " + t.course.Why + "."
+			s.Text += " Cause: " + t.course.Why + ": " + f.Grounds + "."
 		}
 		if sign, next, ok := t.opening(f); ok {
 			t.add(sign)
-			if t.troubled, s.Time = earlier(t.troubled, sign.Time), next; !s.End.After(next) {
-				s.End = time.Time{}
-			}
+			t.troubled, s.Time = earlier(t.troubled, sign.Time), next
 		}
+		// A request fails only once the pause that holds it up has begun.
+		if p := t.course.Pause; p != nil {
+			s.Time = later(s.Time, p.Host.OwnTime(p.From))
+		}
+		if !s.End.After(s.Time) {
+			s.End = time.Time{}
+		}
+		t.failed = s.Time
 		t.add(s)
 		t.tellRecovery(f)
 	}
@@ -53,12 +57,13 @@ func (t *teller) ofFinding(stage Stage, f *finding.Finding, c finding.Course) St
 		source = Timeline
 	}
 	if f.Kind == finding.PFC && c.Why != "" {
-		what = c.Why + "; " + what
+		what = c.Why + ": " + f.Grounds + "; " + what
 	}
+	what = strings.TrimPrefix(what, t.Route.String()+": ")
 	if f.Severity == conn.Error && c.LastTry.After(c.Silent) {
 		to = c.LastTry // The finding's own end allows for the wait after that.
 	}
-	s := t.step(stage, source, f.Side != "", c.From, to, sentence(what))
+	s := t.step(stage, source, f.Side != "", c.From, to, Sentence(what))
 	s.Frames = f.Frames
 	return s
 }
@@ -74,12 +79,17 @@ func (t *teller) marksOf(f *finding.Finding) []conn.Mark {
 // opening returns the first frame that showed a finding, and when the rest of it began.
 func (t *teller) opening(f *finding.Finding) (sign Step, next time.Time, ok bool) {
 	c := t.course
+	if slow := f.Slowdowns(); len(slow) > 0 && !slow[0].FromStart {
+		sign = t.ofFinding(FirstSign, f, c)
+		sign.End, sign.Frames, sign.Text = time.Time{}, f.Frames[:min(len(f.Frames), 1)], "The first slow request was sent."
+		return sign, c.From, true
+	}
 	marks := slices.DeleteFunc(slices.Clone(t.marksOf(f)), func(m conn.Mark) bool {
 		return m.Kind == conn.MarkCNP || !slices.Contains(f.Frames, m.Frame)
 	})
 	if len(marks) < 2 {
 		if c.LastTry.After(c.Silent) && f.Severity == conn.Error {
-			sign = t.step(FirstSign, Frames, f.Side != "", c.Silent, c.Silent, "The first try that came to nothing.")
+			sign = t.step(FirstSign, Frames, f.Side != "", c.Silent, c.Silent, f.Src.String()+" sent the first of the tries that came to nothing.")
 			sign.Frames = f.Frames[:min(len(f.Frames), 1)]
 			return sign, c.LastTry, true
 		}
@@ -103,24 +113,26 @@ func (t *teller) opening(f *finding.Finding) (sign Step, next time.Time, ok bool
 	return sign, next, true
 }
 
-// tellTriggers takes those that fired while the trouble lasted, and of them first those about the subject.
+// tellTriggers takes the first that fired while the trouble lasted, unless it is about another connection or both ends have the same.
 func (t *teller) tellTriggers(host finding.Host, triggers []capfile.Trigger) {
-	told := 0
 	for _, fired := range triggers {
 		at, route := host.OwnTime(fired.Time), fired.Flow.Route
 		stranger := route != flow.Route{} && t.Route != flow.Route{} && route != t.Route && route != t.Route.Reverse()
 		if c := t.Connection; c != nil && fired.Flow.QPN > 1 && c.Paired != "" {
 			stranger = stranger || fired.Flow.QPN != c.Key(0).QPN && fired.Flow.QPN != c.Key(1).QPN
 		}
-		if told == maxTriggers || stranger || !t.meanwhile(at, at) {
+		if stranger || !t.meanwhile(at, at) {
 			continue
 		}
-		told++
 		what := "A trigger fired: "
 		if fired.Asked {
 			what = "The incident was saved: "
 		}
-		t.add(t.step(Failure, Trigger, host.Remote, at, at, sentence(what+text.Line(fired.Text))))
+		s := t.step(Failure, Trigger, host.Remote, at, at, Sentence(what+text.Line(fired.Text)))
+		if !slices.ContainsFunc(t.Steps, func(told Step) bool { return told.Text == s.Text }) {
+			t.add(s)
+		}
+		return
 	}
 }
 
@@ -152,8 +164,17 @@ func (t *teller) tellRecovery(f *finding.Finding) {
 		if t.lastEvidence().Sub(to) > runningWithin {
 			add(source, to, "The pauses ended.")
 		}
-	case c != nil && c.Severity != conn.Error && f.Side == "" && c.End.After(to) && t.failedQP() == nil:
-		t.add(t.step(Recovered, Frames, false, to, c.End, fmt.Sprintf("The connection went on for %s.", text.Elapsed(c.End.Sub(to)))))
+	case c != nil && c.Severity != conn.Error && f.Side == "" && c.End.After(to) && !t.course.Unsettled && t.failedQP() == nil:
+		what, more := "The connection went on for "+text.Elapsed(c.End.Sub(to)), 0
+		for _, other := range t.list.Faults() {
+			if other.Connection == c.ID && other.Time.After(f.Time) {
+				more++
+			}
+		}
+		if more > 0 {
+			what += ", with " + text.Count(more, "more fault")
+		}
+		t.add(t.step(Recovered, Frames, false, to, c.End, what+"."))
 	}
 }
 

@@ -14,10 +14,10 @@ import (
 
 // tellHealthy takes the connection's own frames, and what reaches further back: its route's seconds, or else its port's.
 func (t *teller) tellHealthy() {
-	if t.course.NeverWorked || t.about == (Subject{}) && t.course.From.IsZero() {
+	if t.course.NeverWorked {
 		return
 	}
-	until := earlier(t.troubled, t.course.Since)
+	until := t.troubled
 	if s, ok := t.healthyFrames(until); ok {
 		t.add(s)
 		until = s.Time
@@ -35,6 +35,11 @@ func (t *teller) tellHealthy() {
 	if s, ok := t.healthyRoute(until); ok {
 		t.add(s)
 	} else if s, ok := t.healthyPort(earlier(until, t.anyTrouble)); ok {
+		t.add(s)
+	} else if since := t.connectedAt(); !since.IsZero() && until.After(since) && t.Connection == nil && t.parties[0].QP != nil && t.parties[0].QP.RQPN != 0 {
+		s := t.step(Healthy, Journal, t.parties[0].Host.Remote, since, until,
+			fmt.Sprintf("The journal has no error of it for %s. Nothing shows what it carried.", text.Elapsed(until.Sub(since))))
+		s.Unknown = true
 		t.add(s)
 	}
 }
@@ -58,33 +63,40 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	}
 	a, b := &c.Directions[0], &c.Directions[1]
 	answered := a.ACKs+b.ACKs > 0 || a.Operations.Read > 0 && b.Bytes > 0 || b.Operations.Read > 0 && a.Bytes > 0
-	if !until.After(c.Start) || payload == 0 || c.Transport == "RC" && !answered && a.Frames > 0 && b.Frames > 0 {
+	from := later(c.Start, t.connectedAt())
+	if !until.After(from) || payload == 0 || c.Transport == "RC" && !answered && a.Frames > 0 && b.Frames > 0 {
 		return s, false
 	}
 	// The totals are those of the healthy time if nothing new was sent afterwards. Otherwise the plot tells, roughly.
-	what, whole := "", until.Equal(c.End) || t.about.Finding.Severity == conn.Error && !c.End.After(t.course.To) && !until.Before(t.course.Since)
+	what, whole := "", until.Equal(c.End) || t.about.Finding.Severity == conn.Error && !c.End.After(t.course.To) && !t.preceded
 	switch {
 	case whole:
-		what = "It carried " + text.Size(int64(payload))
+		what = "Its ends sent " + text.Size(int64(payload)) + " in "
 	case wire > 0:
-		what = "It carried about " + text.Size(int64(wire))
+		what = "Its ends sent about " + text.Size(int64(min(wire, payload))) + " in "
 	default:
-		what = "It ran"
+		what = "It ran for "
 	}
-	what += " in " + text.Elapsed(until.Sub(c.Start))
-	if latency := t.usualLatency(c.Start, until); latency > 0 && !whole {
-		what += ", at a median latency of " + text.Elapsed(latency)
-	} else if whole && timed.Count > 0 {
+	what += text.Elapsed(until.Sub(from))
+	switch latency := t.usualLatency(from, until); {
+	case whole && timed.Count > 0:
 		what += ", at a median latency of " + text.Elapsed(timed.P50)
+	case latency > 0:
+		what += ", at a median latency of " + text.Elapsed(latency) + " between the two hosts"
+	case timed.Count > 0:
+		what += " (the median latency of all its time is " + text.Elapsed(timed.P50) + ")"
 	}
 	if n := len(t.faults); n > 0 {
 		last := slices.MaxFunc(t.faults, func(x, y finding.Course) int { return x.From.Compare(y.From) })
 		what += fmt.Sprintf(", apart from %s, the last at %s", text.Count(n, "earlier fault"), text.Clock(last.From))
 	}
+	if slices.ContainsFunc(t.result.Gaps, func(gap conn.Span) bool { return gap.From < until.UnixNano() && gap.To > from.UnixNano() }) {
+		what += ", as far as a capture with gaps shows"
+	}
 	if c.Transport == "RC" && (a.Frames == 0 || b.Frames == 0) {
 		what += ", though only one direction was captured"
 	}
-	return t.step(Healthy, Frames, false, c.Start, until, what+"."), true
+	return t.step(Healthy, Frames, false, from, until, what+"."), true
 }
 
 // bytesUntil takes a step in which the time falls to be spread evenly.
@@ -98,6 +110,10 @@ func bytesUntil(t conn.Throughput, until int64) (sum uint64) {
 
 // usualLatency returns the median of the route's seconds in a time, or 0.
 func (t *teller) usualLatency(from, to time.Time) time.Duration {
+	// A slowdown has its own measure of what was usual, and the story must not give a second one.
+	if f := t.about.Finding; f != nil && len(f.Slowdowns()) > 0 && !f.Slowdowns()[0].FromStart {
+		return f.Slowdowns()[0].Usual
+	}
 	var medians []time.Duration
 	for _, route := range []flow.Route{t.Route, t.Route.Reverse()} {
 		for _, second := range t.result.SecondsOf(route) {
@@ -135,20 +151,29 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 	}
 	var bytes uint64
 	var from, to time.Time
+	var whole, counted time.Duration
 	for _, second := range slices.Backward(t.result.SecondsOf(t.Route)) {
 		if wall(second.To).After(until) || second.Retransmissions > 0 && bytes == 0 {
 			continue
 		} else if second.Retransmissions > 0 || !wall(second.To).After(since) {
 			break
 		}
+		if second.Whole && (second.Bytes > 0 || bytes > 0) {
+			whole += time.Second
+		}
 		if second.Bytes > 0 {
+			counted = whole
 			bytes, from, to = bytes+second.Bytes, later(wall(second.From), since), cmp.Or(to, wall(second.To))
 		}
 	}
 	if bytes == 0 {
 		return s, false
 	}
-	what := fmt.Sprintf("All QPs from %s to %s carried %s in %s", t.Route.Src, t.Route.Dst, text.Size(int64(bytes)), text.Elapsed(to.Sub(from)))
+	size := text.Size(int64(bytes))
+	if counted < to.Sub(from) {
+		size = "at least " + size
+	}
+	what := fmt.Sprintf("All QPs from %s to %s sent %s in %s", t.Route.Src, t.Route.Dst, size, text.Elapsed(to.Sub(from)))
 	if latency := t.usualLatency(from, to); latency > 0 {
 		what += ", at a median latency of " + text.Elapsed(latency)
 	}

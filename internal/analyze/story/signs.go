@@ -17,6 +17,8 @@ const (
 	nearby = 5 * time.Second
 	// Congestion and RNR counters also move in healthy work, so they are a sign only if they began within lately.
 	lately = time.Minute
+	// readingLag is how long after the end of its second a counter may have been read.
+	readingLag = time.Second / 4
 	// maxNamed is how many counters a step names, and maxOutages how many of a port's outages a story has.
 	maxNamed, maxOutages = 3, 3
 )
@@ -27,6 +29,8 @@ type sign struct {
 	// kind is that of a finding of the subject's, whose course it has. Like ones are told once.
 	kind   finding.Kind
 	course finding.Course
+	// cause is set for the pause that explains the failure.
+	cause bool
 	// open is set if it had not ended with the evidence.
 	open bool
 }
@@ -45,12 +49,12 @@ func (t *teller) tellSigns() {
 	counts, lasts := map[finding.Kind]int{}, map[finding.Kind]time.Time{}
 	for i := range signs {
 		switch s := &signs[i]; {
-		case s.Time.After(onset):
+		case s.Time.After(onset) && !s.cause:
 			if s.kind == "" && t.meanwhile(s.Time, s.until()) {
 				s.Stage = Failure
 				t.add(s.Step)
 			}
-		case !s.open && reach.Sub(s.until()) > nearby:
+		case !s.open && !s.cause && reach.Sub(s.until()) > nearby:
 			if s.kind != "" {
 				t.faults = append(t.faults, s.course)
 			}
@@ -62,6 +66,7 @@ func (t *teller) tellSigns() {
 			if counts[s.kind]++; firsts[s.kind] == nil || s.Time.Before(firsts[s.kind].Time) {
 				firsts[s.kind] = s
 			}
+			t.preceded = true
 			lasts[s.kind] = later(lasts[s.kind], s.until())
 		}
 	}
@@ -73,7 +78,7 @@ func (t *teller) tellSigns() {
 			t.add(s.Step)
 		}
 	}
-	t.anyTrouble = reach
+	t.anyTrouble = t.troubled
 	for _, port := range t.Ports {
 		t.tellCounters(port, onset, reach)
 	}
@@ -114,7 +119,7 @@ func (t *teller) pauseSigns() []sign {
 	}
 	s := t.step(FirstSign, source, p.Host.Remote, p.Host.OwnTime(p.From), p.Host.OwnTime(p.To), what+".")
 	s.Frames = slices.Compact(slices.DeleteFunc([]uint64{p.FirstFrame, p.LastFrame}, func(frame uint64) bool { return frame == 0 }))
-	return []sign{{Step: s}}
+	return []sign{{Step: s, cause: true}}
 }
 
 func (t *teller) linkSigns() (signs []sign) {
@@ -158,40 +163,36 @@ func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
 		r, first, ok := t.riseOf(track, port, reach)
 		switch {
 		case !ok:
-		case first.After(onset):
+		case onset.Sub(first) < readingLag:
 			// The reading covers a second or more, so it does not show that the rise came first.
-			r.from = later(r.from, t.failureTime())
 			during = append(during, r)
 		default:
 			before, t.anyTrouble = append(before, r), earlier(t.anyTrouble, r.from)
 		}
 	}
-	for stage, all := range map[Stage][]risen{FirstSign: before, Failure: during} {
-		if len(all) == 0 {
-			continue
-		}
-		slices.SortStableFunc(all, func(x, y risen) int { return x.from.Compare(y.from) })
-		var parts []string
-		var to time.Time
-		for i, r := range all {
-			if to = later(to, r.to); i < maxNamed {
-				parts = append(parts, fmt.Sprintf("%s by %d", text.Line(r.name), r.n))
-			}
-		}
-		if more := len(all) - maxNamed; more > 0 {
-			parts = append(parts, fmt.Sprintf("and %d more", more))
-		}
-		t.add(t.step(stage, Timeline, port.Remote, all[0].from, to,
-			fmt.Sprintf("Counters of the whole port %s rose: %s.", text.Line(port.Name), strings.Join(parts, ", "))))
+	if names, from, to := listed(before); names != "" {
+		t.add(t.step(FirstSign, Timeline, port.Remote, from, to,
+			fmt.Sprintf("In the %s from then, counters of the whole port %s rose: %s.", text.Elapsed(to.Sub(from)), text.Line(port.Name), names)))
+	}
+	if names, _, to := listed(during); names != "" {
+		to = later(to, t.failed)
+		t.add(t.step(Failure, Timeline, port.Remote, to, to, fmt.Sprintf("By then, counters of the whole port %s had risen: %s.", text.Line(port.Name), names)))
 	}
 }
 
-// failureTime returns that of the finding's own step, or else the trigger's.
-func (t *teller) failureTime() time.Time {
-	if i := slices.IndexFunc(t.Steps, func(s Step) bool { return s.Stage == Failure }); i >= 0 {
-		return t.Steps[i].Time
+// listed names the counters that rose first, and returns the time in which all rose.
+func listed(all []risen) (names string, from, to time.Time) {
+	slices.SortStableFunc(all, func(x, y risen) int { return x.from.Compare(y.from) })
+	var parts []string
+	for i, r := range all {
+		if from, to = earlier(from, r.from), later(to, r.to); i < maxNamed {
+			parts = append(parts, fmt.Sprintf("%s by %d", text.Line(r.name), r.n))
+		}
 	}
-	return t.course.From
+	if more := len(all) - maxNamed; more > 0 {
+		parts = append(parts, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(parts, ", "), from, to
 }
 
 // riseOf sums the run of a counter's rises that reaches the trouble. first is when its first reading ended.

@@ -100,6 +100,10 @@ type teller struct {
 	tracks map[*conn.Result][]*conn.Track
 	// troubled is when the subject's own trouble began, and anyTrouble when that of its ports did. Both are zero if there was none.
 	troubled, anyTrouble time.Time
+	// failed is the time of the failure's own step.
+	failed time.Time
+	// preceded is set if other faults of the subject led up to the failure.
+	preceded bool
 	// faults are the subject's findings that were over long before.
 	faults []finding.Course
 }
@@ -129,6 +133,11 @@ func Tell(l *finding.List, r *conn.Result, about Subject) *Story {
 	t.tellExit()
 	t.tellHealthy()
 	t.noteClocks()
+	for i := range t.Steps {
+		if s := &t.Steps[i]; s.Stage == Failure && s.Time.Before(t.failed) {
+			s.Stage = FirstSign
+		}
+	}
 	slices.SortStableFunc(t.Steps, func(x, y Step) int {
 		return cmp.Or(slices.Index(Stages, x.Stage)-slices.Index(Stages, y.Stage), x.Time.Compare(y.Time))
 	})
@@ -234,8 +243,8 @@ func (t *teller) noteClocks() {
 	}
 }
 
-// sentence makes one of a clause. A clause that starts with a name, such as an address, keeps its case.
-func sentence(clause string) string {
+// Sentence makes one of a clause. A clause that starts with a name, such as an address, keeps its case.
+func Sentence(clause string) string {
 	word, _, _ := strings.Cut(clause, " ")
 	if first, size := utf8.DecodeRuneInString(clause); size > 0 && !strings.ContainsAny(word, "0123456789_:") {
 		clause = string(unicode.ToUpper(first)) + clause[size:]
