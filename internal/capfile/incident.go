@@ -37,6 +37,9 @@ type Trigger struct {
 	Flow flow.Key `json:"-"`
 }
 
+// IsRequest reports whether another host asked for this end of its own incident.
+func (t *Trigger) IsRequest() bool { return strings.HasSuffix(t.Text, " asked for this end") }
+
 // Title returns the comment that tells a person of the incident. It is written first, and the rest only at the end.
 func (in *Incident) Title() string { return titlePrefix + in.ID + ": " + in.Triggers[0].Text }
 
@@ -49,7 +52,7 @@ func incidentOfTitle(comment string) (Incident, bool) {
 	if !titled || err != nil {
 		return Incident{}, false
 	}
-	asked := text == "a snapshot was asked for" || strings.HasSuffix(text, " asked for this end")
+	asked := text == "a snapshot was asked for" || (&Trigger{Text: text}).IsRequest()
 	return Incident{ID: id, Triggers: []Trigger{{Time: at, Text: text, Asked: asked, Flow: flow.FindKey(text)}}}, true
 }
 

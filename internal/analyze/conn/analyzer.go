@@ -209,6 +209,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 		Handshakes: forgotten.Handshakes, QPs: a.qps.Forgotten()}
 	if a.earliest <= a.latest {
 		r.Start, r.End = time.Unix(0, a.earliest).UTC(), time.Unix(0, a.latest).UTC()
+		r.Stopped = time.Unix(0, max(a.latest, info.End)).UTC()
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.Latency(), a.readLatency.Latency()
 	r.Latencies, r.Gaps = a.latencies, a.losses.placed()

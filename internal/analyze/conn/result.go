@@ -23,6 +23,8 @@ type Result struct {
 	// Start and End are the earliest and the latest time of a frame that is not context.
 	Start time.Time `json:"start,omitzero"`
 	End   time.Time `json:"end,omitzero"`
+	// Stopped is when the capture is last known to have run. It is End, unless the files tell of a later time.
+	Stopped time.Time `json:"-"`
 	// Connections are in order of ID.
 	Connections []*Connection `json:"connections"`
 	// OmittedConnections counts those that were followed but are not listed.

@@ -135,8 +135,12 @@ func (s Subject) asFailure() (f Finding) {
 	case fromJournal:
 		f.failure = &failure{shape: inJournal, qp: failed.qp, silent: f.Time, lastTry: f.Time}
 	case f.QPN == nil && c != nil:
-		key := c.Key(0)
-		f = Finding{Src: key.Src, Dst: key.Dst, QPN: c.Ends[1].QPN, Frames: []uint64{c.LastFrame}, About: conn.SenderOf(c),
+		from, sender := 0, conn.SenderOf(c)
+		if f.Src == c.Ends[1].Address && f.Src != c.Ends[0].Address {
+			from, sender = 1, sender.Opposite()
+		}
+		key := c.Key(from)
+		f = Finding{Src: key.Src, Dst: key.Dst, QPN: c.Ends[1-from].QPN, Frames: []uint64{c.LastFrame}, About: sender,
 			failure: &failure{shape: timedOut, silent: c.End, lastTry: c.End}}
 	case f.QPN == nil && s.QP != nil:
 		at := cmp.Or(s.QP.Destroyed, f.Time, s.QP.Created)

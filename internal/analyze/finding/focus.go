@@ -34,6 +34,9 @@ func (l *List) Complete(s Subject, r *conn.Result) Subject {
 			s.Connection = c
 		}
 	}
+	if s.Finding != nil && s.Connection == nil && len(s.Finding.Slowdowns()) == 1 {
+		s.Connection = onlySlowed(s.Finding, r)
+	}
 	if s.Finding != nil || s.Connection == nil && s.QP == nil {
 		return s
 	}
@@ -51,6 +54,19 @@ func (l *List) Complete(s Subject, r *conn.Result) Subject {
 		}
 	}
 	return s
+}
+
+// onlySlowed returns the connection on a slowdown's route, if there is no other.
+func onlySlowed(f *Finding, r *conn.Result) (only *conn.Connection) {
+	for _, c := range r.Connections {
+		if f.Slowed(c.Key(0).Route) {
+			if only != nil || r.OmittedConnections > 0 {
+				return nil
+			}
+			only = c
+		}
+	}
+	return only
 }
 
 func (l *List) ofFailedQP(failed failedQP, host Host, c *conn.Connection) *Finding {

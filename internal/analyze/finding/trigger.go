@@ -38,6 +38,14 @@ func fired(in *capfile.Incident) []capfile.Trigger {
 	return slices.DeleteFunc(slices.Clone(in.Triggers), func(t capfile.Trigger) bool { return t.Asked })
 }
 
+// dating returns the triggers that tell when the trouble was. Another host's request does, as it has the time of what fired there.
+func dating(in *capfile.Incident) []capfile.Trigger {
+	if triggers := fired(in); len(triggers) > 0 || in == nil {
+		return triggers
+	}
+	return slices.DeleteFunc(slices.Clone(in.Triggers), func(t capfile.Trigger) bool { return !t.IsRequest() })
+}
+
 func (f *Finding) relate(triggers []capfile.Trigger) relation {
 	if len(triggers) == 0 || f.Time.IsZero() {
 		return concurrent
@@ -88,7 +96,7 @@ func (l *List) putTriggerFirst() {
 	if l.Incident == nil {
 		return
 	}
-	triggers := fired(l.Incident)
+	triggers := dating(l.Incident)
 	first := slices.Concat(triggers, l.Incident.Triggers[:1])[0].Time
 	faults := l.Faults()
 	// The triggers are by this end's clock.

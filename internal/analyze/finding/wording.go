@@ -31,7 +31,7 @@ func (l *List) Word(r *conn.Result) {
 	switch lead := l.Lead(); {
 	case lead != nil:
 		l.Verdict = l.leadLine(lead) + l.Caveat(lead)
-	case len(fired(l.Incident)) > 0 || l.recorderCaveat() != "":
+	case len(fired(l.Incident)) > 0 || len(l.Faults()) > 0 || l.recorderCaveat() != "":
 		l.Verdict, _ = l.IncidentVerdict(r)
 	default:
 		l.Verdict = l.allClear(r)

@@ -7,12 +7,23 @@ func (p *page) nameHosts() {
 		return
 	}
 	name := func(f *findingView) { f.Summary, f.Example = names(f.Summary), names(f.Example) }
-	name(&p.Verdict)
+	v := &p.Verdict
+	v.Title, v.Subject = names(v.Title), names(v.Subject)
+	for _, f := range v.Facts {
+		for i := range f.Lines {
+			if f.Name == "Trigger" || f.Name == "Cause" || f.Name == "For example" {
+				f.Lines[i] = names(f.Lines[i])
+			}
+		}
+	}
 	for i := range p.Findings {
 		name(&p.Findings[i])
 	}
-	for i := range p.Triggers {
-		p.Triggers[i] = names(p.Triggers[i])
+	if p.Story != nil {
+		p.Story.Subject = names(p.Story.Subject)
+		for i := range p.Story.Steps {
+			p.Story.Steps[i].Evidence = names(p.Story.Steps[i].Evidence)
+		}
 	}
 	for _, s := range p.Sections {
 		for i := range s.Cards {

@@ -54,6 +54,9 @@ func gather(r *analyze.Report) *evidence {
 	e := &evidence{Report: r, about: cmp.Or(r.Story, &story.Story{})}
 	if plausible(r.Start) {
 		from, end := r.Start.UnixNano(), r.End.UnixNano()
+		if plausible(r.Stopped) {
+			end = r.Stopped.UnixNano()
+		}
 		for _, gap := range append(slices.Clip(r.Gaps), conn.Span{From: end, To: end}) {
 			if to := min(gap.From, end); to > from {
 				e.framed = append(e.framed, conn.Span{From: from, To: to})
@@ -76,11 +79,27 @@ func (e *evidence) framePlots(of string, flows []trafficLine) []plot {
 	plots := []plot{{of: of, known: e.framed}, {of: of, known: e.framed}}
 	for i, f := range flows {
 		if f.Step > 0 && len(f.Bytes) > 0 {
-			plots[0].lines = append(plots[0].lines, line{f.name, lineClasses[i], rates(coarsen(f.Throughput), e.Report)})
-			plots[1].lines = append(plots[1].lines, line{f.name, lineClasses[i], rates(f.Throughput, e.Report)})
+			for fine, t := range []conn.Throughput{coarsen(f.Throughput), f.Throughput} {
+				plots[fine].lines = append(plots[fine].lines, line{f.name, lineClasses[i], e.withSilence(t)})
+			}
 		}
 	}
 	return plots
+}
+
+// withSilence returns the rates, and 0 for the times before and after in which the capture would have had frames.
+func (e *evidence) withSilence(t conn.Throughput) []reading {
+	var before, after []reading
+	end := t.Start + t.Step*int64(len(t.Bytes))
+	for _, s := range e.framed {
+		if s.From < t.Start {
+			before = append(before, reading{conn.Span{From: s.From, To: min(s.To, t.Start)}, 0})
+		}
+		if s.To > end {
+			after = append(after, reading{conn.Span{From: max(s.From, end), To: s.To}, 0})
+		}
+	}
+	return slices.Concat(before, rates(t, e.Report), after)
 }
 
 func (e *evidence) latencyPlot(of string, p *conn.LatencyPlot) plot {
@@ -111,6 +130,9 @@ func (e *evidence) gatherConnection() {
 			timed = d
 		}
 	}
+	if c.Ends[0].Address != e.about.Route.Src {
+		slices.Reverse(flows) // The sender has the same colour as in its route's lanes.
+	}
 	e.throughput = e.framePlots("this connection", flows)
 	if timed.Latencies != nil {
 		e.latency = append(e.latency, e.latencyPlot("this connection", timed.Latencies))
@@ -122,7 +144,7 @@ func (e *evidence) gatherRoute() {
 	if route == (flow.Route{}) {
 		return
 	}
-	rate, latency := plot{of: "between the two hosts"}, plot{of: "median of the two hosts"}
+	rate, latency := plot{of: "between the hosts"}, plot{of: "median, between the hosts"}
 	for i, way := range slices.Compact([]flow.Route{route, route.Reverse()}) {
 		seconds, name := e.SecondsOf(way), "from "+way.Src.String()
 		rate.lines = append(rate.lines, line{name, lineClasses[i], secondRates(seconds)})
@@ -197,7 +219,7 @@ func (v view) choose(plots []plot) (chosen []plot) {
 		shown, step := 0, math.Inf(1)
 		for _, l := range p.lines {
 			for _, r := range l.readings {
-				if v.shows(r.Span) {
+				if v.shows(r.Span) && r.value > 0 {
 					shown, step = shown+1, min(step, length(r.Span))
 				}
 			}

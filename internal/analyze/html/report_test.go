@@ -17,6 +17,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/story"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/testing/testenv"
 	"github.com/rocecap/rocecap/packet"
@@ -116,20 +117,32 @@ func hostile(t *testing.T) *analyze.Report {
 	}
 	var r *analyze.Report
 	fill(reflect.ValueOf(&r).Elem(), pageSize+1)
-	r.Counters[0].Samples[1].Value = 1
+	r.Counters[0].Samples[1] = capfile.Sample{Time: 1, Value: 1}
+	r.Counters[0].Port = "other" + attack
+	// Without times, the figures would have nothing to draw.
+	r.Start, r.End = time.Unix(1e9, 0), time.Unix(1e9+9, 0)
+	r.Incident.Triggers[0].Time = r.Start
+	for i := range r.Story.Steps {
+		r.Story.Steps[i].Stage, r.Story.Steps[i].Time = story.Failure, r.End
+	}
+	r.Story.Ports = nil
 	return r
 }
 
 func TestHostileStringsStayText(t *testing.T) {
-	page := render(t, hostile(t))
+	var out strings.Builder
+	if err := WriteWith(&out, hostile(t), Preface{Title: attack, Lines: []string{attack}, Marks: []Mark{{time.Unix(1e9+1, 0), attack}}}); err != nil {
+		t.Fatal(err)
+	}
+	page := out.String()
 	for _, raw := range []string{"<img", "</script></title>", "\u202e", "\x1b", "\xff", "ZgotmplZ", "NaN", "Inf"} {
 		if i := strings.Index(page, raw); i >= 0 {
 			t.Errorf("the page has %q: %q", raw, page[max(0, i-80):i+len(raw)])
 		}
 	}
 	sections := strings.Split(page, "<section")[1:]
-	if len(sections) != 11 {
-		t.Errorf("%d sections, want all 11", len(sections))
+	if len(sections) != 13 {
+		t.Errorf("%d sections, want all 13", len(sections))
 	}
 	for _, section := range sections {
 		if !strings.Contains(section, "&lt;img src=x") && !strings.HasPrefix(section, ` id="traffic"`) {
@@ -241,13 +254,6 @@ func TestWriteErrorIsReturned(t *testing.T) {
 	_ = reader.Close()
 	if err := Write(writer, large(2)); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestCounterResetIsANewBaseline(t *testing.T) {
-	got := rises(capfile.Counter{Samples: []capfile.Sample{{Value: 10}, {Value: 13}, {Value: 1}, {Value: 3}}})
-	if !slices.Equal(got, []uint64{0, 3, 3, 5}) {
-		t.Errorf("got %v", got)
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 	// maxRules is how many triggers, and how many marks, a figure draws.
 	maxRules = 16
 	// A close-up is drawn if it shows less than one part in closeUpGain of the whole.
-	closeUpGain = 3
+	closeUpGain = 2.2
 )
 
 // timeFigure is lanes on one axis of clock time.
@@ -108,14 +108,15 @@ func wholeTime(r *analyze.Report, marks []Mark) (conn.Span, bool) {
 	for _, m := range marks {
 		take(m.Time, time.Time{}, max(length(h.Span), float64(time.Minute)))
 	}
-	return widened(h.Span, 0.012, 0.012), length(h.Span) > 0
+	return widened(h.Span, margin, margin), length(h.Span) > 0
 }
 
-// closeUp tries the time from the first sign to the failure's end, then what the frames have of that, and then all the frames.
+// closeUp tries the time from the first sign to the failure's end, then what the frames have of that, then all the frames, and then the connection's.
 func closeUp(r *analyze.Report, whole conn.Span) (conn.Span, bool) {
-	var trouble, inFrames, frames hull
+	var trouble, inFrames, frames, own hull
 	for _, s := range cmp.Or(r.Story, &story.Story{}).Steps {
-		if s.Stage != story.FirstSign && s.Stage != story.Failure || !plausible(s.Time) {
+		if s.Stage != story.FirstSign && s.Stage != story.Failure || !plausible(s.Time) ||
+			trouble.ok && s.Stage == story.Failure && s.Source == story.Timeline {
 			continue
 		}
 		if trouble.add(spanBetween(s.Time, s.End)); s.Source == story.Frames {
@@ -125,11 +126,15 @@ func closeUp(r *analyze.Report, whole conn.Span) (conn.Span, bool) {
 	if plausible(r.Start) {
 		frames.add(spanBetween(r.Start, r.End))
 	}
+	if r.Story != nil && r.Story.Connection != nil && plausible(r.Story.Connection.Start) {
+		own.add(spanBetween(r.Story.Connection.Start, r.Story.Connection.End))
+	}
 	// Without frames, the evidence comes by the second.
 	if seconds := int64(10 * time.Second); trouble.ok && !inFrames.ok {
 		trouble.add(conn.Span{From: trouble.From - seconds, To: trouble.To + seconds/2})
 	}
-	for _, s := range []conn.Span{widened(trouble.Span, 0.5, 0.12), widened(inFrames.Span, 0.5, 0.12), widened(frames.Span, 0.03, 0.03)} {
+	for _, s := range []conn.Span{widened(trouble.Span, 0.5, 0.12), widened(inFrames.Span, 0.5, 0.12),
+		widened(frames.Span, margin, margin), widened(own.Span, margin, 0.3)} {
 		if s.From, s.To = max(s.From, whole.From), min(s.To, whole.To); length(s) > 0 && length(s)*closeUpGain < length(whole) {
 			return s, true
 		}

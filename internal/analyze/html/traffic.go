@@ -56,9 +56,11 @@ func rates(t conn.Throughput, r *analyze.Report) (all []reading) {
 	gaps := r.Gaps
 	for i, n := range t.Bytes {
 		span := conn.Span{From: t.Start + int64(i)*t.Step, To: t.Start + int64(i+1)*t.Step}
-		// The last step ends with the capture, unless that leaves too little of it to be a rate.
-		if end := r.End.UnixNano(); end < span.To && end > span.From {
-			span.To = max(end, span.From+t.Step/4)
+		// The last step ends with the capture. A small rest would be single frames and no rate, so it joins the step before.
+		if end, last := r.Stopped.UnixNano(), len(all)-1; !r.Stopped.IsZero() && end < span.To && end >= span.From {
+			if span.To = end; end-span.From < t.Step/2 && last >= 0 && all[last].To == span.From {
+				span.From, n, all = all[last].From, n+t.Bytes[i-1], all[:last]
+			}
 		}
 		for len(gaps) > 0 && gaps[0].To <= span.From {
 			gaps = gaps[1:]

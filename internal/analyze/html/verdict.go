@@ -63,7 +63,7 @@ func (v *verdictView) tell(r *analyze.Report, f *finding.Finding) {
 	case f.Cause != "":
 		v.add("Cause", string(f.Cause))
 	case len(f.Open)+len(f.RuledOut) > 0:
-		v.add("Cause", "The evidence does not show one. "+p.WeighingText())
+		v.add("Cause", "The evidence does not show one. "+stillOpen(f)+p.WeighingText())
 	}
 	switch {
 	case p.ID != 0:
@@ -81,6 +81,17 @@ func (v *verdictView) tell(r *analyze.Report, f *finding.Finding) {
 	v.Title = arrows(v.Title)
 	v.add("Next step", p.Advice)
 	v.add("Caveat", r.Caveat(f))
+}
+
+func stillOpen(f *finding.Finding) string {
+	var names []string
+	for _, cause := range f.Open {
+		names = append(names, string(cause))
+	}
+	if names == nil {
+		return ""
+	}
+	return "Open: " + strings.Join(names, ", ") + ". "
 }
 
 // allClear is for a verdict without a finding, which starts with its severity.

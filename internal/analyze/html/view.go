@@ -3,11 +3,15 @@ package html
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
+
+// margin is the share of its time that a figure adds at each end.
+const margin = 0.012
 
 // view is the time that a chart shows. Its x counts nanoseconds from the start, which a float holds exactly enough.
 type view struct{ conn.Span }
@@ -84,8 +88,9 @@ func (v view) shadeGaps(c *chart, gaps []conn.Span) {
 // shadeUnknown marks all that lies outside some spans, which are in order.
 func (v view) shadeUnknown(c *chart, known []conn.Span, hint string) {
 	from := v.From
-	for _, s := range append(known[:len(known):len(known)], conn.Span{From: v.To, To: v.To}) {
-		if to := min(s.From, v.To); float64(to-from) > length(v.Span)/500 {
+	for _, s := range append(slices.Clip(known), conn.Span{From: v.To, To: v.To}) {
+		// The margins of a figure are no gap.
+		if to := min(s.From, v.To); to > from && (from > v.From && to < v.To || float64(to-from) > length(v.Span)*margin) {
 			v.shade(c, "gap", conn.Span{From: from, To: to}, hint)
 		}
 		from = max(from, s.To)
@@ -99,7 +104,7 @@ func (v view) within(readings []reading) (shown []reading) {
 		if r.To <= v.From || r.From >= v.To {
 			continue
 		}
-		if last := len(shown) - 1; last >= 0 && float64(r.To-shown[last].From) < pixel {
+		if last := len(shown) - 1; last >= 0 && r.From <= shown[last].To && float64(r.To-shown[last].From) < pixel {
 			shown[last].To, shown[last].value = r.To, max(shown[last].value, r.value)
 		} else {
 			shown = append(shown, r)
@@ -136,9 +141,10 @@ func (v view) plotLines(c *chart, lines []line, among []unit) (logarithmic bool)
 	return logarithmic
 }
 
-// drawSteps draws a line that holds each value for its time, and shades the area below.
+// drawSteps draws a line that holds each value for its time, and shades the area below. What is too short to be seen is a dot.
 func (v view) drawSteps(c *chart, class string, readings []reading, scale func(float64) float64) {
 	var stroke, area strings.Builder
+	var dots []point
 	for len(readings) > 0 {
 		left := c.atX(v.at(readings[0].From))
 		d, n := fmt.Sprintf("M%g %g", left, c.atY(scale(readings[0].value))), 1
@@ -149,11 +155,16 @@ func (v view) drawSteps(c *chart, class string, readings []reading, scale func(f
 			}
 		}
 		d += fmt.Sprintf("%sH%g", rest.String(), c.atX(v.at(readings[n-1].To)))
-		stroke.WriteString(d)
-		fmt.Fprintf(&area, "%sV%gH%gZ", d, c.Bottom, left)
+		if c.atX(v.at(readings[n-1].To))-left < 3 {
+			dots = append(dots, point{v.at(readings[0].From), scale(readings[0].value)})
+		} else {
+			stroke.WriteString(d)
+			fmt.Fprintf(&area, "%sV%gH%gZ", d, c.Bottom, left)
+		}
 		readings = readings[n:]
 	}
 	if stroke.Len() > 0 {
 		c.Paths = append(c.Paths, path{Class: "area " + class, D: area.String()}, path{Class: "line " + class, D: stroke.String()})
 	}
+	c.dots("dense "+class, dots)
 }

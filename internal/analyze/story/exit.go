@@ -51,7 +51,7 @@ func (t *teller) tellExit() {
 
 // lastEvidence returns the end of this end's frames or timelines, or the zero time.
 func (t *teller) lastEvidence() time.Time {
-	last := t.result.End
+	last := later(t.result.End, t.result.Stopped)
 	for _, timeline := range t.result.Timelines {
 		last = later(last, timeline.Start.Add(time.Duration(timeline.Seconds)*time.Second))
 	}

@@ -38,7 +38,7 @@ func (t *teller) tellHealthy() {
 		t.add(s)
 	} else if since := t.connectedAt(); !since.IsZero() && until.After(since) && t.Connection == nil && t.parties[0].QP != nil && t.parties[0].QP.RQPN != 0 {
 		s := t.step(Healthy, Journal, t.parties[0].Host.Remote, since, until,
-			fmt.Sprintf("The journal has no error of it for %s. Nothing shows what it carried.", text.Elapsed(until.Sub(since))))
+			fmt.Sprintf("The journal has no error of it in the %s. Nothing shows what it carried.", lasting(since, until)))
 		s.Unknown = true
 		t.add(s)
 	}
@@ -71,20 +71,20 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	what, whole := "", until.Equal(c.End) || t.about.Finding.Severity == conn.Error && !c.End.After(t.course.To) && !t.preceded
 	switch {
 	case whole:
-		what = "Its ends sent " + text.Size(int64(payload)) + " in "
+		what = "The two ends sent " + text.Size(int64(payload)) + " in the "
 	case wire > 0:
-		what = "Its ends sent about " + text.Size(int64(min(wire, payload))) + " in "
+		what = "The two ends sent about " + text.Size(int64(min(wire, payload))) + " in the "
 	default:
-		what = "It ran for "
+		what = "It ran for the "
 	}
-	what += text.Elapsed(until.Sub(from))
+	what += lasting(from, until)
 	switch latency := t.usualLatency(from, until); {
 	case whole && timed.Count > 0:
 		what += ", at a median latency of " + text.Elapsed(timed.P50)
 	case latency > 0:
-		what += ", at a median latency of " + text.Elapsed(latency) + " between the two hosts"
+		what += ", at a median latency of " + text.Elapsed(latency) + " between the hosts"
 	case timed.Count > 0:
-		what += " (the median latency of all its time is " + text.Elapsed(timed.P50) + ")"
+		what += " (its median latency over the whole capture is " + text.Elapsed(timed.P50) + ")"
 	}
 	if n := len(t.faults); n > 0 {
 		last := slices.MaxFunc(t.faults, func(x, y finding.Course) int { return x.From.Compare(y.From) })
@@ -97,6 +97,10 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 		what += ", though only one direction was captured"
 	}
 	return t.step(Healthy, Frames, false, from, until, what+"."), true
+}
+
+func lasting(from, to time.Time) string {
+	return text.Elapsed(to.Sub(from)) + " until " + text.Clock(to)
 }
 
 // bytesUntil takes a step in which the time falls to be spread evenly.
@@ -143,7 +147,10 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 	if t.Route == (flow.Route{}) {
 		return s, false
 	}
-	since := t.connectedAt()
+	since, source := t.connectedAt(), Timeline
+	if len(t.result.Timelines) == 0 {
+		since, source = later(since, t.result.Start), Frames
+	}
 	for _, fault := range t.faults {
 		if fault.To.Before(until) {
 			since = later(since, fault.To)
@@ -173,13 +180,9 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 	if counted < to.Sub(from) {
 		size = "at least " + size
 	}
-	what := fmt.Sprintf("All QPs from %s to %s sent %s in %s", t.Route.Src, t.Route.Dst, size, text.Elapsed(to.Sub(from)))
+	what := fmt.Sprintf("All QPs from %s to %s sent %s in the %s", t.Route.Src, t.Route.Dst, size, lasting(from, to))
 	if latency := t.usualLatency(from, to); latency > 0 {
 		what += ", at a median latency of " + text.Elapsed(latency)
-	}
-	source := Timeline
-	if len(t.result.Timelines) == 0 {
-		source = Frames
 	}
 	return t.step(Healthy, source, false, from, to, what+", and no frame was seen to be sent again."), true
 }
@@ -211,8 +214,8 @@ func (t *teller) healthyPort(until time.Time) (s Step, ok bool) {
 		}
 		if in, out := ways[0].Within(calm), ways[1].Within(calm); in+out > 0 && calm.To-calm.From >= int64(time.Second) {
 			return t.step(Healthy, Timeline, port.Remote, port.OwnTime(wall(calm.From)), port.OwnTime(wall(calm.To)),
-				fmt.Sprintf("The whole port %s received %s and sent %s in %s, and counted no error or loss.",
-					text.Line(port.Name), text.Size(int64(in)), text.Size(int64(out)), text.Elapsed(time.Duration(calm.To-calm.From)))), true
+				fmt.Sprintf("The whole port %s received %s and sent %s in the %s, and counted no error or loss.",
+					text.Line(port.Name), text.Size(int64(in)), text.Size(int64(out)), lasting(port.OwnTime(wall(calm.From)), port.OwnTime(wall(calm.To))))), true
 		}
 	}
 	return s, false

@@ -174,9 +174,8 @@ func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
 		t.add(t.step(FirstSign, Timeline, port.Remote, from, to,
 			fmt.Sprintf("In the %s from then, counters of the whole port %s rose: %s.", text.Elapsed(to.Sub(from)), text.Line(port.Name), names)))
 	}
-	if names, _, to := listed(during); names != "" {
-		to = later(to, t.failed)
-		t.add(t.step(Failure, Timeline, port.Remote, to, to, fmt.Sprintf("By then, counters of the whole port %s had risen: %s.", text.Line(port.Name), names)))
+	if names, from, to := listed(during); names != "" {
+		t.add(t.step(Failure, Timeline, port.Remote, later(from, t.failed), to, fmt.Sprintf("Meanwhile, counters of the whole port %s rose: %s.", text.Line(port.Name), names)))
 	}
 }
 
