@@ -141,11 +141,11 @@ func TestHostileStringsStayText(t *testing.T) {
 		}
 	}
 	sections := strings.Split(page, "<section")[1:]
-	if len(sections) != 13 {
-		t.Errorf("%d sections, want all 13", len(sections))
+	if len(sections) != 14 {
+		t.Errorf("%d sections, want all 14", len(sections))
 	}
 	for _, section := range sections {
-		if !strings.Contains(section, "&lt;img src=x") && !strings.HasPrefix(section, ` id="traffic"`) {
+		if !strings.Contains(section, "&lt;img src=x") && !strings.HasPrefix(section, ` id="traffic"`) && !strings.HasPrefix(section, ` id="slow"`) {
 			t.Errorf("the text is missing from <section%.30s", section)
 		}
 	}
