@@ -149,6 +149,7 @@ type sample struct {
 		}
 	}
 	Connections []connection
+	Failed      []connection `json:"failed_unlisted"`
 }
 
 type counter struct {
@@ -159,7 +160,11 @@ type counter struct {
 type connection struct {
 	Port, Paired, State string
 	Partial             bool
-	Ends                [2]struct {
+	Failure             *struct {
+		Kind string
+		Time time.Time
+	}
+	Ends [2]struct {
 		Address string
 		QPN     uint32
 		Local   *bool

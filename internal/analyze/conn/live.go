@@ -87,6 +87,9 @@ func (l *Live) Release() { l.a.Release() }
 // AddGap tells that the source may have lost frames.
 func (l *Live) AddGap() { l.a.tracker.AddGap() }
 
+// Wait tells that every frame up to a time has been added, so that a last try which has had no answer by then counts as a stall.
+func (l *Live) Wait(until int64) { l.a.tracker.Wait(until) }
+
 // Add takes the next frame, as a source gave it. p is nil if it is not RoCE.
 func (l *Live) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) {
 	r := &l.record
@@ -176,6 +179,9 @@ func (l *Live) tally(f *flow.Flow, now time.Time) Tally {
 		t.Total[i], t.Latency[i] = countsOf(&d), l.takeLatency(l.a.tracker.ID(end))
 		if t.Lately[i] = t.Total[i].since(before.sent); t.Lately[i].Frames != 0 || before.activeAt.IsZero() {
 			before.activeAt = now
+		}
+		if e := l.a.tracker.Episode(end); l.a.tracker.Troubled(end) {
+			t.Stalled, t.Refused = t.Stalled || e != nil && e.Stalled, t.Refused || end.Failed()
 		}
 		before.sent, t.Idle = t.Total[i], min(t.Idle, now.Sub(before.activeAt))
 	}

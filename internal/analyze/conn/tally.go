@@ -31,6 +31,8 @@ type Tally struct {
 	Idle time.Duration
 	// Ended is set if a new connection has taken its QPNs. It is not listed again.
 	Ended bool
+	// Stalled is set while an end has lately sent a request again and again in vain, and Refused while it has lately had a fatal NAK.
+	Stalled, Refused bool
 }
 
 // Counts are the fields of the same names in Direction.

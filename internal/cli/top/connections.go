@@ -17,6 +17,7 @@ const (
 	// leastOwner is the width to which the owner's column may shrink in a narrow window.
 	leastOwner = 12
 	arrow      = "<->"
+	failedMark = "X"
 )
 
 // ownerText is shorter than text.Owner, to fit a column.
@@ -96,7 +97,9 @@ func inTrouble(c *monitor.Connection) bool {
 func connectionCells(c *monitor.Connection) []string {
 	cells := []string{"", ownerText(c), rate(c.Ends[0].BitsPerSecond), rate(c.Ends[1].BitsPerSecond), latencyText(c),
 		unknown, unknown, unknown, unknown, unknown}
-	if inTrouble(c) {
+	if c.Failure != nil {
+		cells[0] = failedMark
+	} else if inTrouble(c) {
 		cells[0] = "!"
 	}
 	if lately, total := c.Sums(); c.Measured() {
@@ -111,6 +114,9 @@ func connectionCells(c *monitor.Connection) []string {
 		kind += " " + *c.State
 	} else if c.Ended {
 		kind += " ended"
+	}
+	if c.Failure != nil {
+		kind += " " + c.Failure.Kind
 	}
 	return append(cells, text.Line(c.Port), endText(&c.Ends[0]), endText(&c.Ends[1]), text.Line(kind))
 }
@@ -150,7 +156,7 @@ func (l layout) header() line {
 func (l layout) row(c *monitor.Connection) []line {
 	cells := connectionCells(c)
 	lines := []line{{text: l.figures.format(cells)}}
-	if inTrouble(c) {
+	if c.Failure != nil || inTrouble(c) {
 		lines[0].style = trouble
 	}
 	if l.ends == nil {
@@ -166,6 +172,20 @@ func (l layout) row(c *monitor.Connection) []line {
 		below += " " + part
 	}
 	return append(lines, line{text: below})
+}
+
+// rowsOf returns a sample's connections in order, but the failed ones first: they have no rate, and would sink out of view.
+func rowsOf(s *monitor.Sample, order Order) []monitor.Connection {
+	rows := slices.Concat(s.Connections, s.Failed)
+	order.sort(rows)
+	var failed []monitor.Connection
+	rest := slices.DeleteFunc(rows, func(c monitor.Connection) bool {
+		if c.Failure != nil {
+			failed = append(failed, c)
+		}
+		return c.Failure != nil
+	})
+	return slices.Insert(rest, 0, failed...)
 }
 
 // matching returns the connections that have every word of the search in an address, a QPN, an owner or the port.
@@ -197,6 +217,9 @@ func searchable(c *monitor.Connection) string {
 		if end.Owner != nil {
 			words += " " + text.Owner(*end.Owner)
 		}
+	}
+	if c.Failure != nil {
+		words += " failed " + c.Failure.Kind
 	}
 	return strings.ToLower(words)
 }

@@ -5,19 +5,21 @@ import (
 	"strings"
 
 	tea "charm.land/bubbletea/v2"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
-const keyHints = "q quit  ? help  s sort  / filter  p pause  w snapshot  d ports"
+const keyHints = "q quit  ? help  Enter open  s sort  / filter  p pause  w snapshot  d ports"
 
 const helpText = `s S       Sort by the next or the last of: rate, retransmissions, NAKs, CNPs,
           owner, latency, address
 /         Filter by address, QPN, owner or port. Enter keeps it, Esc clears it
-Up Down   Scroll; also j k, PgUp PgDn, Home End
+Up Down   Move the cursor, >; also j k, PgUp PgDn, Home End
+Enter     Open the connection: its ends, figures and findings. Esc returns
 p Space   Pause the screen. Counting goes on
 w         Snapshot: by the daemon if one runs, else to a file in this folder
 d Tab     All ports, with every counter and note
-? h       This page
-q         Quit
+? h       This page. q quits
 
 OUT IN    Bits a second. A port's are from its counters, and a connection's from
           the wire lengths of its frames. OUT is what LOCAL sent
@@ -27,6 +29,7 @@ LAT       The median time from a request to its answer in this interval, in the
 RETX      Request frames sent again. This, NAK, RNR and CNP count both
           directions since top started
 OPS       Messages: Write, Read, Send, Atomic and Other, in percent
+X         Failed in the last 5 minutes: a stall, a fatal NAK or a QP in error
 !         A retransmission or NAK in this interval, or a QP in error
 +         At least so many: the sniffer has stood by, as the port was too busy
 -         Unknown`
@@ -39,7 +42,7 @@ func (s *screen) View() tea.View {
 		if l.style == bar {
 			texts[i] += padding(texts[i], s.width)
 		}
-		if l.style == bar || l.style == strong || l.style != "" && s.color {
+		if l.style == bar || l.style == cursor || l.style == strong || l.style != "" && s.color {
 			texts[i] = "\x1b[" + string(l.style) + "m" + texts[i] + "\x1b[m"
 		}
 	}
@@ -51,20 +54,28 @@ func (s *screen) View() tea.View {
 // lines fills the window. A window that is too small loses the table first, then the heading, and the footer last.
 func (s *screen) lines() []line {
 	lines, room := s.head()
-	shown := 0
+	shown, more := 0, 0
 	switch {
 	case s.page != connectionsPage:
 		body := s.pageLines()
+		more = len(body) - s.offset - room
 		lines = append(lines, body[min(s.offset, len(body)):min(s.offset+room, len(body))]...)
 	case len(s.rows) == 0:
 		lines = append(lines, line{text: s.whyEmpty()})
 	default:
 		shown = s.pageSize(1)
-		for _, c := range s.rows[s.offset : s.offset+shown] {
-			lines = append(lines, s.layout.row(c)...)
+		for i, c := range s.rows[s.offset : s.offset+shown] {
+			row := s.layout.row(c)
+			if s.offset+i == s.cursor { // It takes the space after the mark.
+				row[0] = line{row[0].text[:1] + ">" + row[0].text[2:], cursor}
+			}
+			lines = append(lines, row...)
 		}
 	}
 	foot := s.foot(shown)
+	if more > 0 {
+		foot[len(foot)-1].text += fmt.Sprintf("  (%s below)", text.Count(more, "line"))
+	}
 	foot = foot[max(0, len(foot)-s.height):]
 	above := make([]line, max(0, s.height-len(foot)))
 	copy(above, lines)
@@ -99,6 +110,9 @@ func (s *screen) pageLines() (lines []line) {
 	if s.page == portsPage {
 		return s.portLines()
 	}
+	if s.page == detailPage {
+		return detail{&s.open, s.diagnoses.results[s.open.Key()], s.unlisted, s.shown.Time, s.width}.lines()
+	}
 	for text := range strings.SplitSeq(helpText, "\n") {
 		lines = append(lines, wrap(text, "", s.width)...)
 	}
@@ -106,7 +120,7 @@ func (s *screen) pageLines() (lines []line) {
 }
 
 func (s *screen) whyEmpty() string {
-	if len(s.shown.Connections) > 0 {
+	if len(s.shown.Connections)+len(s.shown.Failed) > 0 {
 		return "No connection matches: Esc clears the filter."
 	}
 	return nothingToList(s.shown)
@@ -122,7 +136,7 @@ func (s *screen) foot(shown int) (lines []line) {
 	}
 	state := fmt.Sprintf("%d-%d of %d by %s", min(s.offset+1, len(s.rows)), s.offset+shown, len(s.rows), s.order)
 	if s.search != "" {
-		state += fmt.Sprintf(", %d hidden by /%s", len(s.shown.Connections)-len(s.rows), s.search)
+		state += fmt.Sprintf(", %d hidden by /%s", len(s.shown.Connections)+len(s.shown.Failed)-len(s.rows), s.search)
 	}
 	if s.typing {
 		return append(lines, line{state, bar}, line{text: "/" + s.search + "_"})

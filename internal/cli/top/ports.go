@@ -14,7 +14,7 @@ import (
 )
 
 func heading(s *monitor.Sample) string {
-	str := "rocecap top  " + s.Time.Local().Format(time.TimeOnly)
+	str := "rocecap top  " + s.Time.Local().Format(time.TimeOnly+" MST")
 	if s.Seconds > 0 {
 		str += fmt.Sprintf("  bit/s over %.1f s", s.Seconds)
 	}
@@ -58,6 +58,15 @@ func warnings(s *monitor.Sample, width int) (lines []line) {
 	}
 	if lost := lossText(frames, gaps); lost != "" {
 		add("The capture, not the network, %s: figures read low.", lost+" (last: "+when+")")
+	}
+	var failed int
+	for c := range s.All() {
+		if c.Failure != nil {
+			failed++
+		}
+	}
+	if failed > 0 {
+		lines = append(lines, wrap(fmt.Sprintf("%s marks %s that failed lately.", failedMark, text.Count(failed, "connection")), trouble, width)...)
 	}
 	if evicted > 0 {
 		add("Evicted for want of room: %s. A FILTER narrows the capture.", text.Count(evicted, "connection"))

@@ -20,6 +20,7 @@ const (
 	connectionsPage page = iota
 	portsPage
 	helpPage
+	detailPage
 )
 
 // saved is the message that a snapshot has ended, with its lines for the user.
@@ -36,6 +37,13 @@ type screen struct {
 	latest, shown *monitor.Sample
 	rows          []*monitor.Connection
 	layout        layout
+	// cursor indexes rows. It stays at the top until the user moves it, and from then on with its connection.
+	cursor int
+	moved  bool
+	// open is the connection of the detail page, as it was last listed.
+	open      monitor.Connection
+	unlisted  bool
+	diagnoses diagnoses
 
 	page   page
 	order  Order
@@ -48,15 +56,36 @@ type screen struct {
 
 func newScreen(first *monitor.Sample, order Order) *screen {
 	s := &screen{width: 80, height: 24, latest: first, shown: first, order: order}
+	s.diagnoses.results = map[monitor.Key]*monitor.Diagnosis{}
 	s.arrange()
 	return s
 }
 
 func (s *screen) arrange() {
-	sorted := slices.Clone(s.shown.Connections)
-	s.order.sort(sorted)
-	s.rows = matching(sorted, s.search)
+	before, all := s.rows, rowsOf(s.shown, s.order)
+	s.rows = matching(all, s.search)
 	s.layout = layOut(s.rows, s.width)
+	if s.moved && s.cursor < len(before) {
+		if i := find(s.rows, before[s.cursor]); i >= 0 {
+			s.cursor = i
+		}
+	}
+	if s.page == detailPage {
+		rows := matching(all, "")
+		i := find(rows, &s.open)
+		if s.unlisted = i < 0; !s.unlisted {
+			s.open = *rows[i]
+		}
+	}
+}
+
+// find returns the row of a connection of an earlier sample, or -1. A lone direction may have been paired since.
+func find(rows []*monitor.Connection, c *monitor.Connection) int {
+	key := c.Key()
+	if i := slices.IndexFunc(rows, func(r *monitor.Connection) bool { return r.Key() == key }); i >= 0 || c.Paired != nil || c.Ended {
+		return i
+	}
+	return slices.IndexFunc(rows, func(r *monitor.Connection) bool { return r.Continues(c) })
 }
 
 func (s *screen) Init() tea.Cmd { return nil }
@@ -71,6 +100,8 @@ func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			s.shown = msg
 			s.arrange()
 		}
+	case diagnosed:
+		s.diagnoses.finish(msg)
 	case saved:
 		s.saving, s.message = false, msg
 	case tea.PasteMsg:
@@ -91,13 +122,39 @@ func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			s.press(key)
 		}
 	}
-	s.offset = max(0, min(s.offset, s.lastOffset()))
+	s.scroll()
+	var open *monitor.Connection
+	if s.page == detailPage && (!s.paused || s.diagnoses.results[s.open.Key()] == nil) {
+		open = &s.open
+	}
+	if !s.paused || open != nil {
+		s.diagnoses.update(s.shown, open)
+	}
 	return s, nil
+}
+
+// scroll keeps the offset within the page, and the cursor in view.
+func (s *screen) scroll() {
+	s.cursor = max(0, min(s.cursor, len(s.rows)-1))
+	if s.page == connectionsPage {
+		s.offset = min(max(s.offset, s.cursor+1-s.fitting(min(s.cursor, len(s.rows)-1), -1)), s.cursor)
+	}
+	s.offset = max(0, min(s.offset, s.lastOffset()))
+}
+
+// move takes the cursor along on the table, and elsewhere only scrolls.
+func (s *screen) move(rows int, wholePage bool) {
+	if s.page != connectionsPage || wholePage {
+		s.offset += rows
+	}
+	if s.page == connectionsPage {
+		s.cursor, s.moved = s.cursor+rows, true
+	}
 }
 
 func (s *screen) setSearch(str string) {
 	s.search = ansi.Truncate(text.Line(str), longestSearch, "")
-	s.offset = 0
+	s.offset, s.cursor, s.moved = 0, 0, false
 	s.arrange()
 }
 
@@ -126,6 +183,10 @@ func (s *screen) press(key string) {
 		s.sortBy(s.order.plus(-1))
 	case "/", "f":
 		s.typing, s.page, s.offset = true, connectionsPage, 0
+	case "enter":
+		if s.page == connectionsPage && len(s.rows) > 0 {
+			s.page, s.offset, s.open, s.unlisted, s.moved = detailPage, 0, *s.rows[s.cursor], false, true
+		}
 	case "esc":
 		if s.page == connectionsPage {
 			s.setSearch("")
@@ -144,22 +205,29 @@ func (s *screen) press(key string) {
 	case "?", "h", "f1":
 		s.toggle(helpPage)
 	case "down", "j":
-		s.offset++
+		s.move(1, false)
 	case "up", "k":
-		s.offset--
+		s.move(-1, false)
 	case "pgdown":
-		s.offset += s.pageSize(1)
+		s.move(s.pageSize(1), true)
 	case "pgup":
-		s.offset -= s.pageSize(-1)
+		if s.offset == 0 {
+			s.move(-s.cursor, false)
+		} else {
+			s.move(-s.pageSize(-1), true)
+		}
 	case "home", "g":
-		s.offset = 0
+		if s.offset = 0; s.page == connectionsPage {
+			s.cursor, s.moved = 0, false
+		}
 	case "end", "G":
+		s.move(len(s.rows), false)
 		s.offset = s.lastOffset()
 	}
 }
 
 func (s *screen) sortBy(order Order) {
-	s.order, s.page, s.offset = order, connectionsPage, 0
+	s.order, s.page, s.offset, s.cursor, s.moved = order, connectionsPage, 0, 0, false
 	s.arrange()
 }
 

@@ -29,7 +29,7 @@ func crowded(command string) *monitor.Sample {
 	}
 	for i := range 40 {
 		counts := &conn.Counts{Retransmissions: uint64(i), NAKs: uint64(i % 7), CNPs: uint64(i % 11), Operations: conn.Operations{Write: 3, Read: 1}}
-		c := monitor.Connection{Port: "mlx5_15:1", Transport: "RC"}
+		c := monitor.Connection{ID: new(i), Port: "mlx5_15:1", Transport: "RC"}
 		for end := range c.Ends {
 			c.Ends[end] = monitor.End{Address: new(fmt.Sprintf(longest, 0xa000+0x1000*end+i)), QPN: new(uint32(0xffff00 + i)),
 				BitsPerSecond: new(4e11 - 1e9*float64(i)), Interval: counts, Total: counts}
@@ -41,7 +41,7 @@ func crowded(command string) *monitor.Sample {
 	return s
 }
 
-var ourStyles = regexp.MustCompile("\x1b\\[(1|7|31|33|)m")
+var ourStyles = regexp.MustCompile("\x1b\\[(1|7|1;7|31|33|)m")
 
 func drawn(s *screen) string { return ourStyles.ReplaceAllString(s.View().Content, "") }
 
@@ -60,7 +60,7 @@ func TestEveryWindowIsFilledAndNoneOverflows(t *testing.T) {
 		for _, height := range []int{0, 1, 3, 8, 24, 90} {
 			s := newScreen(crowded("訓練\x1b[2J\n\u202e\xff"), byRate)
 			s.color, s.save = true, func() {}
-			for _, key := range "jGw?Gdj\t/訓x\x1bps" {
+			for _, key := range "j\rjG\x1bGw?Gdj\t/訓x\x1bps" {
 				s.Update(tea.WindowSizeMsg{Width: width, Height: height})
 				typeIn(s, string(key))
 				lines := strings.Split(drawn(s), "\n")
@@ -168,5 +168,32 @@ func TestAnEmptyTableClaimsOnlyWhatIsKnown(t *testing.T) {
 		if page := drawn(newScreen(sample, byRate)); !strings.Contains(page, want) {
 			t.Errorf("no %q in:\n%s", want, page)
 		}
+	}
+}
+
+func TestTheDetailPageHasTheQPAndKeepsWhatExplainedAFailure(t *testing.T) {
+	sample := crowded("job")
+	sample.Ports = nil
+	c := &sample.Connections[30]
+	c.Failure = &monitor.Failure{Kind: monitor.QPError, Text: "its QP failed"}
+	c.Ends[0].QP = &packet.QP{State: "ERR", Path: packet.Path{MTU: 4096, Timeout: packet.SetTo[uint8](14), Retries: packet.SetTo[uint8](7), TrafficClass: packet.SetTo[uint8](0)}}
+	s := newScreen(sample, byRate)
+	started := 0
+	s.diagnoses.start = func([]monitor.Connection) { started++ }
+	s.Update(tea.WindowSizeMsg{Width: 160, Height: 50})
+	found := monitor.Finding{Kind: "stall", Severity: conn.Error, Summary: "never \x1b answered.", Advice: "Look at the peer."}
+	s.Update(diagnosed{results: map[monitor.Key]*monitor.Diagnosis{c.Key(): {Frames: 9, Findings: []monitor.Finding{found}}}})
+	typeIn(s, "\r")
+	s.Update(diagnosed{results: map[monitor.Key]*monitor.Diagnosis{c.Key(): {}}})
+	page := drawn(s)
+	for _, want := range []string{`ago: its QP failed`, `Owner +job, pid 4193970, rank 127`, `QP state +ERR +-`, `ACK time-out +14 \(67.1ms\)`, `Retries, RNR +7, -`,
+		`Traffic class +0`, `error: \[stall\] never \\x1b answered.\n.*Look at the peer`, `Latency +p50 300`} {
+		if !regexp.MustCompile(want).MatchString(page) {
+			t.Errorf("no %q in:\n%s", want, page)
+		}
+	}
+	s.Update(&monitor.Sample{})
+	if page := drawn(s); started != 1 || !strings.Contains(page, "no longer listed") || !strings.Contains(page, "pid 4193970") {
+		t.Errorf("after %d analyses:\n%s", started, page)
 	}
 }

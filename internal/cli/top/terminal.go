@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	tea "charm.land/bubbletea/v2"
 
@@ -32,6 +33,13 @@ func (j Job) show(ctx context.Context, m *monitor.Monitor) error {
 			lines := snapshot(running, j.Daemon, m)
 			results = append(results, lines...)
 			program.Send(saved(lines))
+		})
+	}
+	view.diagnoses.start = func(connections []monitor.Connection) {
+		work.Go(func() {
+			start := time.Now()
+			results := m.Diagnose(connections)
+			program.Send(diagnosed{results, time.Since(start)})
 		})
 	}
 	program = tea.NewProgram(view, tea.WithOutput(j.Output), tea.WithoutSignalHandler(), tea.WithFPS(framesPerSecond))

@@ -26,6 +26,7 @@ type style string
 
 const (
 	bar     style = "7"
+	cursor  style = "1;7"
 	strong  style = "1"
 	caution style = "33"
 	trouble style = "31"

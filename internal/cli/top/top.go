@@ -52,24 +52,24 @@ func (j Job) print(ctx context.Context, m *monitor.Monitor) error {
 	m.Open()
 	separator := ""
 	return m.Run(ctx, func(s *monitor.Sample) error {
-		j.Order.sort(s.Connections)
 		if j.JSON {
+			j.Order.sort(s.Connections)
 			return text.WriteJSONLine(out, s)
 		}
-		_, err := io.WriteString(out, separator+plainText(s))
+		_, err := io.WriteString(out, separator+plainText(s, j.Order))
 		separator = "\n"
 		return err
 	})
 }
 
 // plainText has every port and connection, with nothing cut short.
-func plainText(s *monitor.Sample) string {
+func plainText(s *monitor.Sample, order Order) string {
 	lines := []line{{text: heading(s)}}
 	lines = append(lines, warnings(s, unlimited)...)
 	lines = append(append(lines, line{}), portTable(s.Ports, unlimited)...)
 	lines = append(lines, portRemarks(s.Ports, unlimited)...)
 	lines = append(lines, line{})
-	if rows := matching(s.Connections, ""); len(rows) == 0 {
+	if rows := matching(rowsOf(s, order), ""); len(rows) == 0 {
 		lines = append(lines, line{text: nothingToList(s)})
 	} else {
 		layout := layOut(rows, unlimited)

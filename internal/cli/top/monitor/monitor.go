@@ -44,7 +44,7 @@ type Monitor struct {
 	// sampledAt is when the interval began.
 	sampledAt time.Time
 
-	// saving is held by Save, so that Close lets a file be finished.
+	// saving is held while the past is read, so that Close lets a file be finished.
 	saving sync.Mutex
 	closed bool
 }
@@ -171,13 +171,15 @@ func (m *Monitor) sample(last bool) *Sample {
 	m.refreshQPs()
 	for i, p := range m.ports {
 		p.sampleQPs(&s.Ports[i]) // again, now that they are up to date
+		first := len(s.Connections)
 		s.Connections = p.appendConnections(s.Connections, &s.Ports[i], last)
+		s.Failed = append(s.Failed, p.markFailures(s.Connections[first:], s.Time)...)
 	}
 	return s
 }
 
 func (m *Monitor) newSample(now time.Time) *Sample {
-	return &Sample{Schema: Schema, Time: now.UTC(), Filter: m.options.Filter.String(), Connections: []Connection{}}
+	return &Sample{Schema: Schema, Time: now.UTC(), Filter: m.options.Filter.String(), Connections: []Connection{}, Failed: []Connection{}}
 }
 
 func (m *Monitor) samplePorts() *Sample {

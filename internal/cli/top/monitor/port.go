@@ -44,6 +44,12 @@ type port struct {
 	host      qp.Host
 	qpsAt     time.Time
 
+	// recentQPs are those of the interval, gone or not, and byNumber the last of each number. journaled is set if the journal follows them.
+	recentQPs []packet.QP
+	byNumber  map[uint32]*packet.QP
+	journaled bool
+	failures  failures
+
 	notes notes
 }
 
@@ -55,7 +61,7 @@ func nameOf(t rdma.Target) string {
 }
 
 func newPort(target rdma.Target, options *Options) *port {
-	p := &port{name: nameOf(target), target: target, options: options, request: options.Request, sampler: newSampler(target)}
+	p := &port{name: nameOf(target), target: target, options: options, request: options.Request, sampler: newSampler(target), failures: failures{}}
 	p.notes.notify, p.tap.supervisor = options.Notify, source.NewSupervisor(&p.tap)
 	p.tap.budgeted = options.Request.Budgeted
 	p.request.Targets, p.request.Notify = nil, p.notes.add
@@ -196,7 +202,7 @@ func (p *port) appendConnections(connections []Connection, s *Port, last bool) [
 
 // connection gives no rates for an interval with a pause, since they would pass for the connection's own.
 func (p *port) connection(t *conn.Tally, elapsed time.Duration, paused bool) Connection {
-	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended}
+	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended, Failure: failureOfFrames(t)}
 	if c.Partial = p.tap.everPaused; paused {
 		c.IdleSeconds, elapsed = nil, 0
 	}
@@ -207,6 +213,9 @@ func (p *port) connection(t *conn.Tally, elapsed time.Duration, paused bool) Con
 		if !paused { // The answer to a request may have passed unseen.
 			c.Ends[i].Latency = t.Latency[i]
 		}
+	}
+	for i := range c.Ends {
+		c.Ends[i].QP = p.qpOf(t, i, c.Ends[i].Local)
 	}
 	local := func(e End) bool { return e.Local != nil && *e.Local }
 	if local(c.Ends[1]) && !local(c.Ends[0]) {

@@ -1,6 +1,8 @@
 package monitor
 
 import (
+	"cmp"
+	"iter"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -20,8 +22,23 @@ type Sample struct {
 	Filter      string       `json:"filter"`
 	Ports       []Port       `json:"ports"`
 	Connections []Connection `json:"connections"`
+	// Failed has the connections and QPs that have failed lately, and that Connections lacks.
+	Failed []Connection `json:"failed_unlisted"`
 	// Opening marks the Monitor's Outline.
 	Opening bool `json:"-"`
+}
+
+// All yields the connections, and then the failed ones that are not among them.
+func (s *Sample) All() iter.Seq[*Connection] {
+	return func(yield func(*Connection) bool) {
+		for _, list := range [][]Connection{s.Connections, s.Failed} {
+			for i := range list {
+				if !yield(&list[i]) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Port is an RDMA port, or a netdev that has none.
@@ -92,6 +109,44 @@ type Connection struct {
 	Ended       bool     `json:"ended"`
 	// Partial is set once the port's sniffer has stood by: the totals are then the least that there were.
 	Partial bool `json:"partial"`
+	// Failure is nil unless the connection has failed lately.
+	Failure *Failure `json:"failure"`
+}
+
+// Key is the same for a connection in every sample. A QP that is listed in place of one goes by its QPN and its birth.
+type Key struct {
+	Port    string
+	ID      int
+	QPN     uint32
+	Created int64
+}
+
+func keyOf(port string, q *packet.QP) Key {
+	return Key{Port: port, QPN: q.LQPN, Created: q.Created.UnixMicro()}
+}
+
+// Key returns the connection's.
+func (c *Connection) Key() Key {
+	if c.ID == nil && c.Ends[0].QP != nil {
+		return keyOf(c.Port, c.Ends[0].QP)
+	}
+	return Key{Port: c.Port, ID: *cmp.Or(c.ID, new(0))}
+}
+
+// Continues reports whether the two run between the same addresses, and agree in a QPN and differ in none.
+func (c *Connection) Continues(other *Connection) bool {
+	for _, ends := range [][2]*End{{&other.Ends[0], &other.Ends[1]}, {&other.Ends[1], &other.Ends[0]}} {
+		agree, differ := false, c.Port != other.Port
+		for i, end := range ends {
+			own := &c.Ends[i]
+			agree = agree || same(own.QPN, end.QPN)
+			differ = differ || !same(own.Address, end.Address) || own.QPN != nil && end.QPN != nil && *own.QPN != *end.QPN
+		}
+		if agree && !differ {
+			return true
+		}
+	}
+	return false
 }
 
 // End is one queue pair, and what it sent.
@@ -105,6 +160,8 @@ type End struct {
 	Total         *conn.Counts  `json:"total"`
 	// Latency is that of this end's requests in the interval.
 	Latency *flow.Latency `json:"latency"`
+	// QP is the end's on this host, or nil.
+	QP *packet.QP `json:"-"`
 }
 
 // Latency returns the median latency of the slower direction in the interval, if any request was timed.

@@ -18,31 +18,55 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Save writes the recent past of all ports to a new pcapng file in dir. Any goroutine may call it.
-func (m *Monitor) Save(dir string) (path string, frames uint64, err error) {
+var errNoPast = errors.New("nothing to save: no port is being captured")
+
+// past is the recent frames of some ports, ready to be written once.
+type past struct {
+	header    capfile.Header
+	histories []*portHistory
+	unlock    func()
+}
+
+// openPast fails only with errNoPast. Otherwise the past must be closed.
+func (m *Monitor) openPast(ports []*port) (*past, error) {
 	m.saving.Lock()
-	defer m.saving.Unlock()
-	now := time.Now()
-	header := capfile.Header{Filter: m.options.Filter.String(), Snap: packet.SnapHeaders, Application: version.Application(), Start: now}
-	var streams []func(*packet.Batch) error
-	for _, p := range m.ports {
+	s := &past{unlock: m.saving.Unlock,
+		header: capfile.Header{Filter: m.options.Filter.String(), Snap: packet.SnapHeaders, Application: version.Application(), Start: time.Now()}}
+	for _, p := range ports {
 		if m.closed {
 			break
 		}
 		p.tap.recordPause()
-		if history := p.tap.snapshot(&header); history != nil {
-			defer history.snapshot.Close()
-			streams = append(streams, history.read)
+		if history := p.tap.snapshot(&s.header); history != nil {
+			s.histories = append(s.histories, history)
 		}
 	}
-	if len(streams) == 0 {
-		return "", 0, errors.New("nothing to save: no port is being captured")
+	if len(s.histories) == 0 {
+		s.close()
+		return nil, errNoPast
 	}
-	file, err := createNew(dir, "rocecap-top-"+now.UTC().Format("20060102T150405Z"))
+	return s, nil
+}
+
+func (s *past) close() {
+	for _, history := range s.histories {
+		history.snapshot.Close()
+	}
+	s.unlock()
+}
+
+// Save writes the recent past of all ports to a new pcapng file in dir. Any goroutine may call it.
+func (m *Monitor) Save(dir string) (path string, frames uint64, err error) {
+	past, err := m.openPast(m.ports)
 	if err != nil {
 		return "", 0, err
 	}
-	frames, err = write(file, header, streams)
+	defer past.close()
+	file, err := createNew(dir, "rocecap-top-"+time.Now().UTC().Format("20060102T150405Z"))
+	if err != nil {
+		return "", 0, err
+	}
+	frames, err = past.write(file)
 	if err = errors.Join(err, file.Close()); err != nil {
 		return "", 0, errors.Join(err, os.Remove(file.Name()))
 	}
@@ -104,8 +128,12 @@ func (p *portHistory) read(batch *packet.Batch) error {
 	return err
 }
 
-func write(file io.Writer, header capfile.Header, streams []func(*packet.Batch) error) (frames uint64, err error) {
-	writer, err := capfile.NewWriter(file, capfile.Pcapng, header)
+func (s *past) write(file io.Writer) (frames uint64, err error) {
+	var streams []func(*packet.Batch) error
+	for _, history := range s.histories {
+		streams = append(streams, history.read)
+	}
+	writer, err := capfile.NewWriter(file, capfile.Pcapng, s.header)
 	if err != nil {
 		return 0, err
 	}

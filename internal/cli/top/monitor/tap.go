@@ -34,6 +34,8 @@ type tap struct {
 	history    *recorder.Recorder // nil unless recording
 	// readAt is when the last batch came, and takenAt what that was when the interval began.
 	readAt, takenAt time.Time
+	// horizon is a time before which the source has no more frames.
+	horizon int64
 
 	// These count from the start. takenGaps is what gaps was when the interval began.
 	dropped, missed packet.Count
@@ -90,7 +92,7 @@ func (t *tap) Consume(batch *packet.Batch) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.readAt, t.paused = time.Now(), t.paused || t.live.Load().StandingBy()
-	t.batches++
+	t.batches, t.horizon = t.batches+1, max(t.horizon, batch.Horizon)
 	for _, gap := range batch.Gaps {
 		t.addGap(gap)
 	}
@@ -146,6 +148,9 @@ func (t *tap) take(last bool) (c *Capture, tallies []conn.Tally, elapsed time.Du
 	if t.paused = standingBy; paused {
 		// A connection that nobody was watching has not been silent, and must not expire.
 		t.everPaused, t.unwatched = true, t.unwatched+t.readAt.Sub(t.takenAt)
+	}
+	if live != nil && !paused {
+		t.analysis.Wait(min(t.horizon, time.Now().UnixNano()))
 	}
 	taken := t.analysis.Take(time.Now().Add(-t.unwatched), last)
 	if live == nil {
