@@ -29,8 +29,8 @@ func (a *Analyzer) message(from flow.Addr) Message {
 
 // management returns the record of a flow's connection. Without room it is nil, but a connection in trouble has room for longer.
 func (a *Analyzer) management(f *flow.Flow) *Management {
-	if f.End() == 1 {
-		f = a.tracker.Peer(f)
+	if peer := a.tracker.Peer(f); peer != nil && f.End() == 1 {
+		f = peer
 	}
 	id, room := a.tracker.ID(f), maxManaged
 	if a.tracker.Troubled(f) || f.Failed() {

@@ -143,24 +143,34 @@ type RouteSecond struct {
 	Latency time.Duration
 }
 
-// SecondsOf returns a route's seconds in order. It prefers the daemon's timelines, which reach back beyond the frames.
+// SecondsOf returns a route's seconds in order, with each idle stretch as one. It prefers the daemon's timelines, which reach back beyond the frames.
 func (r *Result) SecondsOf(route flow.Route) (seconds []RouteSecond) {
-	for _, timelines := range [][]capfile.Timeline{r.Timelines, {r.Peers.Timeline}} {
+	for _, timelines := range [][]capfile.Timeline{inOrder(r.Timelines), {r.Peers.Timeline}} {
 		for _, t := range timelines {
-			i := slices.IndexFunc(t.Peers, func(p capfile.PeerSeries) bool { return p.Route() == route })
-			for second := 0; i >= 0 && second < t.Seconds; second++ {
-				p := &t.Peers[i]
-				bytes := p.Bytes.At(second)
-				if s := (RouteSecond{secondOf(&t, second), bytes.Known, bytes.N, p.Retransmissions.At(second).N,
-					time.Duration(p.Latency.At(second).N)}); s.Whole || s.Latency > 0 {
-					seconds = append(seconds, s)
-				}
+			if i := slices.IndexFunc(t.Peers, func(p capfile.PeerSeries) bool { return p.Route() == route }); i >= 0 {
+				seconds = appendSeconds(seconds, &t, &t.Peers[i])
 			}
 		}
 		if seconds != nil {
 			break
 		}
 	}
-	slices.SortStableFunc(seconds, func(x, y RouteSecond) int { return cmp.Compare(x.From, y.From) })
-	return slices.CompactFunc(seconds, func(x, y RouteSecond) bool { return x.From < y.To && y.From < x.To })
+	return seconds
+}
+
+// appendSeconds passes over those that an earlier timeline has told of.
+func appendSeconds(seconds []RouteSecond, t *capfile.Timeline, p *capfile.PeerSeries) []RouteSecond {
+	idle := func(s RouteSecond) bool { return s == RouteSecond{Span: s.Span, Whole: true} }
+	for second := range t.Seconds {
+		bytes := p.Bytes.At(second)
+		s := RouteSecond{secondOf(t, second), bytes.Known, bytes.N, p.Retransmissions.At(second).N, time.Duration(p.Latency.At(second).N)}
+		switch last := len(seconds) - 1; {
+		case !s.Whole && s.Latency == 0, last >= 0 && s.From < seconds[last].To:
+		case last >= 0 && s.From == seconds[last].To && idle(s) && idle(seconds[last]):
+			seconds[last].To = s.To
+		default:
+			seconds = append(seconds, s)
+		}
+	}
+	return seconds
 }

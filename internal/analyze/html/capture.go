@@ -37,6 +37,9 @@ func captureName(r *analyze.Report) string {
 	if !r.Start.IsZero() {
 		parts = append(parts, text.Date(r.Start))
 	}
+	if parts == nil && r.Story != nil {
+		return arrows(r.Story.Subject)
+	}
 	return strings.Join(parts, " · ")
 }
 

@@ -130,7 +130,7 @@ func (c *chart) yTick(v float64, text string) {
 
 // valueAxis labels y as a quantity.
 func (c *chart) valueAxis(among []unit) {
-	values, step := ticks(c.y, min(int(c.Bottom-c.Top)/20, 5))
+	values, step := ticks(c.y, min(int(c.Bottom-c.Top)/15, 5))
 	for _, v := range values {
 		c.yTick(v, tickText(v, step, unitFor(values[len(values)-1], among)))
 	}

@@ -36,6 +36,9 @@ func kindOf(p *finding.Group) string {
 func arrows(s string) string { return strings.ReplaceAll(s, " -> ", " → ") }
 
 func headline(r *analyze.Report) []figure {
+	if r.Frames == 0 && r.Story != nil {
+		return nil // They would all be 0, which says nothing of the network.
+	}
 	sum := r.Total
 	lost := figure{Name: "Lost by the capture", Value: "unknown"}
 	if r.CaptureDropped.Known {

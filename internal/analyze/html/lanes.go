@@ -191,10 +191,14 @@ func (e *evidence) gatherPorts() {
 // trackRates returns the bits a second of a counter of bytes, which are 0 where it was read and did not rise.
 func trackRates(t *conn.Track) (all []reading) {
 	rises := t.Rises
-	for _, known := range t.Known {
+	for i, known := range t.Known {
 		from := known.From
 		for ; len(rises) > 0 && rises[0].From < known.To; rises = rises[1:] {
 			rise := rises[0]
+			if i > 0 && rise.From == known.From {
+				from = rise.To // It may include what passed while the counter was not read.
+				continue
+			}
 			rate := float64(rise.N) * 8e9 / max(length(rise.Span), 1)
 			if last := len(all) - 1; last >= 0 && all[last].Span == rise.Span {
 				all[last].value += rate
@@ -402,8 +406,13 @@ func (f *timeFigure) addLink(port *portTracks) {
 	var known []conn.Span
 	for _, t := range port.Timelines {
 		for second := 0; t.Port == port.Name && second < t.Seconds; second++ {
-			if from := port.OwnTime(t.Start).Add(time.Duration(second) * time.Second); t.LinkDown.At(second).Known {
-				known = append(known, spanBetween(from, from.Add(time.Second)))
+			from := port.OwnTime(t.Start).UnixNano() + int64(second)*1e9
+			switch last := len(known) - 1; {
+			case !t.LinkDown.At(second).Known:
+			case last >= 0 && known[last].To == from:
+				known[last].To += 1e9
+			default:
+				known = append(known, conn.Span{From: from, To: from + 1e9})
 			}
 		}
 	}

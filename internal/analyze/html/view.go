@@ -104,7 +104,7 @@ func (v view) within(readings []reading) (shown []reading) {
 		if r.To <= v.From || r.From >= v.To {
 			continue
 		}
-		if last := len(shown) - 1; last >= 0 && r.From <= shown[last].To && float64(r.To-shown[last].From) < pixel {
+		if last := len(shown) - 1; last >= 0 && float64(r.To-shown[last].From) < pixel {
 			shown[last].To, shown[last].value = r.To, max(shown[last].value, r.value)
 		} else {
 			shown = append(shown, r)

@@ -79,9 +79,9 @@ func (t *teller) made(p finding.Party) Step {
 	}
 	for _, state := range []string{"RTS", "RTR"} {
 		if i := slices.IndexFunc(q.States, func(c packet.StateChange) bool { return c.State == state }); i >= 0 {
-			when := text.Elapsed(q.States[i].Time.Sub(q.Created)) + " later"
+			when := elapsed(q.States[i].Time.Sub(q.Created)) + " later"
 			if q.States[i].Cause == packet.CauseListed {
-				when = "within " + text.Elapsed(q.States[i].Time.Sub(q.Created))
+				when = "within " + elapsed(q.States[i].Time.Sub(q.Created))
 			}
 			return t.ofParty(Connected, p, q.Created, fmt.Sprintf("%s and reached %s %s%s.", what, state, when, settings(q)))
 		}
@@ -99,7 +99,7 @@ func settings(q *packet.QP) string {
 		parts = append(parts, fmt.Sprintf("MTU %d", q.MTU))
 	}
 	if q.Timeout.Known && q.Timeout.Value != 0 {
-		parts = append(parts, "time-out "+text.Elapsed(roce.Timeout(q.Timeout.Value).Duration()))
+		parts = append(parts, "time-out "+elapsed(roce.Timeout(q.Timeout.Value).Duration()))
 	}
 	if q.Retries.Known {
 		parts = append(parts, fmt.Sprintf("retry count %d", q.Retries.Value))

@@ -30,7 +30,7 @@ func (t *teller) tellExit() {
 	}
 	f := t.about.Finding
 	for _, s := range steps {
-		if f != nil && f.Severity == conn.Error && s.Time.Before(t.failed) {
+		if f != nil && s.Time.Before(t.failed) && s.Time.After(t.connectedAt()) {
 			s.Stage, t.troubled = FirstSign, earlier(t.troubled, s.Time)
 		}
 		t.add(s)

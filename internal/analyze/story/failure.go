@@ -17,6 +17,10 @@ func (t *teller) tellFailure() {
 	t.troubled, t.failed = t.course.From, t.course.From
 	if f := t.about.Finding; f != nil {
 		s := t.ofFinding(Failure, f, t.course)
+		// An application reports its error only once the retries are over.
+		if f.Severity == conn.Error && t.course.LastTry.Sub(t.course.Silent) > time.Millisecond {
+			s.Text += " The last try was at " + text.Clock(s.End) + "."
+		}
 		if t.course.Why != "" && f.Kind != finding.PFC {
 			s.Text += " Cause: " + t.course.Why + ": " + f.Grounds + "."
 		}
@@ -105,7 +109,7 @@ func (t *teller) opening(f *finding.Finding) (sign Step, next time.Time, ok bool
 		sign.Text = fmt.Sprintf("%s sent a NAK for PSN %d.", f.Dst, psn)
 	case c.From.Before(at):
 		sign.Time, next = c.From, at
-		sign.Text = fmt.Sprintf("%s sent PSN %d, and had to send it again %s later.", f.Src, psn, text.Elapsed(at.Sub(c.From)))
+		sign.Text = fmt.Sprintf("%s sent PSN %d, and had to send it again %s later.", f.Src, psn, elapsed(at.Sub(c.From)))
 		sign.Frames = slices.Compact([]uint64{f.Frames[0], first.Frame})
 	default:
 		sign.Text = fmt.Sprintf("%s sent PSN %d again.", f.Src, psn)
@@ -157,7 +161,7 @@ func (t *teller) tellRecovery(f *finding.Finding) {
 	case f.Kind == finding.Link:
 		add(Timeline, to, "The link came back.")
 	case len(slow) > 0:
-		if !slices.ContainsFunc(slow, func(s capfile.Slowdown) bool { return !s.Ended }) {
+		if cameDown(f) {
 			add(source, to, "The latency came down again.")
 		}
 	case t.course.Pause != nil && f.Kind == finding.PFC:
@@ -165,7 +169,7 @@ func (t *teller) tellRecovery(f *finding.Finding) {
 			add(source, to, "The pauses ended.")
 		}
 	case c != nil && c.Severity != conn.Error && f.Side == "" && c.End.After(to) && !t.course.Unsettled && t.failedQP() == nil:
-		what, more := "The connection went on for "+text.Elapsed(c.End.Sub(to)), 0
+		what, more := "The connection went on for "+elapsed(c.End.Sub(to)), 0
 		for _, other := range t.list.Faults() {
 			if other.Connection == c.ID && other.Time.After(f.Time) {
 				more++
@@ -176,6 +180,11 @@ func (t *teller) tellRecovery(f *finding.Finding) {
 		}
 		t.add(t.step(Recovered, Frames, false, to, c.End, what+"."))
 	}
+}
+
+// cameDown reports whether a finding is a slowdown that was seen to end.
+func cameDown(f *finding.Finding) bool {
+	return len(f.Slowdowns()) > 0 && !slices.ContainsFunc(f.Slowdowns(), func(s capfile.Slowdown) bool { return !s.Ended })
 }
 
 func (t *teller) failedQP() *finding.Party {

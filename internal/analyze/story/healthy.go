@@ -80,11 +80,11 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	what += lasting(from, until)
 	switch latency := t.usualLatency(from, until); {
 	case whole && timed.Count > 0:
-		what += ", at a median latency of " + text.Elapsed(timed.P50)
+		what += ", at a median latency of " + elapsed(timed.P50)
 	case latency > 0:
-		what += ", at a median latency of " + text.Elapsed(latency) + " between the hosts"
+		what += ", at a median latency of " + elapsed(latency) + " between the hosts"
 	case timed.Count > 0:
-		what += " (its median latency over the whole capture is " + text.Elapsed(timed.P50) + ")"
+		what += " (its median latency over the whole capture is " + elapsed(timed.P50) + ")"
 	}
 	if n := len(t.faults); n > 0 {
 		last := slices.MaxFunc(t.faults, func(x, y finding.Course) int { return x.From.Compare(y.From) })
@@ -100,7 +100,7 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 }
 
 func lasting(from, to time.Time) string {
-	return text.Elapsed(to.Sub(from)) + " until " + text.Clock(to)
+	return elapsed(to.Sub(from)) + " until " + text.Clock(to)
 }
 
 // bytesUntil takes a step in which the time falls to be spread evenly.
@@ -166,7 +166,7 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 			break
 		}
 		if second.Whole && (second.Bytes > 0 || bytes > 0) {
-			whole += time.Second
+			whole += time.Duration(second.To - second.From)
 		}
 		if second.Bytes > 0 {
 			counted = whole
@@ -182,7 +182,7 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 	}
 	what := fmt.Sprintf("All QPs from %s to %s sent %s in the %s", t.Route.Src, t.Route.Dst, size, lasting(from, to))
 	if latency := t.usualLatency(from, to); latency > 0 {
-		what += ", at a median latency of " + text.Elapsed(latency)
+		what += ", at a median latency of " + elapsed(latency)
 	}
 	return t.step(Healthy, source, false, from, to, what+", and no frame was seen to be sent again."), true
 }
@@ -212,11 +212,17 @@ func (t *teller) healthyPort(until time.Time) (s Step, ok bool) {
 				calm.From = max(calm.From, down.To.UnixNano())
 			}
 		}
-		if in, out := ways[0].Within(calm), ways[1].Within(calm); in+out > 0 && calm.To-calm.From >= int64(time.Second) {
-			return t.step(Healthy, Timeline, port.Remote, port.OwnTime(wall(calm.From)), port.OwnTime(wall(calm.To)),
-				fmt.Sprintf("The whole port %s received %s and sent %s in the %s, and counted no error or loss.",
-					text.Line(port.Name), text.Size(int64(in)), text.Size(int64(out)), lasting(port.OwnTime(wall(calm.From)), port.OwnTime(wall(calm.To))))), true
+		in, out := ways[0].Within(calm), ways[1].Within(calm)
+		if in+out == 0 || calm.To-calm.From < int64(time.Second) {
+			continue
 		}
+		from, to := port.OwnTime(wall(calm.From)), port.OwnTime(wall(calm.To))
+		what := fmt.Sprintf("The whole port %s received %s and sent %s in the %s, and counted no error or loss",
+			text.Line(port.Name), text.Size(int64(in)), text.Size(int64(out)), lasting(from, to))
+		if !slices.ContainsFunc(ways[0].Known, func(read conn.Span) bool { return read.From <= calm.From && read.To >= calm.To }) {
+			what += ", as far as its counters were read"
+		}
+		return t.step(Healthy, Timeline, port.Remote, from, to, what+"."), true
 	}
 	return s, false
 }

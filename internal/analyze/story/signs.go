@@ -9,6 +9,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -31,6 +32,8 @@ type sign struct {
 	course finding.Course
 	// cause is set for the pause that explains the failure.
 	cause bool
+	// over is set for a slowdown after which all was well again.
+	over bool
 	// open is set if it had not ended with the evidence.
 	open bool
 }
@@ -54,7 +57,7 @@ func (t *teller) tellSigns() {
 				s.Stage = Failure
 				t.add(s.Step)
 			}
-		case !s.open && !s.cause && reach.Sub(s.until()) > nearby:
+		case s.over && s.until().Before(onset), !s.open && !s.cause && reach.Sub(s.until()) > nearby:
 			if s.kind != "" {
 				t.faults = append(t.faults, s.course)
 			}
@@ -93,7 +96,7 @@ func (t *teller) findingSigns() (signs []sign) {
 			continue
 		}
 		c := t.list.Course(f)
-		s := sign{Step: t.ofFinding(FirstSign, f, c), kind: f.Kind, course: c}
+		s := sign{Step: t.ofFinding(FirstSign, f, c), kind: f.Kind, course: c, over: cameDown(f)}
 		if own && f.Src != t.Route.Src {
 			s.Text = fmt.Sprintf("From %s: %s.", f.Src, strings.TrimSuffix(c.What, "."))
 		}
@@ -137,7 +140,7 @@ func (t *teller) linkSigns() (signs []sign) {
 			if to.IsZero() {
 				what += ", and is not seen to come back."
 			} else {
-				what += ", for " + text.Elapsed(to.Sub(from)) + "."
+				what += ", for " + elapsed(to.Sub(from)) + "."
 			}
 			own = append(own, sign{Step: t.step(FirstSign, Timeline, port.Remote, from, to, what), open: to.IsZero()})
 		}
@@ -156,13 +159,15 @@ type risen struct {
 	from, to time.Time
 }
 
-// tellCounters has a step for a port's counters that rose before the onset, and one for those that began with it or after.
+// tellCounters has a step for a port's counters that rose before the onset, one for those that began with it or after, and one for those of failed work.
 func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
-	var before, during []risen
+	var before, during, fatal []risen
 	for _, track := range t.tracksOf(port) {
 		r, first, ok := t.riseOf(track, port, reach)
 		switch {
 		case !ok:
+		case onset.Sub(first) < readingLag && track.Class == counters.Fatal:
+			fatal = append(fatal, r)
 		case onset.Sub(first) < readingLag:
 			// The reading covers a second or more, so it does not show that the rise came first.
 			during = append(during, r)
@@ -172,10 +177,14 @@ func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
 	}
 	if names, from, to := listed(before); names != "" {
 		t.add(t.step(FirstSign, Timeline, port.Remote, from, to,
-			fmt.Sprintf("In the %s from then, counters of the whole port %s rose: %s.", text.Elapsed(to.Sub(from)), text.Line(port.Name), names)))
+			fmt.Sprintf("In the %s from then, counters of the whole port %s rose: %s.", elapsed(to.Sub(from)), text.Line(port.Name), names)))
 	}
 	if names, from, to := listed(during); names != "" {
 		t.add(t.step(Failure, Timeline, port.Remote, later(from, t.failed), to, fmt.Sprintf("Meanwhile, counters of the whole port %s rose: %s.", text.Line(port.Name), names)))
+	}
+	if names, from, to := listed(fatal); names != "" {
+		t.add(t.step(Failure, Timeline, port.Remote, later(from, t.failed), to,
+			fmt.Sprintf("By %s, the whole port %s had counted failed work: %s.", text.Clock(later(to, t.failed)), text.Line(port.Name), names)))
 	}
 }
 
@@ -185,7 +194,7 @@ func listed(all []risen) (names string, from, to time.Time) {
 	var parts []string
 	for i, r := range all {
 		if from, to = earlier(from, r.from), later(to, r.to); i < maxNamed {
-			parts = append(parts, fmt.Sprintf("%s by %d", text.Line(r.name), r.n))
+			parts = append(parts, fmt.Sprintf("%s +%d", text.Line(r.name), r.n))
 		}
 	}
 	if more := len(all) - maxNamed; more > 0 {
@@ -212,6 +221,12 @@ func (t *teller) riseOf(track *conn.Track, port finding.Port, reach time.Time) (
 	}
 	if r.n == 0 {
 		return r, first, false
+	}
+	// A rise that follows seconds in which the counter was not read may belong to them.
+	for i := 1; i < len(track.Known); i++ {
+		if port.OwnTime(wall(track.Known[i].From)).Equal(r.from) {
+			r.from = port.OwnTime(wall(track.Known[i-1].To))
+		}
 	}
 	// A counter that has been rising for as long as it was read is how this port always is.
 	lead := reach.Sub(r.from)

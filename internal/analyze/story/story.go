@@ -133,18 +133,40 @@ func Tell(l *finding.List, r *conn.Result, about Subject) *Story {
 	t.tellExit()
 	t.tellHealthy()
 	t.noteClocks()
+	t.putInOrder()
+	if len(t.Steps) == 0 {
+		return nil
+	}
+	return new(t.Story)
+}
+
+// putInOrder sorts the steps. One that would be out of time in its own stage goes to the stage of its time.
+func (t *teller) putInOrder() {
+	var lastFailure, firstExit time.Time
+	for _, s := range t.Steps {
+		if s.Stage == Failure && (s.Source == Frames || s.Source == Journal) {
+			lastFailure = later(lastFailure, s.Time)
+		}
+	}
 	for i := range t.Steps {
-		if s := &t.Steps[i]; s.Stage == Failure && s.Time.Before(t.failed) {
+		if s := &t.Steps[i]; s.Stage == Exit && s.Time.Before(lastFailure) {
+			s.Stage = Failure
+		} else if s.Stage == Exit {
+			firstExit = earlier(firstExit, s.Time)
+		}
+	}
+	for i := range t.Steps {
+		switch s := &t.Steps[i]; {
+		case s.Stage != Failure:
+		case s.Time.Before(t.failed):
 			s.Stage = FirstSign
+		case !firstExit.IsZero() && s.Time.After(firstExit):
+			s.Stage = Exit
 		}
 	}
 	slices.SortStableFunc(t.Steps, func(x, y Step) int {
 		return cmp.Or(slices.Index(Stages, x.Stage)-slices.Index(Stages, y.Stage), x.Time.Compare(y.Time))
 	})
-	if len(t.Steps) == 0 {
-		return nil
-	}
-	return new(t.Story)
 }
 
 // ports returns those of the two ends. For a subject without ends, they are all that were followed.
@@ -239,7 +261,7 @@ func (t *teller) noteClocks() {
 			way = "behind"
 		}
 		t.Notes = append(t.Notes, fmt.Sprintf("The other end's clock is %s %s. The steps are placed by this end's, but a time within a sentence is as it was recorded.",
-			text.Elapsed(hosts[1].Ahead.Abs()), way))
+			elapsed(hosts[1].Ahead.Abs()), way))
 	}
 }
 
@@ -250,6 +272,14 @@ func Sentence(clause string) string {
 		clause = string(unicode.ToUpper(first)) + clause[size:]
 	}
 	return strings.TrimSuffix(clause, ".") + "."
+}
+
+// elapsed is text.Elapsed, but for minutes and hours, which a story often has.
+func elapsed(d time.Duration) string {
+	if d < 2*time.Minute {
+		return text.Elapsed(d)
+	}
+	return text.Duration(d.Round(time.Second))
 }
 
 func wall(ns int64) time.Time { return time.Unix(0, ns).UTC() }
