@@ -29,6 +29,8 @@ type form struct {
 	opens bool
 	// quoted is set if the line, when it has no pid, may repeat an earlier error.
 	quoted bool
+	// early is set if the error goes to stderr and its setup to stdout, which a pipe or a file gets only at the exit.
+	early bool
 	// kernel is set for the kernel's errors.
 	kernel bool
 	// learn replaces the usual way in which a line of the role setup adds to what is known of its process.
@@ -193,8 +195,11 @@ func (e *End) set(name, value string) {
 
 // address is zero for what is none, and for the zeros that programs print where they have none.
 func address(word string) netip.Addr {
-	addr, ok := filter.ParseGID(word)
-	if !ok || addr.IsUnspecified() {
+	addr, err := netip.ParseAddr(word) // This is many times as fast, for a log with a million errors.
+	if addr = addr.Unmap().WithZone(""); err != nil {
+		addr, _ = filter.ParseGID(word)
+	}
+	if addr.IsUnspecified() {
 		return netip.Addr{}
 	}
 	return addr

@@ -183,6 +183,7 @@ func TestPlainText(t *testing.T) {
 	for input, want := range map[string]string{
 		"10.0.0.2 qpn 0x12 14:05": "at about 2027-01-01 14:05:00.000 UTC, 10.0.0.2, QP 0x12",
 		"it hung yesterday at 2:05 pm on mlx5_1:1, pid=42, peer 10.0.0.2.":   "at about 2027-01-01 14:05:00.000 UTC, on mlx5_1 port 1, pid 42, 10.0.0.2",
+		"10.0.0.1\n10.0.0.2\n10.0.0.3":                                       "10.0.0.1, 10.0.0.2, 10.0.0.3",
 		"traddr:10.0.0.2 trsvcid:4420\n\"qp_num\": 18, dlid=0x1f":            "10.0.0.2, QP 0x12, LID 31, port 4420",
 		"[2001:db8::12:34]:4420 and fe80:0000:0000:0000:0000:0000:0012:0034": "2001:db8::12:34, fe80::12:34",
 		"rxe0:1 192.0.2.1 0x11 <-> 192.0.2.2 0x21 RC":                        "on rxe0 port 1, 192.0.2.1, 192.0.2.2, QP 0x11, QP 0x21",

@@ -97,14 +97,15 @@ func (p *parser) take(f *form, said *Clue, subject, head, line string) {
 	switch {
 	case f.role == setup && f.learn != nil:
 		f.learn(proc, said)
+		proc.informEarly()
 	case f.role == setup:
 		proc.learn(said)
 	case f.role != failure && open != nil && !open.committed && said.Line-open.Line <= maxApart && !slices.Contains(open.forms, f) && !open.contradicts(said):
 		open.complete(said)
 		open.forms = append(open.forms, f)
 	case f.role != addition:
-		proc.inform(said)
 		e := &entry{Clue: *said, forms: []*form{f}, quoted: f.quoted && prefix.pid == 0}
+		proc.inform(e)
 		e.Text = strings.Clone(strings.ToValidUTF8(strings.TrimSpace(line[:min(len(line), len(head)+maxText)]), ""))
 		p.date(e, &prefix, line[len(head):])
 		if proc.open = nil; f.opens {

@@ -12,6 +12,8 @@ const (
 	maxPaste = 32 << 10
 	// maxPlain is the most lines in which any address is taken to be meant. A longer log has too many others.
 	maxPlain = 40
+	// narrowest is the width below which lines of one length are a list, and not the rows of a terminal.
+	narrowest = 60
 )
 
 type pastedLine struct {
@@ -25,7 +27,7 @@ func (l pastedLine) width() int { return utf8.RuneCountInString(l.text) }
 func readPaste(lines []pastedLine, now time.Time) *Log {
 	best, bestLines := parseLines(lines, now), lines
 	unwrapped, likely := unwrapAtWidth(lines, now)
-	if log := parseLines(unwrapped, now); worth(log) > worth(best) || likely && worth(log) == worth(best) {
+	if log := parseLines(unwrapped, now); worth(log) > worth(best) || likely && worth(log) == worth(best) && log.Errors >= best.Errors {
 		best, bestLines = log, unwrapped
 	}
 	unwrapped = unwrapAtSpaces(lines, now)
@@ -97,7 +99,7 @@ func unwrapAtWidth(lines []pastedLine, now time.Time) (joined []pastedLine, like
 	joined = unwrap(lines, now, func(_ string, last, next pastedLine) (string, bool) {
 		// A copy drops the space at the end of a row, and a terminal does not indent.
 		dropped := width - last.width()
-		return strings.Repeat(" ", min(dropped, 1)), dropped <= 1 && !strings.HasPrefix(next.text, "  ") && (likely || count > 1 || !hasMarker(next.text))
+		return strings.Repeat(" ", min(dropped, 1)), width >= narrowest && dropped <= 1 && !strings.HasPrefix(next.text, "  ") && (likely || count > 1 || !hasMarker(next.text))
 	})
 	return joined, likely || len(lines)-len(joined) > 1
 }

@@ -2,8 +2,8 @@ package joblog
 
 // perftestForms also has the examples of rdma-core, which print their ends in much the same way.
 var perftestForms = []form{
-	{program: "perftest", marker: " error at ", opens: true, status: failedCompletion, pattern: pattern(`Completion wi?th error at (?:client|server)`)},
-	{program: "perftest", role: detail, marker: "Failed status ", pattern: pattern(`Failed status (?P<code>\d+): wr_id`)},
+	{program: "perftest", marker: " error at ", opens: true, early: true, status: failedCompletion, pattern: pattern(`Completion wi?th error at (?:client|server)`)},
+	{program: "perftest", role: detail, early: true, marker: "Failed status ", pattern: pattern(`Failed status (?P<code>\d+): wr_id`)},
 	{program: "perftest", marker: "ethernet_read_keys: Couldn", secondary: true, status: "the peer closed its socket", pattern: pattern(`ethernet_read_keys: Couldn't read`)},
 	{program: "perftest", role: setup, marker: "Dual-port ", learn: (*process).learnAnew, pattern: pattern(`Dual-port +: \w+ +Device +: ` + device)},
 	{
@@ -16,7 +16,7 @@ var perftestForms = []form{
 	},
 	{program: "perftest", role: setup, marker: "GID: ", learn: (*process).learnGID, pattern: pattern(`\bGID: (?P<lgid_decimal>\d+(?::\d+){15})`)},
 
-	{program: "pingpong", marker: "Failed status ", pattern: pattern(`Failed status [A-Za-z ]+ \((?P<code>\d+)\) for wr_id`)},
+	{program: "pingpong", early: true, marker: "Failed status ", pattern: pattern(`Failed status [A-Za-z ]+ \((?P<code>\d+)\) for wr_id`)},
 	{
 		program: "pingpong", role: setup, marker: "local address:  LID", learn: (*process).learnLocal,
 		pattern: pattern(`local address:  LID (?P<llid>\w+), QPN (?P<lqpn>` + hex + `), PSN \w+[,:] GID (?P<lgid>` + gid + `)`),

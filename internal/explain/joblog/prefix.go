@@ -68,6 +68,10 @@ func readPrefix(head string, now time.Time) (p prefix) {
 func (p *prefix) readLabels(head string) {
 	for more := true; more; {
 		more = false
+		// Most lines have no label, or no second one.
+		if rest := head[p.length:]; rest == "" || !strings.ContainsRune(" 0123456789[(>", rune(rest[0])) {
+			return
+		}
 		for _, label := range labels {
 			if at := label.groups(head[p.length:], p.set); at != nil {
 				p.length, more = p.length+at[1], true

@@ -13,6 +13,8 @@ type process struct {
 	known, previous Clue
 	// open is its last error, if more lines of that may follow.
 	open *entry
+	// early is its last error, if that came before the lines that tell of its connection.
+	early *entry
 	// remote is set once a run has named a remote end, and several once it has named more than one QP or address.
 	remote, several bool
 }
@@ -24,7 +26,17 @@ func (p *process) learn(said *Clue) {
 }
 
 func (p *process) learnAnew(said *Clue) {
-	*p = process{known: *said, previous: p.known}
+	if p.known.Local != (End{}) {
+		p.early = nil
+	}
+	*p = process{known: *said, previous: p.known, early: p.early}
+}
+
+// informEarly gives an early error what its run has printed since.
+func (p *process) informEarly() {
+	if e := p.early; e != nil && !e.committed {
+		e.Device, e.Local, e.Remote = p.known.Device, p.known.Local, p.known.Remote
+	}
 }
 
 // learnOneOf keeps only what all such lines agree on, since an error may be about any of them.
@@ -63,7 +75,13 @@ func (p *process) learnGID(said *Clue) {
 }
 
 // inform adds what is known to an error.
-func (p *process) inform(c *Clue) {
+func (p *process) inform(e *entry) {
+	c := &e.Clue
+	// After one early error, what is known belongs to that one.
+	if e.forms[0].early && (p.early != nil || p.known.Local == (End{})) {
+		*p = process{early: e}
+		return
+	}
 	// With both ends' output in one log, either may have printed the error.
 	if now, before := &p.known, &p.previous; now.Local != now.Remote && now.Local == before.Remote && now.Remote == before.Local {
 		c.Either = []End{now.Local, now.Remote}

@@ -150,6 +150,13 @@ func TestBothEndsOfPerftestInOneLog(t *testing.T) {
 	expect(t, fmt.Sprintf(ends, 1, 2)+fmt.Sprintf(ends, 2, 1)+" Failed status 12: wr_id 0 syndrom 0x81\n", "perftest: "+retries+", LID 2 QP 0x12, LID 1 QP 0x11")
 }
 
+func TestPerftestsErrorsComeFirstInAFile(t *testing.T) {
+	const run = " Completion with error at client\n Failed status 12: wr_id 0 syndrom 0x81\n Dual-port       : OFF\t\tDevice         : mlx5_%d\n" +
+		" local address: LID 0x01 QPN 0x001%[1]d PSN 0x1\n remote address: LID 0x02 QPN 0x002%[1]d PSN 0x1\n"
+	expect(t, fmt.Sprintf(run, 1)+fmt.Sprintf(run, 2),
+		"perftest: "+retries+", on mlx5_1, from LID 1 QP 0x11 to LID 2 QP 0x21", "perftest: "+retries+", on mlx5_2, from LID 1 QP 0x12 to LID 2 QP 0x22")
+}
+
 func TestOrderAndRepeats(t *testing.T) {
 	stamped := func(clock, host string) string { return "[2027-01-01 " + clock + "] " + ncclError(host, 7) }
 	log := read(t, stamped("10:00:05", "b")+stamped("10:00:01", "a")+stamped("10:00:06", "b")+stamped("10:00:40", "b"))
