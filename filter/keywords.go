@@ -17,7 +17,8 @@ type valueType struct {
 	plural  string
 	example string
 	// labels are the names that logs print ahead of such a value.
-	labels []string
+	labels  []string
+	phrases []phrase
 	// limit is the most entries in one filter, or 0 if there is none.
 	limit     int
 	pastLimit string
@@ -26,18 +27,23 @@ type valueType struct {
 var (
 	qpnType = &valueType{
 		field: FieldQPN, add: numbers("QPN", 0xffffff), plural: "QPNs", example: "qpn 0x12,19,100-200",
-		labels: []string{"qpn", "qp", "qp_num", "lqpn", "rqpn"},
-		limit:  MaxQPNs, pastLimit: "a range such as 100-200 counts as one",
+		labels: []string{"qpn", "qp", "qp_num", "lqpn", "rqpn"}, phrases: []phrase{localQP, remoteQP},
+		limit: MaxQPNs, pastLimit: "a range such as 100-200 counts as one",
 	}
 	gidType = &valueType{
 		field: FieldGID, add: addGID, plural: "GIDs", example: "gid 192.0.2.1,fe80::/64",
-		labels: []string{"gid", "dgid", "sgid", "localgid", "remotegid", "remotegids"},
-		limit:  MaxGIDs, pastLimit: "a prefix such as 192.0.2.0/24 counts as one",
+		labels: []string{"gid", "dgid", "sgid", "localgid", "remotegid", "remotegids", "traddr"}, phrases: gidPhrases,
+		limit: MaxGIDs, pastLimit: "a prefix such as 192.0.2.0/24 counts as one",
+	}
+	netType = &valueType{
+		field: FieldGID, add: addNet, plural: gidType.plural, example: "net 192.0.2.0/24,fe80::/64",
+		labels: gidType.labels, phrases: gidPhrases,
+		limit: MaxGIDs, pastLimit: gidType.pastLimit,
 	}
 	lqpnType = &valueType{
 		field: FieldFlow, add: addLQPN, plural: "local QPNs", example: "lqpn 0x12,19,100-200",
-		labels: []string{"lqpn", "qpn", "qp", "qp_num"},
-		limit:  MaxQPNs, pastLimit: qpnType.pastLimit,
+		labels: []string{"lqpn", "qpn", "qp", "qp_num"}, phrases: []phrase{localQP},
+		limit: MaxQPNs, pastLimit: qpnType.pastLimit,
 	}
 	pidType = &valueType{
 		field: FieldFlow, add: addPID, plural: "process ids", example: "pid 4242,4243",
@@ -65,6 +71,7 @@ var keywords = map[string]*valueType{
 	"qpn":  qpnType,
 	"gid":  gidType,
 	"host": gidType,
+	"net":  netType,
 	"lid":  lidType,
 	"psn":  psnType,
 	"op":   opcodeType,
@@ -91,8 +98,8 @@ var flags = map[string]Test{
 
 // directions give the field that an address stands for after them.
 var directions = map[string]map[*valueType]Field{
-	"src": {gidType: FieldSrcGID, lidType: FieldSrcLID},
-	"dst": {gidType: FieldDstGID, lidType: FieldDstLID},
+	"src": {gidType: FieldSrcGID, netType: FieldSrcGID, lidType: FieldSrcLID},
+	"dst": {gidType: FieldDstGID, netType: FieldDstGID, lidType: FieldDstLID},
 }
 
 var families = map[string][]Range{

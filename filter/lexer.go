@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"cmp"
 	"strings"
 	"unicode"
 
@@ -9,9 +10,12 @@ import (
 
 const (
 	punctuation = "(),"
-	// The language has none of these operators. The lexer recognises them so that the error can say what to write.
+	// operators make up the symbols, and others that the lexer recognises so that the error can say what to write.
 	operators = "&|!="
 )
+
+// symbols are tcpdump's other spellings of three words.
+var symbols = map[string]string{"&&": "and", "||": "or", "!": "not"}
 
 // token is a word or a punctuation mark. Its text is empty at the filter's end.
 type token struct {
@@ -19,7 +23,10 @@ type token struct {
 	offset int
 }
 
-func (t token) is(word string) bool { return strings.EqualFold(t.text, word) }
+func (t token) is(word string) bool { return strings.EqualFold(t.word(), word) }
+
+// word spells a symbol out.
+func (t token) word() string { return cmp.Or(symbols[t.text], t.text) }
 
 func (t token) quoted() string { return text.Quote(t.text) }
 
@@ -50,6 +57,9 @@ func (l *lexer) take() token {
 	return taken
 }
 
+// rest returns the text from the next token on.
+func (l *lexer) rest() string { return l.text[l.next.offset:] }
+
 func (l *lexer) skip(word string) bool {
 	found := l.next.is(word)
 	if found {
@@ -60,7 +70,7 @@ func (l *lexer) skip(word string) bool {
 
 // extendQuoted extends the next token to its closing quote, if it starts with a quote.
 func (l *lexer) extendQuoted() {
-	rest := l.text[l.next.offset:]
+	rest := l.rest()
 	quoted := strings.TrimLeft(rest, "[{")
 	if quoted == "" || quoted[0] != '"' && quoted[0] != '\'' {
 		return
@@ -72,6 +82,12 @@ func (l *lexer) extendQuoted() {
 
 func tokenLen(s string) int {
 	if strings.IndexByte(punctuation, s[0]) >= 0 {
+		return 1
+	}
+	if strings.HasPrefix(s, "&&") || strings.HasPrefix(s, "||") {
+		return 2
+	}
+	if s[0] == '!' && !strings.HasPrefix(s, "!=") {
 		return 1
 	}
 	if rest := strings.TrimLeft(s, operators); len(rest) < len(s) {

@@ -19,9 +19,8 @@ func (p *parser) list(keyword token, values *valueType, into *Test) *Error {
 		if values == nameType {
 			p.extendQuoted()
 		}
-		word := p.take()
-		if err := p.item(word.text, values, into); err != nil {
-			return err.at(word)
+		if err := p.entry(values, into); err != nil {
+			return err
 		}
 		more = false
 		for p.skip(",") {
@@ -29,6 +28,9 @@ func (p *parser) list(keyword token, values *valueType, into *Test) *Error {
 		}
 		if p.skip("]") || p.skip("}") || p.next.endsTest() {
 			break
+		}
+		if ahead := p.lexer; more && slices.Contains(values.labels, ahead.take().keyword()) && keywords[p.next.keyword()] == nil && !ahead.next.endsTest() {
+			p.skipPreamble(values)
 		}
 		if more && startsTest(p.next) && values != opcodeType && values != nameType {
 			return explainMissingOperator(p.next)
@@ -43,9 +45,33 @@ func (p *parser) list(keyword token, values *valueType, into *Test) *Error {
 	return problem("for example: "+values.example, "values are separated by commas, not by %s", p.next.quoted()).at(p.next)
 }
 
+// entry reads one value of a list, with the words that belong to it.
+func (p *parser) entry(values *valueType, into *Test) (err *Error) {
+	value, length := values.pasted(p.rest())
+	if length > 0 {
+		p.next.text = p.rest()[:length]
+	}
+	word := p.take()
+	if length == 0 {
+		value = word.text
+	}
+	if values == netType && p.skip("mask") {
+		if value, err = p.masked(word); err != nil {
+			return err
+		}
+	}
+	if err := p.item(value, values, into); err != nil {
+		return err.at(word)
+	}
+	return nil
+}
+
 // skipPreamble skips what logs print ahead of a value: a label, an equals sign, and the table index in NCCL's "GID 3
 // (0/10200C0FFFF0000)".
 func (p *parser) skipPreamble(values *valueType) {
+	if _, length := values.pasted(p.rest()); length > 0 {
+		return
+	}
 	if slices.Contains(values.labels, p.next.keyword()) {
 		p.take()
 	}
@@ -105,7 +131,7 @@ func (p *parser) value(word string, values *valueType, into *Test) *Error {
 		}
 		return err
 	}
-	if p.entries[values]++; values.limit > 0 && p.entries[values] > values.limit {
+	if p.entries[values.plural]++; values.limit > 0 && p.entries[values.plural] > values.limit {
 		return problem(values.pastLimit, "more than the limit of %d,%03d %s in one filter", values.limit/1000, values.limit%1000, values.plural)
 	}
 	return nil

@@ -19,10 +19,19 @@ func TestListFiles(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, content := range []string{
 		"18\n20-21\n", "\ufeff0x12\r\n20, 21", "# 5\n18 # 6\n\n\t20;21,\n", "QPN\r18\r20\r21\r",
-		"\"qpn\"\n\"18\"\n\"20\"\n\"21\"\n", "[\n 18,\n 20, 21]", "rqpn 18\nrqpn 20\nrqpn 21\n", "\xff\xfe1\x008\x00\n\x002\x000\x00-\x002\x001\x00",
+		"\"qpn\"\n\"18\"\n\"20\"\n\"21\"\n", "[\n 18,\n 20, 21]", "rqpn 18\nrqpn 20\nrqpn 21\n", "DCI QP 0x12\nRC QP 0x14 wqe[0]: [rqpn 0x15 dlid=1 sl=0]\n",
+		"\xff\xfe1\x008\x00\n\x002\x000\x00-\x002\x001\x00",
 	} {
 		writeFile(t, "list", content)
 		checkSame(t, "(qpn @list,1)", "qpn 1,18,20,21")
+	}
+	for _, content := range []string{
+		"\t\tGID[  0]:\t\tfe80::1, RoCE v1\r\n\t\tGID[  3]:\t\t::ffff:192.0.2.1, RoCE v2\r\n",
+		" +- nvme0 rdma traddr=192.0.2.1,trsvcid=4420,src_addr=192.0.2.9 live\n\"traddr=fe80::1,trsvcid=4420\"\n",
+		"trtype:  rdma\ntrsvcid: 4420\ntraddr:  192.0.2.1\ntrsvcid: 4420\ntraddr:  fe80::1\n",
+	} {
+		writeFile(t, "list", content)
+		checkSame(t, "host @list", "gid 192.0.2.1,fe80::1")
 	}
 	writeFile(t, "a (b), c", "192.0.2.0/24\nfe80::1\n")
 	for _, value := range []string{`@"a (b), c"`, `@'a (b), c'`, `"@a (b), c"`} {

@@ -85,7 +85,7 @@ func (p *parser) file(path string, values *valueType, into *Test) *Error {
 	}
 	var holes skipped
 	// In a saved column an empty cell is a blank line. One next to a comment, or after the last value, is only layout.
-	before, number, lastCells := p.entries[values], 0, 0
+	before, number, lastCells := p.entries[values.plural], 0, 0
 	for line := range strings.Lines(s) {
 		number++
 		cells, failed, hasComment := cutComment(line)
@@ -108,7 +108,7 @@ func (p *parser) file(path string, values *valueType, into *Test) *Error {
 			return err
 		}
 	}
-	if p.entries[values] == before {
+	if p.entries[values.plural] == before {
 		return problem(layout, "%s lists no %s", text.Line(path), values.plural)
 	}
 	if holes.lines > 0 {
@@ -118,7 +118,19 @@ func (p *parser) file(path string, values *valueType, into *Test) *Error {
 }
 
 func (p *parser) cells(line string, values *valueType, into *Test) *Error {
-	for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return isSpace(r) || isCellBreak(r) }) {
+	isBreak := func(r rune) bool { return isSpace(r) || isCellBreak(r) }
+	for line = strings.TrimLeftFunc(line, isBreak); line != ""; line = strings.TrimLeftFunc(line, isBreak) {
+		word, length := values.pasted(line)
+		if length == 0 && values.field == FieldGID {
+			word, length = nvmeDetail.match(line)
+		}
+		if length == 0 {
+			if length = strings.IndexFunc(line, isBreak); length < 0 {
+				length = len(line)
+			}
+			word = line[:length]
+		}
+		line = line[length:]
 		// A label is a column's heading, or was copied from a log.
 		if strings.Trim(word, `[]{}"`) == "" || slices.Contains(values.labels, token{text: unquote(word)}.keyword()) {
 			continue

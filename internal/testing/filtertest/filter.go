@@ -57,9 +57,12 @@ func Filter(r *rand.Rand) string {
 }
 
 func expression(r *rand.Rand, tests int) string {
-	not := pick(r, "", "", "", "", "", "not ", "not ", "NOT not ")
+	not := pick(r, "", "", "", "", "", "not ", "!", "NOT not ")
 	if tests == 1 {
 		return not + test(r)
+	}
+	if tests == 2 && oneIn(r, 3) {
+		return not + twoTests(r)
 	}
 	var operands []string
 	for left := tests; left > 0; {
@@ -67,11 +70,21 @@ func expression(r *rand.Rand, tests int) string {
 		operands = append(operands, expression(r, n))
 		left -= n
 	}
-	return not + "(" + strings.Join(operands, pick(r, " and ", " or ")) + ")"
+	return not + "(" + strings.Join(operands, pick(r, " and ", " or ", " && ", "||")) + ")"
+}
+
+// twoTests returns one of tcpdump's forms that take two steps.
+func twoTests(r *rand.Rand) string {
+	return pick(r, "ip", "ip6", "ip proto 17", "ether proto 0x86dd", "src and dst net "+prefix(r),
+		"("+pick(r, "host ", "src ", "dst net ")+prefix(r)+pick(r, " or ", " and ", " and not ")+prefix(r)+")")
 }
 
 func test(r *rand.Rand) string {
-	switch r.IntN(18) {
+	switch r.IntN(20) {
+	case 18:
+		return pick(r, "udp", "port 4791", "udp port 4791", "udp dst port 4791", "ether proto 0x8915")
+	case 19:
+		return pick(r, "", "src ", "dst ", "src or dst ") + "net " + pick(r, prefix(r), "192.0.2", "192.0.2.0 mask 255.255.255.128")
 	case 14:
 		return "pfc"
 	case 15:
