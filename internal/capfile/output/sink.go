@@ -51,7 +51,17 @@ type output interface {
 	Close(end time.Time, counts []capfile.Counts) error
 }
 
+// Series is an output of several files, which supplies their CM context itself.
+type Series interface {
+	output
+	// Observe takes the frames that did not match.
+	Observe(f *packet.Frame)
+	// Evicted counts the handshakes forgotten for want of room.
+	Evicted() uint64
+}
+
 type sink struct {
+	series      Series // out, if it is one and has context
 	out         output
 	interfaces  []packet.Interface
 	limit       uint64
@@ -74,6 +84,15 @@ func NewFile(w *capfile.Writer, o Options) Sink {
 	if w.Format() == capfile.Pcapng && !o.NoContext {
 		memory := handshake.NewMemory(handshake.DefaultCapacity, w.Interfaces())
 		s.context = &handshakes{memory: memory, file: memory.NewFile(), writer: w}
+	}
+	return s
+}
+
+// NewSeries returns a sink that writes to a series, and closes it in Close.
+func NewSeries(series Series, interfaces []packet.Interface, o Options) Sink {
+	s := newSink(series, interfaces, o)
+	if !o.NoContext {
+		s.series = series
 	}
 	return s
 }
@@ -154,5 +173,7 @@ func (s *sink) skip(f *packet.Frame) {
 	s.out.AddDropped(f.Interface, uint64(f.Dropped))
 	if s.context != nil {
 		s.context.memory.Observe(f)
+	} else if s.series != nil {
+		s.series.Observe(f)
 	}
 }

@@ -67,7 +67,7 @@ func (s *sink) counts(stats []packet.Stats) []capfile.Counts {
 		if i < len(stats) {
 			st := &stats[i]
 			c.Seen, c.RoCE, c.Missed = packet.Exactly(st.Seen), packet.Exactly(st.RoCE), st.Missed
-			if s.context != nil {
+			if s.context != nil || s.series != nil {
 				c.ContextDropped = st.ContextDropped
 			}
 			// Only the source knows of loss after the last frame, and of frames
@@ -78,6 +78,8 @@ func (s *sink) counts(stats []packet.Stats) []capfile.Counts {
 		}
 		if s.context != nil {
 			c.ContextEvicted = s.context.memory.Evicted()
+		} else if s.series != nil {
+			c.ContextEvicted = s.series.Evicted()
 		}
 	}
 	return counts

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/capfile/fileset"
 	"github.com/rocecap/rocecap/internal/capfile/output"
 	"github.com/rocecap/rocecap/internal/cli/console"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
@@ -28,7 +29,9 @@ type Job struct {
 	// Path is the file to write, or pipe.Stdout. If it is empty, frames are printed.
 	Path   string
 	Format capfile.Format
-	Sink   output.Options
+	// Rotation, unless it is zero, makes Path the name of a set of files.
+	Rotation Rotation
+	Sink     output.Options
 	// StatsPath is where the totals go as JSON, if anywhere.
 	StatsPath string
 	// Duration is how long to capture, or 0 for no limit.
@@ -48,7 +51,8 @@ type Session struct {
 	source   *source.Live
 	sink     output.Sink
 	output   *pipe.Output
-	file     *capfile.Writer // nil for text
+	file     *capfile.Writer // nil for text, and with rotation
+	files    *fileset.Set    // nil without rotation
 	samplers []*counters.Sampler
 	// gapReasons are those that have been printed.
 	gapReasons []string
@@ -69,6 +73,15 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 			output.Close()
 		}
 	}()
+	files, err := job.openFiles()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil && files != nil {
+			files.Close()
+		}
+	}()
 	start := time.Now()
 	// A failed start gets one line, so the notices wait until it has succeeded.
 	job.Console.Hold()
@@ -80,7 +93,7 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 	if err != nil {
 		return nil, err
 	}
-	session := &Session{job: job, source: src, output: output}
+	session := &Session{job: job, source: src, output: output, files: files}
 	if err := session.openSink(start); err != nil {
 		_ = src.Close()
 		return nil, err
@@ -91,6 +104,7 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 		}
 		session.risenCounters() // takes the baselines
 	}
+	session.announceRotation()
 	job.Console.Release()
 	job.Console.Line("capturing on " + source.Describe(src.Interfaces()) + ", snap " + job.selection().Snap.String())
 	return session, nil
@@ -101,15 +115,18 @@ func (s *Session) openSink(start time.Time) (err error) {
 		s.sink = output.NewText(s.output.Stream, s.source.Interfaces(), s.job.Sink)
 		return nil
 	}
-	s.file, err = s.output.Create(s.job.Format, capfile.Header{
+	header := capfile.Header{
 		Interfaces:  s.source.Interfaces(),
 		QPs:         s.source.QPs(),
 		Filter:      s.job.selection().Filter.String(),
 		Snap:        s.job.selection().Snap,
 		Application: version.Application(),
 		Start:       start,
-	})
-	if err == nil {
+	}
+	if s.files != nil {
+		return s.openSeries(header)
+	}
+	if s.file, err = s.output.Create(s.job.Format, header); err == nil {
 		s.sink = output.NewFile(s.file, s.job.Sink)
 	}
 	return err
@@ -132,25 +149,30 @@ func (s *Session) Run(ctx context.Context) (output.Totals, error) {
 	stop()
 	stopErr := <-stopped
 	stats, statsErr := s.source.Stats()
-	if risen := s.risenCounters(); len(risen) > 0 {
-		s.file.AddCounters(risen)
-	}
+	var lastErr error
 	if s.job.Request.QPs != nil {
-		s.file.AddQPs(s.source.LastQPs())
+		if s.file != nil {
+			s.file.AddCounters(s.risenCounters())
+		}
+		lastErr = s.sink.Write(&packet.Batch{QPs: s.source.LastQPs()})
 	}
 	totals, sinkErr := s.sink.Close(stats)
 	closeErr := s.source.Close()
 
 	s.output.Close()
+	var kept *fileset.Kept
+	if s.files != nil {
+		kept = new(s.files.Close())
+	}
 
-	s.job.Console.Line(summary(totals, s.job.Path))
+	s.job.Console.Line(summary(totals) + whereabouts(s.job.Path, kept))
 	if copyErr == nil && sinkErr == nil {
 		for _, hint := range hints(totals, s.job.selection().Filter.String()) {
 			s.job.Console.Line(hint)
 		}
 	}
-	failure := cmp.Or(pipe.UnlessClosed(copyErr), pipe.UnlessClosed(sinkErr), stopErr, statsErr, closeErr)
-	return totals, errors.Join(failure, s.job.writeStats(totals))
+	failure := cmp.Or(pipe.UnlessClosed(copyErr), pipe.UnlessClosed(lastErr), pipe.UnlessClosed(sinkErr), stopErr, statsErr, closeErr)
+	return totals, errors.Join(failure, s.job.writeStats(totals, kept))
 }
 
 // risenCounters returns the ports' counters that have gone up since the last call.

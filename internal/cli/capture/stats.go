@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/rocecap/rocecap/internal/capfile/fileset"
 	"github.com/rocecap/rocecap/internal/capfile/output"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/text"
@@ -28,11 +29,14 @@ func (j Job) checkStatsPath() error {
 	return os.Remove(j.StatsPath)
 }
 
-func (j Job) writeStats(totals output.Totals) error {
+func (j Job) writeStats(totals output.Totals, kept *fileset.Kept) error {
 	if j.StatsPath == "" {
 		return nil
 	}
-	line, err := text.MarshalJSON(totals)
+	line, err := text.MarshalJSON(struct {
+		output.Totals
+		*fileset.Kept
+	}{totals, kept})
 	if err != nil {
 		return err
 	}

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rocecap/rocecap/internal/capfile/fileset"
 	"github.com/rocecap/rocecap/internal/capfile/output"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -30,7 +32,7 @@ func progress(stats []packet.Stats, written uint64) string {
 	return fmt.Sprintf("%d seen, %d RoCE, %d written, %d dropped", seen, roce, written, dropped)
 }
 
-func summary(t output.Totals, path string) string {
+func summary(t output.Totals) string {
 	line := fmt.Sprintf("%d seen, %d RoCE, %d matched, %d written, %d dropped, %s missed",
 		t.Seen, t.RoCE, t.Matched, t.Written, t.Dropped, t.Missed)
 	if t.Gaps > 0 {
@@ -39,8 +41,25 @@ func summary(t output.Totals, path string) string {
 	if t.Context > 0 {
 		line += fmt.Sprintf(", %d CM messages as context", t.Context)
 	}
-	if path != "" && path != pipe.Stdout {
-		line += "; in " + path
+	return line
+}
+
+// whereabouts ends the summary. kept is nil without rotation.
+func whereabouts(path string, kept *fileset.Kept) string {
+	switch {
+	case path == "" || path == pipe.Stdout:
+		return ""
+	case kept == nil:
+		return "; in " + path
+	case kept.Files == 0:
+		return "; no file was written"
+	}
+	line := "; in " + kept.First
+	if kept.Files > 1 {
+		line = fmt.Sprintf("; in %d files, from %s to %s", kept.Files, kept.First, kept.Last)
+	}
+	if kept.FilesDeleted > 0 {
+		line += fmt.Sprintf("; -W deleted %s with %s", text.Count(kept.FilesDeleted, "older file"), text.Count(kept.FramesDeleted, "frame"))
 	}
 	return line
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
-	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -17,9 +16,29 @@ const (
 	headerAllowance = 4 << 10
 )
 
+// place is where one file is written. The daemon's is a *store.Pending.
+type place interface {
+	Create(h capfile.Header, size int64) (*capfile.Writer, error)
+	ReserveAhead(total int64) error
+	Displaced() bool
+	Discard()
+	Path() string
+	Publish(compress bool) (path string, err error)
+}
+
+// destination is what differs between a Recording's files and a Series'.
+type destination interface {
+	begin(start time.Time) (place, error)
+	// complete adds what the writer cannot know to a file that is about to be closed.
+	complete(f *file, counts []capfile.Counts)
+	take(closedFile)
+}
+
 // file is the capture file being written.
 type file struct {
-	pending *store.Pending
+	pending place
+	// bound is nil unless the file must never pass its limit.
+	bound   *bound
 	out     *capfile.Writer
 	context *handshake.File
 	counts  []capfile.Counts
@@ -38,12 +57,16 @@ type file struct {
 func (w *writer) openFile(at, need int64) error {
 	h, record := w.settings.header, w.settings.record
 	h.Start = time.Unix(0, at)
-	pending, err := w.options.Store.Begin(w.options.Policy, h.Start)
+	pending, err := w.destination.begin(h.Start)
 	if err != nil {
 		return err
 	}
 	h.QPs = w.options.QPs()
 	f := &file{pending: pending, start: h.Start, limit: record.RotateSize, counts: make([]capfile.Counts, len(h.Interfaces))}
+	if w.closingRoom > 0 {
+		f.bound = &bound{reserved: w.closingRoom}
+		h.QPs = f.bound.headerQPs(h.QPs, f.limit)
+	}
 	need += int64(len(h.Interfaces)*(headerAllowance+3*len(h.Filter)) + len(h.QPs)*qpBytes)
 	if f.out, err = pending.Create(h, need); err != nil {
 		return err
@@ -60,16 +83,25 @@ func (w *writer) openFile(at, need int64) error {
 	return nil
 }
 
-// fits reports whether the file can take need more bytes. A file may always grow to twice
+// fits reports whether the file can take need more bytes. A file without a bound may always grow to twice
 // its header's size, as a large QP table would otherwise leave room for only one frame.
 func (f *file) fits(need int64) bool {
+	if f.bound != nil {
+		return need <= f.room()
+	}
 	size := f.out.Size()
 	return f.limit == 0 || size+need <= f.limit || size < 2*f.headerSize
 }
 
+func (f *file) isDue() bool { return !f.due.IsZero() && !time.Now().Before(f.due) }
+
 func (f *file) reserve(need int64) error { return f.pending.ReserveAhead(f.out.Size() + need) }
 
-func (f *file) addMetadata(m *metadata) {
+// addMetadata leaves room for a frame of that size.
+func (f *file) addMetadata(m *metadata, frameSize int) {
+	if f.bound != nil {
+		f.trim(m, frameSize)
+	}
 	for i, l := range m.losses {
 		f.out.AddDropped(uint16(i), l.dropped)
 		f.counts[i].Matched += l.dropped + l.inGaps.Dropped
@@ -84,6 +116,9 @@ func (f *file) addMetadata(m *metadata) {
 }
 
 func (f *file) addGap(gap packet.Gap) {
+	if f.bound != nil {
+		f.bound.reserved += gapBytes
+	}
 	f.out.AddGap(gap)
 	f.gaps.addGap(gap.Interface, gap)
 	if gap.To > f.latestGap.To {
@@ -91,9 +126,12 @@ func (f *file) addGap(gap packet.Gap) {
 	}
 }
 
-func (f *file) write(frame *packet.Frame) {
-	if f.context.Concerns(frame) {
-		for _, message := range f.context.Before(frame) {
+func (f *file) write(frame packet.Frame) {
+	if f.bound != nil {
+		f.admit(&frame)
+	}
+	if f.context.Concerns(&frame) {
+		for _, message := range f.context.Before(&frame) {
 			if int(message.Interface) >= len(f.counts) {
 				message.Interface = frame.Interface
 			}
@@ -102,7 +140,7 @@ func (f *file) write(frame *packet.Frame) {
 	}
 	f.counts[frame.Interface].Matched += 1 + uint64(frame.Dropped)
 	f.last = frame.Time
-	f.out.WriteFrames([]packet.Frame{*frame})
+	f.out.WriteFrames([]packet.Frame{frame})
 }
 
 // closeFile ends the file, if there is one, and hands it to the publisher.
@@ -113,30 +151,30 @@ func (w *writer) closeFile() {
 	}
 	w.file, w.latestGap = nil, f.latestGap
 	f.context.Close()
-	counts, knowsMissed := slices.Clone(f.counts), w.options.KnowsMissed(f.start)
+	counts := slices.Clone(f.counts)
 	for i := range counts {
-		counts[i].Missed.Known, counts[i].ContextEvicted = knowsMissed, w.memory.Evicted()-w.evicted
+		counts[i].ContextEvicted = w.memory.Evicted() - w.evicted
 	}
+	w.destination.complete(f, counts)
 	err := f.out.Close(time.Unix(0, max(f.last, time.Now().UnixNano())), counts)
 	if err != nil {
 		w.fail(err)
 	}
-	written, _ := f.out.Written()
-	closed := closedFile{pending: f.pending, compress: w.settings.record.Compress, frames: written, losses: f.allLoss()}
+	written, context := f.out.Written()
+	closed := closedFile{pending: f.pending, compress: w.settings.record.Compress, frames: written, context: context, losses: f.allLoss()}
 	if written == 0 && err != nil {
 		w.unwritten.addLosses(closed.losses, len(counts))
 		f.pending.Discard()
 		return
 	}
-	if f.out.Complete() {
+	if f.out.Complete() || f.out.Format() == capfile.Pcap {
 		w.evicted = w.memory.Evicted()
 	} else {
 		w.carryOverLoss(f, closed.losses)
 	}
 	w.filed += written
 	w.updateAccounts() // before the publisher can take the frames off them
-	w.publishing.Add(1)
-	w.closed <- closed
+	w.destination.take(closed)
 }
 
 // allLoss returns what is lost if the whole file is.

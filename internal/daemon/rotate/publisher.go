@@ -2,7 +2,9 @@ package rotate
 
 import (
 	"errors"
+	"time"
 
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 )
 
@@ -10,11 +12,30 @@ import (
 const maxUnpublished = 64
 
 type closedFile struct {
-	pending  *store.Pending
-	compress bool
-	frames   uint64
+	pending         place
+	compress        bool
+	frames, context uint64
 	// losses are what another file must tell of if this one is lost.
 	losses []loss
+}
+
+// stored is the destination of a Recording.
+type stored struct{ *writer }
+
+func (s stored) begin(start time.Time) (place, error) {
+	return s.options.Store.Begin(s.options.Policy, start)
+}
+
+func (s stored) complete(f *file, counts []capfile.Counts) {
+	known := s.options.KnowsMissed(f.start)
+	for i := range counts {
+		counts[i].Missed.Known = known
+	}
+}
+
+func (s stored) take(f closedFile) {
+	s.publishing.Add(1)
+	s.closed <- f
 }
 
 // publish syncs and publishes the closed files, in order, while the writer goes on.

@@ -1,6 +1,5 @@
-// Package rotate writes a policy's frames to rotating files. Frames pass
-// through a bounded queue, so a slow or full disk costs counted frames and
-// never holds up the capture.
+// Package rotate writes frames to rotating files. A policy's Recording passes them through a bounded queue, so a slow
+// or full disk costs counted frames and never holds up the capture. A Series writes them on the caller's goroutine.
 package rotate
 
 import (
@@ -87,6 +86,7 @@ func Start(o Options) *Recording {
 		options: o, log: o.Log.With("policy", o.Policy), settings: r.settings, queue: r.queue, accounts: &r.accounts,
 		closed: make(chan closedFile, maxUnpublished), memory: handshake.NewMemory(handshake.DefaultCapacity, nil),
 	}
+	r.writer.destination = stored{r.writer}
 	go func() {
 		defer close(r.done)
 		r.writer.run()

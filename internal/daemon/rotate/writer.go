@@ -24,15 +24,19 @@ const (
 	reportInterval = 10 * time.Second
 )
 
-// writer is the goroutine that empties the queue into files.
+// writer puts frames into files. In a Recording it is the goroutine that empties the queue.
 type writer struct {
-	options   Options
-	log       *slog.Logger
-	settings  settings
-	queue     *queue
-	accounts  *accounts
-	memory    *handshake.Memory
-	abandoned atomic.Bool
+	options     Options
+	destination destination
+	// closingRoom, unless 0, gives each file a bound, and is what its end may need.
+	closingRoom int64
+	noContext   bool
+	log         *slog.Logger
+	settings    settings
+	queue       *queue
+	accounts    *accounts
+	memory      *handshake.Memory
+	abandoned   atomic.Bool
 	// closed takes files to the goroutine that publishes them, and publishing counts those not yet done.
 	closed     chan closedFile
 	publishing sync.WaitGroup
@@ -78,7 +82,7 @@ func (w *writer) run() {
 			w.wait()
 		case flowing:
 		}
-		if w.file != nil && (!w.file.due.IsZero() && !time.Now().Before(w.file.due) || w.isDisplaced()) {
+		if w.file != nil && (w.file.isDue() || w.isDisplaced()) {
 			w.closeFile()
 			w.updateAccounts()
 		}
@@ -125,7 +129,7 @@ func (w *writer) recordLoss(last bool) {
 	dropped, missed, gaps := w.unwritten.lost()
 	wanted := dropped+missed > 0 || gaps > 0 && (last || w.file != nil)
 	if wanted && interfaces > 0 && !w.backingOff && w.makeRoom(cmp.Or(w.reached, time.Now().UnixNano()), 0) {
-		w.writeMetadata()
+		w.writeMetadata(0)
 	}
 }
 
@@ -133,11 +137,7 @@ func (w *writer) finish() {
 	// The second round is for the loss of a file that the first could not save.
 	for range 2 {
 		w.backingOff = false
-		if w.recordLoss(true); w.file != nil {
-			w.writeMetadata()
-			w.flush()
-			w.closeFile()
-		}
+		w.closeLastFile()
 		w.publishing.Wait()
 	}
 	w.updateAccounts()
@@ -145,6 +145,14 @@ func (w *writer) finish() {
 		w.log.Warn("the recording ended with loss that no file tells of", "dropped", dropped, "missed", missed, "gaps", gaps)
 	}
 	close(w.closed)
+}
+
+func (w *writer) closeLastFile() {
+	if w.recordLoss(true); w.file != nil {
+		w.writeMetadata(0)
+		w.flush()
+		w.closeFile()
+	}
 }
 
 func (w *writer) apply(s settings) {
@@ -182,7 +190,7 @@ func (w *writer) takeMetadata(m *metadata) {
 func (w *writer) takeFrame(f *packet.Frame) {
 	interfaces := len(w.settings.header.Interfaces)
 	described := int(f.Interface) < interfaces
-	if described {
+	if described && !w.noContext {
 		w.memory.Observe(f)
 	}
 	w.reached = f.Time
@@ -190,8 +198,8 @@ func (w *writer) takeFrame(f *packet.Frame) {
 	if f.Filters != 0 {
 		w.handled++
 		if described && !w.backingOff && w.makeRoom(f.Time, len(f.Data)) {
-			w.writeMetadata()
-			w.file.write(f)
+			w.writeMetadata(len(f.Data))
+			w.file.write(*f)
 			if w.file.out.Err() != nil {
 				w.closeFile()
 			}
@@ -210,7 +218,9 @@ func (w *writer) makeRoom(at int64, size int) bool {
 		return false
 	}
 	need := int64(size) + frameAllowance
-	if !w.unwritten.empty() {
+	if w.closingRoom > 0 {
+		need = w.unwritten.needWithin(w.settings.record.RotateSize, size)
+	} else if !w.unwritten.empty() {
 		need += int64(w.unwritten.size())
 	}
 	if w.file != nil {
@@ -232,16 +242,17 @@ func (w *writer) makeRoom(at int64, size int) bool {
 	return err == nil
 }
 
-func (w *writer) writeMetadata() {
+// writeMetadata leaves room for a frame of that size.
+func (w *writer) writeMetadata(frameSize int) {
 	if w.unwritten.empty() {
 		return
 	}
 	if w.unwritten.qpsOmitted > 0 && w.file.out.Size() > w.file.headerSize {
-		w.file.out.AddQPs(w.unwritten.qps)
+		w.file.addMetadata(&metadata{qps: w.unwritten.qps}, frameSize)
 		w.unwritten.qps = w.options.QPs()             // makes up for the omitted ones that still exist
 		_ = w.file.reserve(int64(w.unwritten.size())) // if that fails, so does the next frame's, which ends the file
 	}
-	w.file.addMetadata(&w.unwritten)
+	w.file.addMetadata(&w.unwritten, frameSize)
 	w.unwritten = metadata{}
 }
 
