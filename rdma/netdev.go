@@ -7,8 +7,12 @@ type netdev struct {
 	name     string
 	altNames []string
 	// lower are the netdevs that it sends through: a VLAN's parent, or a bond's members.
-	lower  []string
-	isBond bool
+	lower []string
+	// carriers also see all its frames, but lead to no RDMA port: a bridge's ports, or the other end of a veth pair.
+	carriers                 []string
+	isBond, isUp, isEthernet bool
+	// repeats is set if its frames are copies of those on other netdevs, or pass another inside a wrapper that rocecap reads.
+	repeats bool
 }
 
 type netdevs []netdev

@@ -8,8 +8,6 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 )
 
-func isHardware(t rdma.Target) bool { return t.Device != nil && !t.Device.Software && !t.Device.IWARP }
-
 // label is how messages name a target.
 func label(t rdma.Target) string {
 	if t.Device == nil {

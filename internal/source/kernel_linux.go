@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,8 @@ type kernelSource struct {
 	watch     netdevWatch
 	lastWatch time.Time
 	failure   error
+	// onRemoval, unless nil, is told of a removed interface, and the capture goes on without it.
+	onRemoval func(line string)
 }
 
 func openKernel(options loader.Options) (*kernelSource, error) {
@@ -83,11 +86,19 @@ func (s *kernelSource) Read(batch *packet.Batch) error {
 }
 
 func (s *kernelSource) stopIfRemoved() error {
-	for _, target := range s.targets {
-		if s.watch.isGone(target.Index) {
-			s.failure = fmt.Errorf("interface %s was removed, so nothing more can be captured on it", target.Name)
+	for i := 0; i < len(s.targets); i++ {
+		target := s.targets[i]
+		if !s.watch.isGone(target.Index) {
+			continue
+		}
+		removed := fmt.Errorf("interface %s was removed, so nothing more can be captured on it", target.Name)
+		if s.onRemoval == nil || len(s.targets) == 1 {
+			s.failure = removed
 			return s.Stop()
 		}
+		s.onRemoval(removed.Error())
+		s.targets = slices.Concat(s.targets[:i], s.targets[i+1:])
+		i--
 	}
 	return nil
 }

@@ -181,7 +181,7 @@ func (o *opening) addChosen(t rdma.Target) error {
 			err = o.addAs(kind, t)
 		}
 	}
-	if err == nil && reason != "" {
+	if err == nil && reason != "" && (o.Links == nil || isHardware(t)) { // A host can have hundreds of netdevs.
 		o.Notify(fmt.Sprintf("%s: chose source %s: %s", label(t), kind, reason))
 	}
 	return err
@@ -204,7 +204,7 @@ func (o *opening) addAs(kind Kind, t rdma.Target) error {
 			return err
 		}
 	}
-	return o.addNetdevs(kind, t, t.Netdev)
+	return o.addNetdevs(kind, t, o.tapped(t.Netdev)...)
 }
 
 // addNone stands in for a source. The cause is nil if that was asked for.

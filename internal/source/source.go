@@ -11,6 +11,7 @@ import (
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/rdma"
 )
 
 // Kind is a way of getting frames.
@@ -73,6 +74,9 @@ type Request struct {
 	Targets []string
 	// Optional are those of Targets that are left out, with a notice, if they cannot capture and another can.
 	Optional []string
+	// Links, unless nil, are where netdevs are captured in place of those above them. The capture then outlasts the
+	// removal of one. See AddAny.
+	Links []rdma.Link
 	// Kind is Auto if empty.
 	Kind Kind
 	// Selections are numbered as in a frame's Filters.

@@ -93,6 +93,9 @@ func (o *opening) openProbe() (*feed, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Links != nil {
+		kernel.onRemoval = o.Notify
+	}
 	f := &feed{source: kernel, selectInKernel: func(selections []Selection) error { return kernel.probe.Select(forLoader(selections)) }}
 	f.progress.pin = func() { node.Enter() }
 	if o.Kind == AFXDP {

@@ -40,7 +40,13 @@ type account struct {
 func (s *sink) Progress() Totals { return s.totals(s.counts(nil)) }
 
 func (s *sink) Close(stats []packet.Stats) (Totals, error) {
-	return s.close(s.counts(stats))
+	counts := s.counts(stats)
+	if _, isSeries := s.out.(Series); isSeries { // Its files have counted the frames that gaps told of, also at the limit.
+		for i, a := range s.accounts {
+			counts[i].Matched = max(counts[i].Matched, a.taken+a.dropped+a.inGaps.Dropped)
+		}
+	}
+	return s.close(counts)
 }
 
 func (s *sink) CloseStretch(knowsMissed bool) (Totals, error) {

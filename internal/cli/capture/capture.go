@@ -56,6 +56,8 @@ type Session struct {
 	samplers []*counters.Sampler
 	// gapReasons are those that have been printed.
 	gapReasons []string
+	// zoneEnd is when the zone that was named ends, or zero.
+	zoneEnd time.Time
 }
 
 // Start opens the source and only then the output, so that a failed start
@@ -105,6 +107,7 @@ func Start(ctx context.Context, job Job) (_ *Session, err error) {
 		session.risenCounters() // takes the baselines
 	}
 	session.announceRotation()
+	session.nameZone()
 	job.Console.Release()
 	job.Console.Line("capturing on " + source.Describe(src.Interfaces()) + ", snap " + job.selection().Snap.String())
 	return session, nil
@@ -201,6 +204,9 @@ func (s *Session) copyFrames() error {
 			return err
 		}
 		s.reportGaps(batch.Gaps)
+		if !s.zoneEnd.IsZero() && time.Now().After(s.zoneEnd) {
+			s.nameZone()
+		}
 		if len(batch.Frames) == 0 && s.output.ReaderGone() {
 			return syscall.EPIPE
 		}

@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile/fileset"
 	"github.com/rocecap/rocecap/internal/capfile/output"
+	"github.com/rocecap/rocecap/internal/cli/console"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
@@ -19,6 +21,15 @@ func (s *Session) reportGaps(gaps []packet.Gap) {
 			s.gapReasons = append(s.gapReasons, gap.Reason)
 			s.job.Console.Line(fmt.Sprintf("%s: the capture has a gap: %s (frames lost: %s)", s.source.Interfaces()[gap.Interface].Name, gap.Reason, gap.Frames))
 		}
+	}
+}
+
+// nameZone names the zone of printed lines, which have no column for it. A script that runs in UTC is not told.
+func (s *Session) nameZone() {
+	now := time.Now()
+	if zone := text.Zone(now); s.job.Path == "" && (zone != "UTC" || !s.zoneEnd.IsZero() || console.IsTerminal(s.job.Output)) {
+		s.job.Console.Line("times are in " + zone)
+		_, s.zoneEnd = now.ZoneBounds()
 	}
 }
 

@@ -15,6 +15,8 @@ const (
 	minFrameRoom = 1 << 10
 	// tableShare is the part of a file that QPs may take ahead of its frames.
 	tableShare = 4
+	// mostOwedRoom is what a file keeps free for the QPs that its next frame may ask for.
+	mostOwedRoom = 32 << 10
 )
 
 // bound keeps a file within its limit, whatever it has to hold.
@@ -26,7 +28,9 @@ type bound struct {
 	owed map[uint32][]*owedQP
 	// unused counts the QPs of owed that are not in the file.
 	unused uint64
-	packet roce.Packet
+	// owedRoom is 0 while owed is nil.
+	owedRoom int64
+	packet   roce.Packet
 }
 
 type owedQP struct {
@@ -40,7 +44,7 @@ func (b *bound) headerQPs(table []packet.QP, limit int64) []packet.QP {
 		b.waiting = size
 		return table
 	}
-	b.owed = make(map[uint32][]*owedQP, 2*len(table))
+	b.owed, b.owedRoom = make(map[uint32][]*owedQP, 2*len(table)), min(limit/tableShare, mostOwedRoom)
 	for i := range table {
 		b.owe(&table[i])
 	}
@@ -66,7 +70,7 @@ func (f *file) room() int64 {
 	if f.bound.waiting > 0 && !f.out.QPsWait() {
 		f.bound.waiting = 0
 	}
-	return f.limit - f.out.Size() - f.bound.reserved - f.bound.waiting
+	return f.limit - f.out.Size() - f.bound.reserved - f.bound.waiting - f.bound.owedRoom
 }
 
 // needWithin returns the room that m and a frame need in a file with a bound. QPs alone never start a file.
@@ -141,7 +145,7 @@ func (f *file) admit(frame *packet.Frame) {
 		qps = b.take(qps, deth.SourceQPN)
 	}
 	if len(qps) > 0 {
-		kept := b.fitting(qps, room-int64(len(frame.Data)))
+		kept := b.fitting(qps, b.owedRoom+room-int64(len(frame.Data)))
 		f.out.AddQPs(kept)
 		b.unused -= uint64(len(kept))
 	}
