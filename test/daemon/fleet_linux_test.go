@@ -281,10 +281,10 @@ func TestSilenceProvesNothingOfAHostThatFiltersItOut(t *testing.T) {
 func TestFleetGivesTheCauseAndItsHost(t *testing.T) {
 	h := newTwoHosts(t)
 	h.start("b", "", quickAnswer).joined()
-	first := h.start("a", "", "triggers: [{filter: rnr}], recorder: {memory: 16MiB, after: 1s}").joined()
+	first := h.start("a", "", "triggers: [{frame: rnr}], recorder: {memory: 16MiB, after: 1s}").joined()
 	h.deliver(false, exchanges(mainQP, 0, 5, 500)...)
 	for range 7 {
-		h.deliver(false, request(mainQP, 5, 500), answer(mainQP, 5, roce.Syndrome(0x2e)))
+		h.deliver(false, request(mainQP, 5, 500), answer(mainQP, 5, rnrNAK))
 		time.Sleep(10 * time.Millisecond)
 	}
 	if f := h.fetch(first.incident("main", 1).ID); f.Cause != "no-receive" {

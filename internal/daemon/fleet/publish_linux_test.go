@@ -10,6 +10,7 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon/control"
+	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/testing/natslab"
 )
 
@@ -58,4 +59,29 @@ func TestAListingSaysThatTheServerRefusesWrites(t *testing.T) {
 	})
 	must(client.js.UpdateStream(t.Context(), hosts))
 	eventually(t, "the host", func() bool { return len(must(client.Hosts(t.Context()))) == 1 && client.Caveat(t.Context()) == "" })
+}
+
+func TestEvidenceNamesOnlyTheOwnersOfCapturedTraffic(t *testing.T) {
+	t.Parallel()
+	const trigger = "event qp-error: QP 0x12 of mlx5_0 (train, pid 7) to 198.18.9.9 QP 0x777 is in the error state"
+	server := natslab.Start(t, natslab.Options{})
+	for i, c := range []struct{ noFrames, payload, named bool }{{true, false, false}, {true, true, true}, {false, false, true}} {
+		settings := settings(server, func(f *config.Fleet) { f.UploadPayload = c.payload })
+		h := joined(t, i, settings)
+		written := h.write("", time.Now())
+		written.Trigger, written.Evidence = trigger, &evidence.Evidence{Faults: []evidence.Fault{{
+			Src: h.gid.As16(), Dst: address(9<<8 + 9).As16(), SrcQPN: 0x12, DstQPN: 0x777, End: evidence.Sender, Owner: "train, pid 7", PID: 7, NoFrames: c.noFrames,
+		}}}
+		h.Add(written, written.Time)
+		h.settle(t)
+		p := await(t, dial(t, settings), written.ID).Parts[0]
+		for _, secret := range []string{"train", `"pid"`, "198.18.9.9", "dst_qpn"} {
+			if published := string(encode(&p)); strings.Contains(published, secret) != c.named || (p.Trigger == trigger) != c.named {
+				t.Errorf("%+v: %s", c, published)
+			}
+		}
+		if p.Evidence.Faults[0].SrcQPN != 0x12 || p.Sent.IsZero() || p.Stored.Sub(p.Sent).Abs() > time.Minute {
+			t.Errorf("%+v: %s", c, encode(&p))
+		}
+	}
 }

@@ -4,15 +4,18 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/rocecap/rocecap/internal/daemon/fleet"
 )
 
-// A summary can wait for longestDelay on its way to the server. A larger change in a host's offset is a step of its clock.
-const longestDelay = 10 * time.Second
+const (
+	// A summary can wait for longestDelay on its way to the server. A larger change in a host's offset is a step of its clock.
+	longestDelay = 10 * time.Second
+	// longestReuse is how long after its own time a snapshot may serve another incident, with the usual settings.
+	longestReuse = 6 * time.Minute
+)
 
-// lineUpClocks sets each report's shift, so that all times are by the clock that most hosts have.
-func lineUpClocks(reports []*report) {
+// lineUpClocks sets each report's shift, so that all times are by the clock that most hosts have. asked has a report
+// for each request that was obeyed.
+func lineUpClocks(reports, asked []*report) {
 	byNode := groups(reports, func(r *report) string { return r.Node })
 	offsets, known := []time.Duration{0}, map[string]time.Duration{} // The server's own clock has a vote too.
 	for _, own := range byNode {
@@ -30,7 +33,7 @@ func lineUpClocks(reports []*report) {
 	for node := range known {
 		known[node] -= usual
 	}
-	byRequests(reports, known)
+	byRequests(reports, asked, known)
 }
 
 func (r *report) stamped() bool { return !r.Sent.IsZero() && !r.Stored.IsZero() }
@@ -54,15 +57,15 @@ func shiftToServer(own []*report) time.Duration {
 
 // byRequests places the hosts whose summaries do not say when they were sent. A host that is asked dates its
 // snapshot at the asking host's trigger, which ties their clocks together.
-func byRequests(reports []*report, known map[string]time.Duration) {
+func byRequests(reports, asked []*report, known map[string]time.Duration) {
 	type tie struct {
 		node  string
 		ahead time.Duration
 	}
 	ties := map[string][]tie{}
-	for _, r := range reports {
-		if o := r.origin; o != nil && r.Role == fleet.RolePeer && r.first && (!r.stamped() || !o.stamped()) {
-			ahead := r.Time.Sub(o.Time)
+	for _, r := range asked {
+		// A snapshot that was taken for another incident ties them only to within a few minutes.
+		if o, ahead := r.origin, r.Time.Sub(r.origin.Time); (r.first || ahead.Abs() > longestReuse) && (!r.stamped() || !o.stamped()) {
 			ties[o.Node], ties[r.Node] = append(ties[o.Node], tie{r.Node, ahead}), append(ties[r.Node], tie{o.Node, -ahead})
 		}
 	}
@@ -76,12 +79,22 @@ func byRequests(reports []*report, known map[string]time.Duration) {
 		}
 		return nodes
 	}
+	lags := map[string]time.Duration{}
+	for _, r := range reports {
+		if lag, met := lags[r.Node]; !met || r.Stored.Sub(r.Time).Abs() < lag {
+			lags[r.Node] = r.Stored.Sub(r.Time).Abs()
+		}
+	}
 	spread(distinct(each(those(reports, (*report).stamped), func(r *report) string { return r.Node })))
 	for _, r := range reports {
 		if _, placed := known[r.Node]; !placed {
 			known[r.Node] = 0
 			tied := spread([]string{r.Node})
 			usual := median(each(tied, func(node string) time.Duration { return known[node] }))
+			// Where they are far apart, the one that is nearest to the server's clock is right.
+			if best := slices.MinFunc(tied, func(a, b string) int { return cmp.Compare(lags[a], lags[b]) }); (known[best]-usual).Abs() > episodeGap && lags[best] < episodeGap {
+				usual = known[best]
+			}
 			for _, node := range tied {
 				known[node] -= usual
 			}

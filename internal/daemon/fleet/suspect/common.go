@@ -40,7 +40,9 @@ func (e *episode) byCommonEnd(open []*failure) (all []*blame) {
 	}
 	queue = those(queue, func(c *candidate) bool { return c.weigh(alike) })
 	// The best is last. Of two as good, that is the host, which is a candidate only if it says more than its port.
-	order := func(a, b *candidate) int { return cmp.Or(a.sure-b.sure, a.pairs-b.pairs, falseFirst(a.port == nil, b.port == nil)) }
+	order := func(a, b *candidate) int {
+		return cmp.Or(a.sure-b.sure, a.pairs-b.pairs, falseFirst(a.port == nil, b.port == nil))
+	}
 	slices.SortStableFunc(queue, order)
 	for len(queue) > 0 {
 		c := queue[len(queue)-1]

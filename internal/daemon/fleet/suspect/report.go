@@ -46,6 +46,7 @@ func newRecords(incidents []fleet.Incident, hosts []fleet.Listed, window moment.
 		}
 	}
 	places := map[[3]string]int{}
+	var asked []*report
 	for _, in := range incidents {
 		var origin *report
 		for i := range in.Parts {
@@ -61,10 +62,12 @@ func newRecords(incidents []fleet.Incident, hosts []fleet.Listed, window moment.
 			}
 			if p.Role == fleet.RoleOrigin {
 				origin = r
+			} else if p.Role == fleet.RolePeer && origin != nil {
+				asked = append(asked, r)
 			}
 		}
 	}
-	lineUpClocks(f.reports)
+	lineUpClocks(f.reports, asked)
 	slices.SortStableFunc(f.reports, func(a, b *report) int { return a.at(a.Time).Compare(b.at(b.Time)) })
 	return f
 }
