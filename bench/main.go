@@ -32,6 +32,7 @@ var suites = []suite{
 	{"verbs", verbsSuite},
 	{"files", filesSuite},
 	{"daemon", daemonSuite},
+	{"fleet", fleetSuite},
 }
 
 // setup is what every suite is given.

@@ -19,7 +19,7 @@ type Suspects struct {
 
 // Suspect is one box of that page.
 type Suspect struct {
-	Severity, Summary, Explains string
+	Severity, Summary, Explains, Advice string
 	// Near is the time that its sentences are about.
 	Near              time.Time
 	Evidence, Against []string

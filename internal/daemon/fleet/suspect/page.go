@@ -28,7 +28,7 @@ func (r *Ranking) Page() *html.Suspects {
 		local := func(sentence string) string { return text.Local(sentence, near) }
 		page.List = append(page.List, html.Suspect{
 			Severity: string(s.Severity), Summary: strings.ToUpper(s.Summary[:1]) + local(s.Summary[1:]), Explains: local(r.explains(&s)), Near: near,
-			Evidence: each(s.Evidence, local), Against: each(s.Against, local), Command: s.command(),
+			Evidence: each(s.Evidence, local), Against: each(s.Against, local), Advice: s.Advice, Command: s.command(),
 		})
 	}
 	for _, same := range groups(shown, func(s Suspect) *episode { return s.blame.episode }) {

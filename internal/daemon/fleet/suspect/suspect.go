@@ -46,6 +46,7 @@ type Suspect struct {
 	Severity conn.Severity `json:"severity"`
 	Cause    finding.Cause `json:"cause,omitzero"`
 	Summary  string        `json:"summary"`
+	Advice   string        `json:"advice"`
 	Time     time.Time     `json:"time"`
 	End      time.Time     `json:"end"`
 	// Episodes counts the separate times that it was to blame. The sentences are about the worst.

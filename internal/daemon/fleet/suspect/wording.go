@@ -38,6 +38,7 @@ func (b *blame) suspect() Suspect {
 		s.wordEnd()
 	}
 	s.wordConsequences()
+	s.Advice = s.advice()
 	return s
 }
 
@@ -391,16 +392,18 @@ func (s *Suspect) wordConsequences() {
 func noteSharedHosts(all []Suspect) {
 	pairs := map[string]int{}
 	for _, s := range all {
-		if s.Peer != "" {
+		if s.onAPath() {
 			pairs[s.Host]++
 			pairs[s.Peer]++
 		}
 	}
 	for i := range all {
 		for _, name := range []string{all[i].Host, all[i].Peer} {
-			if s := &all[i]; s.Peer != "" && pairs[name] > 1 {
+			if s := &all[i]; s.onAPath() && pairs[name] > 1 {
 				s.con("{} is also an end of {}, which a fault that comes and goes there would explain too.", name, text.Count(pairs[name]-1, "other suspect"))
 			}
 		}
 	}
 }
+
+func (s *Suspect) onAPath() bool { return s.Peer != "" && s.blame.reason == onTheWay }
