@@ -163,7 +163,7 @@ func explainMissingOperator(t token) *Error {
 
 // explainDirection returns the error for a "src" or "dst" without an address.
 func explainDirection(direction, t token) *Error {
-	err := problem("write "+direction.keyword()+" gid ADDRESS", `%s must be followed by an address, or by "gid", "host", "net" or "lid"`, direction.quoted()).at(t)
+	err := problem("write "+direction.keyword()+" ADDRESS: names are not looked up", `%s must be followed by an address, or by "gid", "host", "net" or "lid"`, direction.quoted()).at(t)
 	switch {
 	case isNumber(t):
 		err.Suggestion = didYouMean(direction.keyword() + " lid " + t.text)

@@ -115,6 +115,7 @@ func (p *parser) test() (*node, *Error) {
 	if p.repeat != nil && isValue(p.next) {
 		return p.repeat()
 	}
+	mayRepeat := p.repeat != nil
 	p.repeat = nil
 	if values := pastedType(p.lexer); values != nil {
 		return p.listOf(p.next, values, values.field)
@@ -135,6 +136,9 @@ func (p *parser) test() (*node, *Error) {
 	}
 	read, err := p.qualifiers(word)
 	if err != nil {
+		if mayRepeat && err.Suggestion == listTests && !word.endsTest() {
+			err.Suggestion = "host names are not looked up, and " + listTests
+		}
 		return nil, err
 	}
 	return p.values(read)

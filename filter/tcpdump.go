@@ -68,7 +68,10 @@ func (p *parser) protocol(word token) (*node, *Error) {
 	}
 	return p.values(func() (*node, *Error) {
 		n, err := read()
-		return join(allOf, is(word), n), err
+		if err != nil || word.is("udp") && n.kind == leaf && n.test.Field == FieldVersion { // A port says it already.
+			return n, err
+		}
+		return join(allOf, is(word), n), nil
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/rocecap/rocecap/internal/cli/capture"
 	"github.com/rocecap/rocecap/internal/cli/console"
 	"github.com/rocecap/rocecap/internal/cli/pipe"
+	"github.com/rocecap/rocecap/internal/daemon/rotate"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
@@ -69,7 +70,9 @@ A filter joins these tests with and, or, not and parentheses:
 			}
 			ctx := untilInterrupted(cmd)
 			session, err := capture.Start(ctx, job)
-			if err != nil {
+			if errors.Is(err, rotate.ErrTooSmall) {
+				return usageError{err}
+			} else if err != nil {
 				return pipe.UnlessClosed(err)
 			}
 			_, err = session.Run(ctx)

@@ -23,7 +23,10 @@ const readFileFlag = "read-file"
 func acceptTcpdumpHabits(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
-		case "read", "analyze":
+		case "read":
+			acceptReadsLayout(cmd)
+			fallthrough
+		case "analyze":
 			takeFilterAfterFiles(cmd)
 			fallthrough
 		case "capture":

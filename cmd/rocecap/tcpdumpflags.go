@@ -51,9 +51,25 @@ func addNeedlessFlags(flags *pflag.FlagSet) {
 	}
 }
 
+// acceptReadsLayout accepts -tttt and -#, since read's lines have the date and a number anyway.
+func acceptReadsLayout(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolP("number", "#", false, "")
+	times := flags.CountP("time-format", "t", "")
+	flags.Lookup("number").Hidden, flags.Lookup("time-format").Hidden = true, true
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *times != 0 && *times != len("tttt") {
+			return usageError{errors.New("times have one form: " + oneClock)}
+		}
+		return run(cmd, args)
+	}
+}
+
 const (
 	alwaysNano  = "times are always in nanoseconds: 'editcap -F pcap' makes a file with microseconds"
 	showFields  = "'rocecap read FILE --json' prints every field, and jq picks among them; when capturing, add -w - | rocecap read - --json"
+	oneClock    = "capture prints the time of day, and read the date too, as -tttt does; TZ sets the zone, and 'rocecap read FILE --json' gives UTC"
 	toWireshark = "write a file with -w FILE, and open that with tshark or Wireshark"
 )
 
@@ -63,7 +79,7 @@ var rocecapWays = []struct{ names, remedy string }{
 	{"e", "for tshark's fields, " + showFields + "; for MAC addresses, use 'tcpdump -e -r FILE'"},
 	{"V", "for every field, use 'rocecap read FILE --json'; to read many files, name them all or their folder"},
 	{"x X A hexdump", "rocecap prints no payload: use 'tcpdump -X -r FILE', or add -w - | tcpdump -X -r -"},
-	{"t u", "lines have the time of day, in the zone that TZ sets; 'rocecap read FILE --json' has the date too, in UTC"},
+	{"t u", oneClock},
 	{"micro", alwaysNano},
 	{"j time-stamp-type list-time-stamp-types", "rocecap never changes a NIC's timestamping, and each source takes the best time that it has"},
 	{"z", "for tshark's statistics, use 'rocecap analyze FILE'; for tcpdump's compression of rotated files, use 'rocecap run' with a policy that has record and compress"},
@@ -72,7 +88,7 @@ var rocecapWays = []struct{ names, remedy string }{
 	{"b ring-buffer", "capture rotates with -C SIZE for filesize, -G TIME for duration, and -W N for files"},
 	{"a autostop", "capture stops with --duration TIME or -c N, and -C SIZE with -W N bounds the disk; read and analyze have --until TIME"},
 	{"P print", "-w prints no lines: use -w - | tee FILE | rocecap read -"},
-	{"# number", "lines have no numbers: pipe them through 'cat -n'"},
+	{"# number", "'rocecap read' numbers its lines: when capturing, add -w - | rocecap read -"},
 	{"y L linktype list-data-link-types", "the link type is the port's: Ethernet, or ERF for InfiniBand"},
 	{"I monitor-mode", "for a port that receives a switch's copies, use 'rocecap capture --mirror'"},
 	{"N H", "names are never looked up: leave the flag out"},

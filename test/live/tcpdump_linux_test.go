@@ -128,7 +128,7 @@ func TestForeignFlagsGetTheRocecapWay(t *testing.T) {
 	w := newWire(t)
 	for typed, want := range map[string]string{
 		"-nvvv": "--json", "-X": "tcpdump -X", "-tttt": "TZ", "-Q in": "dst host", "-b files:3": "-W N", "-a duration:5": "--duration", "-Y x": "-f FILTER",
-		"-W 3 -w f": "-C SIZE", "-C 1": "-w FILE", "-G 5 -w /dev/null": "a device", "-f nak cm": "join them", "-i any --mirror": "never apply to all",
+		"-C 1K -w f": "too small", "-W 3 -w f": "-C SIZE", "-C 1": "-w FILE", "-G 5 -w /dev/null": "a device", "-f nak cm": "join them", "-i any --mirror": "never apply to all",
 	} {
 		w.start(strings.Fields(typed)...).refuses(2, want)
 	}

@@ -3,12 +3,14 @@
 package fileset
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -88,9 +90,8 @@ func cannotUse(folder string, err error) error {
 func (s *Set) tryFolder() error {
 	names := *s.names
 	names.stamped = true
-	name := []byte(filepath.Base(names.next(time.Now())))
-	name[0] = '.'
-	path := s.path(string(name))
+	length := len(filepath.Base(names.next(time.Now())))
+	path := s.path(("." + rand.Text() + strings.Repeat("-", length))[:length])
 	trial, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err == nil {
 		s.unmarked = !setMark(path, "trial")

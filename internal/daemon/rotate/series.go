@@ -1,6 +1,7 @@
 package rotate
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -21,6 +22,9 @@ const (
 	counterBytes = 384
 	counterRoom  = 64 << 10
 )
+
+// ErrTooSmall is the refusal of a size that leaves no room for frames.
+var ErrTooSmall = errors.New("the files are too small")
 
 // SeriesOptions describe a Series. Its functions are called on the Series' goroutine.
 type SeriesOptions struct {
@@ -73,7 +77,7 @@ func NewSeries(o SeriesOptions) (*Series, error) {
 	w.closingRoom = int64(interfaces * statisticsBytes)
 	// The other half is for QPs and counters.
 	if least := 2 * (trial.Size() + w.closingRoom + frameAllowance + minFrameRoom); o.Size < least {
-		return nil, fmt.Errorf("files of %s are too small for this capture's header, statistics and a frame: make them at least %dK", text.Size(o.Size), least>>10+1)
+		return nil, fmt.Errorf("%w: %s cannot hold this capture's header, statistics and a frame; make them at least %dK", ErrTooSmall, text.Size(o.Size), least>>10+1)
 	}
 	if o.Counters != nil {
 		w.closingRoom += min(o.Size/16, counterRoom)
