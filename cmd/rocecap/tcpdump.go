@@ -21,6 +21,7 @@ const readFileFlag = "read-file"
 
 // acceptTcpdumpHabits gives capture, read and analyze the flags and the order of arguments that tcpdump's users type.
 func acceptTcpdumpHabits(root *cobra.Command) {
+	root.Example += "  rocecap -i eth2 udp port 4791    (flags alone work as in tcpdump: they capture, or with -r read)"
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
 		case "read":

@@ -46,6 +46,13 @@ func (h helps) of(t *testing.T, command []string) string {
 // unknown returns the words that should be a command or a flag, and that the help does not list.
 func (h helps) unknown(t *testing.T, words []string) (unknown []string) {
 	t.Helper()
+	// A line in tcpdump's style joins its flags, and some are not in the help. So the program parses it, and runs nothing.
+	if len(words) > 0 && strings.HasPrefix(words[0], "-") && !strings.Contains(h.of(t, nil), " "+words[0]+" ") {
+		if exec.Command(testenv.Binary(t), slices.Concat([]string{"capture", "--help"}, words)...).Run() != nil {
+			return words
+		}
+		return nil
+	}
 	var command []string
 	for _, word := range words {
 		word, _, _ = strings.Cut(strings.Trim(word, "[]{}"), "=")
@@ -82,12 +89,12 @@ func TestCommandsAndFlagsExist(t *testing.T) {
 
 func TestUnknownCommandsAndFlagsAreNoticed(t *testing.T) {
 	p := parse("    sudo rocecap capture -w - --js | jq --raw\n```sh\nkubectl -n rocecap exec POD -- rocecap fleet host\n```\n" +
-		"`rocecap qps [-Z] [--json]` or `rocecap stats`")
+		"`rocecap qps [-Z] [--json]` or `rocecap stats`, `rocecap -nr f` or `rocecap -nX`")
 	var got []string
 	for _, words := range p.commandLines() {
 		got = append(got, helps{}.unknown(t, words)...)
 	}
-	if want := []string{"--js", "host", "-Z", "stats"}; !slices.Equal(got, want) {
+	if want := []string{"--js", "host", "-Z", "stats", "-nX"}; !slices.Equal(got, want) {
 		t.Errorf("found %q, want %q", got, want)
 	}
 }
