@@ -181,6 +181,25 @@ func TestStoryOfACMConnection(t *testing.T) {
 		"first-sign 0s frames: ", "failure 67ms frames: ", "exit 2s frames: 192.0.2.1 asked CM to disconnect")
 }
 
+// A handshake that was put into a file as context has the time of its place there, and its own beside that.
+func TestStoryDatesAHandshakeThatIsContext(t *testing.T) {
+	s := newScript(t)
+	captured := time.Unix(0, s.record.Time).Add(-time.Hour)
+	s.record.Context, s.record.ContextTime = true, captured.UnixNano()
+	s.cm(false, roce.CM{Kind: roce.CMReq, LocalID: 1, QPN: s.qpA})
+	s.cm(true, roce.CM{Kind: roce.CMRep, LocalID: 2, RemoteID: 1, QPN: s.qpB, PSN: 10})
+	s.record.Context, s.record.ContextTime = false, 0
+	s.exchange(10, 5)
+	s.wait(time.Minute)
+	s.record.File++
+	s.exchange(15, 5)
+	r := s.finish()
+	r.Focus(story.Subject{Connection: r.Connections[0]})
+	if steps := r.Story.Steps; !steps[0].Time.Equal(captured) || steps[1].Time.Before(r.Start) || !strings.Contains(steps[1].Text, "with gaps") {
+		t.Errorf("want the handshake at %s, and the minute between the files as a gap: %v", captured, steps)
+	}
+}
+
 func TestFocusFollowsTheQPThatWasAskedAbout(t *testing.T) {
 	s := newStage()
 	s.worked()

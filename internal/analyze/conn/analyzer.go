@@ -66,6 +66,12 @@ type Analyzer struct {
 	closing     [2]Direction
 	observation Observation
 
+	// captured is when the current frame really passed, which for context is before its place in the file.
+	captured int64
+	// file is that of the frame before, and between has the long silences from one file to the next.
+	file    int
+	between spanList
+
 	earliest, latest, previous int64
 	throughput                 bins
 	ackLatency, readLatency    flow.Histogram
@@ -128,8 +134,11 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	for i := range r.QPs {
 		a.qps.Add(&r.QPs[i], int64(r.Number))
 	}
-	if a.previous = r.Time; !r.Context {
-		a.earliest, a.latest = min(a.earliest, r.Time), max(a.latest, r.Time)
+	if r.File != a.file {
+		a.nextFile(r)
+	}
+	if a.previous, a.captured = r.Time, r.ContextTime; !r.Context {
+		a.earliest, a.latest, a.captured = min(a.earliest, r.Time), max(a.latest, r.Time), r.Time
 	}
 	in := r.TrackerInput()
 	if p != nil {
@@ -174,6 +183,13 @@ func (a *Analyzer) Add(r *capfile.Record, p *roce.Packet) {
 	}
 }
 
+// nextFile notes a silence between two files. Nothing says that anybody was capturing then.
+func (a *Analyzer) nextFile(r *capfile.Record) {
+	if a.file = r.File; a.earliest <= a.latest && r.Time-a.latest > int64(time.Second) {
+		a.between.add(Span{a.latest, r.Time}, AnyPort)
+	}
+}
+
 func (a *Analyzer) decode(step *flow.Step, p *roce.Packet, r *capfile.Record) {
 	c, from := step.ID, step.Flow.End()
 	if from == 1 && len(a.Decoders) != 0 {
@@ -212,7 +228,7 @@ func (a *Analyzer) Finish(info *capfile.Info) *Result {
 		r.Stopped = time.Unix(0, max(a.latest, info.End)).UTC()
 	}
 	r.Throughput, r.AckLatency, r.ReadLatency = a.throughput.throughput(), a.ackLatency.Latency(), a.readLatency.Latency()
-	r.Latencies, r.Gaps = a.latencies, a.losses.placed()
+	r.Latencies, r.Gaps = a.latencies, Joined(append(a.losses.placed(), a.between[AnyPort]...), 0)
 	r.Timelines, r.LinksDown = info.Timelines, info.LinksDown
 	return &r
 }

@@ -87,7 +87,7 @@ func (l *spanList) overlaps(s Span, on Port) bool {
 	return false
 }
 
-// placed returns the losses of all ports whose time is known, with those that overlap joined.
+// placed returns the losses of all ports whose time is known.
 func (l *CaptureLoss) placed() []Span {
 	var all []Span
 	for _, list := range []spanList{l.spans, l.pauses} {
@@ -95,7 +95,7 @@ func (l *CaptureLoss) placed() []Span {
 			all = append(all, spans...)
 		}
 	}
-	return Joined(slices.DeleteFunc(all, func(s Span) bool { return s == Span{0, math.MaxInt64} }), 0)
+	return slices.DeleteFunc(all, func(s Span) bool { return s == Span{0, math.MaxInt64} })
 }
 
 // Joined sorts spans, and makes one of those that are at most apart from each other. It reuses the slice.

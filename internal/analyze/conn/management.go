@@ -24,7 +24,10 @@ type Message struct {
 }
 
 func (a *Analyzer) message(from flow.Addr) Message {
-	return Message{time.Unix(0, a.previous).UTC(), a.tracker.Now().Frame, from}
+	if a.captured == 0 {
+		return Message{}
+	}
+	return Message{time.Unix(0, a.captured).UTC(), a.tracker.Now().Frame, from}
 }
 
 // management returns the record of a flow's connection. Without room it is nil, but a connection in trouble has room for longer.

@@ -201,7 +201,7 @@ func (l *List) Course(f *Finding) (c Course) {
 		c.Port = Port{l.hostOf(l.other), down.Port}
 	}
 	if x := f.failure; x != nil {
-		if c.Since = host.OwnTime(x.silent); x.qp == nil && (x.shape <= timedOut || x.shape == unconnected) {
+		if c.Since = host.OwnTime(x.silent); x.qp == nil && (x.shape <= asked || x.shape == unconnected) {
 			c.Silent, c.LastTry = c.Since, host.OwnTime(x.lastTry)
 		}
 		c.Unsettled = x.shape == stalled || x.shape == abandoned

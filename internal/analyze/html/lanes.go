@@ -31,6 +31,8 @@ type plot struct {
 	lines []line
 	// known are the times for which there could be a reading.
 	known []conn.Span
+	// lives, unless it is zero, is the only time in which the plot has anything to show.
+	lives conn.Span
 }
 
 // evidence is what the lanes of the figures draw.
@@ -111,9 +113,9 @@ func (e *evidence) latencyPlot(of string, p *conn.LatencyPlot) plot {
 		}
 	}
 	if !slices.ContainsFunc(p.Steps, func(step conn.LatencyStep) bool { return step.Count > 1 }) {
-		return plot{of, []line{{"each request", "data", mean.readings}}, e.framed}
+		return plot{of: of, lines: []line{{"each request", "data", mean.readings}}, known: e.framed}
 	}
-	return plot{of, []line{worst, mean}, e.framed}
+	return plot{of: of, lines: []line{worst, mean}, known: e.framed}
 }
 
 func (e *evidence) gatherConnection() {
@@ -136,6 +138,11 @@ func (e *evidence) gatherConnection() {
 	e.throughput = e.framePlots("this connection", flows)
 	if timed.Latencies != nil {
 		e.latency = append(e.latency, e.latencyPlot("this connection", timed.Latencies))
+	}
+	for _, plots := range [][]plot{e.throughput, e.latency} {
+		for i := range plots {
+			plots[i].lives = spanBetween(c.Start, c.End)
+		}
 	}
 }
 
@@ -230,7 +237,10 @@ func (v view) choose(plots []plot) (chosen []plot) {
 		}
 		var share float64
 		for _, known := range p.known {
-			share += float64(max(min(known.To, v.To)-max(known.From, v.From), 0)) / length(v.Span)
+			share += v.share(known)
+		}
+		if p.lives != (conn.Span{}) {
+			share = min(share, v.share(p.lives))
 		}
 		switch {
 		case shown == 0 || share < 0.03:
@@ -238,7 +248,7 @@ func (v view) choose(plots []plot) (chosen []plot) {
 			if step*2 <= length(v.Span) {
 				coarse = append(coarse, p)
 			}
-		case len(chosen) < 2 && share > 2*covered:
+		case len(chosen) < 2 && share > 3*covered:
 			chosen, covered = append(chosen, p), share
 		}
 	}
@@ -250,6 +260,7 @@ func (v view) choose(plots []plot) (chosen []plot) {
 
 // addTraffic draws the frames, the throughput and the latency.
 func (f *timeFigure) addTraffic(e *evidence) {
+	f.addFaults(e)
 	f.addFrames(e)
 	for _, p := range f.choose(e.throughput) {
 		f.addPlot("Throughput", p, rateUnits)
@@ -283,6 +294,26 @@ func shortened(name string, most int) string {
 		return name
 	}
 	return name[:most/2-2] + "…" + name[len(name)-most/2-1:]
+}
+
+// addFaults shows when the other errors and warnings were, of any connection.
+func (f *timeFigure) addFaults(e *evidence) {
+	var c *chart
+	for _, severity := range []conn.Severity{conn.Warning, conn.Error} {
+		var spans []conn.Span
+		for i := range e.Faults() {
+			if fault := &e.Findings[i]; fault.Severity == severity && fault != e.Lead() && plausible(fault.Time) {
+				course := e.Course(fault)
+				spans = append(spans, spanBetween(course.From, cmp.Or(course.LastTry, course.To)))
+			}
+		}
+		for _, s := range conn.Joined(spans, 0) {
+			if c == nil && f.shows(s) {
+				c = f.addRow("Other faults", "The other errors and warnings, of any connection", rowHeight)
+			}
+			f.shade(c, "fault "+string(severity), s, "From "+exactClock(s.From)+": see the findings")
+		}
+	}
 }
 
 // addFrames shows what time the capture has frames of, and on that the retries and NAKs of the story's connection.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -97,6 +98,9 @@ func throughputChart(r *analyze.Report, flows []trafficLine, wide bool) *chart {
 	v.plotLines(c, lines, rateUnits)
 	if len(c.Key) > 0 {
 		c.Caption = ""
+	}
+	if len(c.Key) > 0 && !wide {
+		c.Clock = time.Unix(0, span.From).Format("MST") // The key takes the room of the date.
 	}
 	return c
 }

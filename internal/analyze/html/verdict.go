@@ -43,6 +43,9 @@ func verdict(r *analyze.Report) (v verdictView) {
 	} else {
 		v.allClear(r)
 	}
+	if r.Selection != nil && r.Frames > 0 {
+		v.add("Selected", story.Sentence(r.Selection.String()))
+	}
 	if r.Peer != nil {
 		v.add("Both ends", r.Peer.Verdict)
 	}
@@ -67,7 +70,7 @@ func (v *verdictView) tell(r *analyze.Report, f *finding.Finding) {
 	}
 	switch {
 	case p.ID != 0:
-		v.Title = p.Headline()
+		v.Title = story.Sentence(p.Headline())
 		v.add("For example", strings.TrimPrefix(p.Example(), "For example, "))
 	case course.Why != "":
 		v.Title = story.Sentence(course.Why)

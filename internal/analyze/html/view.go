@@ -73,6 +73,11 @@ func (v view) across(s conn.Span) interval {
 
 func (v view) shows(s conn.Span) bool { return s.To >= v.From && s.From <= v.To }
 
+// share returns how much of the view a span takes.
+func (v view) share(s conn.Span) float64 {
+	return float64(max(min(s.To, v.To)-max(s.From, v.From), 0)) / length(v.Span)
+}
+
 func (v view) shade(c *chart, class string, s conn.Span, hint string) {
 	if v.shows(s) {
 		c.shade(class, v.across(s), hint)

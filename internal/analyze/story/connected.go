@@ -13,7 +13,7 @@ import (
 )
 
 // runningWithin is how soon after the capture's start a connection must be seen, to have been running already.
-const runningWithin = 100 * time.Millisecond
+const runningWithin = 10 * time.Millisecond
 
 func (t *teller) tellConnected() {
 	before := len(t.Steps)

@@ -18,7 +18,7 @@ func (t *teller) tellFailure() {
 	if f := t.about.Finding; f != nil {
 		s := t.ofFinding(Failure, f, t.course)
 		// An application reports its error only once the retries are over.
-		if f.Severity == conn.Error && t.course.LastTry.Sub(t.course.Silent) > time.Millisecond {
+		if f.Severity == conn.Error && !t.course.LastTry.IsZero() && s.End.Sub(s.Time) > time.Millisecond {
 			s.Text += " The last try was at " + text.Clock(s.End) + "."
 		}
 		if t.course.Why != "" && f.Kind != finding.PFC {
@@ -64,7 +64,7 @@ func (t *teller) ofFinding(stage Stage, f *finding.Finding, c finding.Course) St
 		what = c.Why + ": " + f.Grounds + "; " + what
 	}
 	what = strings.TrimPrefix(what, t.Route.String()+": ")
-	if f.Severity == conn.Error && c.LastTry.After(c.Silent) {
+	if c.LastTry.After(c.From) || f.Kind == finding.Loss && !c.LastTry.IsZero() {
 		to = c.LastTry // The finding's own end allows for the wait after that.
 	}
 	s := t.step(stage, source, f.Side != "", c.From, to, Sentence(what))
@@ -107,7 +107,7 @@ func (t *teller) opening(f *finding.Finding) (sign Step, next time.Time, ok bool
 		sign.Text = fmt.Sprintf("%s answered PSN %d with an RNR NAK.", f.Dst, psn)
 	case first.Kind == conn.MarkNAK:
 		sign.Text = fmt.Sprintf("%s sent a NAK for PSN %d.", f.Dst, psn)
-	case c.From.Before(at):
+	case c.From.Before(at) && len(f.Frames) > 0:
 		sign.Time, next = c.From, at
 		sign.Text = fmt.Sprintf("%s sent PSN %d, and had to send it again %s later.", f.Src, psn, elapsed(at.Sub(c.From)))
 		sign.Frames = slices.Compact([]uint64{f.Frames[0], first.Frame})
@@ -165,7 +165,7 @@ func (t *teller) tellRecovery(f *finding.Finding) {
 			add(source, to, "The latency came down again.")
 		}
 	case t.course.Pause != nil && f.Kind == finding.PFC:
-		if t.lastEvidence().Sub(to) > runningWithin {
+		if t.lastEvidence().Sub(to) > together {
 			add(source, to, "The pauses ended.")
 		}
 	case c != nil && c.Severity != conn.Error && f.Side == "" && c.End.After(to) && !t.course.Unsettled && t.failedQP() == nil:
