@@ -64,6 +64,12 @@ type Preface struct {
 	Matrix *Matrix
 }
 
+// Shown returns the lines that are seen at once. They are few, so that the verdict stays on the first screen.
+func (p Preface) Shown() []string { return p.Lines[:min(len(p.Lines), 3)] }
+
+// Folded returns the rest, up to a limit.
+func (p Preface) Folded() []string { return p.Lines[len(p.Shown()):min(len(p.Lines), 200)] }
+
 // Mark is a time to draw beside the story, such as that of a line in a log.
 type Mark struct {
 	Time  time.Time

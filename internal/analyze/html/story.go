@@ -74,7 +74,8 @@ func (f *timeFigure) addStory(r *analyze.Report) {
 				continue
 			}
 			hint := fmt.Sprintf("%d. %s: %s", i+1, exactClock(s.Time.UnixNano()), arrows(s.Text))
-			if !s.End.IsZero() {
+			// A counter is read by the second, which would draw the failure as longer than it was.
+			if !s.End.IsZero() && (!open || s.Stage != story.Failure || s.Source != story.Timeline) {
 				f.shade(c, "lasts "+stepClass(r, &s), spanBetween(s.Time, s.End), hint)
 			}
 			p := pin{c.atX(f.at(s.Time.UnixNano())) - size/2, c.Top - 2, size, stepClass(r, &s), number(i + 1), hint}

@@ -129,6 +129,10 @@ func closeUp(r *analyze.Report, whole conn.Span) (conn.Span, bool) {
 	if r.Story != nil && r.Story.Connection != nil && plausible(r.Story.Connection.Start) {
 		own.add(spanBetween(r.Story.Connection.Start, r.Story.Connection.End))
 	}
+	// A connection that was young when it failed is shown from its start.
+	if own.ok && trouble.ok && float64(trouble.From-own.From) < 10*length(trouble.Span) && length(trouble.Span) < float64(time.Second/10) {
+		trouble.From = min(trouble.From, own.From)
+	}
 	// Without frames, the evidence comes by the second.
 	if seconds := int64(10 * time.Second); trouble.ok && !inFrames.ok {
 		trouble.add(conn.Span{From: trouble.From - seconds, To: trouble.To + seconds/2})

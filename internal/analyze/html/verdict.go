@@ -8,6 +8,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/analyze/story"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -119,7 +120,13 @@ func triggers(r *analyze.Report) (lines []string) {
 	if r.Incident == nil {
 		return nil
 	}
-	all := r.Incident.Triggers
+	// That of the story must not be among those left out.
+	all := slices.Clone(r.Incident.Triggers)
+	if i := slices.IndexFunc(all, func(t capfile.Trigger) bool {
+		return r.Story != nil && slices.ContainsFunc(r.Story.Steps, func(s story.Step) bool { return s.Source == story.Trigger && s.Time.Equal(t.Time) })
+	}); i >= maxTriggers {
+		all[maxTriggers-1] = all[i]
+	}
 	for _, t := range all[:min(len(all), maxTriggers)] {
 		lines = append(lines, text.Date(t.Time)+": "+t.Text)
 	}

@@ -42,12 +42,12 @@ func (t *teller) tellFailure() {
 	if t.course.From.IsZero() {
 		return
 	}
-	if t.list.Incident != nil {
-		t.tellTriggers(finding.Host{}, t.list.Incident.Triggers)
+	if t.list.Incident != nil && t.tellTrigger(finding.Host{}, t.list.Incident.Triggers) {
+		return
 	}
 	for _, host := range t.list.Hosts() {
 		if host.Remote {
-			t.tellTriggers(host, slices.DeleteFunc(slices.Clone(host.Triggers()), func(fired capfile.Trigger) bool { return fired.Asked }))
+			t.tellTrigger(host, slices.DeleteFunc(slices.Clone(host.Triggers()), func(fired capfile.Trigger) bool { return fired.Asked }))
 		}
 	}
 }
@@ -117,8 +117,8 @@ func (t *teller) opening(f *finding.Finding) (sign Step, next time.Time, ok bool
 	return sign, next, true
 }
 
-// tellTriggers takes the first that fired while the trouble lasted, unless it is about another connection or both ends have the same.
-func (t *teller) tellTriggers(host finding.Host, triggers []capfile.Trigger) {
+// tellTrigger takes the first that fired while the trouble lasted, unless it is about another connection.
+func (t *teller) tellTrigger(host finding.Host, triggers []capfile.Trigger) (unasked bool) {
 	for _, fired := range triggers {
 		at, route := host.OwnTime(fired.Time), fired.Flow.Route
 		stranger := route != flow.Route{} && t.Route != flow.Route{} && route != t.Route && route != t.Route.Reverse()
@@ -132,12 +132,10 @@ func (t *teller) tellTriggers(host finding.Host, triggers []capfile.Trigger) {
 		if fired.Asked {
 			what = "The incident was saved: "
 		}
-		s := t.step(Failure, Trigger, host.Remote, at, at, Sentence(what+text.Line(fired.Text)))
-		if !slices.ContainsFunc(t.Steps, func(told Step) bool { return told.Text == s.Text }) {
-			t.add(s)
-		}
-		return
+		t.add(t.step(Failure, Trigger, host.Remote, at, at, Sentence(what+text.Line(fired.Text))))
+		return !fired.Asked
 	}
+	return false
 }
 
 // meanwhile reports whether a time overlaps the trouble, or is within the lag of a counter of it.

@@ -86,8 +86,9 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	case timed.Count > 0:
 		what += " (its median latency over the whole capture is " + elapsed(timed.P50) + ")"
 	}
-	if n := len(t.faults); n > 0 {
-		last := slices.MaxFunc(t.faults, func(x, y finding.Course) int { return x.From.Compare(y.From) })
+	faults := slices.DeleteFunc(slices.Clone(t.faults), func(fault finding.Course) bool { return fault.To.Before(from) })
+	if n := len(faults); n > 0 {
+		last := slices.MaxFunc(faults, func(x, y finding.Course) int { return x.From.Compare(y.From) })
 		what += fmt.Sprintf(", apart from %s, the last at %s", text.Count(n, "earlier fault"), text.Clock(last.From))
 	}
 	if slices.ContainsFunc(t.result.Gaps, func(gap conn.Span) bool { return gap.From < until.UnixNano() && gap.To > from.UnixNano() }) {
