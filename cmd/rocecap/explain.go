@@ -161,8 +161,9 @@ func (f *explainFlags) checkPage(input string) error {
 }
 
 var (
-	toTheSecond = regexp.MustCompile(`\d:\d\d:\d\d|T\d{6}|\d ?s\b|^@?\d+(\.\d*)?$`)
+	toTheSecond = regexp.MustCompile(`\d:\d\d:\d\d|[Tt]\d{6}|\d ?m?s|^[@-]?\d+(\.\d*)?$`)
 	toTheMinute = regexp.MustCompile(`\d:\d\d|\d ?m`)
+	wholeDay    = regexp.MustCompile(`\d{4}[-/]`)
 	toTheHour   = regexp.MustCompile(`\d ?h`)
 )
 
@@ -177,7 +178,10 @@ func parseAt(s string, now time.Time) (at time.Time, precision time.Duration, er
 	case toTheHour.MatchString(s):
 		return at, time.Hour, err
 	}
-	return at, 24 * time.Hour, err
+	if wholeDay.MatchString(s) {
+		at = at.Add(12 * time.Hour)
+	}
+	return at, 12 * time.Hour, err
 }
 
 // isPiped reports whether a file is a pipe or a plain file, and not a terminal or /dev/null.

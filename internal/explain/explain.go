@@ -179,6 +179,7 @@ func Run(ctx context.Context, q Question, from Sources) (*Answer, error) {
 		in.note("The fleet was not searched: %v.", fleetErr)
 		in.Fleet = nil
 	}
+	in.atHost = in.Directory != ""
 	var err error
 	if q.Log != nil || !q.At.IsZero() {
 		in.search(ctx, q)

@@ -46,9 +46,10 @@ type fault struct {
 	severity conn.Severity
 	from, to time.Time
 	summary  string
-	// finding is nil unless an analysis tells of it, and trigger is set if only a trigger does.
+	// finding is nil unless an analysis tells of it.
 	finding *finding.Finding
-	trigger bool
+	// trigger is set if only a trigger tells of it, and fatal if that trigger means that work failed.
+	trigger, fatal bool
 	// earlier marks one that was over before the record's incident.
 	earlier bool
 	// assumed marks one that stands for the faults that a summary leaves out. Only the capture can confirm it.
@@ -66,6 +67,12 @@ func (p *pair) reversed() pair {
 
 func (p *pair) livesAt(from, to time.Time) bool {
 	return !p.from.After(to.Add(sameTime)) && (p.to.IsZero() || !p.to.Before(from.Add(-sameTime)))
+}
+
+// endedNear reports whether the journal shows the QP to have stopped working soon after a time.
+func (p *pair) endedNear(t time.Time) bool {
+	near := func(at time.Time) bool { return at.Sub(t) >= -sameTime && at.Sub(t) <= usualLag }
+	return p.qp != nil && (near(p.qp.Destroyed) || slices.ContainsFunc(p.qp.States, func(s packet.StateChange) bool { return s.State == "ERR" && near(s.Time) }))
 }
 
 // mayBe reports whether nothing shows two accounts to be of different connections.

@@ -103,6 +103,8 @@ type hosts struct {
 	// names is nil without a fleet. inFleet has its hosts by their short names.
 	names   *fleet.HostNames
 	inFleet map[string]bool
+	// atHost is set if the question is put to one host's directory, and not only to a fleet.
+	atHost bool
 }
 
 // shortName drops the domain, as most programs do.
@@ -125,11 +127,22 @@ func (h *hosts) fitFault(c *clue, r *record, f *fault) (best fit, through *pair)
 		}
 	}
 	best.add(ofStatus, c.status.compare(f))
-	// What a connection got over, or a snapshot, explains no error. A capture may end before the retries do, though.
-	if c.isError() && (f.severity == conn.Info || f.severity == conn.Warning && !f.trigger && best.identifiers() == 0) {
+	if c.isError() && !canEndIn(c, f, through, &best) {
 		best.add(ofStatus, contradicts)
 	}
 	return best, through
+}
+
+// canEndIn reports whether a fault can be why a connection failed.
+func canEndIn(c *clue, f *fault, p *pair, agreement *fit) bool {
+	switch {
+	case f.severity == conn.Error:
+		return true
+	case f.fatal: // A counter stands for all the QPs of its port.
+		return c.dated() || !f.isZero() || !c.namesConnection() || p.endedNear(f.to)
+	}
+	// A capture may end before the retries do.
+	return f.severity == conn.Warning && !f.trigger && !f.isZero() && c.dated() && agreement.agreed[ofQPN]+agreement.agreed[ofPID] > 0
 }
 
 // fitPair tries each end as the one that printed the error.
@@ -138,6 +151,7 @@ func (h *hosts) fitPair(c *clue, r *record, p *pair) (best fit) {
 		local, remote := &p.ends[i], &p.ends[1-i]
 		f := fit{local: *local, sender: i == 0}
 		h.fitEnd(&f, &c.Local, r, local, remote)
+		f.contradicted[ofSocket] = false // A host's own ports may well share a network.
 		h.fitEnd(&f, &c.Remote, r, remote, local)
 		for j := range c.Either {
 			here, there := f, f
@@ -148,7 +162,7 @@ func (h *hosts) fitPair(c *clue, r *record, p *pair) (best fit) {
 			f = here
 		}
 		h.fitProcess(&f, c, r, local, remote)
-		if f.add(ofService, compare(max(c.Remote.Service, c.Local.Service), p.service)); f.agreed[ofAddress]+f.agreed[ofLID]+f.agreed[ofQPN] > 0 {
+		if f.add(ofService, compare(max(c.Remote.Service, c.Local.Service), p.service)); f.agreed[ofAddress] == 2 || f.agreed[ofLID]+f.agreed[ofQPN]+f.agreed[ofPID] > 0 {
 			f.contradicted[ofSocket] = false // The side channel may well take another port.
 		}
 		if i == 0 || f.score() > best.score() || f.score() == best.score() && local.own && !remote.own {

@@ -21,14 +21,13 @@ const uploadTime = time.Minute
 
 func (in *inquiry) listFleet(ctx context.Context) (err error) {
 	client := in.Fleet.Client
-	if in.shared, err = client.Incidents(ctx); err != nil {
+	if in.shared, in.members, err = client.All(ctx); err != nil {
 		return client.Explain(err)
 	}
 	if client.Skipped > 0 {
 		in.note("%d of the fleet's messages are left out, as they are damaged or from a newer rocecap.", client.Skipped)
 	}
-	in.members, _ = client.Hosts(ctx) // Names are only an aid.
-	in.hosts = hosts{names: fleet.NamesOf(in.members), inFleet: map[string]bool{}}
+	in.names, in.inFleet = fleet.NamesOf(in.members), map[string]bool{}
 	for _, host := range in.members {
 		in.inFleet[shortName(host.Host)] = true
 	}

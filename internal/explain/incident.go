@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -36,15 +37,26 @@ func (in *inquiry) tellIncident(ctx context.Context, c *clue, m *match) bool {
 		report.Verdict = r.verdict // It starts with who asked for the incident.
 	}
 	if report != nil {
+		if r.stored != nil && (len(in.Ends) == 0 || in.Ends[0].Path == r.stored.Path) {
+			in.followUp(report)
+		}
 		in.take(report)
 	}
 	if c != nil {
 		in.Time, in.Reasons = m.fault.from.UTC(), m.reasons(c)
-		if n := in.alike(c, m); n > 1 {
-			in.Reasons = append(in.Reasons, text.Count(n, "connection")+" of the incident fit equally well, and this is the first.")
-		}
+		in.tellOfOthers(c, m)
 	}
 	return true
+}
+
+// tellOfOthers says if the connection is one of several.
+func (in *inquiry) tellOfOthers(c *clue, m *match) {
+	if n := in.alike(c, m); n > 1 && c.isError() {
+		in.Reasons = append(in.Reasons, text.Count(n, "connection")+" of the incident fit equally well, and this is the first.")
+	} else if in.Report != nil && in.Report.Lead() != nil && in.Report.Lead().Group != 0 && c.namesConnection() {
+		group := &in.Report.Groups[in.Report.Lead().Group-1]
+		in.Reasons = append(in.Reasons, fmt.Sprintf("It is one of %d findings alike, on %s.", group.Count, text.Count(max(group.QPs, 1), "QP")))
+	}
 }
 
 // alike counts the connections of a match's record that fit as well as it does.
@@ -115,9 +127,7 @@ func (in *inquiry) focus(report *analyze.Report, c *clue, m *match) bool {
 		through = cmp.Or(fresh.find(m.through), through)
 	}
 	verdict, unrelated := report.Verdict, report.Lead() != nil
-	if subject := subjectOf(report, f, through); subject != (story.Subject{}) {
-		report.Focus(subject)
-	}
+	focusOn(report, c, f, through)
 	switch {
 	case !f.trigger || f.severity == conn.Info && unrelated:
 	case unrelated:
@@ -126,6 +136,13 @@ func (in *inquiry) focus(report *analyze.Report, c *clue, m *match) bool {
 		report.Verdict = verdict
 	}
 	return true
+}
+
+// focusOn leaves a verdict on many connections as it is, unless the clue names one.
+func focusOn(report *analyze.Report, c *clue, f *fault, p *pair) {
+	if f.finding == nil || f.finding != report.Lead() || c.namesConnection() {
+		report.Focus(subjectOf(report, f, p))
+	}
 }
 
 // find returns the record's account of a connection, or nil.

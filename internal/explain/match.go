@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
-	"github.com/rocecap/rocecap/internal/flow"
 )
 
 const (
@@ -21,8 +20,6 @@ const (
 	day         = 24 * time.Hour
 	// equallyNear is how much nearer in time one fault must be than another to count as the better fit.
 	equallyNear = time.Second
-	// mostCompared bounds the outages that a fault is compared with. Far fewer are listed.
-	mostCompared = 64
 )
 
 // match is a fault as the answer to a clue.
@@ -88,7 +85,12 @@ func (m *match) enough(c *clue) bool {
 	case m.agreed[ofTime] > 0:
 		return true
 	}
-	return !c.namesConnection() && (m.agreed[ofStatus] > 0 || !c.isError() && m.score() > 0)
+	return !c.namesConnection() && (m.agreed[ofStatus] > 0 || !c.isError() && (m.score() > 0 || !c.Time.IsZero()))
+}
+
+// isStranger reports whether a match is another host's, with nothing to tie it to this one. In a large fleet something is always failing.
+func (h *hosts) isStranger(m *match) bool {
+	return h.atHost && m.record.part != nil && m.identifiers() == 0 && m.agreed[ofHost] == 0
 }
 
 // ranking is how the records answer a clue.
@@ -114,7 +116,7 @@ func (h *hosts) rank(c *clue, records []*record) (r ranking) {
 			m := match{record: rec, fault: &rec.faults[i]}
 			m.fit, m.through = h.fitFault(c, rec, m.fault)
 			switch m.fitTime(c); {
-			case !m.ruledOut() && m.enough(c):
+			case !m.ruledOut() && m.enough(c) && !h.isStranger(&m):
 				fitting = append(fitting, m)
 			case m.worthMentioning() && (nearest == nil || better(&m, nearest) < 0):
 				nearest = new(m)
@@ -126,42 +128,38 @@ func (h *hosts) rank(c *clue, records []*record) (r ranking) {
 	}
 	slices.SortStableFunc(fitting, byFit)
 	slices.SortStableFunc(rest, byFit)
-	if len(fitting) > 0 {
-		tied := slices.DeleteFunc(slices.Clone(fitting), func(m match) bool {
-			return better(&m, &fitting[0]) != 0 || m.after.Abs() > fitting[0].after.Abs()+equallyNear
-		})
-		if r.rivals = outages(tied); len(r.rivals) == 1 {
-			r.best, r.rivals = &r.rivals[0], nil
+	var tied []match
+	for _, m := range fitting {
+		if better(&m, &fitting[0]) == 0 && m.after.Abs() <= fitting[0].after.Abs()+equallyNear {
+			tied = append(tied, m)
 		}
 	}
-	r.sortOthers(slices.Concat(fitting, rest))
+	if r.rivals = outages(tied); len(r.rivals) == 1 {
+		r.best, r.rivals = &r.rivals[0], nil
+	}
+	r.sortOthers(tied, slices.Concat(fitting, rest))
 	return r
 }
 
-// sortOthers keeps one match of each further outage.
-func (r *ranking) sortOthers(matches []match) {
-	given := slices.Clone(r.rivals)
-	if r.best != nil {
-		given = []match{*r.best}
-	}
-	told := map[string]bool{}
-	for _, m := range given {
-		told[m.record.id] = true
+// sortOthers keeps one match of each outage that is not among the tied ones.
+func (r *ranking) sortOthers(tied, matches []match) {
+	var given outageSet
+	for i := range tied {
+		given.add(&tied[i])
 	}
 	var further []match
 	for _, m := range matches {
 		switch id := m.record.id; {
-		case told[id]:
-		case r.best != nil && sameOutage(r.best, &m):
-			if told[id] = true; !m.fault.earlier && !m.record.asked {
+		case r.best != nil && id != r.best.record.id && sameOutage(r.best, &m):
+			if !m.fault.earlier && !m.record.asked && !m.ruledOut() {
 				r.also = append(r.also, id)
 			}
-		case !slices.ContainsFunc(given[:min(len(given), mostCompared)], func(rival match) bool { return sameOutage(&rival, &m) }):
-			told[id], further = true, append(further, m)
+		case !given.has(&m):
+			further = append(further, m)
 		}
 	}
 	slices.Sort(r.also)
-	r.others = outages(further)
+	r.also, r.others = slices.Compact(r.also), outages(further)
 	slices.SortStableFunc(r.others, byFit)
 }
 
@@ -173,50 +171,5 @@ func byFit(x, y match) int {
 func (m *match) worthMentioning() bool {
 	butTime := m.contradicted
 	butTime[ofTime] = false
-	return m.fault.severity != conn.Info && !m.fault.assumed && (m.agreed[ofTime] > 0 || butTime == [traits]bool{} && m.identifiers() > 0)
-}
-
-// outages returns the most telling match of each outage. Both ends and several policies may each have an incident of one.
-func outages(tied []match) (distinct []match) {
-	slices.SortStableFunc(tied, func(x, y match) int {
-		return cmp.Or(slices.Compare(x.drawbacks(), y.drawbacks()), x.record.time.Compare(y.record.time))
-	})
-	seen := map[string]bool{}
-	for _, m := range tied {
-		id := m.record.id
-		known := id != "" && seen[id] || slices.ContainsFunc(distinct[max(len(distinct)-mostCompared, 0):], func(d match) bool { return sameOutage(&d, &m) })
-		if seen[id] = true; !known {
-			distinct = append(distinct, m)
-		}
-	}
-	return distinct
-}
-
-// drawbacks has a 1 for each reason to prefer another account of the same outage, the weightiest first.
-func (m *match) drawbacks() []int {
-	r, f := m.record, m.fault
-	fired := slices.ContainsFunc(r.fired, func(key flow.Key) bool {
-		return key.Route == f.route() && key.QPN == f.ends[1].qpn || key.Route == f.route().Reverse() && key.QPN == f.ends[0].qpn
-	})
-	var drawbacks []int
-	for _, has := range []bool{f.assumed, r.asked, f.earlier, !m.local.own, r.stored == nil, !m.sender, !fired} {
-		if drawbacks = append(drawbacks, 0); has {
-			drawbacks[len(drawbacks)-1] = 1
-		}
-	}
-	return drawbacks
-}
-
-func sameOutage(x, y *match) bool {
-	if !x.fault.overlaps(y.fault.from, y.fault.to) {
-		return false
-	}
-	if x.record == y.record {
-		return true
-	}
-	a, b := x.through.route(), y.through.route()
-	if !a.Src.IP().IsUnspecified() && !b.Src.IP().IsUnspecified() {
-		return a == b || a == b.Reverse()
-	}
-	return x.record.host == y.record.host && !differ(x.local.device, y.local.device)
+	return m.fault.severity != conn.Info && !m.fault.assumed && (m.agreed[ofTime] > 0 || butTime == [traits]bool{} && (m.identifiers() > 0 || m.contradicted[ofTime] && m.after.Abs() <= watchdogLag))
 }

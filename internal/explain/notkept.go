@@ -32,7 +32,15 @@ func (in *inquiry) notKept(c *clue, k *routine, journal *record) {
 	in.notOwnAddress(c, journal)
 	in.notKeptInFleet(c)
 	if k.from.IsZero() {
-		in.lacks("The log does not say when it was, so the recordings and the timeline were not searched: give --at.")
+		in.note("The recordings and the timeline are searched only for a time that is known to the minute: give one with --at.")
+		if c.Time.IsZero() {
+			in.notKeptInJournal(k)
+			return
+		}
+		vague := *k
+		vague.from, vague.to = c.Window()
+		in.notRunning(&vague)
+		in.notRecorded(&vague, false)
 		in.notKeptInJournal(k)
 		return
 	}
@@ -41,7 +49,7 @@ func (in *inquiry) notKept(c *clue, k *routine, journal *record) {
 		return
 	}
 	in.notRunning(k)
-	in.notRecorded(k)
+	in.notRecorded(k, true)
 	in.notKeptInFrames(c, k)
 	in.notKeptInJournal(k)
 	if len(k.timelines) == 0 {
@@ -84,8 +92,8 @@ func (in *inquiry) policies() []config.Policy {
 	return in.Config.Policies
 }
 
-// notRecorded says why the routine files do not reach the time.
-func (in *inquiry) notRecorded(k *routine) {
+// notRecorded says why the routine files do not reach the time. searched says whether their frames were read.
+func (in *inquiry) notRecorded(k *routine, searched bool) {
 	policies := in.policies()
 	if len(policies) > 0 && !slices.ContainsFunc(policies, func(p config.Policy) bool { return p.Record != nil }) {
 		in.lacks("No policy has record, so frames are saved only when a trigger fires.")
@@ -111,7 +119,9 @@ func (in *inquiry) notRecorded(k *routine) {
 		case last.IsZero() && !next.IsZero():
 			in.lacks("The recordings of policy %s begin at %s. %s", name, text.Date(next), in.deletion(name, k))
 		case last.IsZero() || !last.Before(k.from):
-			in.lacks("Policy %s has a recording of that time, but no frame in it is within %s of it.", name, text.Duration(usualLag))
+			if searched {
+				in.lacks("Policy %s has a recording of that time, but no frame in it is within %s of it.", name, text.Duration(usualLag))
+			}
 		case next.IsZero():
 			in.lacks("The recordings of policy %s end at %s.", name, text.Date(last))
 		default:

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -36,7 +37,7 @@ func list(items []string) string {
 
 // reasons says why a match is the answer, and what is in doubt.
 func (m *match) reasons(c *clue) (reasons []string) {
-	if agreed := m.names(func(t trait) bool { return m.agreed[t] > 0 }); len(agreed) > 0 {
+	if agreed := m.names(func(t trait) bool { return m.agreed[t] > 0 }); len(agreed) > 0 && (c.isError() || c.namesConnection()) {
 		reasons = append(reasons, "It agrees in "+list(agreed)+".")
 	}
 	switch {
@@ -44,8 +45,10 @@ func (m *match) reasons(c *clue) (reasons []string) {
 		reasons = append(reasons, "The log gives only the time of day, which fits "+text.Date(m.fault.to)+".")
 	case m.shift != 0:
 		reasons = append(reasons, fmt.Sprintf("The log's time is %s, so its zone is taken to be another.", offset(m.shift)))
+	case m.agreed[ofTime] == 0 && !c.Time.IsZero():
+		reasons = append(reasons, fmt.Sprintf("The time is known only to within %s, and no other fault of that time fits as well.", text.Duration(c.Precision.Round(time.Minute))))
 	case m.agreed[ofTime] == 0:
-		reasons = append(reasons, fmt.Sprintf("The log does not say when it was: check that %s is right, or give --at.", text.Date(m.fault.to)))
+		reasons = append(reasons, fmt.Sprintf("The log does not say when it was: check that it was about %s, or give --at.", text.Date(m.fault.to)))
 	case m.after.Abs() >= time.Second:
 		reasons = append(reasons, fmt.Sprintf("The time given is %s.", offset(m.after)))
 	}
@@ -54,6 +57,9 @@ func (m *match) reasons(c *clue) (reasons []string) {
 	}
 	if m.doubted[ofHost] {
 		reasons = append(reasons, "A host name in the log is not one that rocecap knows for that end. It may be a container's, or the peer's.")
+	}
+	if c.isError() && m.fault.severity != conn.Error && !m.fault.fatal {
+		reasons = append(reasons, "The frames show trouble on that connection, but not its failure.")
 	}
 	if m.identifiers() == 0 && c.isError() {
 		reasons = append(reasons, "No address, QPN or pid confirms it.")
@@ -81,8 +87,8 @@ func (m *match) objection(c *clue) string {
 		return "the time given is " + offset(m.after)
 	case len(differing) > 0:
 		return "it differs in " + list(differing)
-	case !m.enough(c):
-		return "too little ties it to the log"
+	case !m.enough(c) || m.identifiers() == 0 && m.record.part != nil:
+		return "too little ties it to what was asked"
 	}
 	return "it fits less well"
 }

@@ -3,15 +3,19 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -148,7 +152,7 @@ func (r *record) addTriggers(c contents) {
 			r.fired = append(r.fired, key)
 		}
 		f := fault{severity: conn.Warning, from: t.Time, to: t.Time, summary: t.Text, trigger: true}
-		if t.Asked {
+		if f.kind, f.fatal = failureOf(t.Text); t.Asked {
 			f.severity, f.from = conn.Info, cmp.Or(c.from, t.Time)
 		} else if slices.ContainsFunc(found, func(known fault) bool { return known.severity == conn.Error && known.overlaps(t.Time, t.Time) }) {
 			continue
@@ -174,9 +178,26 @@ func (r *record) addTriggers(c contents) {
 	}
 }
 
+// failureOf reports whether a trigger's text tells of failed work, and of which kind if a counter's name says so.
+func failureOf(fired string) (kind finding.Kind, fatal bool) {
+	for word := range strings.FieldsSeq(fired) {
+		if name := strings.Trim(word, ":,()"); counters.ClassOf(name) == counters.Fatal {
+			if s := statusOf(strings.ReplaceAll(name, "_", " ")); s != nil {
+				kind = s.kinds[0]
+			}
+			return kind, true
+		}
+	}
+	event, isEvent := strings.CutPrefix(fired, trigger.KindEvent+" ")
+	return "", isEvent && !strings.HasPrefix(event, config.EventLatency)
+}
+
 // fillFromVerdict is for a record of which only the verdict is left.
 func (r *record) fillFromVerdict(severity conn.Severity) *record {
 	f := fault{severity: severity, from: r.time.Add(-sameTime), to: r.time, summary: r.verdict}
+	if severity == conn.Warning {
+		f.kind, f.fatal = failureOf(strings.TrimPrefix(r.verdict, string(severity)+": "))
+	}
 	if key := flow.FindKey(r.verdict); key != (flow.Key{}) {
 		f.ends = [2]end{{address: key.Src}, {address: key.Dst, qpn: key.QPN}}
 	}

@@ -4,17 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
-	"github.com/rocecap/rocecap/internal/daemon/store"
-	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
@@ -23,8 +19,6 @@ import (
 const (
 	// lookBack and lookAhead are the time around an error that is read, beyond its precision. They hold the retries, and what was healthy before.
 	lookBack, lookAhead = 90 * time.Second, 30 * time.Second
-	// undatedPast is how far back the journal is searched for an error without a time.
-	undatedPast = 7 * day
 )
 
 // routine is what the daemon keeps without a trigger.
@@ -58,14 +52,22 @@ func (in *inquiry) withoutIncident(ctx context.Context, c *clue) (rivals []match
 		return failed.rivals
 	}
 	recorded := in.ownRecord()
+	k.set = in.findRecordings()
 	if !k.from.IsZero() {
 		in.Time = cmp.Or(in.Time, k.from.UTC())
-		in.readTimelines(ctx, c, &k)
+		device := c.Device
+		if failed.best != nil {
+			device = failed.best.through.ends[0].device
+		}
+		in.readTimelines(ctx, device, &k)
 		if in.readRecordings(&k); k.report != nil {
 			recorded.fill(contentsOf(k.report))
 		}
 	}
 	seen := in.rank(c, []*record{recorded})
+	if len(seen.rivals) > 0 && !c.isError() && !c.namesConnection() {
+		seen.best = &seen.rivals[0] // Any of them answers what happened then, and the first is the weightiest.
+	}
 	switch {
 	case seen.best != nil && (failed.best == nil || better(seen.best, failed.best) <= 0 || seen.best.fault.severity == conn.Error && seen.best.through.mayBe(failed.best.through)):
 		in.Basis = Recordings
@@ -108,11 +110,7 @@ func (in *inquiry) tellRoutine(report *analyze.Report, c *clue, m *match, k *rou
 	if len(report.Timelines) == 0 {
 		report.Timelines = k.timelines
 	}
-	subject := subjectOf(report, m.fault, m.through)
-	if in.Basis == Journal {
-		subject.Connection = nil
-	}
-	report.Focus(subject)
+	focusOn(report, c, m.fault, m.through)
 	in.take(report)
 	if in.Fleet != nil {
 		in.note("The verdict is from one end only: without an incident, the other host was not asked for its frames.")
@@ -178,47 +176,26 @@ func (in *inquiry) identify(c *clue, k *routine, r *record) (found *pair) {
 	return found
 }
 
-func (in *inquiry) readJournal(ctx context.Context, c *clue) (qps []packet.QP) {
-	from, to := c.Window()
-	past := &qp.Past{Since: cmp.Or(from, cmp.Or(to, time.Now()).Add(-undatedPast)).Add(-lookBack)}
-	notes, err := store.ReadJournal(in.Directory, past)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		notes = append(notes, "the journal cannot be read: "+err.Error())
-	}
-	if d := in.Daemon; d != nil {
-		ctx, cancel := context.WithTimeout(ctx, d.Timeout)
-		defer cancel()
-		status, err := d.Client.QPs(ctx, past.Since, past.Add)
-		if notes = append(notes, status.Caveats()...); err != nil {
-			notes = append(notes, "the daemon did not give its journal: "+err.Error())
-		}
-	}
-	open, ended := past.QPs()
-	for _, q := range slices.Concat(ended, slices.DeleteFunc(open, past.WentEarly)) {
-		if to.IsZero() || !q.Created.After(to.Add(lookAhead)) {
-			qps = append(qps, *q)
-		}
-	}
-	slices.SortFunc(qps, func(x, y packet.QP) int {
-		return cmp.Or(x.Created.Compare(y.Created), cmp.Compare(x.Device, y.Device), cmp.Compare(x.LQPN, y.LQPN))
-	})
-	in.journalNotes = notes
-	return qps
-}
-
-func (in *inquiry) readRecordings(k *routine) {
+// findRecordings returns nil without routine files.
+func (in *inquiry) findRecordings() *recordings.Set {
 	set, err := recordings.Find([]string{in.Directory})
 	if err != nil {
 		if !errors.Is(err, recordings.ErrNoCaptures) {
 			in.note("The recordings cannot be read: %v.", err)
 		}
-		return
+		return nil
 	}
 	if set.LeaveOutIncidents(); len(set.Paths()) == 0 {
+		return nil
+	}
+	return set
+}
+
+func (in *inquiry) readRecordings(k *routine) {
+	if k.set == nil {
 		return
 	}
-	k.set = set
-	report, err := analyze.Run(analyze.Options{Paths: set.Paths(), Times: k.times()})
+	report, err := analyze.Run(analyze.Options{Paths: k.set.Paths(), Times: k.times()})
 	if err != nil {
 		in.note("The recordings cannot be read to the end: %v.", err)
 	}

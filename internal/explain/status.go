@@ -19,8 +19,8 @@ type status struct {
 
 // statuses are tried in order.
 var statuses = []status{
-	{words: []string{"rnr"}, kinds: []finding.Kind{finding.RNR}},
-	{words: []string{"transport retry", "retry exceeded", "retry_exc"},
+	{words: []string{"rnr", "no-ready"}, kinds: []finding.Kind{finding.RNR}},
+	{words: []string{"transport retr", "retry exceeded", "retry_exc"},
 		kinds: []finding.Kind{finding.Stall, finding.MTU, finding.Retry, finding.Loss, finding.BadICRC, finding.Link, finding.PFC}},
 	{words: []string{"remote access", "rem_access", "access violation"}, kinds: []finding.Kind{finding.RemoteAccess}},
 	{words: []string{"invalid request", "rem_inv_req"}, kinds: []finding.Kind{finding.InvalidRequest}},
@@ -49,7 +49,7 @@ func (s *status) compare(f *fault) comparison {
 		return unknown
 	case !slices.Contains(s.kinds, f.kind):
 		return contradicts
-	case f.severity != conn.Error:
+	case f.severity != conn.Error && !f.fatal:
 		return unknown
 	}
 	return agrees

@@ -21,13 +21,13 @@ const (
 	mostTimelines, mostCounters = 8, 12
 )
 
-// readTimelines takes each port's from the daemon, or else from an incident that came soon after.
-func (in *inquiry) readTimelines(ctx context.Context, c *clue, k *routine) {
+// readTimelines takes those of the wanted device, or of all, from the daemon, or else from an incident that came soon after.
+func (in *inquiry) readTimelines(ctx context.Context, wanted string, k *routine) {
 	take := func(timelines []capfile.Timeline) {
 		for _, t := range timelines {
 			device, _ := splitPort(t.Port)
 			covers := !t.Start.After(k.to) && t.Start.Add(time.Duration(t.Seconds+1)*time.Second).After(k.from)
-			if covers && !differ(device, c.Device) && !slices.ContainsFunc(k.timelines, func(known capfile.Timeline) bool { return known.Port == t.Port }) {
+			if covers && !differ(device, wanted) && !slices.ContainsFunc(k.timelines, func(known capfile.Timeline) bool { return known.Port == t.Port }) {
 				k.timelines = append(k.timelines, t)
 			}
 		}

@@ -1,0 +1,2 @@
+// Package explain tests the explain command through the built program.
+package explain
