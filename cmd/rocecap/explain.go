@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"time"
@@ -125,6 +126,8 @@ func (f *explainFlags) question(cmd *cobra.Command, args []string) (q explain.Qu
 		return q, err
 	case len(args) == 0:
 		return q, nil
+	case explain.IsIncidentFile(typed) && notFile != nil && filepath.Base(typed) == typed:
+		q.ID = strings.TrimSuffix(typed, filepath.Ext(typed))
 	case explain.IsIncidentFile(typed):
 		q.Path = typed
 	case notFile == nil:
@@ -156,6 +159,8 @@ func (f *explainFlags) checkPage(input string) error {
 		return errors.New("--html takes a file, as the answer goes to stdout")
 	case samefile.Paths(f.page, input) || samefile.Paths(f.page, "/dev/stdin"):
 		return fmt.Errorf("--html would overwrite the input %q: give the page a name of its own", f.page)
+	case explain.IsIncidentFile(f.page):
+		return fmt.Errorf("--html would overwrite the incident %q: give the page a name of its own", f.page)
 	}
 	return html.CheckPath(f.page)
 }

@@ -2,7 +2,6 @@ package explain
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"net/netip"
 	"path/filepath"
@@ -12,7 +11,7 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
-	"github.com/rocecap/rocecap/internal/capfile/recordings"
+	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/flow"
@@ -22,6 +21,9 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 	"github.com/rocecap/rocecap/roce"
 )
+
+// mostGaps is how many are named, of the latest.
+const mostGaps = 3
 
 func (a *Answer) lacks(format string, args ...any) {
 	a.NotKept = addSentence(a.NotKept, format, args...)
@@ -149,21 +151,15 @@ func (in *inquiry) notKeptInFrames(c *clue, k *routine) {
 	for _, p := range in.policies() {
 		filters["of policy "+p.Name] = p.Filter
 	}
-	// A gap is written on the first frame after it, which may be much later.
-	if reading, err := k.open(); reading != nil && err == nil {
-		defer func() { _ = reading.Close() }() // only read from
-		for record, err := reading.Next(); err == nil && record.Time <= k.to.Add(lookAhead).UnixNano(); record, err = reading.Next() {
-		}
-		info, then := reading.Info(), moment.Between(k.from.Add(-counterLag), k.to)
-		gaps := slices.DeleteFunc(slices.Clone(info.Gaps), func(gap packet.Gap) bool { return !then.Overlaps(gap.From, gap.To) })
-		for _, gap := range gaps[max(len(gaps)-3, 0):] {
-			in.lacks("The recordings have a gap from %s to %s: %s.", text.Date(time.Unix(0, gap.From)), text.Date(time.Unix(0, gap.To)), gap.Reason)
-		}
-		for _, iface := range info.Interfaces {
-			// A file must not make its reader open another.
-			if f, err := filterOf(iface.Filter); err == nil && iface.Rocecap && k.covers() && !slices.ContainsFunc(in.policies(), func(p config.Policy) bool { return p.Filter.String() == iface.Filter }) {
-				filters["of the recordings of "+iface.Name] = f
-			}
+	gaps, interfaces := k.readConditions()
+	for _, gap := range gaps[max(len(gaps)-mostGaps, 0):] {
+		in.lacks("The recordings have a gap from %s to %s: %s.", text.Date(time.Unix(0, gap.From)), text.Date(time.Unix(0, gap.To)), gap.Reason)
+	}
+	for _, iface := range interfaces {
+		current := slices.ContainsFunc(in.policies(), func(p config.Policy) bool { return p.Filter.String() == iface.Filter })
+		// A file must not make its reader open another, as a list in a filter would.
+		if iface.Rocecap && !current && !strings.Contains(iface.Filter, "@") {
+			filters["of the recordings of "+iface.Name], _ = filter.Parse(iface.Filter) // It is nil if it cannot be tried.
 		}
 	}
 	for _, whose := range slices.Sorted(maps.Keys(filters)) {
@@ -261,17 +257,23 @@ func (in *inquiry) notKeptInFleet(c *clue) {
 	}
 }
 
-func filterOf(written string) (*filter.Filter, error) {
-	if strings.Contains(written, "@") {
-		return nil, errors.ErrUnsupported
-	}
-	return filter.Parse(written)
-}
-
-// open returns nil without routine files.
-func (k *routine) open() (*recordings.Reading, error) {
+// readConditions returns the gaps in the routine files at the time in question, and the interfaces that had frames around it.
+func (k *routine) readConditions() (gaps []packet.Gap, interfaces []capfile.Interface) {
 	if k.set == nil {
 		return nil, nil
 	}
-	return k.set.Open(moment.Range{Since: moment.At(k.from.Add(-counterLag)), Until: moment.At(k.to.Add(day))})
+	// A gap is written on the first frame after it, which may be much later.
+	reading, err := k.set.Open(moment.Range{Since: moment.At(k.from.Add(-lookBack)), Until: moment.At(k.to.Add(day))})
+	if err != nil {
+		return nil, nil // The analysis has told of it.
+	}
+	defer func() { _ = reading.Close() }() // only read from
+	around, used := moment.Between(k.from.Add(-lookBack), k.to.Add(lookAhead)), map[uint16]bool{}
+	for record, err := reading.Next(); err == nil && record.Time <= around.Until; record, err = reading.Next() {
+		if around.Holds(record.Time) && !used[record.Interface] {
+			used[record.Interface], interfaces = true, append(interfaces, reading.Info().Interfaces[record.Interface])
+		}
+	}
+	then := moment.Between(k.from.Add(-counterLag), k.to)
+	return slices.DeleteFunc(reading.Info().Gaps, func(gap packet.Gap) bool { return !then.Overlaps(gap.From, gap.To) }), interfaces
 }

@@ -100,7 +100,9 @@ func TestAFleetGivesTheOtherEnd(t *testing.T) {
 	proc.Eventually(t, "both hosts", func() bool { return strings.Count(n.output("fleet", "hosts", "--url", server.URL()), "192.0.2.") == 2 })
 	n.replay("b", "08-blackhole.responder-view.pcap")
 	n.replay("a", "08-blackhole.pcap")
-	proc.Eventually(t, "the incident", func() bool { return strings.Contains(n.output("fleet", "incidents", "--url", server.URL()), "captures:") })
+	proc.Eventually(t, "the incident", func() bool {
+		return strings.Contains(n.output("fleet", "incidents", "--url", server.URL()), "captures:")
+	})
 
 	line, folder, temporary := blackHoleError(t), t.TempDir(), t.TempDir()
 	id := *n.ask("--socket", socket, "--local").Incident

@@ -1,7 +1,9 @@
 package explain
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -70,7 +72,21 @@ func simulate(at time.Time, c rcsim.Config) *outage {
 	return o
 }
 
-// blackHole has so many connections, each to a peer of its own, run out of retries.
+// renumbered adds to every QPN of an outage on IPv4. Its frames are cut to their headers, so no checksum covers that.
+func (o *outage) renumbered(by uint32) *outage {
+	const qpnAt = 14 + 20 + 8 + 4
+	for _, f := range o.Frames {
+		binary.BigEndian.PutUint32(f.Data[qpnAt:], binary.BigEndian.Uint32(f.Data[qpnAt:])+by)
+	}
+	for _, qps := range [][]packet.QP{o.QPs, o.failed} {
+		for i := range qps {
+			qps[i].LQPN, qps[i].RQPN = qps[i].LQPN+by, qps[i].RQPN+by
+		}
+	}
+	return o
+}
+
+// blackHole has so many connections, each from an address of its own, run out of retries. One more stays healthy.
 func blackHole(seed uint64, connections int) rcsim.Config {
 	return rcsim.Config{Seed: seed, Connections: connections + 1, Hosts: connections + 1, BlackHole: rcsim.BlackHole{Connections: connections, After: 10}}
 }
@@ -93,7 +109,7 @@ func newHost(t *testing.T) *host {
 }
 
 func header(o *outage, filter string) capfile.Header {
-	return capfile.Header{Interfaces: []packet.Interface{{Name: "mlx5_0:1", Source: "verbs", Link: o.Link}}, Snap: o.Snap, Filter: filter}
+	return capfile.Header{Interfaces: []packet.Interface{{Name: "mlx5_0:1", Source: "verbs", Link: o.Link}}, Snap: o.Snap, Filter: filter, Application: "rocecap"}
 }
 
 func (h *host) incident(o *outage) *incident.Incident { return h.triggered(o, "req_cqe_error_other") }
@@ -162,9 +178,9 @@ type answer struct {
 	}
 	Understood  struct{ Error *struct{ Line int } }
 	OtherErrors struct {
-		Same               int `json:"same_incident"`
-		Elsewhere          int `json:"other_incidents"`
-		Earlier            int `json:"earlier_unmatched"`
+		Same                 int `json:"same_incident"`
+		Elsewhere            int `json:"other_incidents"`
+		Earlier              int `json:"earlier_unmatched"`
 		Secondary, Unmatched int
 	} `json:"other_errors"`
 
@@ -193,7 +209,9 @@ func (h *host) ask(args ...string) *answer {
 // answerOf also checks the exit status.
 func answerOf(t *testing.T, p *proc.Process) *answer {
 	t.Helper()
-	a := &answer{t: t, json: p.Stdout()}
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, []byte(p.Stdout())) // Unmarshal tells of it.
+	a := &answer{t: t, json: compact.String()}
 	if err := json.Unmarshal([]byte(a.json), a); err != nil {
 		t.Fatalf("%v: %s%s", err, a.json, p.Stderr())
 	}
@@ -238,7 +256,7 @@ func (a *answer) tells(stages ...string) *answer {
 			got = append(got, step.Stage)
 		}
 	}
-	if !slices.Equal(slices.Compact(got), stages) {
+	if got = slices.Compact(got); !slices.Equal(got, stages) {
 		a.t.Errorf("the story has %v, want %v, in %s", got, stages, a.json)
 	}
 	return a

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -19,7 +18,7 @@ func TestEachErrorFindsItsIncidentAmongTen(t *testing.T) {
 	var outages []*outage
 	var ids []string
 	for i := range 10 {
-		o := simulate(monday.Add(time.Duration(i)*20*time.Second), blackHole(uint64(i+1), 3))
+		o := simulate(monday.Add(time.Duration(i)*20*time.Second), blackHole(uint64(i+1), 3)).renumbered(uint32(i) << 8)
 		outages, ids = append(outages, o), append(ids, h.incident(o).ID)
 	}
 	for i, o := range outages {
@@ -74,7 +73,7 @@ func TestTheKindOfErrorPicksAmongFaultsOfOneMoment(t *testing.T) {
 	hole := simulate(monday, blackHole(1, 1))
 	full := simulate(monday.Add(time.Millisecond), rcsim.Config{Seed: 2, Ops: []rcsim.Op{rcsim.Send}, NotReady: 1, RNRRetries: 3})
 	holeID, fullID := h.incident(hole).ID, h.incident(full).ID
-	h.ask(stamp(monday) + nccl(hole.failed[0], 12)).is("incident", holeID)
+	h.ask(stamp(monday)+nccl(hole.failed[0], 12)).is("incident", holeID)
 	if a := h.ask(stamp(monday)+nccl(hole.failed[0], 13)).is("incident", fullID); a.Cause != "no-receive" {
 		t.Errorf("the cause is %q", a.Cause)
 	}
@@ -83,7 +82,7 @@ func TestTheKindOfErrorPicksAmongFaultsOfOneMoment(t *testing.T) {
 func TestOnlyStrongIdentifiersOutweighAnotherZone(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	o, decoy := simulate(monday, blackHole(1, 1)), simulate(monday.Add(9*time.Hour), blackHole(2, 1))
+	o, decoy := simulate(monday, blackHole(1, 1)), simulate(monday.Add(9*time.Hour), blackHole(2, 1)).renumbered(0x100)
 	id, q := h.incident(o).ID, o.failed[0]
 	h.incident(decoy)
 	for _, zone := range []time.Duration{9 * time.Hour, -8 * time.Hour, 5*time.Hour + 30*time.Minute} {
@@ -91,9 +90,9 @@ func TestOnlyStrongIdentifiersOutweighAnotherZone(t *testing.T) {
 		a.says(a.Reasons, "its zone is taken to be another")
 	}
 	h.ask(ucx(monday.Add(3*time.Hour+7*time.Minute), q, "")).is("nothing", "")
-	h.ask(monday.Add(time.Hour).Format(time.RFC3339) + " " + nccl(q, 12)).is("nothing", "")
+	h.ask(monday.Add(time.Hour).Format(time.RFC3339)+" "+nccl(q, 12)).is("nothing", "")
 	q.PID = 7
-	h.ask(stamp(monday.Add(time.Hour)) + nccl(q, 12)).is("nothing", "")
+	h.ask(stamp(monday.Add(time.Hour))+nccl(q, 12)).is("nothing", "")
 }
 
 func TestLIDsOnInfiniBand(t *testing.T) {
@@ -104,8 +103,7 @@ func TestLIDsOnInfiniBand(t *testing.T) {
 	o := simulate(monday, c)
 	id := h.incident(o).ID
 	for _, q := range o.failed {
-		lid := 2 + 2*(q.PID-1000)
-		h.ask(ucx(undated, q, fmt.Sprintf("dlid=%d sl=0 port=1 src_path_bits=0", lid))).is("incident", id).about(q)
+		h.ask(ucx(undated, q, "dlid=2 sl=0 port=1 src_path_bits=0")).is("incident", id).about(q)
 		h.ask(ucx(undated, q, "dlid=99 sl=0 port=1 src_path_bits=0")).is("nothing", "")
 	}
 }
@@ -122,7 +120,7 @@ func TestALogOfThePeerFindsTheIncidentToo(t *testing.T) {
 func TestAJobLogLeadsWithTheFirstCause(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	first, second := simulate(monday, blackHole(1, 2)), simulate(monday.Add(time.Hour), blackHole(2, 1))
+	first, second := simulate(monday, blackHole(1, 2)), simulate(monday.Add(time.Hour), blackHole(2, 1)).renumbered(0x100)
 	id := h.incident(first).ID
 	h.incident(second)
 	stranger := first.failed[0]
@@ -145,7 +143,7 @@ func TestAJobLogLeadsWithTheFirstCause(t *testing.T) {
 func TestADeferredIncidentHoldsEarlierFaults(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	early, late := simulate(monday, blackHole(1, 1)), simulate(monday.Add(40*time.Minute), blackHole(2, 1))
+	early, late := simulate(monday, blackHole(1, 1)), simulate(monday.Add(40*time.Minute), blackHole(2, 1)).renumbered(0x100)
 	late.Frames, late.QPs = append(early.Frames, late.Frames...), append(early.QPs, late.QPs...)
 	id := h.incident(late).ID
 	h.ask(ucx(monday, early.failed[0], "")).is("incident", id).about(early.failed[0])

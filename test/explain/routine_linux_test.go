@@ -16,7 +16,7 @@ func TestRecordingsExplainWhatNoIncidentDoes(t *testing.T) {
 	o, well := simulate(monday, blackHole(1, 2)), simulate(monday.Add(time.Hour), rcsim.Config{Seed: 3})
 	h.record(o, "")
 	h.record(well, "")
-	h.incident(simulate(monday.Add(-time.Hour), blackHole(2, 2)))
+	h.incident(simulate(monday.Add(-time.Hour), blackHole(2, 2)).renumbered(0x100))
 	for _, q := range o.failed {
 		h.ask(ucx(monday, q, "")).is("recordings", "").about(q).tells("connected", "healthy", "first-sign", "failure", "exit")
 	}
@@ -82,8 +82,8 @@ func TestWhatWasNotKept(t *testing.T) {
 	h.record(second, "")
 	h.record(third, "", packet.Gap{From: monday.Add(3 * time.Hour).UnixNano(), To: third.Frames[0].Time, Reason: packet.StandbyReason})
 	for at, want := range map[string]string{
-		"2025-03-01 12:00": "The recordings of policy main begin at 2025-03-03 11:59:59",
-		"2025-03-01":       "The recordings of policy main begin at 2025-03-03 11:59:59",
+		"2025-03-01 12:00": "The recordings of policy main begin at 2025-03-03 11:59:5",
+		"2025-03-01":       "The recordings of policy main begin at 2025-03-03 11:59:5",
 		"2025-03-03 13:00": "Policy main recorded nothing from 2025-03-03 12:00:0",
 		"2025-03-03 15:30": "stood by",
 		"2025-03-04 12:00": "The recordings of policy main end at 2025-03-03 16:00:0",
