@@ -20,8 +20,8 @@ import (
 // filler makes a log too long to be a paste.
 var filler = strings.Repeat("loss 0.00000000 at step 17 of 1000, eta 01:02:03, data from 203.0.113.9\n", maxPaste/64)
 
-func ncclError(host string, pid int) string {
-	return fmt.Sprintf("%s:%d:1 [0] net_ib.cc:1 NCCL WARN %s\n", host, pid, ncclMessage)
+func ncclError(host string) string {
+	return fmt.Sprintf("%s:7:1 [0] net_ib.cc:1 NCCL WARN %s\n", host, ncclMessage)
 }
 
 const (
@@ -87,7 +87,7 @@ func TestWrappedPastes(t *testing.T) {
 
 func TestAnErrorAnywhereInALongLineCountsOnce(t *testing.T) {
 	for at := maxPiece - maxMessage - 400; at < maxPiece+100; at += 23 {
-		log := read(t, "\n"+strings.Repeat("= ", at/2)+strings.TrimSpace(ncclError("gpu1", 7))+strings.Repeat(" =", maxPaste))
+		log := read(t, "\n"+strings.Repeat("= ", at/2)+strings.TrimSpace(ncclError("gpu1"))+strings.Repeat(" =", maxPaste))
 		if got := summaries(log); !slices.Equal(got, []string{"nccl: " + retries + ", on gpu1 mlx5_0, pid 7, " + ncclEnds}) || log.Clues[0].Line != 2 || log.Lines != 2 {
 			t.Errorf("at byte %d: %q in %d lines", at, got, log.Lines)
 		}
@@ -115,7 +115,7 @@ func TestAPyTorchJob(t *testing.T) {
 			"slurmstepd: error: *** STEP 1.0 ON gpu1 CANCELLED AT 2027-01-01T10:05:00 ***\n"
 		when = ", between 2027-01-01 10:00:00.000 UTC and 2027-01-01 10:00:40.000 UTC"
 	)
-	expect(t, setup+filler+flush+"0: "+ncclError("gpu1", 7)+report,
+	expect(t, setup+filler+flush+"0: "+ncclError("gpu1")+report,
 		"nccl: "+retries+when+", on gpu1 mlx5_0, pid 7, from 192.0.2.1 (TCP address 198.51.100.1) to gpu2 192.0.2.2 (TCP address 198.51.100.2) (2 times)",
 		"nccl: Work Request Flushed Error"+when+", on gpu2, pid 8, from TCP address 198.51.100.2 (follows from another error)")
 	// The report comes after the error that it quotes, so its stamp is the latest time and not the earliest.
@@ -141,7 +141,7 @@ func TestTimesOfNeighbours(t *testing.T) {
 }
 
 func TestALogInJSON(t *testing.T) {
-	line := strings.NewReplacer("<", `\u003c`, ">", `\u003e`, "\n", `\n`).Replace(ncclError("gpu1", 7))
+	line := strings.NewReplacer("<", `\u003c`, ">", `\u003e`, "\n", `\n`).Replace(ncclError("gpu1"))
 	expect(t, `{"log":"`+line+`","stream":"stdout","time":"2027-01-01T10:00:00.25Z"}`, "nccl: "+retries+", at 2027-01-01 10:00:00.250 UTC, on gpu1 mlx5_0, pid 7, "+ncclEnds)
 }
 
@@ -158,7 +158,7 @@ func TestPerftestsErrorsComeFirstInAFile(t *testing.T) {
 }
 
 func TestOrderAndRepeats(t *testing.T) {
-	stamped := func(clock, host string) string { return "[2027-01-01 " + clock + "] " + ncclError(host, 7) }
+	stamped := func(clock, host string) string { return "[2027-01-01 " + clock + "] " + ncclError(host) }
 	log := read(t, stamped("10:00:05", "b")+stamped("10:00:01", "a")+stamped("10:00:06", "b")+stamped("10:00:40", "b"))
 	var got []string
 	for _, c := range log.Clues {
@@ -175,7 +175,7 @@ func TestABigJobIsBoundedAndCounted(t *testing.T) {
 	for rank := range ranks {
 		fmt.Fprintf(&job, "gpu%d:7:8 [0] a.cc:1 NCCL WARN NET/IB : Got completion with error 5, opcode 0\n", rank)
 	}
-	job.WriteString(strings.Repeat(ncclError("culprit", 7), ranks))
+	job.WriteString(strings.Repeat(ncclError("culprit"), ranks))
 	log := read(t, job.String())
 	if len(log.Clues) != 1+MaxClues || log.Errors != 2*ranks || log.LeftOut != ranks-MaxClues || log.Lines != 2*ranks {
 		t.Fatalf("%d clues of %d errors in %d lines, and %d left out", len(log.Clues), log.Errors, log.Lines, log.LeftOut)
@@ -221,7 +221,7 @@ func BenchmarkRead(b *testing.B) {
 	for name, line := range map[string]string{
 		"progress": "12: [2027-01-01 10:00:00] iteration 1700/ 50000 | consumed samples: 870400 | elapsed time per iteration (ms): 1234.5 | lm loss: 2.345678E+00 |\n",
 		"info":     "12: gpu1:946:988 [0] NCCL INFO Channel 03/0 : 8[0] -> 16[0] [send] via NET/IB/0/GDRDMA\n",
-		"errors":   "12: [2027-01-01 10:00:00] " + ncclError("gpu1", 7),
+		"errors":   "12: [2027-01-01 10:00:00] " + ncclError("gpu1"),
 	} {
 		b.Run(name, func(b *testing.B) {
 			log := strings.Repeat(line, 20000)
