@@ -9,20 +9,20 @@ import (
 //go:embed suspects.html
 var suspectsTemplate string
 
-// Suspects is the page of "fleet suspects". Its sentences have their times in UTC.
+// Suspects is the page of "fleet suspects".
 type Suspects struct {
 	// List is worst first, and Rest tells of those that it leaves out.
 	List     []Suspect
 	Rest     string
 	Matrices []*Matrix
+	// Near is the time of the worst.
+	Near time.Time
 }
 
 // Suspect is one box of that page.
 type Suspect struct {
 	Severity, Summary, Explains, Advice string
-	// Near is the time that its sentences are about.
-	Near              time.Time
-	Evidence, Against []string
+	Evidence, Against                   []string
 	// Command fetches the frames that show it.
 	Command string
 }
@@ -33,16 +33,13 @@ func SaveSuspects(path string, s *Suspects) error {
 }
 
 func writeSuspects(w io.Writer, s *Suspects) error {
-	f := frame{Name: "Suspects", Footer: "It rests on the hosts' summaries, and on no capture."}
+	f := frame{Name: "Suspects", Near: s.Near, Footer: "It rests on the hosts' summaries, and on no capture."}
 	data := struct {
 		*Suspects
 		Views []*matrixView
 	}{Suspects: s}
 	for _, m := range s.Matrices {
 		data.Views = append(data.Views, m.view())
-	}
-	if len(s.List) > 0 {
-		f.Near = s.List[0].Near
 	}
 	if len(s.Matrices) > 0 {
 		f.Nav = append(f.Nav, link{"hosts", "Host by host"})

@@ -15,10 +15,10 @@ import (
 	"github.com/rocecap/rocecap/rdma"
 )
 
-// mostMatrices is how many episodes a page draws.
+// mostMatrices is how many moments a page draws.
 const mostMatrices = 3
 
-// Page returns the suspects, and a matrix for each of the worst episodes.
+// Page returns the suspects, and a matrix for the time of each of the worst.
 func (r *Ranking) Page() *html.Suspects {
 	page := &html.Suspects{Rest: r.rest()}
 	shown := r.Suspects[:min(len(r.Suspects), mostShown)]
@@ -26,17 +26,23 @@ func (r *Ranking) Page() *html.Suspects {
 		near := s.blame.first().from
 		// The suspects may be days apart, while a page has one time to go by.
 		local := func(sentence string) string { return text.Local(sentence, near) }
+		page.Near = cmp.Or(page.Near, near)
 		page.List = append(page.List, html.Suspect{
-			Severity: string(s.Severity), Summary: strings.ToUpper(s.Summary[:1]) + local(s.Summary[1:]), Explains: local(r.explains(&s)), Near: near,
+			Severity: string(s.Severity), Summary: strings.ToUpper(s.Summary[:1]) + local(s.Summary[1:]), Explains: local(r.explains(&s)),
 			Evidence: each(s.Evidence, local), Against: each(s.Against, local), Advice: s.Advice, Command: s.command(),
 		})
 	}
-	for _, same := range groups(shown, func(s Suspect) *episode { return s.blame.episode }) {
-		if m := matrixOf(same); m != nil && len(page.Matrices) < mostMatrices {
+	for len(shown) > 0 && len(page.Matrices) < mostMatrices {
+		if m := matrixOf(shown); m != nil {
 			page.Matrices = append(page.Matrices, m)
 		}
+		shown = those(shown[1:], func(s Suspect) bool { return !s.blame.coincides(shown[0].blame) })
 	}
 	return page
+}
+
+func (b *blame) coincides(other *blame) bool {
+	return b.episode == other.episode && b.first().near(other.first().span, atOnce)
 }
 
 // Matrix returns that of the time of an incident, or nil if it shows fewer than two hosts.
@@ -79,12 +85,14 @@ var classes = []html.MatrixClass{
 	failed:          {Name: "failed", Meaning: "in this direction", Symbol: "✕", Shade: html.ShadeError},
 }
 
-// matrixOf draws the episode of some suspects, which are worst first.
+// matrixOf draws the time of the first suspect.
 func matrixOf(suspects []Suspect) *html.Matrix {
 	if len(suspects) == 0 || len(suspects[0].blame.episode.hosts) < 2 {
 		return nil
 	}
 	first, e := suspects[0].blame.first(), suspects[0].blame.episode
+	lead := suspects[0].blame
+	suspects = those(suspects, func(s Suspect) bool { return s.blame.coincides(lead) })
 	m := &html.Matrix{
 		Title: "At " + text.Date(first.from), Noun: "host", Classes: classes, Labels: slices.SortedFunc(maps.Keys(e.hosts), rdma.CompareNames),
 		Lead: "A row is what one host sent, and a column what one received. A cell shows the worst of two hosts' ports. The suspects are in bold.",
@@ -102,7 +110,7 @@ func matrixOf(suspects []Suspect) *html.Matrix {
 		cell := html.MatrixCell{From: at[0], To: at[1], Class: class}
 		if f != nil {
 			cell.Hint = fmt.Sprintf("%s, %s to %s, %s at %s", classes[class].Name, portNames([]*port{from}), portNames([]*port{to}),
-				cmp.Or(string(f.cause), string(f.kind), string(f.severity)), text.Clock(f.from))
+				cmp.Or(string(f.cause), string(f.kind), string(f.severity)), text.Local(text.Clock(f.from), f.from))
 		}
 		cells[at] = cell
 	}
@@ -114,7 +122,8 @@ func matrixOf(suspects []Suspect) *html.Matrix {
 		}
 	}
 	for _, f := range e.failures {
-		for i := 0; i < 2 && !f.local(); i++ {
+		shown := f.near(first.span, atOnce) || f.blame == lead || f.blame == lead.within
+		for i := 0; i < 2 && shown && !f.local(); i++ {
 			set(f.ends[i], f.ends[1-i], f.class(i), f)
 		}
 	}

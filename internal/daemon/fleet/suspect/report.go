@@ -81,6 +81,8 @@ type observation struct {
 	counts bool
 	// guessed is set if all that shows it is that the host asked the other address about some fault.
 	guessed bool
+	// leads is set if its report's verdict is about it.
+	leads bool
 }
 
 // longestFault bounds what a fault's own times can add to an episode.
@@ -92,7 +94,7 @@ func (f *records) observations() (all []*observation) {
 		told := r.faults()
 		faults := append(told, r.faultsByRequests(told)...)
 		for i := range faults {
-			o := &observation{Fault: &faults[i], by: r, guessed: i >= len(told)}
+			o := &observation{Fault: &faults[i], by: r, guessed: i >= len(told), leads: i == 0}
 			to := o.To
 			if to.IsZero() && r.Evidence != nil {
 				to = later(r.Evidence.To, r.Time)

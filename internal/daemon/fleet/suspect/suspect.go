@@ -51,7 +51,7 @@ type Suspect struct {
 	End      time.Time     `json:"end"`
 	// Episodes counts the separate times that it was to blame. The sentences are about the worst.
 	Episodes int `json:"episodes"`
-	// Incidents are IDs. The first is one that shows the fault itself, and not a consequence.
+	// Incidents are IDs. The first is the best to fetch, as its verdict is likeliest to be about this fault.
 	Incidents []string `json:"incidents"`
 	Evidence  []string `json:"evidence"`
 	Against   []string `json:"against"`

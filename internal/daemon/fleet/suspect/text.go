@@ -26,7 +26,7 @@ func (r *Ranking) WriteText(w io.Writer) error {
 		for _, line := range s.Against {
 			out.Linef("   against: %s", text.Local(line, near))
 		}
-		out.Linef("   check:   %s", s.Advice)
+		out.Linef("   next:    %s", s.Advice)
 		out.Linef("   frames:  %s", s.command())
 	}
 	if rest := r.rest(); rest != "" {

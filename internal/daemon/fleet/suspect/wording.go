@@ -22,6 +22,11 @@ func (b *blame) suspect() Suspect {
 		Kind: b.kind, Severity: first.severity, Cause: b.cause(), Time: during.from.UTC(), End: during.to.UTC(), Episodes: 1,
 		Evidence: []string{}, Against: []string{}, blame: b,
 	}
+	for _, f := range b.gravest() {
+		if i := slices.IndexFunc(f.observed, func(o *observation) bool { return o.counts && o.leads }); i >= 0 && len(s.Incidents) == 0 {
+			s.Incidents = append(s.Incidents, f.observed[i].by.ID)
+		}
+	}
 	for _, f := range slices.Concat(b.gravest(), b.failures, b.followers) {
 		s.Incidents = append(s.Incidents, f.incidents()...)
 	}
