@@ -5,32 +5,50 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 )
 
-// End is one of the two hosts on the fabric.
+// End is one port of a host on the fabric.
 type End struct {
+	Host       string
 	Device     string // the RDMA device
 	Interface  string // the netdev under it
 	Address    string
-	mac        string
 	SwitchPort string // the switch's netdev that it plugs into
+	// number is the last part of its addresses, and names its routing table.
+	number int
 }
 
-// The fabric is two Soft-RoCE devices and a switch that can lose frames:
+// The fabric is Soft-RoCE devices and a switch that can lose frames. A and B are always there, and Plug adds the others.
 //
-//	rxe0 on ra ── sa [switch] sb ── rb under rxe1
+//	node-a  rxe0 on ra ── sa ┐        ┌ sc ── rc under rxe2  node-c
+//	                         ├ switch ┼ sd ── rd under rxe3  node-d
+//	node-b  rxe1 on rb ── sb ┘        └ se ── re under rxe4  node-d
 var (
-	A = End{Device: "rxe0", Interface: "ra", Address: "192.0.2.1", mac: "02:00:00:00:00:01", SwitchPort: "sa"}
-	B = End{Device: "rxe1", Interface: "rb", Address: "192.0.2.2", mac: "02:00:00:00:00:02", SwitchPort: "sb"}
+	A  = newEnd("node-a", 1)
+	B  = newEnd("node-b", 2)
+	C  = newEnd("node-c", 3)
+	D  = newEnd("node-d", 4)
+	D2 = newEnd("node-d", 5)
 )
+
+func newEnd(host string, number int) End {
+	letter := string(rune('a' + number - 1))
+	return End{
+		Host: host, Device: fmt.Sprint("rxe", number-1), Interface: "r" + letter, SwitchPort: "s" + letter,
+		Address: fmt.Sprint("192.0.2.", number), number: number,
+	}
+}
+
+func (e End) mac() string { return fmt.Sprintf("02:00:00:00:00:%02x", e.number) }
 
 // fabricMTU has room for RoCE's largest path MTU.
 const fabricMTU = 4200
 
-// Fabric joins the ends A and B. It lasts as long as the guest.
+// Fabric joins the ends. It lasts as long as the guest.
 type Fabric struct{}
 
 // StartFabric builds the guest's fabric on the first call.
@@ -43,7 +61,7 @@ var buildFabric = sync.OnceValue(func() error {
 	if _, err := output("", "modprobe", "--all", "veth", "bridge", "crc32_generic", "rdma_rxe", "rdma_ucm"); err != nil {
 		return err
 	}
-	// Both addresses are this kernel's own, yet each must be accepted as a sender and answered for on one link only.
+	// All addresses are this kernel's own, yet each must be accepted as a sender and answered for on one link only.
 	for _, setting := range []string{"all/accept_local", "all/arp_ignore"} {
 		if err := os.WriteFile("/proc/sys/net/ipv4/conf/"+setting, []byte("1"), 0); err != nil {
 			return err
@@ -51,24 +69,43 @@ var buildFabric = sync.OnceValue(func() error {
 	}
 	// Soft-RoCE lives in the first network namespace only, where the local table would short-cut the wire.
 	// So that table moves behind the rules of each end.
-	commands := `rule add pref 300 lookup local
+	const commands = `rule add pref 300 lookup local
 rule del pref 0
 link add switch type bridge mcast_snooping 0
 link set switch addrgenmode none
 link set switch up
 `
-	commands += A.wiring(B, 1) + B.wiring(A, 2)
 	if err := feed(commands, "ip", "-batch", "-"); err != nil {
 		return err
 	}
-	const device = "link add %s type rxe netdev %s\n"
-	return feed(fmt.Sprintf(device+device, A.Device, A.Interface, B.Device, B.Interface), "rdma", "-b", "-")
+	return Fabric{}.Plug(A, B)
 })
+
+var plugged []End
+
+// Plug adds those of the ends that are not on the switch yet. Each reaches every other by IPv4.
+func (Fabric) Plug(ends ...End) error {
+	var wiring, devices strings.Builder
+	for _, end := range ends {
+		if slices.Contains(plugged, end) {
+			continue
+		}
+		wiring.WriteString(end.wiring())
+		for _, peer := range plugged {
+			wiring.WriteString(end.route(peer) + peer.route(end))
+		}
+		fmt.Fprintf(&devices, "link add %s type rxe netdev %s\n", end.Device, end.Interface)
+		plugged = append(plugged, end)
+	}
+	if err := feed(wiring.String(), "ip", "-batch", "-"); err != nil {
+		return err
+	}
+	return feed(devices.String(), "rdma", "-b", "-")
+}
 
 // address returns one of the end's four: 192.0.2.N and 2001:db8::N, and as second ones the same with 1N.
 func (e End) address(ipv6, second bool) string {
-	prefix := "192.0.2."
-	host := strings.TrimPrefix(e.Address, prefix)
+	prefix, host := "192.0.2.", strconv.Itoa(e.number)
 	if ipv6 {
 		prefix = "2001:db8::"
 	}
@@ -82,14 +119,14 @@ func (e End) address(ipv6, second bool) string {
 var addAddresses = sync.OnceValue(func() error {
 	second := A.address(false, true)
 	ipv4 := fmt.Sprintf("address add %[1]s/24 dev %[2]s\nrule add pref 200 from %[1]s to %[3]s lookup 1\n", second, A.Interface, B.Address)
-	ipv6 := "rule add pref 300 lookup local\nrule del pref 0\n" + A.ipv6Wiring(B, 1) + B.ipv6Wiring(A, 2)
+	ipv6 := "rule add pref 300 lookup local\nrule del pref 0\n" + A.ipv6Wiring(B) + B.ipv6Wiring(A)
 	return errors.Join(feed(ipv4, "ip", "-batch", "-"), feed(ipv6, "ip", "-6", "-batch", "-"))
 })
 
-func (e End) ipv6Wiring(peer End, table int) string {
+func (e End) ipv6Wiring(peer End) string {
 	return strings.NewReplacer(
 		"NETDEV", e.Interface, "FIRST_IP", e.address(true, false), "SECOND_IP", e.address(true, true),
-		"PEER_MAC", peer.mac, "PEER_IP", peer.address(true, false), "TABLE", strconv.Itoa(table),
+		"PEER_MAC", peer.mac(), "PEER_IP", peer.address(true, false), "TABLE", strconv.Itoa(e.number),
 	).Replace(`address add FIRST_IP/64 dev NETDEV nodad
 address add SECOND_IP/64 dev NETDEV nodad
 neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
@@ -100,19 +137,24 @@ rule add pref 200 from SECOND_IP to PEER_IP lookup TABLE
 `)
 }
 
-func (e End) wiring(peer End, table int) string {
+func (e End) wiring() string {
 	return strings.NewReplacer(
-		"NETDEV", e.Interface, "PORT", e.SwitchPort, "OWN_MAC", e.mac, "OWN_IP", e.Address,
-		"PEER_MAC", peer.mac, "PEER_IP", peer.Address, "MTU", strconv.Itoa(fabricMTU), "TABLE", strconv.Itoa(table),
+		"NETDEV", e.Interface, "PORT", e.SwitchPort, "OWN_MAC", e.mac(), "OWN_IP", e.Address, "MTU", strconv.Itoa(fabricMTU),
 	).Replace(`link add NETDEV address OWN_MAC mtu MTU type veth peer name PORT mtu MTU
 link set PORT addrgenmode none
 link set NETDEV addrgenmode none
 link set PORT up master switch
 link set NETDEV up
 address add OWN_IP/24 dev NETDEV
-neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
-route add PEER_IP dev NETDEV table TABLE
 rule add pref 100 iif NETDEV lookup local
+`)
+}
+
+func (e End) route(peer End) string {
+	return strings.NewReplacer(
+		"NETDEV", e.Interface, "OWN_IP", e.Address, "PEER_MAC", peer.mac(), "PEER_IP", peer.Address, "TABLE", strconv.Itoa(e.number),
+	).Replace(`neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
+route add PEER_IP dev NETDEV table TABLE
 rule add pref 200 from OWN_IP to PEER_IP lookup TABLE
 `)
 }

@@ -30,6 +30,12 @@ func (Fabric) DropPath(from End, of Connection) error {
 	return drop(from, fmt.Sprint("udp sport ", of.sourcePort()), nil)
 }
 
+// DropBetween loses the RoCE frames from one end to another, and none on the way back, until Heal.
+func (Fabric) DropBetween(from, to End) error { return drop(from, "ip daddr "+to.Address, nil) }
+
+// DropTo loses the RoCE frames that the switch should deliver to an end, while its link stays up, until Heal.
+func (Fabric) DropTo(to End) error { return addRule("ip daddr "+to.Address+" drop", plugged...) }
+
 func drop(from End, match string, frames []int) error {
 	if len(frames) > 0 {
 		chosen := make([]string, len(frames))
@@ -38,20 +44,25 @@ func drop(from End, match string, frames []int) error {
 		}
 		match += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
 	}
-	return addRule(from, match+" drop")
+	return addRule(match+" drop", from)
 }
 
 // RewriteID gives the IPv4 packets from one end another identification, which the ICRC covers, until Heal.
-func (Fabric) RewriteID(from End) error { return addRule(from, "ip id set 0") }
+func (Fabric) RewriteID(from End) error { return addRule("ip id set 0", from) }
 
 // Corrupt overwrites the second byte after the BTH of each frame from one end, until Heal.
-func (Fabric) Corrupt(from End) error { return addRule(from, "@th,168,8 set 0xa5") }
+func (Fabric) Corrupt(from End) error { return addRule("@th,168,8 set 0xa5", from) }
 
-func addRule(from End, rule string) error {
-	return feed(fmt.Sprintf(`add table netdev lab
+// addRule applies the rule to the RoCE frames that enter the switch from those ends.
+func addRule(rule string, from ...End) error {
+	var commands strings.Builder
+	for _, end := range from {
+		fmt.Fprintf(&commands, `add table netdev lab
 add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
 add rule netdev lab %[1]s udp dport 4791 %[2]s
-`, from.SwitchPort, rule), "nft", "--file", "-")
+`, end.SwitchPort, rule)
+	}
+	return feed(commands.String(), "nft", "--file", "-")
 }
 
 // Delay holds up the frames on their way to an end, until Heal.

@@ -20,8 +20,10 @@ const (
 	FetchAdd // needs a Size of 8
 )
 
-// Workload is what A asks of B on reliable connections that are set up without the connection manager.
+// Workload is what a requester asks of a responder on reliable connections that are set up without the connection manager.
 type Workload struct {
+	// From is the requester, by default A, and To the responder, by default B.
+	From, To End
 	Verb Verb
 	// Each of the QPs (default 1, at most 256) posts Messages (default 10) of Size bytes (default 512), Depth (default 1)
 	// at a time.
@@ -30,23 +32,23 @@ type Workload struct {
 	Rest time.Duration
 	// MTU defaults to 1024, and ResponderMTU to MTU.
 	MTU, ResponderMTU roce.MTU
-	// QP i starts at the PSN FirstPSN + i*PSNStep. B expects one that is higher by PSNError.
+	// QP i starts at the PSN FirstPSN + i*PSNStep. The responder expects one that is higher by PSNError.
 	FirstPSN, PSNStep, PSNError int
-	// SkippedQPNs is how many numbers B passes over. Both devices count alike, which hides a mix-up of the two ends.
+	// SkippedQPNs is how many numbers the responder passes over. All devices count alike, which hides a mix-up of the two ends.
 	SkippedQPNs int
-	// IPv6 uses the ends' IPv6 addresses.
+	// IPv6 uses the ends' IPv6 addresses, which only A and B have.
 	IPv6 bool
 	// OtherSource has A send from its second address, while B expects the first.
 	OtherSource bool
-	// StaysInInit leaves B's QPs in the state INIT.
+	// StaysInInit leaves the responder's QPs in the state INIT.
 	StaysInInit bool
 	// Timeout defaults to 18, about a second: under emulation, a shorter one may pass with nothing lost.
 	Timeout roce.Timeout
 	// Retries and RNRRetries default to 6. Soft-RoCE takes 7 to mean for ever, in both. A negative number is none.
 	Retries, RNRRetries int
-	// Receives is how many receives each of B's QPs posts. The default is enough, and a negative number is none.
+	// Receives is how many receives each of the responder's QPs posts. The default is enough, and a negative number is none.
 	Receives int
-	// BadKey gives the last write or read of each QP an R_Key that B never issued.
+	// BadKey gives the last write or read of each QP an R_Key that the responder never issued.
 	BadKey bool
 	// PauseAt, if not 0, is how many messages each QP completes in the first Run. The second does the rest.
 	PauseAt int
@@ -68,11 +70,12 @@ func (w Workload) arguments() []string {
 	if w.StaysInInit {
 		staysInInit = 1
 	}
-	source, a, b := A.address(w.IPv6, w.OtherSource), A.address(w.IPv6, false), B.address(w.IPv6, false)
+	from, to := cmp.Or(w.From, A), cmp.Or(w.To, B)
+	source, a, b := from.address(w.IPv6, w.OtherSource), from.address(w.IPv6, false), to.address(w.IPv6, false)
 	arguments := []string{
-		"requester_device=" + A.Device, "requester_name=" + cmp.Or(w.Name, "requester"),
+		"requester_device=" + from.Device, "requester_name=" + cmp.Or(w.Name, "requester"),
 		"requester_address=" + source, "requester_peer=" + b,
-		"responder_device=" + B.Device, "responder_name=" + cmp.Or(w.ResponderName, "responder"),
+		"responder_device=" + to.Device, "responder_name=" + cmp.Or(w.ResponderName, "responder"),
 		"responder_address=" + b, "responder_peer=" + a,
 	}
 	mtu := cmp.Or(w.MTU, roce.MTU1024)

@@ -36,6 +36,8 @@ type Options struct {
 	NoJetStream bool
 	// Room is JetStream's limit for files, by default 8GB.
 	Room string
+	// Store is JetStream's folder, which may hold what an earlier server stored. The default is a new one.
+	Store string
 }
 
 // Start returns when the server is ready. It ends with the test.
@@ -47,7 +49,7 @@ func Start(t testing.TB, o Options) *Server {
 	}
 	if !o.NoJetStream {
 		// The server reserves nothing. Without a limit it would derive one from the disk's free space.
-		o.Settings += fmt.Sprintf("\njetstream { store_dir: %q, max_file_store: %s }\n", s.folder, cmp.Or(o.Room, "8GB"))
+		o.Settings += fmt.Sprintf("\njetstream { store_dir: %q, max_file_store: %s }\n", cmp.Or(o.Store, s.folder), cmp.Or(o.Room, "8GB"))
 	}
 	s.must(os.WriteFile(filepath.Join(s.folder, "nats.conf"), []byte(o.Settings), 0o600))
 	s.Restart()
