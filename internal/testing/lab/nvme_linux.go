@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,14 +23,14 @@ const (
 )
 
 // ConnectNVMe connects from A to a 16 MiB RAM disk that B exports, with an admin queue and one I/O queue. It returns
-// the disk's path. Disconnect before connecting again.
-func (Fabric) ConnectNVMe(ctx context.Context) (disk string, disconnect func() error, err error) {
+// the disk's path. more has further options of the kernel's, as NAME=VALUE. Disconnect before connecting again.
+func (Fabric) ConnectNVMe(ctx context.Context, more ...string) (disk string, disconnect func() error, err error) {
 	if err := exportRAMDisk(); err != nil {
 		return "", nil, fmt.Errorf("set up the NVMe-oF target: %w", err)
 	}
 	options := fmt.Sprintf("transport=rdma,traddr=%s,trsvcid=%d,host_traddr=%s,nqn=%s,nr_io_queues=1,queue_size=16,%s",
 		B.Address, NVMePort, A.Address, nvmeSubsystem, nvmeHost)
-	if err := os.WriteFile("/dev/nvme-fabrics", []byte(options), 0); err != nil {
+	if err := os.WriteFile("/dev/nvme-fabrics", []byte(strings.Join(append(more, options), ",")), 0); err != nil {
 		return "", nil, fmt.Errorf("connect to the NVMe-oF target: %w", err)
 	}
 	disconnect = func() error {

@@ -24,7 +24,7 @@ const (
 type Workload struct {
 	// From is the requester, by default A, and To the responder, by default B.
 	From, To End
-	Verb Verb
+	Verb     Verb
 	// Each of the QPs (default 1, at most 256) posts Messages (default 10) of Size bytes (default 512), Depth (default 1)
 	// at a time.
 	QPs, Messages, Size, Depth int
