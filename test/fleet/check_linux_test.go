@@ -51,10 +51,15 @@ func check(t *testing.T, run string) {
 		})
 		for _, failed := range truth[n].Failures {
 			if failed.Log != "" {
-				t.Run("explain/"+filepath.Base(failed.Log), func(t *testing.T) { o.checkExplanation(t, f, truth[n], failed) })
+				t.Run("explain/"+filepath.Base(failed.Log), func(t *testing.T) { o.checkExplanation(t, o.explain(t, failed), f, truth[n], failed) })
 			}
 		}
 	}
+	t.Run("explain/beside the daemon", func(t *testing.T) {
+		var got explanation
+		must(t, json.Unmarshal(content(t, filepath.Join(run, liveFile)), &got))
+		o.checkExplanation(t, got, faults[0], truth[0], truth[0].Failures[0])
+	})
 	t.Run("suspects/all", func(t *testing.T) {
 		// A bad R_Key is a matter between two processes.
 		got := slices.DeleteFunc(o.suspects(t), func(s listedSuspect) bool {
@@ -105,13 +110,18 @@ func wantSuspects(t *testing.T, got []listedSuspect, want []suspect) {
 // explanation spells out the fields of "explain --json".
 type explanation struct {
 	Incident, Verdict string
-	Ends              []struct{ Host, Missing string }
+	Ends              []explainedEnd
 }
 
-// checkExplanation gives explain the application's whole output, and nothing else.
-func (o operator) checkExplanation(t *testing.T, f fault, truth outage, failed failure) {
-	var got explanation
+type explainedEnd struct{ Host string }
+
+// explain gives the command the application's whole output, and nothing else.
+func (o operator) explain(t *testing.T, failed failure) (got explanation) {
 	o.ask(t, &got, "explain", filepath.Join(o.run, failed.Log), "--directory", filepath.Join(o.run, failed.From.Host))
+	return got
+}
+
+func (o operator) checkExplanation(t *testing.T, got explanation, f fault, truth outage, failed failure) {
 	t.Log(got.Verdict)
 	if own := failed.incidents(t, o.run, truth.From, truth.Until); !slices.Contains(own, got.Incident) {
 		t.Errorf("the incident is %q, and should be one of %q", got.Incident, own)
@@ -121,11 +131,14 @@ func (o operator) checkExplanation(t *testing.T, f fault, truth outage, failed f
 		t.Errorf("the verdict is not about %+v", failed)
 	}
 	// Only the other end can show which way the frames were lost.
-	from, to := failed.From, failed.To
+	what, from, to := "requests", failed.From, failed.To
 	if !f.cut(from, to) {
-		from, to = to, from
+		what, from, to = "answers", to, from
 	}
-	if lost := fmt.Sprintf(`lost \d+ of [\d,]+ frames from %s to %s`, from.Address, to.Address); !regexp.MustCompile(lost).MatchString(got.Verdict) {
-		t.Errorf("the verdict does not match %q; the ends are %+v", lost, got.Ends)
+	if lost := fmt.Sprintf("The %s were lost on the way from %s to %s", what, from.Address, to.Address); !strings.Contains(got.Verdict, lost) {
+		t.Errorf("the verdict lacks %q", lost)
+	}
+	if want := []explainedEnd{{failed.From.Host}, {failed.To.Host}}; !slices.Equal(got.Ends, want) {
+		t.Errorf("the captures are those of %v, want %v", got.Ends, want)
 	}
 }

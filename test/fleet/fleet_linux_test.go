@@ -70,7 +70,7 @@ var faults = []fault{
 	},
 }
 
-// The guest only provokes the faults. The host asks about them, which is much faster.
+// The guest provokes the faults. The host asks nearly all the questions, which is much faster.
 func TestFromTheErrorToTheSuspect(t *testing.T) {
 	if *saved != "" {
 		check(t, *saved)
@@ -145,6 +145,7 @@ func provoke(t *testing.T) {
 	reached("the fleet has those of the bad keys")
 
 	stopTraffic()
+	h.explain(truth[0].Failures[0])
 	h.stop()
 	encoded, err := json.MarshalIndent(append(truth, o), "", " ")
 	must(t, err)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -21,13 +22,13 @@ import (
 const home = "/run/tmp/fleet"
 
 // configuration is the shipped one, but the faults of a day come within a minute here, so nothing cools down, and an incident reaches less far back.
-const configuration = `directory: %[1]s/%[2]s
-socket: /run/tmp/%[2]s.sock
+const configuration = `directory: %s
+socket: %s
 min_free: 1MiB
-fleet: {url: %[3]q, obey_limit: 100}
+fleet: {url: %q, obey_limit: 100}
 policies:
   - name: default
-    device: [%[4]s]
+    device: [%s]
     buffer: 16MiB
     recorder: {memory: 16MiB, before: 20s}
     triggers:
@@ -55,7 +56,7 @@ type hosts struct {
 	daemons map[string]*proc.Process
 }
 
-func configPath(host string) string { return filepath.Join(home, host+".yaml") }
+func socketPath(host string) string { return filepath.Join(os.TempDir(), host+".sock") }
 
 func startHosts(t *testing.T) hosts {
 	h := hosts{t, natslab.Start(t, natslab.Options{Store: filepath.Join(home, "nats")}), map[string]*proc.Process{}}
@@ -64,8 +65,10 @@ func startHosts(t *testing.T) hosts {
 		devices[end.Host] = append(devices[end.Host], end.Device)
 	}
 	for host, own := range devices {
-		must(t, os.WriteFile(configPath(host), fmt.Appendf(nil, configuration, home, host, h.server.URL(), strings.Join(own, ", ")), 0o644))
-		h.daemons[host] = proc.Start(t, proc.Here, onHost(host, lab.Binary(t), "run", "-c", configPath(host)))
+		directory := filepath.Join(home, host)
+		settings := fmt.Appendf(nil, configuration, directory, socketPath(host), h.server.URL(), strings.Join(own, ", "))
+		must(t, os.WriteFile(directory+".yaml", settings, 0o644))
+		h.daemons[host] = proc.Start(t, proc.Here, onHost(host, lab.Binary(t), "run", "-c", directory+".yaml"))
 	}
 	for host, daemon := range h.daemons {
 		daemon.Await("its ports to be captured", func() bool { return strings.Count(daemon.Stderr(), "capturing on") >= len(devices[host]) })
@@ -153,6 +156,14 @@ func (h hosts) awaitIncidents(failures []failure, since time.Time) {
 		}
 		return len(unlisted)+len(files(".*")) == 0
 	})
+}
+
+// explain pipes the log in, and leaves the command to learn the directory and the fleet from the daemon.
+func (h hosts) explain(f failure) {
+	cmd := onHost(f.From.Host, lab.Binary(h.t), "explain", "--json", "--socket", socketPath(f.From.Host))
+	cmd.Stdin = bytes.NewReader(content(h.t, filepath.Join(home, f.Log)))
+	p := proc.Run(h.t, proc.Here, cmd)
+	must(h.t, os.WriteFile(filepath.Join(home, liveFile), []byte(p.Stdout()), 0o644))
 }
 
 func (h hosts) stop() {

@@ -14,7 +14,11 @@ import (
 	"github.com/rocecap/rocecap/internal/testing/lab"
 )
 
-const truthFile = "truth.json"
+const (
+	truthFile = "truth.json"
+	// liveFile has what explain said of the first failure, on its host and while the daemons ran.
+	liveFile = "explain.json"
+)
 
 // outage is what a fault did, by the kernel's and the applications' account.
 type outage struct {

@@ -18,8 +18,6 @@ type End struct {
 	Interface  string // the netdev under it
 	Address    string
 	SwitchPort string // the switch's netdev that it plugs into
-	// number is the last part of its addresses, and names its routing table.
-	number int
 }
 
 // The fabric is Soft-RoCE devices and a switch that can lose frames. A and B are always there, and Plug adds the others.
@@ -39,11 +37,16 @@ func newEnd(host string, number int) End {
 	letter := string(rune('a' + number - 1))
 	return End{
 		Host: host, Device: fmt.Sprint("rxe", number-1), Interface: "r" + letter, SwitchPort: "s" + letter,
-		Address: fmt.Sprint("192.0.2.", number), number: number,
+		Address: fmt.Sprint(ipv4Prefix, number),
 	}
 }
 
-func (e End) mac() string { return fmt.Sprintf("02:00:00:00:00:%02x", e.number) }
+const ipv4Prefix = "192.0.2."
+
+// number is the last digit of the end's addresses, and names its routing table.
+func (e End) number() string { return strings.TrimPrefix(e.Address, ipv4Prefix) }
+
+func (e End) mac() string { return "02:00:00:00:00:0" + e.number() }
 
 // fabricMTU has room for RoCE's largest path MTU.
 const fabricMTU = 4200
@@ -105,7 +108,7 @@ func (Fabric) Plug(ends ...End) error {
 
 // address returns one of the end's four: 192.0.2.N and 2001:db8::N, and as second ones the same with 1N.
 func (e End) address(ipv6, second bool) string {
-	prefix, host := "192.0.2.", strconv.Itoa(e.number)
+	prefix, host := ipv4Prefix, e.number()
 	if ipv6 {
 		prefix = "2001:db8::"
 	}
@@ -126,7 +129,7 @@ var addAddresses = sync.OnceValue(func() error {
 func (e End) ipv6Wiring(peer End) string {
 	return strings.NewReplacer(
 		"NETDEV", e.Interface, "FIRST_IP", e.address(true, false), "SECOND_IP", e.address(true, true),
-		"PEER_MAC", peer.mac(), "PEER_IP", peer.address(true, false), "TABLE", strconv.Itoa(e.number),
+		"PEER_MAC", peer.mac(), "PEER_IP", peer.address(true, false), "TABLE", e.number(),
 	).Replace(`address add FIRST_IP/64 dev NETDEV nodad
 address add SECOND_IP/64 dev NETDEV nodad
 neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
@@ -152,7 +155,7 @@ rule add pref 100 iif NETDEV lookup local
 
 func (e End) route(peer End) string {
 	return strings.NewReplacer(
-		"NETDEV", e.Interface, "OWN_IP", e.Address, "PEER_MAC", peer.mac(), "PEER_IP", peer.Address, "TABLE", strconv.Itoa(e.number),
+		"NETDEV", e.Interface, "OWN_IP", e.Address, "PEER_MAC", peer.mac(), "PEER_IP", peer.Address, "TABLE", e.number(),
 	).Replace(`neighbour add PEER_IP dev NETDEV lladdr PEER_MAC nud permanent
 route add PEER_IP dev NETDEV table TABLE
 rule add pref 200 from OWN_IP to PEER_IP lookup TABLE
