@@ -39,7 +39,7 @@ const (
 var faults = []fault{
 	{
 		name:  "port",
-		begin: func(f lab.Fabric) error { return errors.Join(f.Drop(lab.D2), f.DropTo(lab.D2)) },
+		begin: func(f lab.Fabric) error { return f.Isolate(lab.D2) },
 		cut:   func(from, to lab.End) bool { return from == lab.D2 || to == lab.D2 },
 		applications: []application{
 			{"ucx_perftest", lab.A, lab.D2, verbsComplaint},

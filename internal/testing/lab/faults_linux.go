@@ -34,7 +34,12 @@ func (Fabric) DropPath(from End, of Connection) error {
 func (Fabric) DropBetween(from, to End) error { return drop(from, "ip daddr "+to.Address, nil) }
 
 // DropTo loses the RoCE frames that the switch should deliver to an end, while its link stays up, until Heal.
-func (Fabric) DropTo(to End) error { return addRule("ip daddr "+to.Address+" drop", plugged...) }
+func (Fabric) DropTo(to End) error { return addRules(plugged, "ip daddr "+to.Address+" drop") }
+
+// Isolate is Drop and DropTo at once.
+func (Fabric) Isolate(end End) error {
+	return addRules(plugged, "ip saddr "+end.Address+" drop", "ip daddr "+end.Address+" drop")
+}
 
 func drop(from End, match string, frames []int) error {
 	if len(frames) > 0 {
@@ -44,23 +49,24 @@ func drop(from End, match string, frames []int) error {
 		}
 		match += " numgen inc mod 2147483647 { " + strings.Join(chosen, ", ") + " }"
 	}
-	return addRule(match+" drop", from)
+	return addRules([]End{from}, match+" drop")
 }
 
 // RewriteID gives the IPv4 packets from one end another identification, which the ICRC covers, until Heal.
-func (Fabric) RewriteID(from End) error { return addRule("ip id set 0", from) }
+func (Fabric) RewriteID(from End) error { return addRules([]End{from}, "ip id set 0") }
 
 // Corrupt overwrites the second byte after the BTH of each frame from one end, until Heal.
-func (Fabric) Corrupt(from End) error { return addRule("@th,168,8 set 0xa5", from) }
+func (Fabric) Corrupt(from End) error { return addRules([]End{from}, "@th,168,8 set 0xa5") }
 
-// addRule applies the rule to the RoCE frames that enter the switch from those ends.
-func addRule(rule string, from ...End) error {
+// addRules applies the rules, all at one instant, to the RoCE frames that enter the switch from those ends.
+func addRules(from []End, rules ...string) error {
 	var commands strings.Builder
+	commands.WriteString("add table netdev lab\n")
 	for _, end := range from {
-		fmt.Fprintf(&commands, `add table netdev lab
-add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }
-add rule netdev lab %[1]s udp dport 4791 %[2]s
-`, end.SwitchPort, rule)
+		fmt.Fprintf(&commands, "add chain netdev lab %[1]s { type filter hook ingress device %[1]s priority filter; }\n", end.SwitchPort)
+		for _, rule := range rules {
+			fmt.Fprintf(&commands, "add rule netdev lab %s udp dport 4791 %s\n", end.SwitchPort, rule)
+		}
 	}
 	return feed(commands.String(), "nft", "--file", "-")
 }
