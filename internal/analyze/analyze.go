@@ -40,6 +40,9 @@ type Options struct {
 	MPI bool
 	// Incident, unless it is nil, takes the place of the one that the files tell of.
 	Incident *capfile.Incident
+
+	// asked, unless it is nil, is the part of Times that findings and triggers must touch.
+	asked *moment.Window
 }
 
 // Report is all that is known of a capture. Its JSON form is that of analyze --json.
@@ -69,6 +72,14 @@ type Report struct {
 // Run reads the files. If one turns out corrupt, it returns the error along
 // with a report of the frames before the damage.
 func Run(options Options) (*Report, error) {
+	report, err := run(options)
+	if err == nil && report.Selection != nil && report.Selection.rereadable {
+		report = checkEdges(report, options)
+	}
+	return report, err
+}
+
+func run(options Options) (*Report, error) {
 	input, err := options.find(options.Paths, options.Times)
 	if err != nil {
 		return nil, err
@@ -111,7 +122,9 @@ func (o *Options) find(paths []string, times moment.Range) (*recordings.Selectio
 	if o.NoIncidents {
 		set.LeaveOutIncidents()
 	}
-	return set.Select(times, o.Filter)
+	input, err := set.Select(times, o.Filter)
+	input.Triggers = o.asked
+	return input, err
 }
 
 // read analyzes one capture, but makes no sentences. keep is that of finding.Collector.
@@ -125,7 +138,9 @@ func read(input *recordings.Selection, options Options, keep func(*finding.Findi
 	if err != nil {
 		return nil, err
 	}
-	a.collector.Keep = keep
+	if a.collector.Keep = keep; options.asked != nil {
+		a.collector.Keep = touching(*options.asked, keep)
+	}
 	err = a.feed(reader)
 	if errors.Is(err, moment.ErrUnclear) || errors.Is(err, recordings.ErrNoTable) {
 		a.Release()

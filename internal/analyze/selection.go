@@ -15,13 +15,16 @@ type Selection struct {
 	Since  time.Time `json:"since,omitzero"`
 	Until  time.Time `json:"until,omitzero"`
 	Filter string    `json:"filter,omitzero"`
+	// Margin, unless it is 0, is how much before and after the window was analyzed and counted too, as it cuts a fault.
+	Margin time.Duration `json:"margin_ns,omitzero"`
 	// Files counts those that were read.
 	Files int `json:"files"`
 	// Covered is what the input covers. It is there only if the window has no frame.
 	Covered []Span `json:"covered,omitempty"`
 
 	// inWindow counts the frames of that time, whether or not the filter selects them.
-	inWindow uint64
+	inWindow   uint64
+	rereadable bool
 }
 
 // Span is a stretch of time.
@@ -32,7 +35,7 @@ type Span struct {
 
 // selectionOf must follow the end of the reading.
 func selectionOf(input *recordings.Selection, read *recordings.Selected) *Selection {
-	s := &Selection{Since: read.Window.From(), Until: read.Window.To(), Files: len(read.Info().Files), inWindow: read.InWindow}
+	s := &Selection{Since: read.Window.From(), Until: read.Window.To(), Files: len(read.Info().Files), inWindow: read.InWindow, rereadable: !input.HasStream}
 	if input.Filter != nil {
 		s.Filter = input.Filter.String()
 	}
@@ -52,6 +55,9 @@ func (s *Selection) String() string {
 	}
 	if s.Filter != "" {
 		what += " that match " + text.Quote(s.Filter)
+	}
+	if s.Margin != 0 {
+		what += fmt.Sprintf(", and those of %s around that time, since it cuts a fault", s.Margin)
 	}
 	return what
 }

@@ -49,6 +49,17 @@ func (w Window) Holds(at int64) bool { return at >= w.Since && at <= w.Until }
 // Overlaps reports whether any of a span is.
 func (w Window) Overlaps(from, to int64) bool { return to >= w.Since && from <= w.Until }
 
+// Widened moves each end that is not open outward.
+func (w Window) Widened(by time.Duration) Window {
+	if from := w.From(); !from.IsZero() {
+		w.Since = nanoseconds(from.Add(-by))
+	}
+	if to := w.To(); !to.IsZero() {
+		w.Until = nanoseconds(to.Add(by))
+	}
+	return w
+}
+
 // String is for a sentence, in UTC: "from A to B", "since A" or "until B". It is empty for Always.
 func (w Window) String() string {
 	switch from, to := w.From(), w.To(); {

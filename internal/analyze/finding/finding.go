@@ -93,6 +93,9 @@ type reviewed interface {
 	review(f *Finding, c *capture) bool
 }
 
+// Last returns the latest time that the finding tells of, whether or not it was over then.
+func (f *Finding) Last() time.Time { return later(f.Time, f.end) }
+
 // Key returns the flow that the finding is about. Its QPN is 0 if that is unknown.
 func (f *Finding) Key() flow.Key {
 	k := flow.Key{Route: flow.Route{Src: f.Src, Dst: f.Dst}}

@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"math"
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -22,7 +22,7 @@ type Selection struct {
 	// Pauses takes the pause frames whatever the filter, as evidence.
 	Pauses bool
 	// Between, if set, gives the times to select. It is told the time of the input's first frame.
-	Between func(first int64) Window
+	Between func(first int64) moment.Window
 	// Limit is how many frames to select, or 0 for all.
 	Limit uint64
 	// HeadersOnly makes the copy fit to share. Frames go through a roce.Redactor, and QPs that no frame belongs to are left out.
@@ -51,7 +51,7 @@ type Thinning interface {
 // Destination receives the records of one pass over the input.
 type Destination interface {
 	// Begin comes first, with the time of the input's first frame. Nothing follows if it fails.
-	Begin(first int64, w Window) error
+	Begin(first int64, w moment.Window) error
 	// Note receives every record, selected or not, for its loss and its QPs.
 	Note(r *capfile.Record) error
 	// Remember takes every CM message, selected or not.
@@ -67,7 +67,7 @@ type Destination interface {
 // Totals count the frames that were read, those that are RoCE, and those that were selected within Window.
 type Totals struct {
 	Frames, RoCE, Selected uint64
-	Window                 Window
+	Window                 moment.Window
 	// Cut are those that may be RoCE, but are too short to decode.
 	Cut capfile.CutFrames
 	// Others are all that are not RoCE.
@@ -86,7 +86,7 @@ type pass struct {
 // Copy hands the selected frames to a destination, and closes that. After a failure in the input, the destination
 // has all that came before it. If the input fails ahead of its first frame, the destination is not touched.
 func (s *Selection) Copy(reader *capfile.Reader, to Destination) (Totals, error) {
-	p := pass{Selection: s, Totals: Totals{Window: Window{math.MinInt64, math.MaxInt64}}, reader: reader, to: to}
+	p := pass{Selection: s, Totals: Totals{Window: moment.Always}, reader: reader, to: to}
 	r, err := reader.Next()
 	var first int64
 	if err == nil {

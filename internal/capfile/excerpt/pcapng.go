@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -21,7 +22,7 @@ type pcapng struct {
 	selection *Selection
 	create    Create
 	info      *capfile.Info
-	window    Window
+	window    moment.Window
 	writer    Writer
 	links     []link
 	// start is when the selection begins, and end the time of its latest frame.
@@ -65,7 +66,7 @@ func Pcapng(selection *Selection, info *capfile.Info, context bool, create Creat
 	return s
 }
 
-func (s *pcapng) Begin(first int64, w Window) (err error) {
+func (s *pcapng) Begin(first int64, w moment.Window) (err error) {
 	s.window, s.start = w, max(first, w.Since)
 	s.end = s.start
 	iface := s.narrowed(FirstInterface(s.info))
@@ -107,30 +108,18 @@ func (s *pcapng) comments() (comments []string) {
 	return comments
 }
 
-// narrowed adds the selection's filter to an interface's. A filter in another program's language becomes a note, so that
-// nobody reads it as rocecap's.
+// narrowed describes an interface as the selection leaves it.
 func (s *pcapng) narrowed(iface capfile.Interface) capfile.Interface {
-	if !iface.Rocecap && iface.Filter != "" {
-		iface.Notes = append(slices.Clone(iface.Notes), "first captured with the filter "+iface.Filter)
-		iface.Filter = ""
-		// An anonymized file has no notes. A text that is no filter still tells the analysis that frames were left out.
-		if s.selection.Anonymize != nil && !s.selection.filters() {
-			iface.Filter = strings.ReplaceAll(iface.Notes[len(iface.Notes)-1], "@", "")
-		}
-	}
 	if s.selection.HeadersOnly {
 		iface.Snap = packet.SnapHeaders
 	}
-	iface.Filter = both(iface.Filter, s.selection.Filter.String())
-	return iface
-}
-
-// both returns the filter that selects what each of two does.
-func both(a, b string) string {
-	if a == "" || b == "" || a == b {
-		return cmp.Or(a, b)
+	foreign := !iface.Rocecap && iface.Filter != ""
+	iface = iface.Narrowed(s.selection.Filter.String())
+	// An anonymized file has no notes. A text that is no filter still tells the analysis that frames were left out.
+	if foreign && s.selection.Anonymize != nil && iface.Filter == "" {
+		iface.Filter = strings.ReplaceAll(iface.Notes[len(iface.Notes)-1], "@", "")
 	}
-	return "(" + a + ") and (" + b + ")"
+	return iface
 }
 
 // declare adds the interfaces that the input has defined since the last call.

@@ -26,7 +26,6 @@ func narrowTimes(info *capfile.Info, w moment.Window) {
 		outage := moment.Between(down.From, down.To)
 		return !w.Overlaps(outage.Since, outage.Until)
 	})
-	keepTriggers(info, func(t capfile.Trigger) bool { return w.Holds(t.Time.UnixNano()) })
 	for i := range info.Counters {
 		samples := &info.Counters[i].Samples
 		*samples = slices.DeleteFunc(*samples, func(s capfile.Sample) bool { return !w.Holds(s.Time) })

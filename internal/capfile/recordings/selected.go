@@ -21,7 +21,9 @@ type Selection struct {
 	Times moment.Range
 	// Filter may be nil.
 	Filter *filter.Filter
-	owners *filter.Follower
+	// Triggers, unless it is nil, is a narrower window for the triggers.
+	Triggers *moment.Window
+	owners   *filter.Follower
 }
 
 // Select settles the times.
@@ -195,6 +197,8 @@ func (r *Selected) end(err error) error {
 	r.narrowInterfaces()
 	r.loss.narrow(info, r.Window)
 	narrowTimes(info, r.Window)
+	triggers := cmp.Or(s.Triggers, &r.Window)
+	keepTriggers(info, func(t capfile.Trigger) bool { return triggers.Holds(t.Time.UnixNano()) })
 	if s.Filter != nil {
 		narrowFlows(info, s.Filter)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -20,7 +21,7 @@ type classic struct {
 	dropped uint64
 }
 
-func (*classic) Begin(int64, excerpt.Window) error { return nil }
+func (*classic) Begin(int64, moment.Window) error { return nil }
 
 func (*classic) Remember(*capfile.Record, *roce.Packet) {}
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/rocecap/rocecap/internal/capfile"
-	"github.com/rocecap/rocecap/internal/capfile/excerpt"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/internal/text/describe"
 	"github.com/rocecap/rocecap/packet"
@@ -23,7 +23,7 @@ const printBuffer = 64 << 10
 type printer struct {
 	job    *Job
 	info   *capfile.Info
-	window excerpt.Window
+	window moment.Window
 	clock  clock
 	buf    []byte
 	err    error
@@ -42,7 +42,7 @@ func newPrinter(j *Job, info *capfile.Info) *printer {
 	return p
 }
 
-func (p *printer) Begin(_ int64, w excerpt.Window) error {
+func (p *printer) Begin(_ int64, w moment.Window) error {
 	p.window = w
 	return nil
 }

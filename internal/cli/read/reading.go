@@ -90,7 +90,7 @@ func (j *Job) Run() error {
 		return err
 	}
 	reader := j.reading.Reader
-	j.Between = func(first int64) excerpt.Window { return excerpt.Window(j.reading.Begin(first)) }
+	j.Between = j.reading.Begin
 	totals, err := j.Copy(reader, j.destination(reader.Info()))
 	_ = j.reading.Close() // only read from
 	for _, warning := range reader.Info().Warnings {
