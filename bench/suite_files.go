@@ -68,7 +68,11 @@ func filesSuite(ctx context.Context, s *setup) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(printTable(s.out, rows), printTargets(s.out, slices.Concat(targets, memory, crowds)))
+	weeks, err := s.weekTargets(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(printTable(s.out, rows), printTargets(s.out, slices.Concat(targets, memory, crowds, weeks)))
 }
 
 type fileInput struct {

@@ -41,8 +41,8 @@ type Options struct {
 	// Incident, unless it is nil, takes the place of the one that the files tell of.
 	Incident *capfile.Incident
 
-	// asked, unless it is nil, is the part of Times that findings and triggers must touch.
-	asked *moment.Window
+	// scope is nil unless a selection's faults are being judged again.
+	scope *scope
 }
 
 // Report is all that is known of a capture. Its JSON form is that of analyze --json.
@@ -74,7 +74,7 @@ type Report struct {
 func Run(options Options) (*Report, error) {
 	report, err := run(options)
 	if err == nil && report.Selection != nil && report.Selection.rereadable {
-		report = checkEdges(report, options)
+		report = recheck(report, options)
 	}
 	return report, err
 }
@@ -123,7 +123,9 @@ func (o *Options) find(paths []string, times moment.Range) (*recordings.Selectio
 		set.LeaveOutIncidents()
 	}
 	input, err := set.Select(times, o.Filter)
-	input.Triggers = o.asked
+	if o.scope != nil {
+		input.Within = &o.scope.window
+	}
 	return input, err
 }
 
@@ -138,8 +140,9 @@ func read(input *recordings.Selection, options Options, keep func(*finding.Findi
 	if err != nil {
 		return nil, err
 	}
-	if a.collector.Keep = keep; options.asked != nil {
-		a.collector.Keep = touching(*options.asked, keep)
+	if a.collector.Keep = keep; options.scope != nil {
+		a.scope = options.scope
+		a.collector.Keep = func(f *finding.Finding) bool { return a.scope.hasFinding(f) && (keep == nil || keep(f)) }
 	}
 	err = a.feed(reader)
 	if errors.Is(err, moment.ErrUnclear) || errors.Is(err, recordings.ErrNoTable) {
@@ -147,7 +150,7 @@ func read(input *recordings.Selection, options Options, keep func(*finding.Findi
 		return nil, err
 	}
 	report := a.finish()
-	if !input.IsWhole() {
+	if !input.IsWhole() && options.scope == nil {
 		_ = reader.Close() // It is only read from.
 		report.Selection = selectionOf(input, reader)
 		report.Frames, report.RoCEFrames = report.Frames-reader.Added, report.RoCEFrames-reader.Added
@@ -166,6 +169,7 @@ type analysis struct {
 	*conn.Analyzer
 	collector *finding.Collector
 	protocols []protocol
+	scope     *scope
 }
 
 func start(options Options, limits flow.Limits, info *capfile.Info) (a *analysis, err error) {
@@ -202,6 +206,9 @@ func (a *analysis) feed(reader *recordings.Selected) error {
 func (a *analysis) finish() *Report {
 	info := a.collector.Info
 	r := &Report{Schema: schema, Result: a.Finish(info), Files: info.Files, Comments: info.Comments, Warnings: info.Warnings}
+	if a.scope != nil {
+		a.scope.narrow(r.Result)
+	}
 	for _, p := range a.protocols {
 		p.finish(r, a.collector)
 	}

@@ -63,7 +63,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 	}
 
 	strangers := 0
-	other, err := read(t.remote, Options{Incident: r.Incident, asked: options.asked}, func(f *finding.Finding) bool {
+	other, err := read(t.remote, Options{Incident: r.Incident, scope: options.scope}, func(f *finding.Finding) bool {
 		if isShared(f) && options.Own != nil && t.isStranger(f.Key().Route, options) {
 			strangers++
 			return false

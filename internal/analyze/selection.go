@@ -15,8 +15,9 @@ type Selection struct {
 	Since  time.Time `json:"since,omitzero"`
 	Until  time.Time `json:"until,omitzero"`
 	Filter string    `json:"filter,omitzero"`
-	// Margin, unless it is 0, is how much before and after the window was analyzed and counted too, as it cuts a fault.
-	Margin time.Duration `json:"margin_ns,omitzero"`
+	// Rechecked is set if the selected frames alone would have misled. The findings and the connections' figures then rest on
+	// the frames around the window too, and on those that the filter leaves out.
+	Rechecked bool `json:"rechecked,omitzero"`
 	// Files counts those that were read.
 	Files int `json:"files"`
 	// Covered is what the input covers. It is there only if the window has no frame.
@@ -56,8 +57,11 @@ func (s *Selection) String() string {
 	if s.Filter != "" {
 		what += " that match " + text.Quote(s.Filter)
 	}
-	if s.Margin != 0 {
-		what += fmt.Sprintf(", and those of %s around that time, since it cuts a fault", s.Margin)
+	if s.Rechecked {
+		what += ". Alone they would mislead, so the findings and the connections' figures also rest on the other frames"
+		if !s.Since.IsZero() || !s.Until.IsZero() {
+			what += fmt.Sprintf(" within %s of that time", text.Duration(margin))
+		}
 	}
 	return what
 }

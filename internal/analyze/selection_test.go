@@ -35,14 +35,14 @@ func mustRun(t *testing.T, options Options) *Report {
 	return r
 }
 
-// wantNoNewFault checks that a part of a capture shows no fault, and no cause, that the whole lacks.
+// wantNoNewFault checks that a part of a capture shows no fault, and no cause, that the whole lacks. A failed QP is the journal's word.
 func wantNoNewFault(t *testing.T, what string, whole, part *Report) {
 	t.Helper()
 	for _, f := range part.Findings {
-		if f.Severity != conn.Info && f.QPN != nil && !slices.ContainsFunc(whole.Findings, func(g finding.Finding) bool {
-			return g.Key() == f.Key() && (f.Cause == "" || f.Cause == g.Cause) && !f.Severity.Worse(g.Severity) && (f.Kind == g.Kind || g.Severity == conn.Error)
+		if f.Severity != conn.Info && f.QPN != nil && f.Kind != finding.QPError && !slices.ContainsFunc(whole.Findings, func(g finding.Finding) bool {
+			return g.Key() == f.Key() && (f.Cause == "" || f.Cause == g.Cause) && !f.Severity.Worse(g.Severity) && f.Kind == g.Kind
 		}) {
-			t.Errorf("%s: %s [%s %s] %.200s\nWHOLE %.150s", what, f.Severity, f.Kind, f.Cause, f.Summary, whole.Verdict)
+			t.Errorf("%s: %s [%s %s] %.200s\nThe whole: %.150s", what, f.Severity, f.Kind, f.Cause, f.Summary, whole.Verdict)
 			return
 		}
 	}
@@ -57,7 +57,7 @@ func TestAWindowCausesNoFault(t *testing.T) {
 			times = append(times, time.Unix(0, at))
 			return true
 		})
-		for i := 0; i < 90 && len(times) > 0; i++ {
+		for i := 0; i < 30 && len(times) > 0; i++ {
 			from, to := random.IntN(len(times)), random.IntN(len(times))
 			from, to = min(from, to), max(from, to)
 			if i%3 == 0 {

@@ -45,7 +45,8 @@ type catalog struct {
 	unsupported  map[packet.LinkType]uint64
 
 	// qps becomes Info.QPs. It drops repeats, as each rotated file starts with the whole table.
-	qps qp.Table
+	qps   qp.Table
+	table knownTable
 	// counters indexes Info.Counters.
 	counters              map[[2]string]int
 	samples, commentBytes int

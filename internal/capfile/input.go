@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -22,6 +23,12 @@ const (
 	freeExpansion  = 32 << 20
 	expansionRatio = 200
 )
+
+// decoders have one goroutine each, so that they read no further ahead than they must.
+var decoders = sync.Pool{New: func() any {
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow)) // only bad options fail
+	return decoder
+}}
 
 var errExpansion = errors.New("the expansion is past its limit")
 
@@ -90,7 +97,7 @@ func (s *input) decompress(w *window, compression string) {
 		n, err := stream.Read(b)
 		s.packed += int64(n)
 		return n, err
-	}), min(len(w.buf), smallBuffer))
+	}), tinyBuffer)
 	var unpacked io.Reader
 	*w = window{buf: w.buf, from: readerFunc(func(b []byte) (int, error) {
 		if s.unpacked-s.frameBytes > freeExpansion+expansionRatio*s.packed {
@@ -104,14 +111,14 @@ func (s *input) decompress(w *window, compression string) {
 		unpacked, w.err = gzip.NewReader(packed)
 		return
 	}
-	// One goroutine: the decoder then reads no further ahead than it must.
-	s.zstd, w.err = zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-	unpacked = s.zstd
+	s.zstd, _ = decoders.Get().(*zstd.Decoder)
+	unpacked, w.err = s.zstd, s.zstd.Reset(packed)
 }
 
 func (s *input) close() {
 	if s.zstd != nil {
-		s.zstd.Close()
+		_ = s.zstd.Reset(nil) // It only lets go of the stream.
+		decoders.Put(s.zstd)
 	}
 	if s.file != nil {
 		_ = s.file.Close() // only read from

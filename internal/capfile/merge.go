@@ -155,12 +155,18 @@ func (r *Reader) isDue(start position) bool {
 
 func (r *Reader) openLater(index int) {
 	size := largeBuffer
-	if len(r.active) >= fewFiles {
+	crowded := len(r.active) >= manyFiles
+	if crowded {
+		size = tinyBuffer
+	} else if len(r.active) >= fewFiles {
 		size = smallBuffer
 	}
 	switch f, err := r.open(index, size); {
 	case err == nil:
-		r.activate(f)
+		if r.activate(f); crowded && f.buf != nil {
+			f.shrink()
+			f.park()
+		}
 	case errors.Is(err, fs.ErrNotExist) && r.parts[index].Shared:
 		r.lossUnknown = true
 		r.warn(nameOf(r.parts[index].Path) + " was deleted before it could be read")

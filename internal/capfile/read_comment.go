@@ -51,7 +51,7 @@ func (f *file) warn(s string) {
 }
 
 func (f *file) readBlockComment(value []byte) annotation {
-	if f.catalog.skipsComments {
+	if f.catalog.skipsComments || f.repeatsTable(value) {
 		return annotation{}
 	}
 	text := textOf(value)
@@ -63,7 +63,7 @@ func (f *file) readBlockComment(value []byte) annotation {
 }
 
 func (f *file) readPacketComment(l *link, value []byte) {
-	if f.catalog.skipsComments {
+	if f.catalog.skipsComments || f.repeatsTable(value) {
 		return
 	}
 	text := textOf(value)

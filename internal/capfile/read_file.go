@@ -37,6 +37,9 @@ type file struct {
 	keeps  int64
 	// earliest and latest are the times of its frames.
 	earliest, latest int64
+	// begun is set once its first interface has been read, and ports is a hash of its port comments.
+	begun bool
+	ports uint64
 	// end is the time of its latest statistics.
 	end int64
 	// previous is the time of the frame before, and wentBack is set once a frame was earlier than that.
@@ -60,9 +63,9 @@ func openFile(c *catalog, index, bufferSize int, wait func()) (*file, error) {
 		f.input.close()
 		return nil, CannotRead(f.about().Path, err)
 	}
-	f.window = window{from: from, buf: make([]byte, bufferSize)}
+	f.window = window{from: from, buf: takeBuffer(bufferSize)}
 	if err := f.recognize(); err != nil {
-		f.input.close()
+		f.close()
 		return nil, err
 	}
 	return f, nil
@@ -76,6 +79,7 @@ func openAside(path string, bufferSize int) (*file, error) {
 func (f *file) close() {
 	f.input.close()
 	f.repeats.stop()
+	f.release()
 }
 
 func (f *file) recognize() error {

@@ -55,7 +55,7 @@ func (f *file) readInterface(body []byte) error {
 			comments = append(comments, f.readBlockComment(value))
 		}
 	})
-	if err != nil {
+	if f.endTable(); err != nil {
 		return err
 	}
 	if l.clock, err = newClock(resolution, offset); err != nil {

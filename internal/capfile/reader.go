@@ -44,7 +44,7 @@ func Open(paths []string) (*Reader, error) {
 // OpenPlan is Open for files of which more is known. There may be none.
 func OpenPlan(plan Plan) (*Reader, error) {
 	r := &Reader{successor: plan.Successor, shared: shared{seed: maphash.MakeSeed()}}
-	r.qps.Limit, r.parts = maxListedQPs, plan.Parts
+	r.qps.Limit, r.parts, r.table.seed = maxListedQPs, plan.Parts, r.shared.seed
 	for _, warning := range plan.Warnings {
 		r.warn(warning)
 	}

@@ -3,13 +3,43 @@ package capfile
 import (
 	"errors"
 	"io"
+	"sync"
 )
 
 // Buffer sizes. The large one spreads a read call's cost thin, and still fits the processor's cache.
 const (
 	largeBuffer = 256 << 10
 	smallBuffer = 32 << 10
+	tinyBuffer  = 8 << 10
 )
+
+// The buffers are used again, as making one takes longer than reading a small file.
+var largeBuffers, smallBuffers sync.Pool
+
+func takeBuffer(size int) []byte {
+	var kept any
+	switch size {
+	case largeBuffer:
+		kept = largeBuffers.Get()
+	case smallBuffer:
+		kept = smallBuffers.Get()
+	}
+	if buf, ok := kept.(*[]byte); ok {
+		return *buf
+	}
+	return make([]byte, size)
+}
+
+// release gives up the buffer.
+func (w *window) release() {
+	switch buf := w.buf; len(buf) {
+	case largeBuffer:
+		largeBuffers.Put(&buf)
+	case smallBuffer:
+		smallBuffers.Put(&buf)
+	}
+	w.base, w.start, w.end, w.buf = w.offset(), 0, 0, nil
+}
 
 // window is the part of a stream that has been read and not yet used. Frames are slices of it.
 type window struct {

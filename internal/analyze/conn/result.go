@@ -104,12 +104,20 @@ func (r *Result) SumListed() {
 	}
 }
 
+// Unlist takes connections off the list, and out of the count. List can add them again.
+func (r *Result) Unlist(unwanted func(*Connection) bool) {
+	r.Connections = slices.DeleteFunc(r.Connections, func(c *Connection) bool {
+		c.listed = !unwanted(c)
+		return !c.listed
+	})
+}
+
 // List adds connections that the limit left out, and numbers all in the order in which they began.
 func (r *Result) List(connections ...*Connection) {
 	for _, c := range connections {
 		if !c.listed && !c.unborn {
 			c.listed, r.Connections = true, append(r.Connections, c)
-			r.OmittedConnections--
+			r.OmittedConnections -= min(r.OmittedConnections, 1)
 		}
 	}
 	slices.SortStableFunc(r.Connections, func(x, y *Connection) int { return cmp.Compare(x.FirstFrame, y.FirstFrame) })

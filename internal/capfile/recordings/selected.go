@@ -21,9 +21,9 @@ type Selection struct {
 	Times moment.Range
 	// Filter may be nil.
 	Filter *filter.Filter
-	// Triggers, unless it is nil, is a narrower window for the triggers.
-	Triggers *moment.Window
-	owners   *filter.Follower
+	// Within, unless it is nil, asks for all frames of the Times. It and Filter then select only the triggers and the failed QPs.
+	Within *moment.Window
+	owners *filter.Follower
 }
 
 // Select settles the times.
@@ -37,6 +37,8 @@ func (s *Set) Select(times moment.Range, f *filter.Filter) (*Selection, error) {
 
 // IsWhole reports whether all frames are selected.
 func (s *Selection) IsWhole() bool { return s.Filter == nil && s.Times.IsZero() }
+
+func (s *Selection) filters() bool { return s.Filter != nil && s.Within == nil }
 
 // Selected yields what a capture would hold that had run only during the window, and with the filter. So it adds the
 // handshakes as context, and its Info tells of the filter and of no other times. Frames keep their numbers.
@@ -63,7 +65,7 @@ type Selected struct {
 
 // Open starts a pass.
 func (s *Selection) Open() (_ *Selected, err error) {
-	if s.Filter != nil && s.Filter.NeedsQPs() && s.owners == nil {
+	if s.filters() && s.Filter.NeedsQPs() && s.owners == nil {
 		if s.owners, err = s.LearnOwners(s.Filter, s.Times); err != nil {
 			return nil, err
 		}
@@ -157,14 +159,14 @@ func (r *Selected) selects(record *capfile.Record) bool {
 		return false
 	}
 	if !record.Parse(p) {
-		return within && (s.Filter == nil || isEvidence(record))
+		return within && (!s.filters() || isEvidence(record))
 	}
 	if p.IsCM() {
 		captured := record.Frame
 		captured.Time = cmp.Or(record.ContextTime, record.Time)
 		r.memory.ObserveParsed(&captured, p)
 	}
-	if !within || s.owners != nil && !s.owners.Match(p, record.Time) || s.owners == nil && s.Filter != nil && !s.Filter.Match(p) {
+	if !within || s.owners != nil && !s.owners.Match(p, record.Time) || s.owners == nil && s.filters() && !s.Filter.Match(p) {
 		return false
 	}
 	r.context = slices.DeleteFunc(slices.Clone(r.handshakes.BeforeParsed(p)), func(f packet.Frame) bool { return f.Data == nil })
@@ -180,7 +182,7 @@ func isEvidence(record *capfile.Record) bool {
 }
 
 func (r *Selected) narrowInterfaces() {
-	for all, f := r.Info().Interfaces, r.selection.Filter; f != nil && r.narrowed < len(all); r.narrowed++ {
+	for all, f := r.Info().Interfaces, r.selection.Filter; r.selection.filters() && r.narrowed < len(all); r.narrowed++ {
 		all[r.narrowed] = all[r.narrowed].Narrowed(f.String())
 	}
 }
@@ -197,7 +199,7 @@ func (r *Selected) end(err error) error {
 	r.narrowInterfaces()
 	r.loss.narrow(info, r.Window)
 	narrowTimes(info, r.Window)
-	triggers := cmp.Or(s.Triggers, &r.Window)
+	triggers := cmp.Or(s.Within, &r.Window)
 	keepTriggers(info, func(t capfile.Trigger) bool { return triggers.Holds(t.Time.UnixNano()) })
 	if s.Filter != nil {
 		narrowFlows(info, s.Filter)

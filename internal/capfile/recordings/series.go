@@ -134,10 +134,13 @@ func (f *file) has(w moment.Window, ordered bool) (found bool) {
 	return found
 }
 
+// scanFile is replaced by tests that count the files opened.
+var scanFile = capfile.Scan
+
 // scan is capfile.Scan, under whichever name the file has now.
 func (f *file) scan(visit func(time int64) bool) error {
 	for {
-		err := capfile.Scan(f.path, visit)
+		err := scanFile(f.path, visit)
 		if !errors.Is(err, fs.ErrNotExist) || f.series == nil || successor(f.path) == "" {
 			return err
 		}
