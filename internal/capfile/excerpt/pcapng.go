@@ -116,7 +116,7 @@ func (s *pcapng) narrowed(iface capfile.Interface) capfile.Interface {
 	foreign := !iface.Rocecap && iface.Filter != ""
 	iface = iface.Narrowed(s.selection.Filter.String())
 	// An anonymized file has no notes. A text that is no filter still tells the analysis that frames were left out.
-	if foreign && s.selection.Anonymize != nil && iface.Filter == "" {
+	if foreign && s.selection.Anonymize != nil && !s.selection.filters() {
 		iface.Filter = strings.ReplaceAll(iface.Notes[len(iface.Notes)-1], "@", "")
 	}
 	return iface
