@@ -32,6 +32,8 @@ type shared struct {
 	latest int64
 	// single has frames that only one of several open files had. After the clock was set back, another comes to them late.
 	single map[fingerprint]int
+	// interrupted is the time from which a file last went back, while others had yet to yield their copies of that time.
+	interrupted int64
 	// messages are the CM messages so far, which later files repeat as context.
 	messages map[fingerprint]bool
 	packet   roce.Packet
@@ -72,6 +74,9 @@ func (r *Reader) isCopy(f *file) bool {
 		return s.isKnownMessage(record, record.ContextTime)
 	}
 	if len(s.now) > 0 && (record.Time != s.latest || len(s.now) >= maxRemembered) {
+		if record.Time < s.latest {
+			s.interrupt()
+		}
 		clear(s.now)
 	}
 	s.latest = record.Time
@@ -83,7 +88,7 @@ func (r *Reader) isCopy(f *file) bool {
 		}
 		s.now[most] = s.now[own]
 	}
-	if f.wentBack {
+	if f.wentBack || record.Time == s.interrupted {
 		frame := s.fingerprintOf(record, record.Time)
 		if other, ok := s.single[frame]; ok && other != f.index {
 			return true
@@ -94,6 +99,15 @@ func (r *Reader) isCopy(f *file) bool {
 	}
 	s.isKnownMessage(record, record.Time)
 	return false
+}
+
+func (s *shared) interrupt() {
+	s.interrupted = s.latest
+	for h := range s.now {
+		if h.file >= 0 {
+			remember(&s.single, h.fingerprint, h.file)
+		}
+	}
 }
 
 // isKnownMessage notes a CM message, and reports whether it was noted before.
