@@ -185,7 +185,7 @@ func (p *parser) qualifiers(word token) (valueReader, *Error) {
 			}
 			other := *n
 			other.test.Field = directions["dst"][values]
-			return join(allOf, n, &other), nil
+			return both(n, &other), nil
 		}
 		return p.listOf(word, values, fields[values])
 	}, nil

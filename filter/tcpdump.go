@@ -22,8 +22,8 @@ const (
 // protocols give the test that each word is when it stands alone.
 var protocols = map[string]func(at token) *node{
 	"udp": isV2,
-	"ip":  func(at token) *node { return join(allOf, isV2(at), hasIPv4(at)) },
-	"ip6": func(at token) *node { return join(allOf, isV2(at), negation(hasIPv4(at))) },
+	"ip":  func(at token) *node { return both(isV2(at), hasIPv4(at)) },
+	"ip6": func(at token) *node { return both(isV2(at), negation(hasIPv4(at))) },
 }
 
 // etherTypes give the test for the values of "ether proto".
@@ -42,7 +42,7 @@ func hasIPv4(at token) *node {
 	return n
 }
 
-func join(operator kind, operands ...*node) *node { return &node{kind: operator, operands: operands} }
+func both(a, b *node) *node { return &node{kind: allOf, operands: []*node{a, b}} }
 
 func negation(n *node) *node {
 	n.negated = !n.negated
@@ -71,7 +71,7 @@ func (p *parser) protocol(word token) (*node, *Error) {
 		if err != nil || word.is("udp") && n.kind == leaf && n.test.Field == FieldVersion { // A port says it already.
 			return n, err
 		}
-		return join(allOf, is(word), n), nil
+		return both(is(word), n), nil
 	})
 }
 

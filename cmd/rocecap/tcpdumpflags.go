@@ -116,7 +116,7 @@ func explainForeignFlag(cmd *cobra.Command, err error) error {
 	refuse := func(remedy string) error {
 		return fmt.Errorf("%s has no flag %s%s: %s", cmd.Name(), dashes, name, remedy)
 	}
-	if dashes == "-" && strings.Contains("CGW", name) {
+	if dashes == "-" && slices.Contains([]string{"C", "G", "W"}, name) {
 		return refuse("only 'rocecap capture' rotates; split a file with 'rocecap read FILE --since TIME --until TIME -w PART'")
 	}
 	for _, foreign := range rocecapWays {

@@ -60,9 +60,10 @@ func TestAWindowCausesNoFault(t *testing.T) {
 		for i := 0; i < 30 && len(times) > 0; i++ {
 			from, to := random.IntN(len(times)), random.IntN(len(times))
 			from, to = min(from, to), max(from, to)
-			if i%3 == 0 {
+			switch i % 3 {
+			case 0:
 				from = 0
-			} else if i%3 == 1 {
+			case 1:
 				to = len(times) - 1
 			}
 			part := mustRun(t, Options{Paths: []string{path}, Times: moment.Exactly(moment.Between(times[from], times[to]))})

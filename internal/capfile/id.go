@@ -9,8 +9,10 @@ const (
 	// IDTimeLayout is that of the time which the ID of an incident or a routine file starts with.
 	IDTimeLayout = "20060102T150405.000000000Z"
 	idTagLength  = 8
-	// IncidentFolder is where a policy's folder has its incidents, and StateFolder where the daemon's directory has all else.
-	IncidentFolder, StateFolder = "incidents", ".state"
+	// IncidentFolder is where a policy's folder has its incidents.
+	IncidentFolder = "incidents"
+	// StateFolder is where the daemon's directory has all that is no capture or incident.
+	StateFolder = ".state"
 )
 
 // CutID takes an ID off the start of a name, and returns its time and what follows it.

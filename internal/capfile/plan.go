@@ -49,9 +49,9 @@ func (r *Reader) open(index, bufferSize int) (*file, error) {
 // ErrNotCapture is wrapped by the error for a file that is in no format which can be read.
 var ErrNotCapture = errors.New("not a capture")
 
-type notCapture struct{ error }
+type notCaptureError struct{ error }
 
-func (notCapture) Unwrap() error { return ErrNotCapture }
+func (notCaptureError) Unwrap() error { return ErrNotCapture }
 
 // Scan tells the time of each frame of a file, for as long as visit returns true. It is quick, as it reads no comments.
 // Damage only ends it, since reading the file tells of that.
@@ -61,7 +61,8 @@ func Scan(path string, visit func(time int64) (more bool)) error {
 		return err
 	}
 	defer f.close()
-	for f.next() == nil && visit(f.record.Time) {
+	for more := true; more; {
+		more = f.next() == nil && visit(f.record.Time)
 	}
 	return nil
 }

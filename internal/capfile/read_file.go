@@ -102,7 +102,7 @@ func (f *file) recognize() error {
 		about.Format, f.next = Pcap.String(), f.firstPcapRecord
 		return nil
 	}
-	return CannotRead(about.Path, notCapture{notACapture(f.bytes())})
+	return CannotRead(about.Path, notCaptureError{notACapture(f.bytes())})
 }
 
 // finish closes a file that has ended with err, and returns an error unless that was its end.

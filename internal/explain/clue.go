@@ -18,6 +18,8 @@ type clue struct {
 	status *status
 	// guessed is the time of a kernel's line, if it is from this host and this boot.
 	guessed time.Time
+	// recalled is set if the time is the user's and not the log's.
+	recalled bool
 }
 
 func (c *clue) ends() []joblog.End { return append([]joblog.End{c.Local, c.Remote}, c.Either...) }

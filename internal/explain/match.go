@@ -49,10 +49,10 @@ func (m *match) fitTime(c *clue) {
 		m.add(ofTime, agrees)
 	}
 	early, late := sameTime, usualLag
-	switch {
-	case !c.isError():
+	if !c.isError() || c.recalled {
 		early = usualLag // Somebody's memory is no clock.
-	case c.status == nil && m.identifiers() > 0:
+	}
+	if c.isError() && c.status == nil && m.identifiers() > 0 {
 		late = watchdogLag
 	}
 	from, to := c.Window()

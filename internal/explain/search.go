@@ -58,7 +58,8 @@ func cluesOf(q Question) (clues []*clue) {
 		return then
 	}
 	for i, c := range clues {
-		clues[i] = c.at(q.At, q.Precision+usualLag/2)
+		clues[i] = c.at(q.At, q.Precision)
+		clues[i].recalled = true
 	}
 	return clues
 }

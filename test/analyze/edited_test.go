@@ -140,7 +140,7 @@ func TestMistakesAreRefused(t *testing.T) {
 	for range 2 {
 		says(t, []string{"analyze", input, "--html", page}, 0)
 	}
-	says(t, []string{"analyze"}, 2, "name a capture file, or - for stdin")
+	says(t, []string{"analyze"}, 2, "name a capture file or a directory, or - for stdin")
 	says(t, []string{"read", input, "--since", "+2s", "--until", "+1s"}, 2, "later than --until")
 	says(t, []string{"read", input, "--since", "2026-01-02", "--until", "2026-01-01"}, 2, "later than --until")
 }

@@ -40,7 +40,7 @@ func newNetwork(t *testing.T) network {
 // daemon returns the paths of its configuration and its socket.
 func (n network) daemon(port, settings, policy string) (config, socket string) {
 	n.t.Helper()
-	home, err := os.MkdirTemp("", "rocecap") //nolint:usetesting // t.TempDir may be too long for a socket's path
+	home, err := os.MkdirTemp("", "rocecap") // t.TempDir may be too long for a socket's path
 	must(n.t, err)
 	n.t.Cleanup(func() { _ = os.RemoveAll(home) })
 	socket = filepath.Join(home, "socket")
@@ -64,7 +64,7 @@ func blackHoleError(t *testing.T) string {
 	frames := testenv.Frames(t, filepath.Join(testenv.RepoDir(t), "testdata/softroce/08-blackhole.pcap"))
 	var p roce.Packet
 	p.Parse(frames[len(frames)-1])
-	return fmt.Sprintf("  remote address: LID 0x0000, QPN %#06x, PSN 0xec030e, GID ::ffff:%s\nFailed status transport retry counter exceeded (12) for wr_id 2\n", p.QPN, p.Dst)
+	return fmt.Sprintf("  remote address: LID 0x0000, QPN %#06x, PSN 0xec030e, GID %s\nFailed status transport retry counter exceeded (12) for wr_id 2\n", p.QPN, p.Dst)
 }
 
 func (n network) ask(args ...string) *answer {

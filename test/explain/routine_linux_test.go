@@ -40,7 +40,8 @@ func TestTheJournalAloneTellsOfAFailedQP(t *testing.T) {
 	o := simulate(monday, blackHole(1, 2))
 	o.QPs[1].Destroyed = monday.Add(3 * time.Second)
 	h.journal(o.QPs...)
-	a := h.ask(stamp(monday)+nccl(o.QPs[1], 12)).is("journal", "").about(o.QPs[1]).tells("connected", "failure", "exit")
+	a := h.ask(stamp(monday)+nccl(o.QPs[1], 12)).is("journal", "").about(o.QPs[1]).tells("connected", "healthy", "failure", "exit")
+	a.says([]string{a.json}, "Nothing shows what it carried")
 	a.says(a.NotKept, "no routine recordings")
 
 	stranger := o.QPs[0]

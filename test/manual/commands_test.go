@@ -43,11 +43,15 @@ func (h helps) of(t *testing.T, command []string) string {
 	return h[name]
 }
 
+func lists(help, flag string) bool {
+	return regexp.MustCompile(`(?m)^ +(-\w, )?` + regexp.QuoteMeta(flag) + `[, ]`).MatchString(help)
+}
+
 // unknown returns the words that should be a command or a flag, and that the help does not list.
 func (h helps) unknown(t *testing.T, words []string) (unknown []string) {
 	t.Helper()
 	// A line in tcpdump's style joins its flags, and some are not in the help. So the program parses it, and runs nothing.
-	if len(words) > 0 && strings.HasPrefix(words[0], "-") && !strings.Contains(h.of(t, nil), " "+words[0]+" ") {
+	if len(words) > 0 && strings.HasPrefix(words[0], "-") && !lists(h.of(t, nil), words[0]) {
 		if exec.Command(testenv.Binary(t), slices.Concat([]string{"capture", "--help"}, words)...).Run() != nil {
 			return words
 		}
@@ -59,7 +63,7 @@ func (h helps) unknown(t *testing.T, words []string) (unknown []string) {
 		help := h.of(t, command)
 		switch {
 		case len(word) > 1 && word[0] == '-':
-			if !regexp.MustCompile(`(?m)^ +(-\w, )?` + regexp.QuoteMeta(word) + `[, ]`).MatchString(help) {
+			if !lists(help, word) {
 				unknown = append(unknown, word)
 			}
 		case !strings.Contains(help, " [command]\n"): // an argument

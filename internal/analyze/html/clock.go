@@ -20,11 +20,11 @@ var clockSteps = func() (steps []time.Duration) {
 	for _, unit := range []time.Duration{time.Second, time.Minute} {
 		steps = append(steps, unit, 2*unit, 5*unit, 10*unit, 15*unit, 30*unit)
 	}
-	for _, hours := range []time.Duration{1, 2, 3, 6, 12} {
-		steps = append(steps, hours*time.Hour)
+	for _, hours := range []int{1, 2, 3, 6, 12} {
+		steps = append(steps, time.Duration(hours)*time.Hour)
 	}
-	for _, days := range []time.Duration{1, 2, 7, 14, 30, 90, 365, 3650, 36500} {
-		steps = append(steps, days*day)
+	for _, days := range []int{1, 2, 7, 14, 30, 90, 365, 3650, 36500} {
+		steps = append(steps, time.Duration(days)*day)
 	}
 	return steps
 }()
@@ -62,8 +62,8 @@ func clockTicks(from, to time.Time, width float64) (ticks []time.Time, layout st
 		}
 	}
 	first := face(from).Truncate(step)
-	for i := range time.Duration(min(length/float64(step), width) + 3) {
-		at := first.Add(i * step)
+	for i := range int(min(length/float64(step), width) + 3) {
+		at := first.Add(time.Duration(i) * step)
 		if step > time.Hour {
 			add(time.Date(at.Year(), at.Month(), at.Day(), at.Hour(), 0, 0, 0, from.Location()))
 		} else {

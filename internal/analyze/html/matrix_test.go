@@ -29,7 +29,7 @@ func TestAMatrixShowsOneBadPairAtAnySize(t *testing.T) {
 	for labels, want := range map[int]string{4: ">failed</td>", 32: ">✕</td>", 33: `class="shade-error" d="M1 32h1v1h-1z"`, 1000: `class="shade-error" d="M0 124h1v1h-1z"`} {
 		page := suspectsPage(t, labels)
 		if !strings.Contains(page, want) || strings.Count(page, `<td class="shade-error"`) != 1 || strings.Contains(page, "<img") || len(page) > 300<<10 {
-			t.Errorf("%d labels give %d bytes: %.3000s", labels, len(page), page[strings.Index(page, "<main>"):])
+			t.Errorf("%d labels give %d bytes: %.3000s", labels, len(page), page[max(strings.Index(page, "<main>"), 0):])
 		}
 	}
 }

@@ -68,7 +68,8 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 		return s, false
 	}
 	// The totals are those of the healthy time if nothing new was sent afterwards. Otherwise the plot tells, roughly.
-	what, whole := "", until.Equal(c.End) || t.about.Finding.Severity == conn.Error && !c.End.After(t.course.To) && !t.preceded
+	var what string
+	whole := until.Equal(c.End) || t.about.Finding.Severity == conn.Error && !c.End.After(t.course.To) && !t.preceded
 	switch {
 	case whole:
 		what = "The two ends sent " + text.Size(int64(payload)) + " in the "

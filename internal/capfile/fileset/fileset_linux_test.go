@@ -43,7 +43,7 @@ func add(t *testing.T, s *Set, after time.Duration) string {
 func wantFiles(t *testing.T, want ...string) {
 	t.Helper()
 	var got []string
-	must(t, filepath.WalkDir(".", func(path string, entry fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
 		if entries, _ := os.ReadDir(path); len(entries) == 0 {
 			got = append(got, path)
 		}

@@ -178,13 +178,13 @@ func (f *finder) addDaemons(path string, listed bool, has func(path string) bool
 	if err != nil || !info.Mode().IsRegular() {
 		return listed && errors.Is(err, fs.ErrNotExist)
 	}
-	real, id := f.realPath(cmp.Or(folder, ".")), strings.TrimSuffix(bare, ext)
-	if key := filepath.Join(real, id); f.seen[key] || info.Size() == 0 && bare != name {
+	resolved, id := f.realPath(cmp.Or(folder, ".")), strings.TrimSuffix(bare, ext)
+	if key := filepath.Join(resolved, id); f.seen[key] || info.Size() == 0 && bare != name {
 		return true
 	} else if f.seen[key] = true; info.Size() == 0 {
 		delete(f.seen, key)
 	}
-	s := f.seriesOf(seriesKey{real, filepath.Base(real) == capfile.IncidentFolder || has(folder+id+".json")}, folder)
+	s := f.seriesOf(seriesKey{resolved, filepath.Base(resolved) == capfile.IncidentFolder || has(folder+id+".json")}, folder)
 	added := &file{path: path, argument: f.argument, listed: listed, series: s, named: at.UnixNano(), modified: info.ModTime().UnixNano()}
 	f.files, s.files = append(f.files, added), append(s.files, added)
 	return true

@@ -104,9 +104,15 @@ func (s *series) choose(w moment.Window) map[*file]bool {
 		}
 	}
 	later := sort.Search(len(s.files), func(i int) bool { return s.files[i].named > w.Until })
-	for i := later; i < len(s.files) && lookInto(s.files[i], false); i++ {
+	for _, f := range s.files[later:] {
+		if !lookInto(f, false) {
+			break
+		}
 	}
-	for i := later - 1; i >= 0 && lookInto(s.files[i], false); i-- {
+	for _, f := range slices.Backward(s.files[:later]) {
+		if !lookInto(f, false) {
+			break
+		}
 	}
 	for i, f := range s.files {
 		switch {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"net/netip"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -27,10 +28,7 @@ func TestNamesStandBesideWholeAddressesWithOneOwner(t *testing.T) {
 		"192.0.2.3[ (gone)] and 192.0.2.5[ (earlier)] and ::ffff:192.0.2.1[ (a)] at 12:00:01.5 UTC",
 		"a (192.0.2.1) took a snapshot",
 	} {
-		plain := want
-		for strings.Contains(plain, "[") {
-			plain = plain[:strings.Index(plain, "[")] + plain[strings.Index(plain, "]")+1:]
-		}
+		plain := regexp.MustCompile(`\[.*?]`).ReplaceAllString(want, "")
 		want = strings.NewReplacer("[", "", "]", "").Replace(want)
 		if got := names.Beside(plain); got != want || names.Beside(got) != got || (*HostNames)(nil).Beside(plain) != plain {
 			t.Errorf("got  %s\nwant %s", got, want)

@@ -3,6 +3,8 @@ package store
 import (
 	"encoding/json"
 	"io"
+	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"time"
@@ -53,6 +55,7 @@ type connection struct {
 	Ends [2]struct {
 		Address flow.Addr
 		QPN     *uint32
+		Owner   *packet.Owner
 	}
 }
 
@@ -73,6 +76,7 @@ func (l *Listed) Matches(f *filter.Filter) bool {
 		_ = json.NewDecoder(io.LimitReader(file, maxDocument)).Decode(&about) // The capture can still tell.
 		_ = file.Close()                                                      // only read from
 	}
+	about.addPortGIDs()
 	m := recordings.NewFlowMatcher(f, about.QPs)
 	if !m.Decides() {
 		return l.hasFrame(f)
@@ -83,6 +87,22 @@ func (l *Listed) Matches(f *filter.Filter) bool {
 	}
 	return slices.ContainsFunc(keys, m.Flow) || slices.ContainsFunc(qps, m.QP) ||
 		!f.Reads(filter.FieldQPN, filter.FieldFlow) && slices.ContainsFunc(routes, m.Route)
+}
+
+// addPortGIDs makes up for the ports' addresses, which the JSON file lacks. An end with an owner is this host's.
+func (s *subject) addPortGIDs() {
+	own := map[netip.Addr]bool{}
+	for _, c := range s.Analysis.Connections {
+		for _, end := range c.Ends {
+			if end.Owner != nil {
+				own[end.Address.IP()] = true
+			}
+		}
+	}
+	gids := slices.Collect(maps.Keys(own))
+	for i := range s.QPs {
+		s.QPs[i].PortGIDs = gids
+	}
 }
 
 // troubled returns the flows, the routes and the QPs of the triggers and the faults.

@@ -78,7 +78,7 @@ func (p *process) learnGID(said *Clue) {
 func (p *process) inform(e *entry) {
 	c := &e.Clue
 	// After one early error, what is known belongs to that one.
-	if e.forms[0].early && (p.early != nil || p.known.Local == (End{})) {
+	if e.forms[0].early && (p.early != nil || p.known.Local.or(p.known.Remote) == (End{})) {
 		*p = process{early: e}
 		return
 	}

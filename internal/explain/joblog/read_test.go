@@ -157,6 +157,11 @@ func TestPerftestsErrorsComeFirstInAFile(t *testing.T) {
 		"perftest: "+retries+", on mlx5_1, from LID 1 QP 0x11 to LID 2 QP 0x21", "perftest: "+retries+", on mlx5_2, from LID 1 QP 0x12 to LID 2 QP 0x22")
 }
 
+func TestAPasteMayBeginAtTheRemoteEnd(t *testing.T) {
+	expect(t, "remote address: LID 0x0000, QPN 0x000018, PSN 0xec030e, GID ::ffff:192.0.2.2\nFailed status transport retry counter exceeded (12) for wr_id 2",
+		"pingpong: "+retries+", to 192.0.2.2 QP 0x18")
+}
+
 func TestOrderAndRepeats(t *testing.T) {
 	stamped := func(clock, host string) string { return "[2027-01-01 " + clock + "] " + ncclError(host) }
 	log := read(t, stamped("10:00:05", "b")+stamped("10:00:01", "a")+stamped("10:00:06", "b")+stamped("10:00:40", "b"))

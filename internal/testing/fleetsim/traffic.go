@@ -88,7 +88,8 @@ func (s *simulation) carry(from, to *host, port int) {
 		f := &s.Faults[i]
 		at, atSender, atReceiver := s.Start.Add(f.After), f.Host == from.n && f.Port == port, f.Host == to.n && f.Port == port
 		there, back := s.drops(f, from, to, port), s.drops(f, to, from, port)
-		if !there && !back && !((atSender || atReceiver) && (f.Kind == Corrupting || f.Kind == SlowPort)) && !(f.Kind == NoReceive && f.Host == to.n) {
+		hindered := (atSender || atReceiver) && (f.Kind == Corrupting || f.Kind == SlowPort) || f.Kind == NoReceive && f.Host == to.n
+		if !there && !back && !hindered {
 			continue
 		}
 		switch begin(at); {

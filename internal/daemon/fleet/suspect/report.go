@@ -92,7 +92,7 @@ func (f *records) observations() (all []*observation) {
 	for _, r := range f.reports {
 		wanted := f.window.Holds(r.at(r.Time).UnixNano())
 		told := r.faults()
-		faults := append(told, r.faultsByRequests(told)...)
+		faults := slices.Concat(told, r.faultsByRequests(told))
 		for i := range faults {
 			o := &observation{Fault: &faults[i], by: r, guessed: i >= len(told), leads: i == 0}
 			to := o.To

@@ -377,9 +377,9 @@ func (s *Suspect) wordConsequences() {
 		first := spanOf(exited).from
 		s.pro("From {}, requests to {} found no QP to answer them, as when a job ends over a failure. That is taken for a consequence.",
 			text.Clock(first), hostsOf(each(exited, func(f *failure) *port { return f.ends[1] })))
-		if close := those(exited, func(f *failure) bool { return f.from.Sub(b.first().from) < leastOverlap }); b.reason == gone && len(close) > 0 {
+		if tied := those(exited, func(f *failure) bool { return f.from.Sub(b.first().from) < leastOverlap }); b.reason == gone && len(tied) > 0 {
 			s.con("The QPs of {} were gone at the same moment, so the evidence cannot tell which program ended first.",
-				hostsOf(each(close, func(f *failure) *port { return f.ends[1] })))
+				hostsOf(each(tied, func(f *failure) *port { return f.ends[1] })))
 		}
 	}
 	if paused := those(b.followers, func(f *failure) bool { return f.cause == finding.Paused }); len(paused) > 0 {

@@ -64,8 +64,8 @@ func TestEvidenceIsBoundedAndSurvivesJSON(t *testing.T) {
 func TestAConnectionSaysNothingOfItsPauses(t *testing.T) {
 	sent := conn.Throughput{Start: rcsim.Start.UnixNano(), Step: int64(time.Second), Bytes: []uint64{1, 1, 0, 0, 0, 0, 1, 0, 1, 1}}
 	c := &conn.Connection{Start: rcsim.Start, End: rcsim.Start.Add(9500 * time.Millisecond), Directions: [2]conn.Direction{{Throughput: sent}, {Throughput: sent}}}
-	for at, want := range map[time.Duration][2]float64{4: {0, 2}, 7: {6, 9.5}} {
-		since, until := activeAround(c, rcsim.Start.Add(at*time.Second))
+	for at, want := range map[int][2]float64{4: {0, 2}, 7: {6, 9.5}} {
+		since, until := activeAround(c, rcsim.Start.Add(time.Duration(at)*time.Second))
 		if got := [2]float64{since.Sub(rcsim.Start).Seconds(), until.Sub(rcsim.Start).Seconds()}; got != want {
 			t.Errorf("at second %d: %v", at, got)
 		}
