@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/analyze/story"
 	"github.com/rocecap/rocecap/internal/daemon/control"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
@@ -104,6 +105,8 @@ type Answer struct {
 	// Report is nil unless there is something to draw.
 	Report    *analyze.Report `json:"-"`
 	hostNames *fleet.HostNames
+	// matrix draws the fleet at the time of the incident. It is nil unless the fleet has that.
+	matrix func() *html.Matrix
 	// asked is the time in the question, in the right zone, or zero.
 	asked time.Time
 }

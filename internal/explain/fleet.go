@@ -11,7 +11,9 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/daemon/fleet/suspect"
 	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/flow"
 )
@@ -145,6 +147,11 @@ func (in *inquiry) fromFleet(ctx context.Context, m *match) *analyze.Report {
 		return nil
 	}
 	in.names = in.names.Then(shared.Parts...)
+	in.matrix = func() *html.Matrix {
+		// The listing may be from before the other end's summary came.
+		others := slices.DeleteFunc(slices.Clone(in.shared), func(listed fleet.Incident) bool { return listed.ID == id })
+		return suspect.Matrix(id, append(others, *shared), in.members)
+	}
 	files := in.download(ctx, shared, m)
 	if len(files) < 2 {
 		in.note("The verdict is from one end only.")

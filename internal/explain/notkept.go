@@ -55,7 +55,7 @@ func (in *inquiry) notKept(c *clue, k *routine, journal *record) {
 	in.notKeptInFrames(c, k)
 	in.notKeptInJournal(k)
 	if len(k.timelines) == 0 {
-		in.lacks("No timeline reaches that time: the daemon keeps the last %s in memory, and saves them only with an incident.", text.Duration(timelinePast))
+		in.lacks("No timeline reaches that time: a policy with a recorder keeps the last %s in memory, and saves them only with an incident.", text.Duration(timelinePast))
 	}
 }
 

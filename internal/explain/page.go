@@ -13,7 +13,10 @@ func (a *Answer) SavePage(path string) (err error) {
 			return err
 		}
 	}
-	preface := html.Preface{Title: a.understood()}
+	preface := html.Preface{Title: a.understood(), Names: a.hostNames.Beside}
+	if a.matrix != nil {
+		preface.Matrix = a.matrix()
+	}
 	if a.Verdict != report.Verdict || a.Report == nil {
 		preface.Lines = []string{a.Verdict}
 	}

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -53,10 +54,18 @@ func (n network) daemon(port, settings, policy string) (config, socket string) {
 // replay sends what one end of Soft-RoCE's black hole saw through a port.
 func (n network) replay(port, capture string) {
 	n.t.Helper()
-	sender, err := n.Sender("to-" + port)
-	must(n.t, err)
-	defer func() { _ = sender.Close() }()
-	must(n.t, sender.Send(testenv.Frames(n.t, filepath.Join(testenv.RepoDir(n.t), "testdata/softroce", capture))...))
+	own := map[string]string{"a": "192.0.2.1", "b": "192.0.2.2"}[port]
+	for _, frame := range testenv.Frames(n.t, filepath.Join(testenv.RepoDir(n.t), "testdata/softroce", capture)) {
+		var p roce.Packet
+		from := "to-" + port
+		if p.Parse(frame) && p.Src.Addr().Unmap().String() == own {
+			from = port
+		}
+		sender, err := n.Sender(from)
+		must(n.t, err)
+		must(n.t, errors.Join(sender.Send(frame), sender.Close()))
+		time.Sleep(20 * time.Millisecond) // Retries come a time-out apart.
+	}
 }
 
 // blackHoleError is what ibv_rc_pingpong would print of that black hole.
@@ -78,7 +87,7 @@ func (n network) output(args ...string) string {
 
 func TestARunningDaemonsOpenFileAndTimeline(t *testing.T) {
 	n := newNetwork(t)
-	_, socket := n.daemon("a", "", "record: {rotate_every: 1h}")
+	_, socket := n.daemon("a", "", "record: {rotate_every: 1h}, recorder: {memory: 16MiB}, triggers: [{event: cm-reject}]")
 	n.replay("a", "08-blackhole.pcap")
 	var a *answer
 	proc.Eventually(t, "the frames and the timeline", func() bool {
@@ -94,7 +103,7 @@ func TestARunningDaemonsOpenFileAndTimeline(t *testing.T) {
 func TestAFleetGivesTheOtherEnd(t *testing.T) {
 	n := newNetwork(t)
 	server := natslab.Start(t, natslab.Options{Launch: n.Start})
-	const recorder = "recorder: {memory: 16MiB, before: 5m, after: 300ms}"
+	const recorder = "recorder: {memory: 16MiB, before: 5m, after: 2s}"
 	config, socket := n.daemon("a", fmt.Sprintf("fleet: {url: %q, host: gpu1}", server.URL()), "triggers: [{event: stall}], "+recorder)
 	n.daemon("b", fmt.Sprintf("fleet: {url: %q, host: gpu2}", server.URL()), "triggers: [{event: cm-reject}], "+recorder)
 	proc.Eventually(t, "both hosts", func() bool { return strings.Count(n.output("fleet", "hosts", "--url", server.URL()), "192.0.2.") == 2 })
@@ -112,10 +121,14 @@ func TestAFleetGivesTheOtherEnd(t *testing.T) {
 			t.Errorf("%q gives the ends %+v", args, a.Ends)
 		}
 	}
-	cmd := command(t, line, "-c", config)
+	page := filepath.Join(t.TempDir(), "page.html")
+	cmd := command(t, line, "-c", config, "--html", page)
 	cmd.Env = append(cmd.Env, "TMPDIR="+temporary)
 	if out := proc.Run(t, n.Start, cmd).Stdout(); !strings.Contains(out, "192.0.2.1 (gpu1) -> 192.0.2.2 (gpu2)") {
 		t.Errorf("no host names in\n%s", out)
+	}
+	if html, _ := os.ReadFile(page); !strings.Contains(string(html), "192.0.2.2 (gpu2) QP") || !strings.Contains(string(html), "Host by host") {
+		t.Error("the page lacks the hosts' names or their matrix")
 	}
 	kept, _ := os.ReadDir(folder)
 	if left, _ := os.ReadDir(temporary); len(kept) != 2 || len(left) != 0 {
