@@ -88,7 +88,7 @@ func (e *episode) addFailures(observed []*observation, window moment.Window) {
 		return place{ends: [2]*port{e.portAt(o.Src), e.portAt(o.Dst)}}
 	}
 	for _, same := range groups(observed, placeOf) {
-		for _, run := range runs(same, func(o *observation) span { return o.span }, failureGap) {
+		for _, run := range spells(same) {
 			f := &failure{ends: placeOf(run[0]).ends, observed: run}
 			if f.judge(); len(f.incidents()) > 0 || window.Overlaps(f.from.UnixNano(), f.to.UnixNano()) {
 				e.failures = append(e.failures, f)
@@ -126,6 +126,22 @@ func (e *episode) addFailures(observed []*observation, window moment.Window) {
 		}
 		routes[f.ends] = append(routes[f.ends], f)
 	}
+}
+
+// spells divides one place's observations, which are in order of time, after a quiet time, or where the route worked in between.
+func spells(observed []*observation) (all [][]*observation) {
+	var held, end time.Time
+	for i, run := range runs(observed, func(o *observation) span { return o.span }, 0) {
+		mended := slices.ContainsFunc(run, func(o *observation) bool { return o.by.at(o.Worked).After(held) })
+		if i == 0 || run[0].from.Sub(end) > failureGap || mended && run[0].Severity == conn.Error {
+			all = append(all, nil)
+		}
+		all[len(all)-1] = append(all[len(all)-1], run...)
+		for _, o := range run {
+			held, end = later(held, o.middle()), later(end, o.to)
+		}
+	}
+	return all
 }
 
 func (f *failure) incidents() []string {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
+	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/moment"
 	sim "github.com/rocecap/rocecap/internal/testing/fleetsim"
 )
@@ -118,6 +119,24 @@ func TestRepeatsAreJoinedWithinTheWindow(t *testing.T) {
 	want(t, Rank(all.Incidents, all.Hosts, moment.Always), "port gpu1/mlx5_0:1", "12 of 12 incidents, on 3 occasions")
 	want(t, Rank(all.Incidents, all.Hosts, moment.Between(start.Add(time.Minute), start.Add(90*time.Minute))), "port gpu1/mlx5_0:1", "4 of 4 incidents, from")
 	want(t, Rank(all.Incidents, all.Hosts, moment.Between(start.Add(time.Minute), start.Add(2*time.Minute))), "")
+}
+
+func TestARouteThatWorkedInBetweenHadTwoFaults(t *testing.T) {
+	again := start.Add(9 * time.Second)
+	first := sim.Run(sim.Config{Topology: sim.AllToAll, Hosts: 4, Start: start, Faults: []sim.Fault{{Kind: sim.OneWay, Host: 1, Peer: 2}}})
+	second := sim.Run(sim.Config{Seed: 1, Topology: sim.AllToAll, Hosts: 4, Start: again, Faults: []sim.Fault{{Kind: sim.DeafPort, Host: 1}}})
+	for _, in := range second.Incidents {
+		for _, p := range in.Parts {
+			for i := 0; p.Evidence != nil && i < len(p.Evidence.Faults); i++ {
+				if f := &p.Evidence.Faults[i]; f.End == evidence.Sender {
+					f.Worked = again.Add(-time.Second)
+				}
+			}
+		}
+	}
+	incidents := slices.Concat(first.Incidents, second.Incidents)
+	want(t, Rank(incidents, first.Hosts, moment.Between(again, time.Time{})), "port gpu1/mlx5_0:1", "3 peers")
+	want(t, Rank(incidents, first.Hosts, moment.Always), "port gpu1/mlx5_0:1, direction gpu1>gpu2")
 }
 
 // With source none, a summary does not name a failed QP's peer, but the host asked that peer for its end.

@@ -67,10 +67,12 @@ type Fault struct {
 	Severity conn.Severity `json:"severity"`
 	From     time.Time     `json:"from"`
 	// To is zero if it outlasted the capture.
-	To   time.Time `json:"to,omitzero"`
-	Port string    `json:"port,omitzero"`
-	End  End       `json:"end,omitzero"`
-	Saw  Saw       `json:"saw,omitzero"`
+	To time.Time `json:"to,omitzero"`
+	// Worked is a time since which the sender has had an answer on this connection, or zero.
+	Worked time.Time `json:"worked,omitzero"`
+	Port   string    `json:"port,omitzero"`
+	End    End       `json:"end,omitzero"`
+	Saw    Saw       `json:"saw,omitzero"`
 	// Pause says whether the host sent or received the pauses behind it.
 	Pause conn.Side `json:"pause,omitzero"`
 	// Owner and PID are those of the host's own QP.

@@ -36,7 +36,7 @@ func TestAFaultHasBothQPsAndTheOtherPairsAreHealthy(t *testing.T) {
 		}
 		f, flows := e.Faults[0], truth.Connections[0]
 		if f.Route() != flows[0].Route || f.DstQPN != flows[0].QPN || f.SrcQPN != flows[1].QPN || f.End != want.End || f.Saw != want.Saw || f.Severity != conn.Error ||
-			f.PID == 0 || !e.InTraffic([]uint32{f.SrcQPN, f.DstQPN}[side], f.Owner) || e.InTraffic(f.SrcQPN, "another") {
+			f.Worked.IsZero() != (f.End == Receiver) || f.PID == 0 || !e.InTraffic([]uint32{f.SrcQPN, f.DstQPN}[side], f.Owner) || e.InTraffic(f.SrcQPN, "another") {
 			t.Errorf("side %d has %+v", side, f)
 		}
 	}

@@ -75,7 +75,7 @@ func faultsOf(r *analyze.Report) (faults []Fault) {
 			f.End = map[bool]End{true: Sender, false: Receiver}[own[f.Src]]
 		}
 		alike := f
-		alike.From, alike.To = time.Time{}, time.Time{}
+		alike.From, alike.To, alike.Worked = time.Time{}, time.Time{}, time.Time{}
 		if i, ok := places[alike]; !ok {
 			places[alike], faults = len(faults), append(faults, f)
 		} else if first := &faults[i]; f.From.Before(first.From) {
@@ -113,6 +113,10 @@ func faultOf(found *finding.Finding) Fault {
 	}
 	if c, from := found.About.Connection(); c != nil {
 		f.SrcQPN = c.Key(1 - from).QPN
+		// Only at the sender does an answer in the capture show that it arrived.
+		if seen.Outbound && answered(c) {
+			f.Worked = c.Start.UTC()
+		}
 	}
 	if found.Owner != nil {
 		f.Owner, f.PID = text.Owner(*found.Owner), found.Owner.PID
