@@ -1,10 +1,12 @@
 package analyze
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -162,6 +164,18 @@ func TestSilenceAfterANAKIsTimedFromTheNAK(t *testing.T) {
 	s.runOn(2 * time.Second)
 	if got := s.finish().Verdict; !strings.Contains(got, "never sent again in the 2.0 s that followed") {
 		t.Errorf("the verdict is %s", got)
+	}
+}
+
+func TestAFloodedFrameOfOtherHostsIsNoStall(t *testing.T) {
+	for own, want := range map[string]string{"192.0.2.2": "warning stall 5", "192.0.2.9": "info stall 5"} {
+		s := newScript(t)
+		s.info.QPs = []packet.QP{{Device: "rxe0", Port: 1, LQPN: 1, Type: "GSI", PortGIDs: []netip.Addr{netip.MustParseAddr(own)}}}
+		s.record.QPs, s.record.Direction = s.info.QPs, packet.DirectionIn
+		s.send(5, 64)
+		s.record.Direction = packet.DirectionUnknown
+		s.runOn(2 * time.Second)
+		expect(t, s.finish(), want)
 	}
 }
 

@@ -67,6 +67,8 @@ func (w *weighing) judgeAbandoned() {
 		w.Severity, w.doubt = conn.Error, doubt{}
 		w.About.Worsen(conn.Error)
 	case w.why != nil:
+	case !a.heard && w.failure.seenBy.isBystander(w.Key().Route):
+		w.Severity, w.doubt = conn.Info, doubt{reason: answerElsewhere}
 	case w.BothEnds.AnswersMissed && w.failure.twin == nil && w.BothEnds.Shows != AnswerLost && w.BothEnds.Shows != RequestLost:
 		w.Severity, w.doubt = conn.Info, doubt{reason: answerSeenThere}
 	case w.outlivedTimeout(time.Duration(a.Waited)):

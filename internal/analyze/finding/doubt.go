@@ -36,6 +36,7 @@ const (
 	answerInHole
 	answerSeenThere
 	answerTaken
+	answerElsewhere
 )
 
 // awaited is an answer that never came.
@@ -98,6 +99,8 @@ func (d doubt) advice() string {
 		return "The capture lacks other frames without saying when, so the outcome is unknown: see whether the QP failed afterwards."
 	case answerSeenThere:
 		return "The other end's capture has answers that this one lacks, and shows no failure."
+	case answerElsewhere:
+		return "Neither end is this host. A switch floods a frame for an address that it has yet to learn, and the answer then goes straight back."
 	case answerTaken:
 		return "The journal has the QP working on past its time-out with no retry, so it had the answer, which the capture lacks."
 	default:

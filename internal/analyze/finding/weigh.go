@@ -195,6 +195,13 @@ func (w *witness) place(x *failure, route flow.Route) {
 	}
 }
 
+// isBystander reports whether a route is known to be between two other hosts, at a port that is no mirror's.
+func (w *witness) isBystander(route flow.Route) bool {
+	from, _ := w.qps.PortsWith(route.Src)
+	to, known := w.qps.PortsWith(route.Dst)
+	return known && len(from)+len(to) == 0 && !w.lids[route.Src] && !w.lids[route.Dst] && !w.traffic.mirrored
+}
+
 // settle revises the kind and the severity by what the weighing found.
 func (w *weighing) settle() {
 	x := w.failure
