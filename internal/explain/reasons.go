@@ -2,7 +2,6 @@ package explain
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
@@ -28,17 +27,10 @@ func (f *fit) names(has func(trait) bool) (names []string) {
 	return names
 }
 
-func list(items []string) string {
-	if len(items) < 2 {
-		return strings.Join(items, "")
-	}
-	return strings.Join(items[:len(items)-1], ", ") + " and " + items[len(items)-1]
-}
-
 // reasons says why a match is the answer, and what is in doubt.
 func (m *match) reasons(c *clue) (reasons []string) {
 	if agreed := m.names(func(t trait) bool { return m.agreed[t] > 0 }); len(agreed) > 0 && (c.isError() || c.namesConnection()) {
-		reasons = append(reasons, "It agrees in "+list(agreed)+".")
+		reasons = append(reasons, "It agrees in "+text.List(agreed)+".")
 	}
 	switch {
 	case m.shift != 0 && m.shift%day == 0 && c.DateAssumed:
@@ -86,7 +78,7 @@ func (m *match) objection(c *clue) string {
 	case len(differing) == 1 && m.contradicted[ofTime]:
 		return "the time given is " + offset(m.after)
 	case len(differing) > 0:
-		return "it differs in " + list(differing)
+		return "it differs in " + text.List(differing)
 	case !m.enough(c) || m.identifiers() == 0 && m.record.part != nil:
 		return "too little ties it to what was asked"
 	}

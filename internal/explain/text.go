@@ -11,6 +11,9 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
+// fewIDs is how many incidents a sentence names.
+const fewIDs = 3
+
 // section is sentences in UTC under a title, which may be empty.
 type section struct {
 	title string
@@ -78,7 +81,7 @@ func (a *Answer) sections() (all []section) {
 			lines = append(lines, "Capture"+labelled(" of %s", end.Host)+": "+cmp.Or(end.Path, "fetched from the fleet (-o keeps it)"))
 		}
 		if len(a.AlsoIn) > 0 {
-			lines = append(lines, "The same outage is also in "+some(a.AlsoIn)+".")
+			lines = append(lines, "The same outage is also in "+text.Some(a.AlsoIn, fewIDs)+".")
 		}
 		all = append(all, section{source, lines})
 	}
@@ -130,21 +133,12 @@ func (t *Tally) lines() (lines []string) {
 		}
 	}
 	add(t.Same, "of the same outage")
-	add(t.Elsewhere, "of "+text.Count(len(t.Incidents), "other incident")+": "+some(t.Incidents))
+	add(t.Elsewhere, "of "+text.Count(len(t.Incidents), "other incident")+": "+text.Some(t.Incidents, fewIDs))
 	add(t.Secondary, "that only came of another error, as a flushed request does")
 	add(t.Earlier, "that came earlier and that no incident fits: the first cause may be among them")
 	add(t.Unmatched-t.Earlier, "that no one incident was found for")
 	add(t.Unread, "past the limit, and not searched for")
 	return lines
-}
-
-// some lists the first few IDs.
-func some(ids []string) string {
-	const few = 3
-	if len(ids) > few {
-		return list(append(ids[:few:few], fmt.Sprintf("%d more", len(ids)-few)))
-	}
-	return list(ids)
 }
 
 // labelled is empty for an empty value.

@@ -85,3 +85,19 @@ func Join(windows []Window, pause time.Duration) (joined []Window) {
 	}
 	return joined
 }
+
+// Earlier returns the earlier of two times, of which the zero time is none.
+func Earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -27,3 +27,19 @@ func ParseCount(s string) (uint64, error) {
 	}
 	return n, nil
 }
+
+// List writes "a, b and c".
+func List(items []string) string {
+	if last := len(items) - 1; last > 0 {
+		return strings.Join(items[:last], ", ") + " and " + items[last]
+	}
+	return strings.Join(items, "")
+}
+
+// Some is List for the first few items: "a, b and 5 more". It never counts just one.
+func Some(items []string, few int) string {
+	if len(items) > few+1 {
+		items = append(items[:few:few], fmt.Sprintf("%d more", len(items)-few))
+	}
+	return List(items)
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -92,7 +93,7 @@ func (w *weighing) outOfRetries(waited time.Duration) string {
 		within = timerSlack*timeout*time.Duration(retries+1) + linkLag
 	}
 	if known && x.tries > uint64(retries) && waited > cmp.Or(timeout, longestWait) {
-		w.end = later(w.end, x.lastTry.Add(timeout))
+		w.end = moment.Later(w.end, x.lastTry.Add(timeout))
 		return fmt.Sprintf("its retry count is %d, so the QP failed when its timer ran out", retries)
 	}
 	for _, seen := range w.witnesses {
@@ -103,7 +104,7 @@ func (w *weighing) outOfRetries(waited time.Duration) string {
 		first := sort.Search(len(seen.failures), func(i int) bool { return seen.failures[i].to.After(from) })
 		for _, r := range seen.failures[first:min(len(seen.failures), first+maxRises)] {
 			if r.from.Sub(from) < within && slices.Contains(ports, r.port) {
-				w.end = later(w.end, w.byOwnClock(seen, r.from))
+				w.end = moment.Later(w.end, w.byOwnClock(seen, r.from))
 				return fmt.Sprintf("%s of %s rose by %s", text.Line(r.counter), text.Line(r.port), text.Clock(r.to))
 			}
 		}

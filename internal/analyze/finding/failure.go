@@ -6,6 +6,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -156,7 +157,7 @@ func episodeFailure(found *Finding, o *conn.Observation) *failure {
 	x.setTimes(f, from.Time, max(e.LastTry.Time, from.Time))
 	if x.shape == timedOut && e.Answered {
 		// The last try got through, so only those before it need a cause.
-		x.lastTry = later(x.silent, x.lastTry.Add(-time.Duration(e.Interval)))
+		x.lastTry = moment.Later(x.silent, x.lastTry.Add(-time.Duration(e.Interval)))
 	}
 	if peer, paired := f.Peer(); paired {
 		x.udpPorts[1] = peer.SourcePort()
@@ -191,13 +192,6 @@ func (x *failure) setTimes(f conn.Flow, first, last int64) {
 }
 
 func wallTime(f conn.Flow, at int64) time.Time { return time.Unix(0, f.WallTime(at)).UTC() }
-
-func later(x, y time.Time) time.Time {
-	if x.After(y) {
-		return x
-	}
-	return y
-}
 
 // MayBeEarly reports whether a timer that fires too early would explain the finding as well as lost frames do.
 func (f *Finding) MayBeEarly() bool {

@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -94,7 +95,7 @@ type reviewed interface {
 }
 
 // Last returns the latest time that the finding tells of, whether or not it was over then.
-func (f *Finding) Last() time.Time { return later(f.Time, f.end) }
+func (f *Finding) Last() time.Time { return moment.Later(f.Time, f.end) }
 
 // Key returns the flow that the finding is about. Its QPN is 0 if that is unknown.
 func (f *Finding) Key() flow.Key {

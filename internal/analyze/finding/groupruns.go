@@ -8,6 +8,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 const (
@@ -81,7 +82,7 @@ func runOf(f *Finding) (*run, bool) {
 		return nil, false
 	}
 	r := &run{likeness: likeness{class: class{f.Kind, f.Severity}, evidence: reflect.TypeOf(f.Evidence), earlier: f.Earlier},
-		route: key.Route, start: f.Time, end: later(f.Time, cmp.Or(f.share.last, f.end)), count: 1, toll: tollOf(f)}
+		route: key.Route, start: f.Time, end: moment.Later(f.Time, cmp.Or(f.share.last, f.end)), count: 1, toll: tollOf(f)}
 	if r.arrived = f.Kind == Loss && f.BothEnds.Shows == NothingLost; f.why != nil {
 		r.cause = f.why.cause()
 	}
@@ -110,7 +111,7 @@ func (r *run) add(other *run) {
 	if other.start.Before(r.start) {
 		r.start = other.start
 	}
-	r.end = later(r.end, other.end)
+	r.end = moment.Later(r.end, other.end)
 	r.bothWays = r.bothWays || other.bothWays
 	r.count, r.moreQPs, r.lasted = r.count+other.count, r.moreQPs+other.moreQPs, r.lasted+other.lasted
 	r.members, r.flows = append(r.members, other.members...), append(r.flows, other.flows...)
@@ -168,7 +169,7 @@ func bursts(runs []*run) (parts [][]*run) {
 		if r.start.Sub(end) > pause {
 			parts, first = append(parts, runs[first:i]), i
 		}
-		end = later(end, r.end)
+		end = moment.Later(end, r.end)
 	}
 	return append(parts, runs[first:])
 }

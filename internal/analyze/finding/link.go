@@ -7,6 +7,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -127,11 +128,11 @@ func (w *weighing) fellInto(o outage, seen *witness) bool {
 		latest = x.lastTry.Add(linkLag)
 	case o.bySecond:
 	case x.shape == abandoned || noticed.Before(x.lastTry):
-		latest = later(latest, noticed)
+		latest = moment.Later(latest, noticed)
 	default:
-		latest = later(latest, x.lastTry)
+		latest = moment.Later(latest, x.lastTry)
 	}
-	backBy := later(x.silent, x.lastTry.Add(-linkSettles))
+	backBy := moment.Later(x.silent, x.lastTry.Add(-linkSettles))
 	return w.timed(seen) && w.noLater(seen, o.From, latest) && (o.To.IsZero() || o.To.After(w.clockOf(seen, backBy)))
 }
 

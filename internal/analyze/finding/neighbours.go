@@ -8,6 +8,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -95,7 +96,7 @@ func (t *traffic) addCall(route flow.Route, c call) {
 		if old := &calls[i]; c.from.Before(old.from) {
 			old.from = c.from
 		}
-		if calls[i].to = later(calls[i].to, c.to); calls[i].qpn != c.qpn {
+		if calls[i].to = moment.Later(calls[i].to, c.to); calls[i].qpn != c.qpn {
 			calls[i].qpn = 0
 		}
 	case t.calls == nil:

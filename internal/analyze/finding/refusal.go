@@ -6,6 +6,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -72,7 +73,7 @@ func (r refusal) suspects(f *Finding) string {
 	if slices.Contains(f.Open, PathMTU) {
 		checks = append(checks, "that the path MTUs agree")
 	}
-	return fmt.Sprintf("Check at %s %s.", f.Dst, listOf(checks))
+	return fmt.Sprintf("Check at %s %s.", f.Dst, text.List(checks))
 }
 
 // KeyText returns a sentence with the finding's R_Key, or "".

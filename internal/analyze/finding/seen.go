@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 // Seen is how a fault looked from where it was captured.
@@ -24,7 +25,7 @@ type Seen struct {
 
 // Seen may be called once the list is worded.
 func (f *Finding) Seen() (s Seen) {
-	if s.End = later(f.end, f.Time); s.End.Sub(f.Time) >= forever {
+	if s.End = moment.Later(f.end, f.Time); s.End.Sub(f.Time) >= forever {
 		s.End = time.Time{}
 	}
 	if x := f.failure; x != nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 // stored is the evidence of a finding that was read from JSON: its sentences are all that is left.
@@ -34,7 +35,7 @@ func (l *List) Restore(r *conn.Result) {
 			}
 			what = strings.TrimPrefix(strings.TrimPrefix(what, c.Path(0)+": "), c.Path(1)+": ")
 		}
-		f.Evidence, f.end = stored{what, f.Advice}, later(f.Time, f.Until)
+		f.Evidence, f.end = stored{what, f.Advice}, moment.Later(f.Time, f.Until)
 		if f.Kind == Link && f.Until.IsZero() {
 			f.end = f.Time.Add(forever)
 		}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 type causeWords struct {
@@ -56,7 +58,7 @@ func (f *Finding) undecided() (told string) {
 		}
 	}
 	if len(left) > 0 {
-		told += " Still open: " + listOf(left) + "."
+		told += " Still open: " + text.List(left) + "."
 	}
 	if f.onInfiniBand() && slices.Contains(f.Open, LinkDown) {
 		told += " The subnet manager's log has changes of LIDs and routes, and ibqueryerrors the ports that discard or lack credits."
@@ -83,11 +85,4 @@ func (f *Finding) hostOf(end int) string {
 		return [2]string{"this host", "the peer"}[end]
 	}
 	return [2]fmt.Stringer{f.Src, f.Dst}[end].String()
-}
-
-func listOf(items []string) string {
-	if last := len(items) - 1; last > 0 {
-		return strings.Join(items[:last], ", ") + " and " + items[last]
-	}
-	return strings.Join(items, "")
 }

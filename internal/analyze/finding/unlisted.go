@@ -7,6 +7,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 const (
@@ -88,7 +89,7 @@ func (w weighed) add(r *run) {
 			w[key] = &weighedRun{judgement: r.judgement, start: r.start}
 		}
 		all := w[key]
-		if all.end, all.mixed = later(all.end, r.end), all.mixed || all.judgement != r.judgement; r.start.Before(all.start) {
+		if all.end, all.mixed = moment.Later(all.end, r.end), all.mixed || all.judgement != r.judgement; r.start.Before(all.start) {
 			all.start = r.start
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 )
 
@@ -93,7 +94,7 @@ func (l *List) weigh(f *Finding) {
 func (w *weighing) pausesAround() explanation {
 	why := w.pausedBetween(w.Time, w.end)
 	if early, ok := w.Evidence.(*earlyRetries); ok && why == nil {
-		why = w.pausedBetween(w.Time, later(w.end, w.Time.Add(time.Duration(early.RoundTrip))))
+		why = w.pausedBetween(w.Time, moment.Later(w.end, w.Time.Add(time.Duration(early.RoundTrip))))
 	}
 	if why == nil && w.end.Sub(w.Time) < answerTime {
 		why = w.pausedBetween(w.Time.Add(-time.Second), w.Time)
@@ -217,7 +218,7 @@ func (w *weighing) settle() {
 	// With a long timer, the last frame comes seconds before the failure that a trigger notices.
 	if q := w.ends[0]; w.Severity == conn.Error && x.shape != inJournal && q.QP != nil && w.timed(q.seen) && w.senderFailed() != "" {
 		if change, failed := q.Failure(); failed && change.Cause != packet.CauseListed {
-			w.end = later(w.end, w.byOwnClock(q.seen, change.Time))
+			w.end = moment.Later(w.end, w.byOwnClock(q.seen, change.Time))
 		}
 	}
 }
@@ -317,7 +318,7 @@ func (w *weighing) pauses() (explanation, standing) {
 		return nil, ruledOut
 	}
 	// A switch further on may be paused with no sign of it here, so only answers that arrive rule it out.
-	return w.pausedBetween(x.silent, later(x.until, x.retried)), unless(x.answered && x.outbound)
+	return w.pausedBetween(x.silent, moment.Later(x.until, x.retried)), unless(x.answered && x.outbound)
 }
 
 func (w *weighing) pausedBetween(from, to time.Time) explanation {

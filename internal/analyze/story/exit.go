@@ -7,6 +7,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -31,7 +32,7 @@ func (t *teller) tellExit() {
 	f := t.about.Finding
 	for _, s := range steps {
 		if f != nil && s.Time.Before(t.failed) && s.Time.After(t.connectedAt()) {
-			s.Stage, t.troubled = FirstSign, earlier(t.troubled, s.Time)
+			s.Stage, t.troubled = FirstSign, moment.Earlier(t.troubled, s.Time)
 		}
 		t.add(s)
 	}
@@ -42,7 +43,7 @@ func (t *teller) tellExit() {
 			s = t.ofParty(Exit, p, time.Time{}, fmt.Sprintf("The evidence ends here, with %s in %s.", qpName(p), text.Line(p.QP.State)))
 		}
 		for _, before := range t.Steps {
-			last = later(last, later(before.Time, before.End))
+			last = moment.Later(last, moment.Later(before.Time, before.End))
 		}
 		s.Time, s.Unknown = last, true
 		t.add(s)
@@ -51,9 +52,9 @@ func (t *teller) tellExit() {
 
 // lastEvidence returns the end of this end's frames or timelines, or the zero time.
 func (t *teller) lastEvidence() time.Time {
-	last := later(t.result.End, t.result.Stopped)
+	last := moment.Later(t.result.End, t.result.Stopped)
 	for _, timeline := range t.result.Timelines {
-		last = later(last, timeline.Start.Add(time.Duration(timeline.Seconds)*time.Second))
+		last = moment.Later(last, timeline.Start.Add(time.Duration(timeline.Seconds)*time.Second))
 	}
 	return last
 }

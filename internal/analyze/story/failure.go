@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -26,11 +27,11 @@ func (t *teller) tellFailure() {
 		}
 		if sign, next, ok := t.opening(f); ok {
 			t.add(sign)
-			t.troubled, s.Time = earlier(t.troubled, sign.Time), next
+			t.troubled, s.Time = moment.Earlier(t.troubled, sign.Time), next
 		}
 		// A request fails only once the pause that holds it up has begun.
 		if p := t.course.Pause; p != nil {
-			s.Time = later(s.Time, p.Host.OwnTime(p.From))
+			s.Time = moment.Later(s.Time, p.Host.OwnTime(p.From))
 		}
 		if !s.End.After(s.Time) {
 			s.End = time.Time{}

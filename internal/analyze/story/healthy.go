@@ -9,6 +9,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -29,12 +30,12 @@ func (t *teller) tellHealthy() {
 	if until.IsZero() {
 		until = t.lastEvidence()
 		if q := t.parties[0].QP; q != nil {
-			until = earlier(until, q.Destroyed)
+			until = moment.Earlier(until, q.Destroyed)
 		}
 	}
 	if s, ok := t.healthyRoute(until); ok {
 		t.add(s)
-	} else if s, ok := t.healthyPort(earlier(until, t.anyTrouble)); ok {
+	} else if s, ok := t.healthyPort(moment.Earlier(until, t.anyTrouble)); ok {
 		t.add(s)
 	} else if since := t.connectedAt(); !since.IsZero() && until.After(since) && t.Connection == nil && t.parties[0].QP != nil && t.parties[0].QP.RQPN != 0 {
 		s := t.step(Healthy, Journal, t.parties[0].Host.Remote, since, until,
@@ -51,7 +52,7 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	}
 	var wire, payload uint64
 	var timed flow.Latency
-	until = earlier(until, c.End)
+	until = moment.Earlier(until, c.End)
 	for i := range c.Directions {
 		d := &c.Directions[i]
 		wire, payload = wire+bytesUntil(d.Throughput, until.UnixNano()), payload+d.Bytes
@@ -63,7 +64,7 @@ func (t *teller) healthyFrames(until time.Time) (s Step, ok bool) {
 	}
 	a, b := &c.Directions[0], &c.Directions[1]
 	answered := a.ACKs+b.ACKs > 0 || a.Operations.Read > 0 && b.Bytes > 0 || b.Operations.Read > 0 && a.Bytes > 0
-	from := later(c.Start, t.connectedAt())
+	from := moment.Later(c.Start, t.connectedAt())
 	if !until.After(from) || payload == 0 || c.Transport == "RC" && !answered && a.Frames > 0 && b.Frames > 0 {
 		return s, false
 	}
@@ -138,7 +139,7 @@ func (t *teller) usualLatency(from, to time.Time) time.Duration {
 func (t *teller) connectedAt() (at time.Time) {
 	for _, s := range t.Steps {
 		if s.Stage == Connected && !s.Unknown {
-			at = later(at, s.Time)
+			at = moment.Later(at, s.Time)
 		}
 	}
 	return at
@@ -151,11 +152,11 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 	}
 	since, source := t.connectedAt(), Timeline
 	if len(t.result.Timelines) == 0 {
-		since, source = later(since, t.result.Start), Frames
+		since, source = moment.Later(since, t.result.Start), Frames
 	}
 	for _, fault := range t.faults {
 		if fault.To.Before(until) {
-			since = later(since, fault.To)
+			since = moment.Later(since, fault.To)
 		}
 	}
 	var bytes uint64
@@ -172,7 +173,7 @@ func (t *teller) healthyRoute(until time.Time) (s Step, ok bool) {
 		}
 		if second.Bytes > 0 {
 			counted = whole
-			bytes, from, to = bytes+second.Bytes, later(wall(second.From), since), cmp.Or(to, wall(second.To))
+			bytes, from, to = bytes+second.Bytes, moment.Later(wall(second.From), since), cmp.Or(to, wall(second.To))
 		}
 	}
 	if bytes == 0 {

@@ -10,6 +10,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/host/counters"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -38,7 +39,7 @@ type sign struct {
 	open bool
 }
 
-func (s *sign) until() time.Time { return later(s.Time, s.End) }
+func (s *sign) until() time.Time { return moment.Later(s.Time, s.End) }
 
 // tellSigns works back from the failure for as long as one sign follows closely on another. What came meanwhile is part of the failure.
 func (t *teller) tellSigns() {
@@ -48,7 +49,7 @@ func (t *teller) tellSigns() {
 	onset := t.troubled
 	signs := slices.Concat(t.findingSigns(), t.pauseSigns(), t.linkSigns())
 	slices.SortStableFunc(signs, func(x, y sign) int { return y.until().Compare(x.until()) })
-	reach, firsts := earlier(onset, t.course.Since), map[finding.Kind]*sign{}
+	reach, firsts := moment.Earlier(onset, t.course.Since), map[finding.Kind]*sign{}
 	counts, lasts := map[finding.Kind]int{}, map[finding.Kind]time.Time{}
 	for i := range signs {
 		switch s := &signs[i]; {
@@ -62,7 +63,7 @@ func (t *teller) tellSigns() {
 				t.faults = append(t.faults, s.course)
 			}
 		default:
-			if reach, t.troubled = earlier(reach, s.Time), earlier(t.troubled, s.Time); s.kind == "" {
+			if reach, t.troubled = moment.Earlier(reach, s.Time), moment.Earlier(t.troubled, s.Time); s.kind == "" {
 				t.add(s.Step)
 				continue
 			}
@@ -70,7 +71,7 @@ func (t *teller) tellSigns() {
 				firsts[s.kind] = s
 			}
 			t.preceded = true
-			lasts[s.kind] = later(lasts[s.kind], s.until())
+			lasts[s.kind] = moment.Later(lasts[s.kind], s.until())
 		}
 	}
 	for i := range signs {
@@ -172,7 +173,7 @@ func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
 			// The reading covers a second or more, so it does not show that the rise came first.
 			during = append(during, r)
 		default:
-			before, t.anyTrouble = append(before, r), earlier(t.anyTrouble, r.from)
+			before, t.anyTrouble = append(before, r), moment.Earlier(t.anyTrouble, r.from)
 		}
 	}
 	if names, from, to := listed(before); names != "" {
@@ -180,11 +181,11 @@ func (t *teller) tellCounters(port finding.Port, onset, reach time.Time) {
 			fmt.Sprintf("In the %s from then, counters of the whole port %s rose: %s.", elapsed(to.Sub(from)), text.Line(port.Name), names)))
 	}
 	if names, from, to := listed(during); names != "" {
-		t.add(t.step(Failure, Timeline, port.Remote, later(from, t.failed), to, fmt.Sprintf("Meanwhile, counters of the whole port %s rose: %s.", text.Line(port.Name), names)))
+		t.add(t.step(Failure, Timeline, port.Remote, moment.Later(from, t.failed), to, fmt.Sprintf("Meanwhile, counters of the whole port %s rose: %s.", text.Line(port.Name), names)))
 	}
 	if names, from, to := listed(fatal); names != "" {
-		t.add(t.step(Failure, Timeline, port.Remote, later(from, t.failed), to,
-			fmt.Sprintf("By %s, the whole port %s had counted failed work: %s.", text.Clock(later(to, t.failed)), text.Line(port.Name), names)))
+		t.add(t.step(Failure, Timeline, port.Remote, moment.Later(from, t.failed), to,
+			fmt.Sprintf("By %s, the whole port %s had counted failed work: %s.", text.Clock(moment.Later(to, t.failed)), text.Line(port.Name), names)))
 	}
 }
 
@@ -193,7 +194,7 @@ func listed(all []risen) (names string, from, to time.Time) {
 	slices.SortStableFunc(all, func(x, y risen) int { return x.from.Compare(y.from) })
 	var parts []string
 	for i, r := range all {
-		if from, to = earlier(from, r.from), later(to, r.to); i < maxNamed {
+		if from, to = moment.Earlier(from, r.from), moment.Later(to, r.to); i < maxNamed {
 			parts = append(parts, fmt.Sprintf("%s +%d", text.Line(r.name), r.n))
 		}
 	}
@@ -214,10 +215,10 @@ func (t *teller) riseOf(track *conn.Track, port finding.Port, reach time.Time) (
 		if !t.course.To.IsZero() && from.Sub(t.course.To) > nearby {
 			continue
 		}
-		if earlier(reach, r.from).Sub(to) > nearby {
+		if moment.Earlier(reach, r.from).Sub(to) > nearby {
 			break
 		}
-		r.n, r.from, r.to, first = r.n+rise.N, from, later(r.to, to), to
+		r.n, r.from, r.to, first = r.n+rise.N, from, moment.Later(r.to, to), to
 	}
 	if r.n == 0 {
 		return r, first, false

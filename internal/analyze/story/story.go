@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -145,14 +146,14 @@ func (t *teller) putInOrder() {
 	var lastFailure, firstExit time.Time
 	for _, s := range t.Steps {
 		if s.Stage == Failure && (s.Source == Frames || s.Source == Journal) {
-			lastFailure = later(lastFailure, s.Time)
+			lastFailure = moment.Later(lastFailure, s.Time)
 		}
 	}
 	for i := range t.Steps {
 		if s := &t.Steps[i]; s.Stage == Exit && s.Time.Before(lastFailure) {
 			s.Stage = Failure
 		} else if s.Stage == Exit {
-			firstExit = earlier(firstExit, s.Time)
+			firstExit = moment.Earlier(firstExit, s.Time)
 		}
 	}
 	for i := range t.Steps {
@@ -283,18 +284,3 @@ func elapsed(d time.Duration) string {
 }
 
 func wall(ns int64) time.Time { return time.Unix(0, ns).UTC() }
-
-// earlier returns the earlier of two times, of which the zero time is none.
-func earlier(x, y time.Time) time.Time {
-	if x.IsZero() || !y.IsZero() && y.Before(x) {
-		return y
-	}
-	return x
-}
-
-func later(x, y time.Time) time.Time {
-	if y.After(x) {
-		return y
-	}
-	return x
-}

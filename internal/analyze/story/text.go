@@ -9,13 +9,14 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
 // Near returns a time for text.Local: that of the failure, or else of the last step.
 func (s *Story) Near() (near time.Time) {
 	for _, step := range s.Steps {
-		if near = later(near, step.Time); step.Stage == Failure && !step.Time.IsZero() {
+		if near = moment.Later(near, step.Time); step.Stage == Failure && !step.Time.IsZero() {
 			return step.Time
 		}
 	}
@@ -79,7 +80,7 @@ func (s *Story) WriteText(w io.Writer) error {
 		if i > 0 && s.Steps[i-1].Stage == step.Stage {
 			stage = ""
 		}
-		rows = append(rows, []string{stage, clocks[i], fmt.Sprintf("%s [%s]", text.Local(step.Text, later(step.Time, s.Near())), step.Evidence())})
+		rows = append(rows, []string{stage, clocks[i], fmt.Sprintf("%s [%s]", text.Local(step.Text, moment.Later(step.Time, s.Near())), step.Evidence())})
 	}
 	if rows != nil {
 		page.Table("  ", rows)

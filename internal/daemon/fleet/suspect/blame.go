@@ -6,6 +6,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 // linkSettles is how long after a link is back the switch may still drop its frames.
@@ -127,7 +128,7 @@ func (b *blame) takeVictims(own []*failure) {
 			switch {
 			case f.blame != nil || f.reason != onTheWay:
 			case b.reason == linkDown && outage.from.Sub(f.middle()) <= 2*slack && f.from.Sub(outage.to) <= linkSettles,
-				b.reason == pausing && outage.from.Sub(f.middle()) <= slack && earlier(outage.to, f.to).Sub(later(outage.from, f.from)) >= f.length()/2:
+				b.reason == pausing && outage.from.Sub(f.middle()) <= slack && moment.Earlier(outage.to, f.to).Sub(moment.Later(outage.from, f.from)) >= f.length()/2:
 				b.take(f)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/daemon/incident/evidence"
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/moment"
 )
 
 const (
@@ -219,5 +220,5 @@ func (p *port) healthyPeers(during span, except map[*port]bool) (peers []*port, 
 const leastOverlap = 100 * time.Millisecond
 
 func (h *health) covers(fault span) bool {
-	return h.to.After(later(fault.middle(), fault.from.Add(leastOverlap))) && !h.from.After(fault.to)
+	return h.to.After(moment.Later(fault.middle(), fault.from.Add(leastOverlap))) && !h.from.After(fault.to)
 }

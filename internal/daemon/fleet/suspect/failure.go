@@ -138,7 +138,7 @@ func spells(observed []*observation) (all [][]*observation) {
 		}
 		all[len(all)-1] = append(all[len(all)-1], run...)
 		for _, o := range run {
-			held, end = later(held, o.middle()), later(end, o.to)
+			held, end = moment.Later(held, o.middle()), moment.Later(end, o.to)
 		}
 	}
 	return all
@@ -258,7 +258,7 @@ func (f *failure) missedAt(r *report) bool {
 	// Under a filter, other traffic of the two addresses shows that it keeps theirs.
 	kept := !r.Evidence.Filtered || slices.ContainsFunc(r.Evidence.Healthy, func(p evidence.Pair) bool { return between(p.A, p.B) })
 	for _, seen := range r.Evidence.Faults {
-		if seen.Route() == route && (span{r.at(seen.From), r.at(later(seen.From, seen.To))}).near(f.span, slack) {
+		if seen.Route() == route && (span{r.at(seen.From), r.at(moment.Later(seen.From, seen.To))}).near(f.span, slack) {
 			return false
 		}
 		kept = kept || between(seen.Src, seen.Dst)

@@ -97,9 +97,9 @@ func (f *records) observations() (all []*observation) {
 			o := &observation{Fault: &faults[i], by: r, guessed: i >= len(told), leads: i == 0}
 			to := o.To
 			if to.IsZero() && r.Evidence != nil {
-				to = later(r.Evidence.To, r.Time)
+				to = moment.Later(r.Evidence.To, r.Time)
 			}
-			to = earlier(later(to, o.From), o.From.Add(longestFault))
+			to = moment.Earlier(moment.Later(to, o.From), o.From.Add(longestFault))
 			o.span = span{r.at(o.From), r.at(to)}
 			// A snapshot also holds older faults, which the incident that asked for it is not about.
 			o.counts = wanted && (r.Role == fleet.RoleOrigin || r.origin == nil && r.Time.Sub(to) < episodeGap)
@@ -210,6 +210,6 @@ func (r *report) watched(s span) bool {
 		return false
 	}
 	// A fault is dated to last beyond its last retry, so the end of it does not count.
-	from, to := later(r.at(later(r.Time.Add(-r.Watched), e.LastLoss)), s.from), earlier(r.at(later(e.To, r.Time)), s.to.Add(-s.length()/4))
+	from, to := moment.Later(r.at(moment.Later(r.Time.Add(-r.Watched), e.LastLoss)), s.from), moment.Earlier(r.at(moment.Later(e.To, r.Time)), s.to.Add(-s.length()/4))
 	return to.Sub(from) >= s.length()/3
 }

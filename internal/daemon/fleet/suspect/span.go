@@ -1,6 +1,10 @@
 package suspect
 
-import "time"
+import (
+	"time"
+
+	"github.com/rocecap/rocecap/internal/moment"
+)
 
 // slack is how far two hosts' times may be apart for one event, once their clocks are lined up.
 const slack = time.Second
@@ -17,20 +21,8 @@ func (s span) near(other span, gap time.Duration) bool {
 	return s.from.Sub(other.to) <= gap && other.from.Sub(s.to) <= gap
 }
 
-func (s span) with(other span) span { return span{earlier(s.from, other.from), later(s.to, other.to)} }
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
+func (s span) with(other span) span {
+	return span{moment.Earlier(s.from, other.from), moment.Later(s.to, other.to)}
 }
 
 // runs divides items, which are in order of their starts, wherever nothing goes on for a gap.
@@ -41,7 +33,7 @@ func runs[T any](items []T, when func(T) span, gap time.Duration) (all [][]T) {
 		if i > start && when(item).from.Sub(end) > gap {
 			all, start = append(all, items[start:i:i]), i
 		}
-		end = later(end, when(item).to)
+		end = moment.Later(end, when(item).to)
 	}
 	if start < len(items) {
 		all = append(all, items[start:])

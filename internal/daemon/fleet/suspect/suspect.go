@@ -121,7 +121,7 @@ func joinRepeats(all []Suspect) []Suspect {
 		worst := &joined[i]
 		worst.Episodes++
 		worst.Incidents = append(worst.Incidents, s.Incidents...)
-		worst.Time, worst.End = earlier(worst.Time, s.Time), later(worst.End, s.End)
+		worst.Time, worst.End = moment.Earlier(worst.Time, s.Time), moment.Later(worst.End, s.End)
 	}
 	for i := range joined {
 		joined[i].Incidents = distinct(joined[i].Incidents)

@@ -101,13 +101,7 @@ func (b *blame) label(h *host) string {
 func listOf(names []string) string {
 	names = distinct(names)
 	slices.SortFunc(names, rdma.CompareNames)
-	if len(names) > fewNames+1 {
-		names = append(names[:fewNames], fmt.Sprintf("%d more", len(names)-fewNames))
-	}
-	if last := len(names) - 1; last > 0 {
-		return strings.Join(names[:last], ", ") + " and " + names[last]
-	}
-	return strings.Join(names, "")
+	return text.Some(names, fewNames)
 }
 
 func hostsOf(ports []*port) string {
