@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,13 +37,16 @@ func (f *explainFlags) question(cmd *cobra.Command, args []string) (q explain.Qu
 	at, precision, notTime := parseAt(typed, now)
 	_, notFile := os.Stat(typed)
 	switch {
-	case typed == "-" || len(args) == 0 && q.At.IsZero() && isPiped(os.Stdin):
-		if q.Log, err = readLog(cmd.InOrStdin(), "stdin", now); len(args) == 0 && q.Log != nil && q.Log.Lines == 0 {
-			return explain.Question{}, nil
-		}
+	case typed == "-":
+		q.Log, err = readLog(cmd.InOrStdin(), "stdin", now)
 		return q, err
 	case len(args) == 0:
-		return q, nil
+		if in := pipedLog(cmd, !q.At.IsZero()); in != nil {
+			q.Log, err = readLog(in, "stdin", now)
+		}
+		return q, err
+	case len(args) > 1 && !slices.ContainsFunc(args, func(arg string) bool { _, err := os.Stat(arg); return err != nil }):
+		return q, usageError{fmt.Errorf("it takes one log, and these are %d files: join them, as in 'cat FILE... | rocecap explain'", len(args))}
 	case explain.IsIncidentFile(typed) && notFile != nil && filepath.Base(typed) == typed:
 		q.ID = strings.TrimSuffix(typed, filepath.Ext(typed))
 	case explain.IsIncidentFile(typed):
@@ -105,10 +110,31 @@ func parseAt(s string, now time.Time) (at time.Time, precision time.Duration, er
 	return at, 12 * time.Hour, err
 }
 
-// isPiped reports whether a file is a pipe or a plain file, and not a terminal or /dev/null.
-func isPiped(file *os.File) bool {
-	info, err := file.Stat()
-	return err == nil && (info.Mode().IsRegular() || info.Mode()&fs.ModeNamedPipe != 0)
+// pipedLog returns stdin, or nil if that is a terminal or empty. With a time to go by it does not wait long,
+// since ssh leaves a pipe open on which nothing comes.
+func pipedLog(cmd *cobra.Command, hasTime bool) io.Reader {
+	if info, err := os.Stdin.Stat(); err != nil || !info.Mode().IsRegular() && info.Mode()&fs.ModeNamedPipe == 0 {
+		return nil
+	}
+	in, first := bufio.NewReader(os.Stdin), make(chan error, 1)
+	go func() {
+		_, err := in.Peek(1)
+		first <- err
+	}()
+	var patience <-chan time.Time
+	if hasTime {
+		patience = time.After(2 * time.Second)
+	}
+	select {
+	case err := <-first:
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return in
+	case <-patience:
+		cmd.PrintErrln("rocecap: nothing has come on stdin, so this is about the time alone: give - to wait for a log")
+		return nil
+	}
 }
 
 func readLogFile(path string, now time.Time) (*joblog.Log, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/daemon/fleet/suspect"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -53,19 +54,23 @@ func fleetHostsCommand(f *fleetFlags) *cobra.Command {
 }
 
 func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
-	var since time.Duration
+	var times moment.Range
 	var host string
 	cmd := withJSON(&cobra.Command{
 		Use:   "incidents",
 		Short: "List every host's incidents with their verdicts, newest last",
-		Args:  cobra.NoArgs,
+		Args:  func(cmd *cobra.Command, args []string) error { return cmp.Or(cobra.NoArgs(cmd, args), times.Check()) },
 		RunE: f.run(func(ctx context.Context, cmd *cobra.Command, client *fleet.Client) error {
 			incidents, err := client.Incidents(ctx)
-			incidents = slices.DeleteFunc(incidents, func(in fleet.Incident) bool { return !in.Matches(host, since) })
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case len(incidents) == 0 && !wantsJSON(cmd):
+			}
+			window, err := fleet.Window(times, incidents)
+			if err != nil {
+				return asUsage(err)
+			}
+			incidents = slices.DeleteFunc(incidents, func(in fleet.Incident) bool { return !in.Matches(host, window) })
+			if len(incidents) == 0 && !wantsJSON(cmd) {
 				cmd.PrintErrln("rocecap: no incidents")
 			}
 			return show(cmd, incidents, func(w io.Writer, incidents []fleet.Incident) error {
@@ -73,7 +78,7 @@ func fleetIncidentsCommand(f *fleetFlags) *cobra.Command {
 			})
 		}),
 	})
-	cmd.Flags().Var(parsed(&since, parseDuration, "DURATION", ""), "since", "only those of the last 30m, 12h and so on")
+	addTimeFlags(cmd, &times, "only the incidents", parseAgo)
 	cmd.Flags().StringVar(&host, "host", "", "only those in which the host of this `NAME` has a part")
 	return cmd
 }

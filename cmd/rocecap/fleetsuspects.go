@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +32,7 @@ of them, with what speaks for it and against it. It reads only summaries, and do
 			if err != nil {
 				return err
 			}
-			window, err := suspect.Window(times, incidents)
+			window, err := fleet.Window(times, incidents)
 			if err != nil {
 				return asUsage(err)
 			}
@@ -47,7 +46,7 @@ of them, with what speaks for it and against it. It reads only summaries, and do
 			return cmp.Or(err, show(cmd, ranking.Suspects, func(w io.Writer, _ []suspect.Suspect) error { return ranking.WriteText(w) }))
 		}),
 	})
-	addTimeFlags(cmd, &times, "only the incidents", func(s string) (moment.Moment, error) { return moment.ParseAgo(s, time.Now()) })
+	addTimeFlags(cmd, &times, "only the incidents", parseAgo)
 	cmd.Flags().StringVar(&page, "html", "", "also write a self-contained page, with a host-by-host matrix, to this `FILE`")
 	return cmd
 }

@@ -67,7 +67,7 @@ incidents whose faults, triggers or failed QPs match a filter, as that of 'rocec
 		},
 	})
 	cmd.Flags().StringVarP(&filterText, "filter", "f", "", "list only the incidents that match this `FILTER`")
-	addTimeFlags(cmd, &times, "list only the incidents", func(s string) (moment.Moment, error) { return moment.ParseAgo(s, time.Now()) })
+	addTimeFlags(cmd, &times, "list only the incidents", parseAgo)
 	cmd.Flags().StringVar(&directory, "directory", "", "the daemon's directory, at `PATH`")
 	cmd.Flags().StringVarP(&configPath, "config", "c", "", "take the directory from this configuration `FILE`")
 	return withDaemon(cmd, &daemon, 10*time.Second)

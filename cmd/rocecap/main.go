@@ -54,6 +54,7 @@ func run(args []string) int {
 			started = true
 			return offload.ErrNotIBDump
 		}
+		noteUnknownZone(cmd)
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 		started = err == nil
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/cli/read"
 	"github.com/rocecap/rocecap/internal/moment"
+	"github.com/rocecap/rocecap/internal/text"
 )
 
 const timesHelp = `Text gives local time (TZ sets the zone), and JSON gives UTC. --since and --until take:
@@ -22,6 +24,15 @@ const timesHelp = `Text gives local time (TZ sets the zone), and JSON gives UTC.
   @1769868309.5             Unix time`
 
 func parseMoment(text string) (moment.Moment, error) { return moment.Parse(text, time.Local) }
+
+func parseAgo(text string) (moment.Moment, error) { return moment.ParseAgo(text, time.Now()) }
+
+// noteUnknownZone tells of a TZ that the runtime has silently taken for UTC, such as a mistyped name or a POSIX rule.
+func noteUnknownZone(cmd *cobra.Command) {
+	if zone := strings.TrimPrefix(os.Getenv("TZ"), ":"); time.Local.String() == "UTC" && !slices.Contains([]string{"", "UTC", "UTC0", "GMT0"}, zone) {
+		cmd.PrintErrf("rocecap: TZ is %s, which is no zone of this host, so times are in UTC: use a name such as Europe/Berlin\n", text.Quote(zone))
+	}
+}
 
 // addTimeFlags adds --since and --until. does starts their help.
 func addTimeFlags(cmd *cobra.Command, times *moment.Range, does string, parse func(string) (moment.Moment, error)) {

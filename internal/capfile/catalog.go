@@ -53,6 +53,7 @@ type catalog struct {
 	comments              map[string]bool
 	incidents             incidents
 	timelines             timelines
+	holes                 holes
 }
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"slices"
 )
@@ -114,7 +115,11 @@ func (r *Reader) plan() error {
 func (r *Reader) nextMerged() *file {
 	for {
 		f := r.nextOfAny()
-		if f == nil || !f.part().Shared {
+		if f == nil {
+			r.closeHoles(math.MaxInt64)
+			return nil
+		}
+		if r.closeHoles(f.record.Time); !f.part().Shared {
 			return f
 		}
 		if !r.isCopy(f) {

@@ -24,8 +24,10 @@ type Part struct {
 	Shared bool
 	// Host, if set, is the same for Shared files in which one name means one interface.
 	Host string
-	// Incident marks a file that was saved from memory, and Alone one of a time of which nothing else was recorded. A gap follows that.
-	Incident, Alone bool
+	// Incident marks a file that was saved from memory. Recorded is when its policy's routine files begin, unless they
+	// begin after it or there are none. It is then 0, and a gap follows the file.
+	Incident bool
+	Recorded int64
 
 	earliest, latest int64
 }

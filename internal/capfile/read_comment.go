@@ -88,6 +88,10 @@ func (f *file) readGap(l *link, c annotation) {
 		f.warnOfComment(err)
 		return
 	}
+	if f.part().Incident && len(f.catalog.parts) > 1 && gap.Reason == packet.HoleReason && len(f.catalog.holes.waiting) < maxStretches {
+		f.catalog.holes.add(f, gap)
+		return
+	}
 	if f.part().Shared && f.catalog.hasGap(gap) {
 		return
 	}

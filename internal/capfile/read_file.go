@@ -27,8 +27,10 @@ type file struct {
 	unnumbered uint64
 	// pending is handed out with the file's next frame.
 	pending Metadata
-	qps     qpReader
-	repeats repeats
+	// holesEnd is that of the last of its holes.
+	holesEnd int64
+	qps      qpReader
+	repeats  repeats
 	// warnedOfComment keeps the warnings about damaged comments to one for each file.
 	warnedOfComment bool
 

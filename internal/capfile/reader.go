@@ -117,6 +117,9 @@ func (r *Reader) Next() (*Record, error) {
 // endFile closes a file that has ended with err.
 func (r *Reader) endFile(f *file, err error) {
 	r.number += f.unnumbered
+	if f.part().Incident {
+		r.holes.settle(f.wholeUntil(max(f.latest, f.end))...)
+	}
 	r.move(&r.info.Trailing, &f.pending)
 	r.beginUnrecorded(f)
 	r.fail(f.finish(err))

@@ -13,7 +13,7 @@ const (
 	sharedPrefix = 54
 	// maxRemembered bounds each table of frames.
 	maxRemembered = 1 << 18
-	// UnrecordedReason is that of the gap after a file that is Alone.
+	// UnrecordedReason is that of the gap after an incident without routine files.
 	UnrecordedReason = "nothing was recorded between incidents"
 )
 
@@ -135,10 +135,10 @@ func (f *file) covers(host, filter string) bool {
 	return f.part().Host == host && (f.filter == "" || f.filter == filter)
 }
 
-// beginUnrecorded starts a gap where a file that is Alone ends, unless another goes on.
+// beginUnrecorded starts a gap where an incident without routine files ends, unless another goes on.
 func (r *Reader) beginUnrecorded(f *file) {
 	host := f.part().Host
-	if f.part().Alone && f.frames > 0 && !slices.ContainsFunc(r.active, func(g *file) bool { return g.covers(host, f.filter) }) {
+	if f.part().Incident && f.part().Recorded == 0 && f.frames > 0 && !slices.ContainsFunc(r.active, func(g *file) bool { return g.covers(host, f.filter) }) {
 		gap := packet.Gap{From: max(f.previous, f.end), Reason: UnrecordedReason, Interface: f.record.Interface}
 		put(&r.shared.unrecorded, host, unrecorded{gap, f.filter})
 	}

@@ -25,6 +25,8 @@ type end struct {
 	port    int
 	// own is set if the QP is of the host that kept the record.
 	own bool
+	// kernel is set if no process owns it.
+	kernel bool
 }
 
 // pair is a connection, whether frames or a QP table tell of it.
@@ -102,7 +104,7 @@ func (f *fault) overlaps(from, to time.Time) bool {
 // pairOfQP has the QP as its first end.
 func pairOfQP(q *packet.QP) pair {
 	p := pair{from: q.Created, to: q.Destroyed, qp: q}
-	p.ends[0] = end{qpn: q.LQPN, pid: q.PID, device: q.Device, port: q.Port, own: true}
+	p.ends[0] = end{qpn: q.LQPN, pid: q.PID, device: q.Device, port: q.Port, own: true, kernel: q.Kernel}
 	p.ends[1].qpn = q.RQPN
 	if own := q.Address(); own.IsValid() && !own.IsUnspecified() {
 		p.ends[0].address = own.As16()
@@ -156,7 +158,7 @@ func (t qpTable) pairOf(c *connection) pair {
 			continue
 		}
 		own := &p.ends[i]
-		own.own, own.pid = true, e.Owner.PID
+		own.own, own.pid, own.kernel = true, e.Owner.PID, e.Owner.Kernel
 		found := slices.DeleteFunc(slices.Clone(t[own.qpn]), func(q *packet.QP) bool {
 			listed := pairOfQP(q)
 			return q.PID != own.pid || !listed.livesAt(c.Start, c.End) || !listed.ends[0].mayBe(own) || !listed.ends[1].mayBe(&p.ends[1-i])

@@ -22,13 +22,16 @@ const (
 	ofService
 	ofDevice
 	ofHost
+	ofOwner
+	ofDirection
 	ofStatus
 	ofTime
 	traits
 )
 
 // weights are higher for what fewer connections share.
-var weights = [traits]int{ofQPN: 8, ofPID: 6, ofAddress: 4, ofLID: 4, ofSocket: 4, ofService: 2, ofDevice: 2, ofHost: 2, ofStatus: 2, ofTime: 2}
+var weights = [traits]int{ofQPN: 8, ofPID: 6, ofAddress: 4, ofLID: 4, ofSocket: 4, ofService: 2, ofDevice: 2, ofHost: 2,
+	ofOwner: 2, ofDirection: 2, ofStatus: 2, ofTime: 2}
 
 type comparison uint8
 
@@ -115,12 +118,12 @@ func shortName(host string) string {
 
 // fitFault compares an error with a fault, but for the time. One of a whole port is compared through the connection that fits best.
 func (h *hosts) fitFault(c *clue, r *record, f *fault) (best fit, through *pair) {
-	best, through = h.fitPair(c, r, &f.pair), &f.pair
+	best, through = h.fitPair(c, r, &f.pair, !f.isZero()), &f.pair
 	if f.isZero() && !best.ruledOut() && c.namesConnection() {
 		found := false
 		for i := range r.pairs {
 			if p := &r.pairs[i]; p.livesAt(f.from, f.to) {
-				if one := h.fitPair(c, r, p); !found || one.score() > best.score() {
+				if one := h.fitPair(c, r, p, false); !found || one.score() > best.score() {
 					best, through, found = one, p, true
 				}
 			}
@@ -145,8 +148,8 @@ func canEndIn(c *clue, f *fault, p *pair, agreement *fit) bool {
 	return f.severity == conn.Warning && !f.trigger && !f.isZero() && c.dated() && agreement.agreed[ofQPN]+agreement.agreed[ofPID] > 0
 }
 
-// fitPair tries each end as the one that printed the error.
-func (h *hosts) fitPair(c *clue, r *record, p *pair) (best fit) {
+// fitPair tries each end as the one that printed the error. If directed, the first end is known to have sent what failed.
+func (h *hosts) fitPair(c *clue, r *record, p *pair, directed bool) (best fit) {
 	for i := range p.ends {
 		local, remote := &p.ends[i], &p.ends[1-i]
 		f := fit{local: *local, sender: i == 0}
@@ -162,6 +165,9 @@ func (h *hosts) fitPair(c *clue, r *record, p *pair) (best fit) {
 			f = here
 		}
 		h.fitProcess(&f, c, r, local, remote)
+		if directed && f.sender && c.status != nil && c.status.atSender {
+			f.add(ofDirection, agrees)
+		}
 		if f.add(ofService, compare(max(c.Remote.Service, c.Local.Service), p.service)); f.agreed[ofAddress] == 2 || f.agreed[ofLID]+f.agreed[ofQPN]+f.agreed[ofPID] > 0 {
 			f.contradicted[ofSocket] = false // The side channel may well take another port.
 		}
@@ -242,6 +248,12 @@ func (h *hosts) fitProcess(f *fit, c *clue, r *record, local, remote *end) {
 		pid = doubtful // A container numbers its processes anew.
 	}
 	f.add(ofPID, pid)
+	switch inKernel := strings.HasPrefix(c.Program, "nvme"); {
+	case inKernel && local.kernel:
+		f.add(ofOwner, agrees)
+	case inKernel && local.pid != 0, local.kernel && c.inProcess():
+		f.add(ofOwner, contradicts)
+	}
 	// Without the far end's name, its device and its process cannot be checked. That must not excuse what this end contradicts.
 	if remote.own && !local.own && f.agreed[ofAddress]+f.agreed[ofLID]+f.agreed[ofQPN]+f.agreed[ofSocket]+f.agreed[ofHost] == 0 {
 		if c.Device != "" || c.PID != 0 {

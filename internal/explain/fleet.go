@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze"
@@ -99,7 +100,7 @@ func faultOfSummary(s *evidence.Fault, e *evidence.Evidence, p *fleet.Part) faul
 	} else if s.End == "" && s.Src != (flow.Addr{}) {
 		return f
 	}
-	own.own, own.pid = true, s.PID
+	own.own, own.pid, own.kernel = true, s.PID, s.PID == 0 && strings.HasPrefix(s.Owner, "kernel ")
 	own.device, own.port = splitPort(s.Port)
 	return f
 }

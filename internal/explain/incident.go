@@ -113,8 +113,15 @@ func (in *inquiry) focus(report *analyze.Report, c *clue, m *match) bool {
 		}
 		return 1
 	}
+	// Both directions of a connection can fail.
+	reversed := func(one match) int {
+		if one.fault.route() == m.fault.route() {
+			return 0
+		}
+		return 1
+	}
 	slices.SortStableFunc(found, func(x, y match) int {
-		return cmp.Or(then(x)-then(y), y.fault.severity.Rank()-x.fault.severity.Rank(), y.identifiers()-x.identifiers())
+		return cmp.Or(then(x)-then(y), y.fault.severity.Rank()-x.fault.severity.Rank(), y.identifiers()-x.identifiers(), reversed(x)-reversed(y))
 	})
 	if len(found) == 0 {
 		if p := fresh.find(m.through); p != nil {

@@ -9,7 +9,7 @@ import (
 )
 
 var traitNames = [traits]string{ofQPN: "QPN", ofPID: "pid", ofAddress: "address", ofLID: "LID", ofSocket: "socket address", ofService: "port",
-	ofDevice: "device", ofHost: "host", ofStatus: "kind of error", ofTime: "time"}
+	ofDevice: "device", ofHost: "host", ofOwner: "kind of owner", ofDirection: "direction", ofStatus: "kind of error", ofTime: "time"}
 
 // names lists the traits for which a test holds, as in "both QPNs, the pid and the time".
 func (f *fit) names(has func(trait) bool) (names []string) {

@@ -154,7 +154,7 @@ func (in *inquiry) tellNoFault(c *clue, k *routine, recorded, journal *record) {
 	case report != nil && k.covers():
 		in.Verdict = "No incident in " + in.places() + " fits, and the recordings of that time have no such fault."
 	default:
-		in.Verdict = "No incident in " + in.places() + " fits, and no frames were kept of " + text.Date(in.Time) + "."
+		in.Verdict = "No incident in " + in.places() + " fits, and no routine recording has " + text.Date(in.Time) + "."
 	}
 }
 
@@ -168,7 +168,7 @@ func (in *inquiry) identify(c *clue, k *routine, r *record) (found *pair) {
 	best := 0
 	for i := range r.pairs {
 		p := &r.pairs[i]
-		f := in.fitPair(c, r, p)
+		f := in.fitPair(c, r, p, false)
 		if !k.from.IsZero() && !f.ruledOut() && f.identifiers() > 0 && f.score() > best && p.livesAt(k.from.Add(-usualLag), k.to) {
 			best, found = f.score(), p
 		}

@@ -91,6 +91,9 @@ func (in *inquiry) search(ctx context.Context, q Question) {
 	if in.asked = lead.Time; found.best != nil && lead.dated() {
 		in.asked = lead.Time.Add(-found.best.shift)
 	}
+	if lead.ForeignZone != "" && q.At.IsZero() {
+		in.note("The log's time is taken as local, as %s is not the local zone and may mean several: set TZ to the log's zone.", lead.ForeignZone)
+	}
 	if in.stored.unread != nil {
 		in.note("Not every incident could be read: %v.", in.stored.unread)
 	}

@@ -15,16 +15,18 @@ type status struct {
 	kinds []finding.Kind
 	// beforeQPs marks an error in setting a connection up.
 	beforeQPs bool
+	// atSender marks one that only the sender of the request gets.
+	atSender bool
 }
 
 // statuses are tried in order.
 var statuses = []status{
-	{words: []string{"rnr", "no-ready"}, kinds: []finding.Kind{finding.RNR}},
-	{words: []string{"transport retr", "retry exceeded", "retry_exc"},
+	{words: []string{"rnr", "no-ready"}, atSender: true, kinds: []finding.Kind{finding.RNR}},
+	{words: []string{"transport retr", "retry exceeded", "retry_exc"}, atSender: true,
 		kinds: []finding.Kind{finding.Stall, finding.MTU, finding.Retry, finding.Loss, finding.BadICRC, finding.Link, finding.PFC}},
 	{words: []string{"remote access", "rem_access", "access violation"}, kinds: []finding.Kind{finding.RemoteAccess}},
 	{words: []string{"invalid request", "rem_inv_req"}, kinds: []finding.Kind{finding.InvalidRequest}},
-	{words: []string{"remote operation", "rem_op"}, kinds: []finding.Kind{finding.RemoteOperation}},
+	{words: []string{"remote operation", "rem_op"}, atSender: true, kinds: []finding.Kind{finding.RemoteOperation}},
 	// A responder that fails a request tells the requester with a NAK.
 	{words: []string{"local length", "local protection", "local access", "local qp operation"},
 		kinds: []finding.Kind{finding.InvalidRequest, finding.RemoteOperation, finding.RemoteAccess}},

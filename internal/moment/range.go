@@ -109,7 +109,7 @@ func (r Range) Resolve(covered []Window) (Window, error) {
 	}
 	times := having(r.asked, covered...)
 	switch isShort := last.Sub(first) < day; {
-	case isShort && len(times) > 1 && r.wraps(times[0]):
+	case isShort && r.wraps(lead.near(first)):
 		return Window{}, errReversed
 	case len(times) > 0:
 	case isShort:

@@ -17,7 +17,6 @@ const (
 	chunkSize = packet.MaxLength + 4096
 	// rescuedSteps bounds the work between two looks at the clock.
 	rescuedSteps = 1 << 14
-	holeReason   = "only some flows' last frames were kept"
 )
 
 // Snapshot reads a recorder's past, and then its new frames, while the recorder goes on.
@@ -310,7 +309,7 @@ func (s *Snapshot) closeHole(batch *packet.Batch, to int64) {
 		return
 	}
 	for index := range s.r.shared.lastInterface.Load() + 1 {
-		batch.Gaps = append(batch.Gaps, packet.Gap{From: min(s.covered, to), To: max(s.covered, to), Reason: holeReason, Interface: uint16(index)})
+		batch.Gaps = append(batch.Gaps, packet.Gap{From: min(s.covered, to), To: max(s.covered, to), Reason: packet.HoleReason, Interface: uint16(index)})
 	}
 	s.hole, s.covered = false, to
 }

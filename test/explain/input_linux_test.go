@@ -25,6 +25,33 @@ func TestWaysToNameAnIncident(t *testing.T) {
 	answerOf(t, proc.Run(t, proc.Here, command(t, "", in.Path, "--json"))).is("incident", in.ID)
 }
 
+func TestAPolicysFolderServesAsTheDirectory(t *testing.T) {
+	t.Parallel()
+	in := newHost(t).incident(simulate(monday, blackHole(1, 1)))
+	for _, folder := range []string{filepath.Dir(in.Path), filepath.Dir(filepath.Dir(in.Path))} {
+		answerOf(t, proc.Run(t, proc.Here, command(t, "", "--directory", folder, "--json"))).is("incident", in.ID)
+	}
+}
+
+func TestALogOnStdinIsReadBesideATime(t *testing.T) {
+	t.Parallel()
+	h, o := newHost(t), simulate(monday, blackHole(1, 3))
+	id := h.incident(o).ID
+	for _, q := range o.failed {
+		answerOf(t, h.run(nccl(q, 12), "--at", "2025-03-03 12:00", "--json")).is("incident", id).about(q)
+	}
+}
+
+func TestZonesThatAreNotKnownAreNamed(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	a := h.ask("Mon 2025-03-03 13:00:00 CET gpu1 kernel: nvme nvme0: I/O 2 QID 1 timeout")
+	a.says(a.Notes, "CET is not the local zone").says([]string{a.json}, `"host":"gpu1"`)
+	cmd := command(t, "", "--directory", h.directory)
+	cmd.Env = append(cmd.Env, "TZ=Europe/Berln")
+	a.says([]string{proc.Run(t, proc.Here, cmd).Stderr()}, "times are in UTC")
+}
+
 func TestMistakes(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
@@ -40,6 +67,7 @@ func TestMistakes(t *testing.T) {
 		{1, "no incident", []string{"20200101T000000.000000000Z-00000000"}},
 		{2, "is no file", []string{"no-such.log"}},
 		{2, "has no error of NCCL", []string{writeFile(t, "quiet.log", "all is well\n")}},
+		{2, "these are 2 files", []string{log, log}},
 		{2, "is a folder", []string{h.directory}},
 		{2, "rocecap analyze", []string{testenv.SoftRoCE(t)[0]}},
 		{2, "not a time", []string{"--at", "teatime"}},

@@ -95,6 +95,38 @@ func TestOnlyStrongIdentifiersOutweighAnotherZone(t *testing.T) {
 	h.ask(stamp(monday.Add(time.Hour))+nccl(q, 12)).is("nothing", "")
 }
 
+func TestTheKernelsErrorsAreAboutItsOwnQPs(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	disk, job := simulate(monday, blackHole(1, 1)), simulate(monday.Add(20*time.Second), blackHole(2, 1)).renumbered(0x100)
+	for i := range disk.QPs {
+		disk.QPs[i].Owner = packet.Owner{Command: "nvme_rdma", Kernel: true}
+	}
+	diskID, jobID := h.incident(disk).ID, h.incident(job).ID
+	h.ask(stamp(job.at)+"nvme nvme0: I/O 2 QID 1 timeout").is("incident", diskID)
+	h.ask("cq completion failed status 12").is("incident", jobID)
+}
+
+func TestOnlyTheSenderRunsOutOfRetries(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	in, out := simulate(monday, blackHole(1, 1)), simulate(monday.Add(time.Hour), blackHole(2, 1)).renumbered(0x100)
+	q := in.failed[0]
+	// The same two addresses, the other way round.
+	for _, f := range out.Frames {
+		const source, destination = 26, 30
+		for i := range 4 {
+			f.Data[source+i], f.Data[destination+i] = f.Data[destination+i], f.Data[source+i]
+		}
+	}
+	out.QPs = nil
+	inID, outID := h.incident(in).ID, h.incident(out).ID
+	q.PID = 7
+	h.ask(nccl(q, 12)).is("incident", inID)
+	q.GID, q.PeerGID = q.PeerGID, q.GID
+	h.ask(nccl(q, 12)).is("incident", outID)
+}
+
 func TestLIDsOnInfiniBand(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)

@@ -85,7 +85,7 @@ func (l *List) ofFailedQP(failed failedQP, host Host, c *conn.Connection) *Findi
 
 // hasEnd reports whether a QP is one end of a connection. Its number alone may have been another QP's before or afterwards.
 func hasEnd(c *conn.Connection, q *packet.QP) bool {
-	if !c.End.IsZero() && (q.Created.After(c.End.Add(answerTime)) || !q.Destroyed.IsZero() && c.Start.Sub(q.Destroyed) > triggerLag) {
+	if !c.End.IsZero() && (q.Created.After(c.End.Add(answerTime)) || !q.Destroyed.IsZero() && c.Start.Sub(q.Destroyed) > TriggerLag) {
 		return false
 	}
 	agrees := func(end *conn.End, qpn uint32, address netip.Addr) bool {

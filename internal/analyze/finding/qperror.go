@@ -127,7 +127,7 @@ func (f *Finding) inherit(warnings []Finding) {
 
 func failedSince(triggers []capfile.Trigger, qps []packet.QP) (failed []failedQP) {
 	for i := 0; i < len(qps) && len(triggers) > 0; i++ {
-		if change, ok := qps[i].Failure(); ok && triggers[0].Time.Sub(change.Time) <= triggerLag {
+		if change, ok := qps[i].Failure(); ok && triggers[0].Time.Sub(change.Time) <= TriggerLag {
 			failed = append(failed, failedQP{&qps[i], change})
 		}
 	}
@@ -167,9 +167,9 @@ func (e failedQP) failure() *failure {
 	}
 	at, retrying := e.change.Time, retryingTime(e.qp)
 	// A timer may take twice as long as it is set to, and a listing finds the error late.
-	x.silent, x.retried, x.lastTry = at.Add(-max(2*retrying, triggerLag)), at.Add(-retrying/2), at
+	x.silent, x.retried, x.lastTry = at.Add(-max(2*retrying, TriggerLag)), at.Add(-retrying/2), at
 	if e.change.Cause == packet.CauseListed {
-		x.retried = x.retried.Add(-triggerLag / 2)
+		x.retried = x.retried.Add(-TriggerLag / 2)
 	}
 	return x
 }
@@ -214,16 +214,16 @@ func (l *List) suspects(at time.Time) string {
 		q := &l.qps[i]
 		switch end := endOf(q); {
 		case q.RQPN == 0 || q.Created.After(at):
-		case end.IsZero() || end.Sub(at) > triggerLag:
+		case end.IsZero() || end.Sub(at) > TriggerLag:
 			working = append(working, q)
-		case at.Sub(end) <= triggerLag:
+		case at.Sub(end) <= TriggerLag:
 			ended = append(ended, q)
 		}
 	}
 	slices.SortStableFunc(ended, func(x, y *packet.QP) int { return cmp.Compare(endOf(x).Sub(at).Abs(), endOf(y).Sub(at).Abs()) })
 	switch {
 	case len(ended) > 0:
-		return fmt.Sprintf(" Nothing shows which QP was hit, if any, but these were closed within %s of it: %s.", text.Duration(triggerLag), byOwner(ended))
+		return fmt.Sprintf(" Nothing shows which QP was hit, if any, but these were closed within %s of it: %s.", text.Duration(TriggerLag), byOwner(ended))
 	case len(working) > 0:
 		return " Nothing shows which QP was hit, if any. Connected then: " + byOwner(working) + "."
 	}

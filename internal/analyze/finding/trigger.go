@@ -13,8 +13,8 @@ import (
 	"github.com/rocecap/rocecap/internal/text"
 )
 
-// triggerLag is how long after a fault's last frame a counter or a listing of QPs may show it.
-const triggerLag = 5 * time.Second
+// TriggerLag is how long after a fault's last frame a counter or a listing of QPs may show it.
+const TriggerLag = 5 * time.Second
 
 // pollTime is how often counters are read by default.
 const pollTime = time.Second
@@ -54,7 +54,7 @@ func (f *Finding) relate(triggers []capfile.Trigger) relation {
 	for i := range triggers {
 		t := &triggers[i]
 		switch over := t.Time.Sub(f.end); {
-		case over > triggerLag:
+		case over > TriggerLag:
 		case f.isAbout(t):
 			return triggering
 		case over <= 0 || t.Flow.QPN == 0:

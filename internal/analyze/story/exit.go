@@ -40,7 +40,7 @@ func (t *teller) tellExit() {
 	if last := t.lastEvidence(); !ended && f != nil && f.Severity == conn.Error && (t.Connection != nil || t.parties[0].QP != nil) && !last.IsZero() {
 		s := t.step(Exit, Frames, false, last, last, "The evidence ends here, and does not show what became of the connection.")
 		if p := t.parties[0]; p.QP != nil && p.QP.Destroyed.IsZero() && len(p.QP.States) > 0 {
-			s = t.ofParty(Exit, p, time.Time{}, fmt.Sprintf("The evidence ends here, with %s in %s.", qpName(p), text.Line(p.QP.State)))
+			s = t.ofParty(Exit, p, time.Time{}, fmt.Sprintf("The evidence ends here. %s was last seen in %s.", qpName(p), text.Line(p.QP.State)))
 		}
 		for _, before := range t.Steps {
 			last = moment.Later(last, moment.Later(before.Time, before.End))

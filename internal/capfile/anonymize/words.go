@@ -38,7 +38,7 @@ var (
 		"frames that ibdump counted did not arrive",
 		"the filter did not know a QP's owner yet", "an AF_XDP socket was full", "packet ring full",
 		"the driver counted drops, and not why", "the NIC had no room", "frames were above the port's MTU: raise it",
-		"the buffer was full", "no room on disk", "waiting for the device", "waiting for a trigger", "only some flows' last frames were kept",
+		"the buffer was full", "no room on disk", "waiting for the device", "waiting for a trigger", packet.HoleReason,
 		"max_upload kept only each flow's last frames", "max_upload kept only the frames around the fault",
 		"the port was too busy for the sniffer's budget", "nothing can capture on this port", "its source is none",
 	}

@@ -3,7 +3,6 @@ package recordings
 import (
 	"errors"
 	"io"
-	"slices"
 
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
@@ -73,9 +72,11 @@ func (s *Set) partOf(f *file) capfile.Part {
 	}
 	if f.series != nil {
 		part.Host, part.Incident = f.series.host, f.series.incidents
-		part.Alone = part.Incident && !slices.ContainsFunc(s.series, func(routine *series) bool {
-			return !routine.incidents && routine.policy == f.series.policy && routine.files[0].named <= f.named
-		})
+		for _, routine := range s.series {
+			if began := routine.files[0].named; part.Incident && !routine.incidents && routine.policy == f.series.policy && began <= f.named {
+				part.Recorded = began
+			}
+		}
 	}
 	return part
 }

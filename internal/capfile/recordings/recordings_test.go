@@ -1,6 +1,7 @@
 package recordings
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -166,6 +167,29 @@ func TestTheClockWasSetBack(t *testing.T) {
 			saveNamed(t, filepath.Join(directory, "all", "incidents"), incident[len(incident)-2].Time, incident)
 		}
 		wantEveryWindow(t, all, directory)
+	}
+}
+
+func TestAnIncidentsHoleIsAGapOnlyWhereNoFileHasThatTime(t *testing.T) {
+	directory, all := t.TempDir(), framesOf(recording, 0, 10)
+	folder := filepath.Join(directory, "all", "incidents")
+	check(t, os.Mkdir(filepath.Join(directory, ".state"), 0o700))
+	saveNamed(t, folder, all[30].Time, all[:40])
+	for _, from := range []int{60, 70} {
+		var data bytes.Buffer
+		w := must(capfile.NewWriter(&data, capfile.Pcapng, recording.Header()))
+		w.AddGap(packet.Gap{From: all[10].Time, To: all[from].Time, Reason: packet.HoleReason})
+		w.WriteFrames(slices.Concat(all[10:12], all[from:100]))
+		check(t, w.Close(time.Unix(0, all[99].Time), []capfile.Counts{{}}))
+		check(t, os.WriteFile(filepath.Join(folder, week.ID(all[from+20].Time)+".pcapng"), data.Bytes(), 0o600))
+	}
+	want := []packet.Gap{{From: all[39].Time, To: all[60].Time, Reason: packet.HoleReason}}
+	if _, info := selected(t, moment.Always, directory); !slices.Equal(info.Gaps, want) {
+		t.Errorf("the gaps are %+v, want %+v", info.Gaps, want)
+	}
+	must(recording.Write(directory, "all"))
+	if _, info := selected(t, moment.Always, directory); len(info.Gaps) > 0 {
+		t.Errorf("beside routine files, the gaps are %+v", info.Gaps)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/internal/daemon/store"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 )
 
@@ -169,9 +170,19 @@ type Incident struct {
 	Parts []Part `json:"parts"`
 }
 
-// Matches reports whether that host has a part, and the incident is no older than that. Zero values match all.
-func (in *Incident) Matches(host string, age time.Duration) bool {
-	return (age == 0 || time.Since(in.Parts[0].Time) <= age) &&
+// Window settles which day a time of day means, by the days that have incidents.
+func Window(times moment.Range, incidents []Incident) (moment.Window, error) {
+	covered := make([]moment.Window, len(incidents))
+	for i, in := range incidents {
+		covered[i] = moment.Between(in.Parts[0].Time, in.Parts[0].Time).Widened(time.Minute)
+	}
+	return times.Resolve(covered)
+}
+
+// Matches reports whether the incident is of that time and, unless host is empty, whether the host has a part in it.
+func (in *Incident) Matches(host string, window moment.Window) bool {
+	// A listing gives whole seconds.
+	return window.Overlaps(in.Parts[0].Time.Truncate(time.Second).UnixNano(), in.Parts[0].Time.UnixNano()) &&
 		(host == "" || slices.ContainsFunc(in.Parts, func(p Part) bool { return strings.EqualFold(p.Host, host) }))
 }
 

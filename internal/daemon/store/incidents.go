@@ -59,13 +59,20 @@ func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool)
 	if err != nil {
 		return nil, err
 	}
-	var all []Listed
+	// The directory may be a policy's folder, its incidents, or a copy of those.
+	absolute, _ := filepath.Abs(directory) // It only gives the policy's name.
+	folders := map[string]string{filepath.Join(directory, incidentFolder): filepath.Base(absolute), directory: ""}
+	if filepath.Base(absolute) == incidentFolder {
+		folders[directory] = filepath.Base(filepath.Dir(absolute))
+	}
 	for _, policy := range policies {
-		folder := filepath.Join(directory, policy.Name(), incidentFolder)
-		if !policy.IsDir() || policy.Name()[0] == '.' || policy.Name() == "lost+found" {
-			continue
+		if policy.IsDir() && policy.Name()[0] != '.' && policy.Name() != "lost+found" {
+			folders[filepath.Join(directory, policy.Name(), incidentFolder)] = policy.Name()
 		}
-		if info, err := os.Lstat(folder); errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir() {
+	}
+	var all []Listed
+	for folder, policy := range folders {
+		if info, err := os.Lstat(folder); folder != directory && (errors.Is(err, fs.ErrNotExist) || err == nil && !info.IsDir()) {
 			continue
 		}
 		entries, err := os.ReadDir(folder)
@@ -74,10 +81,10 @@ func incidents(directory string, wanted func(folder key, file fs.DirEntry) bool)
 		}
 		for _, entry := range entries {
 			id, isJSON := strings.CutSuffix(entry.Name(), extJSON)
-			if !isJSON || TimeOfID(id).IsZero() || !entry.Type().IsRegular() || !wanted(key{policy: policy.Name(), incident: true}, entry) {
+			if !isJSON || TimeOfID(id).IsZero() || !entry.Type().IsRegular() || !wanted(key{policy: policy, incident: true}, entry) {
 				continue
 			}
-			listed := Listed{ID: id, Policy: policy.Name(), Time: TimeOfID(id), JSONPath: filepath.Join(folder, entry.Name())}
+			listed := Listed{ID: id, Policy: policy, Time: TimeOfID(id), JSONPath: filepath.Join(folder, entry.Name())}
 			if path := filepath.Join(folder, id+extCapture); exists(path) {
 				listed.Path = path
 			}

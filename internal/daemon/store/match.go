@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/filter"
+	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/moment"
@@ -37,11 +38,13 @@ func Within(named []Listed, times moment.Range) ([]Listed, error) {
 
 // subject is the part of an incident's JSON file that says which flows it is about.
 type subject struct {
+	Time     time.Time
 	Triggers []struct{ Detail string }
 	QPs      []packet.QP
 	Analysis struct {
 		Findings []struct {
 			Severity   string
+			Earlier    bool
 			Src, Dst   flow.Addr
 			QPN        *uint32
 			Connection int
@@ -114,7 +117,7 @@ func (s *subject) troubled() (keys []flow.Key, routes []flow.Route, qps []*packe
 	}
 	faulty := map[int]bool{}
 	for _, f := range s.Analysis.Findings {
-		if route := (flow.Route{Src: f.Src, Dst: f.Dst}); f.Severity != "info" && route != (flow.Route{}) {
+		if route := (flow.Route{Src: f.Src, Dst: f.Dst}); f.Severity != "info" && !f.Earlier && route != (flow.Route{}) {
 			if faulty[f.Connection], routes = true, append(routes, route); f.QPN != nil {
 				keys = append(keys, flow.Key{Route: route, QPN: *f.QPN})
 			}
@@ -130,7 +133,7 @@ func (s *subject) troubled() (keys []flow.Key, routes []flow.Route, qps []*packe
 		}
 	}
 	for i := range s.QPs {
-		if _, failed := s.QPs[i].Failure(); failed {
+		if change, failed := s.QPs[i].Failure(); failed && s.Time.Sub(change.Time) <= finding.TriggerLag {
 			qps = append(qps, &s.QPs[i])
 		}
 	}

@@ -31,6 +31,8 @@ type Clue struct {
 	DateAssumed bool `json:"date_assumed,omitzero"`
 	// ZoneAssumed is set if the log gives no zone, so that Time may be off by the difference between two hosts' zones.
 	ZoneAssumed bool `json:"zone_assumed,omitzero"`
+	// ForeignZone is a name such as CST that the log gives, and that is not the local zone's. Such names mean several zones.
+	ForeignZone string `json:"foreign_zone,omitzero"`
 	// Uptime is the kernel's stamp of a line that has no other time.
 	Uptime time.Duration `json:"uptime_ns,omitzero"`
 	Host   string        `json:"host,omitzero"`

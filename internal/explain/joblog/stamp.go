@@ -11,6 +11,8 @@ type stamp struct {
 	time                     time.Time
 	precision                time.Duration
 	zoneAssumed, dateAssumed bool
+	// foreignZone is the name of a zone that is not the user's, and so is not known.
+	foreignZone string
 	// start and end place it in its line.
 	start, end int
 }
@@ -97,7 +99,10 @@ func clockAt(s string, start int, now time.Time, typed bool) (stamp, bool) {
 		found.end, m[6] = found.end-len(m[6]), ""
 	}
 	zone, named := zoneOf(m[6], now)
-	if found.zoneAssumed = !named; !named && m[7] == "" {
+	// Any other word there is a level, such as INFO.
+	if found.zoneAssumed = !named; !named && length > 0 && strings.HasSuffix(m[6], "T") && m[6] != " CRIT" && m[6] != " TEST" {
+		found.foreignZone = strings.Clone(m[6][1:])
+	} else if !named && m[7] == "" {
 		found.end -= len(m[6])
 	}
 	if length == 0 && (m[3] == "" && !typed || !standsAlone(s, start, found.end)) {
@@ -222,5 +227,5 @@ func decimal(digits string) int {
 }
 
 func (c *Clue) setTime(s stamp) {
-	c.Time, c.Precision, c.ZoneAssumed, c.DateAssumed = s.time, s.precision, s.zoneAssumed, s.dateAssumed
+	c.Time, c.Precision, c.ZoneAssumed, c.DateAssumed, c.ForeignZone = s.time, s.precision, s.zoneAssumed, s.dateAssumed, s.foreignZone
 }

@@ -66,6 +66,9 @@ func (t *Table) Find(end End) *Entry {
 	var before, after *Entry
 	tied := false
 	for _, ports := range t.ports.having(end.Addr) {
+		if before != nil || after != nil {
+			break // A QP of a port with that address is likelier than one of a port with none.
+		}
 		for _, p := range ports {
 			for e := range t.chain(index, p, *qpn) {
 				switch {

@@ -48,6 +48,7 @@ func TestFind(t *testing.T) {
 	contained := withPeer(rc(1, 17, 70, 111), 2)
 	contained.Local = netip.AddrPortFrom(ip(9), 4420)
 	table.Add(contained, 5)
+	table.Add(&packet.QP{Device: "mlx5_1", LQPN: 13, Type: "RC", State: "RESET", Owner: packet.Owner{PID: 112}}, 6)
 	n := func(qpn uint32) *uint32 { return &qpn }
 	lid := flow.LIDAddr(7)
 	for name, test := range map[string]struct {
@@ -71,6 +72,7 @@ func TestFind(t *testing.T) {
 		"a LID, and one number":         {End{Addr: lid, QPN: n(11), At: 9}, 0},
 		"a remote LID":                  {End{Addr: lid, QPN: n(11), PeerQPN: n(30), Remote: true, At: 9}, 0},
 		"an address that is no GID":     {End{Addr: addr(9), Peer: addr(2), QPN: n(17), At: 9}, 111},
+		"not one that never had a port": {End{Addr: addr(1), QPN: n(13), Local: true, At: 9}, 105},
 		"no number":                     {End{Addr: addr(1), At: 9}, 0},
 	} {
 		if got := pidOf(table.Find(test.end)); got != test.pid {

@@ -66,14 +66,6 @@ type Ranking struct {
 	Incidents int
 }
 
-// Window settles which day a time of day means, by the days that have incidents.
-func Window(times moment.Range, incidents []fleet.Incident) (moment.Window, error) {
-	covered := each(incidents, func(in fleet.Incident) moment.Window {
-		return moment.Between(in.Parts[0].Time.Add(-episodeGap), in.Parts[0].Time.Add(episodeGap))
-	})
-	return times.Resolve(moment.Join(covered, time.Hour))
-}
-
 // Rank explains the incidents that fired in a window. It takes those outside it too, for their evidence.
 func Rank(incidents []fleet.Incident, hosts []fleet.Listed, window moment.Window) *Ranking {
 	f := newRecords(incidents, hosts, window)
