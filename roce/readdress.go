@@ -182,6 +182,10 @@ func (r *Readdresser) packet(p *Packet) {
 	switch p.Version {
 	case V2:
 		r.keep(p.bth-udpLen, p.bth)
+		// RoCE leaves the checksum out, which Wireshark calls illegal over IPv6. Any other value gets it computed.
+		if !p.ipv4 {
+			r.out[p.bth-1] = 1
+		}
 	case IB:
 		r.keep(p.network-lrhLen, p.network)
 	default:

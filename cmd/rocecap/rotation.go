@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -55,7 +56,7 @@ func completeRotation(r *capture.Rotation, path string) (err error) {
 	case path == "":
 		return errors.New("-C and -G rotate files: add -w FILE")
 	case absent == nil && info.IsDir():
-		path += string(os.PathSeparator)
+		path = filepath.Clean(path) + string(os.PathSeparator)
 	case path == pipe.Stdout || absent == nil && !info.Mode().IsRegular():
 		return errors.New("-C and -G rotate files, and cannot split a pipe or a device: give -w a file's name")
 	}

@@ -41,8 +41,17 @@ the ports' rates and counters, and who owns their QPs.`,
   rocecap top -d 'mlx5_[0-3]' --arm always
   rocecap top --once --json --interval 5s`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if err := checkTop(options, args); err != nil {
+			var hasAny bool
+			if request.Targets, hasAny, err = source.SplitInterfaces(request.Targets); err != nil {
+				return err
+			}
+			if err := checkTop(options, args, hasAny); err != nil {
 				return usageError{err}
+			}
+			if hasAny {
+				if err := request.AddAny(); err != nil {
+					return err
+				}
 			}
 			if options.Filter, err = parseFilter(cmd, strings.Join(args, " ")); err != nil {
 				return usageError{err}
@@ -69,7 +78,7 @@ the ports' rates and counters, and who owns their QPs.`,
 	return cmd
 }
 
-func checkTop(options *monitor.Options, args []string) error {
+func checkTop(options *monitor.Options, args []string, hasAny bool) error {
 	request := &options.Request
 	chosen := request.Kind != "" && request.Kind != source.Auto && request.Kind != source.None
 	if request.Kind == source.None && !options.NoCapture && (len(args) > 0 || request.Mirror || request.Force) {
@@ -83,7 +92,7 @@ func checkTop(options *monitor.Options, args []string) error {
 	case request.Kind == source.AFXDP && !request.Mirror:
 		return source.ErrNeedsMirror
 	}
-	return checkDisturbance(request, options.Devices.HasAll() || len(options.Devices)+len(request.Targets) == 0)
+	return checkDisturbance(request, hasAny || options.Devices.HasAll() || len(options.Devices)+len(request.Targets) == 0)
 }
 
 // topArms are the values of --arm, the default first.

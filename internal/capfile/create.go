@@ -41,10 +41,10 @@ func Create(path string, format Format, h Header) (*Writer, error) {
 
 // FailIfDeleted makes Flush and Close fail, with no frame written, once the file that Create opened has lost its last name.
 // A file that has none to begin with is the caller's to read.
-func (w *Writer) FailIfDeleted() { w.owned.mustStay = w.disk != nil && !isDeleted(w.owned.File) }
+func (w *Writer) FailIfDeleted() { w.owned.mustStay = w.disk != nil && !IsDeleted(w.owned.File) }
 
 func (w *Writer) checkDeleted() {
-	if w.owned == nil || !w.owned.mustStay || !isDeleted(w.owned.File) {
+	if w.owned == nil || !w.owned.mustStay || !IsDeleted(w.owned.File) {
 		return
 	}
 	w.err = fmt.Errorf("%q was deleted during the capture, so its frames are lost: start the capture again", w.owned.Name())

@@ -22,7 +22,8 @@ func lock(file *os.File) bool {
 	return !errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
 }
 
-func isDeleted(file *os.File) bool {
+// IsDeleted reports whether an open file is known to have lost its last name.
+func IsDeleted(file *os.File) bool {
 	info, err := file.Stat()
 	if err != nil {
 		return false

@@ -12,4 +12,5 @@ func operatingSystem() string { return runtime.GOOS }
 // lock has nothing to guard against: live captures run only on Linux.
 func lock(*os.File) bool { return true }
 
-func isDeleted(*os.File) bool { return false }
+// IsDeleted reports whether an open file is known to have lost its last name.
+func IsDeleted(*os.File) bool { return false }

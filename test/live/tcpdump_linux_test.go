@@ -53,6 +53,20 @@ func TestRotationBySizeLosesNoFrame(t *testing.T) {
 	}
 }
 
+func TestRotationOutlastsTheRemovalOfItsFiles(t *testing.T) {
+	w := newWire(t)
+	capture, frames := w.capture("-C", "1", "-W", "3"), numbered(20, payload(64))
+	w.send(inbound, frames[:10]...)
+	proc.Eventually(t, "a file", func() bool { return len(capture.files("out_*.pcapng")) == 1 })
+	must(t, os.Remove(capture.files("out_*.pcapng")[0]))
+	w.send(inbound, frames[10:]...)
+	var got [][]byte
+	for _, path := range capture.interrupt().files("out_*.pcapng") {
+		got = append(got, framesGoing(inbound, readPcapng(t, path).records)...)
+	}
+	wantFrames(t, got, frames)
+}
+
 func TestRotationByTimeWritesNoEmptyFile(t *testing.T) {
 	w := newWire(t)
 	capture := w.start("-G", "100ms", "-w", "c-%Y.pcapng").ready()

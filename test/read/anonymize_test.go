@@ -69,7 +69,7 @@ func dissect(t *testing.T, path string) dissected {
 		if fields[1] != "" {
 			d.malformed = append(d.malformed, fields[0])
 		}
-		if strings.Contains(strings.Join(fields[2:5], ""), "0") {
+		if strings.ContainsAny(strings.Join(fields[2:5], ""), "04") { // bad or illegal
 			d.badSums = append(d.badSums, fields[0])
 		}
 		for address := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(fields[5:], " "), ",", " ")) {

@@ -59,6 +59,31 @@ func TestEnterOpensAConnection(t *testing.T) {
 	term.press("q").isRestored()
 }
 
+func TestAFailureHasTheTimeOfItsFrames(t *testing.T) {
+	t.Parallel()
+	w := newWire(t)
+	r := top(t, w.Start, "-i", netlab.Near, "--json", "--interval", "0.5").ready()
+	waits, gaveUp := w.connect(0x13), w.connect(0x14)
+	var from, to time.Time
+	for _, c := range []*conversation{waits, gaveUp} {
+		for range 3 {
+			from = time.Now()
+			c.request(roce.OpSendOnly)
+			c.answer(roce.SyndromeRNR)
+		}
+	}
+	to = time.Now()
+	waits.write(1)
+	awaitMatch(t, r.Stdout, `"kind":"rnr"`)
+	samples := r.interrupt().samples()
+	for _, c := range samples[len(samples)-1].Connections {
+		// The kernel's stamps are converted from another clock.
+		if f := c.Failure; (f != nil) != (c.Ends[0].QPN == 0x14) || f != nil && (from.Sub(f.Time) > 20*time.Millisecond || f.Time.Sub(to) > 20*time.Millisecond) {
+			t.Errorf("QP %#x has %+v, and the last request was at %v", c.Ends[0].QPN, f, from)
+		}
+	}
+}
+
 func TestFailuresInJSONAndText(t *testing.T) {
 	t.Parallel()
 	w := newWire(t)

@@ -8,6 +8,7 @@ import (
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/qp"
+	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -180,9 +181,7 @@ func (l *Live) tally(f *flow.Flow, now time.Time) Tally {
 		if t.Lately[i] = t.Total[i].since(before.sent); t.Lately[i].Frames != 0 || before.activeAt.IsZero() {
 			before.activeAt = now
 		}
-		if e := l.a.tracker.Episode(end); l.a.tracker.Troubled(end) {
-			t.Stalled, t.Refused = t.Stalled || e != nil && e.Stalled, t.Refused || end.Failed()
-		}
+		l.noteFailure(&t, end, now.Sub(before.activeAt))
 		before.sent, t.Idle = t.Total[i], min(t.Idle, now.Sub(before.activeAt))
 	}
 	unnamed := own.ends[0].Owner == nil && own.ends[1].Owner == nil
@@ -219,4 +218,23 @@ func (l *Live) closed(f *flow.Flow, why flow.Closure) {
 	default:
 		l.ended = append(l.ended, t)
 	}
+}
+
+// longestRNRWait is twice the longest that an RNR NAK can ask for.
+const longestRNRWait = 1310 * time.Millisecond
+
+func (l *Live) noteFailure(t *Tally, end *flow.Flow, idle time.Duration) {
+	tracker := l.a.tracker
+	e, troubled := tracker.Episode(end), tracker.Troubled(end)
+	switch {
+	case troubled && end.Failed():
+		t.Refused = true
+	case troubled && e != nil && e.Stalled:
+		t.Stalled = true
+	case e != nil && e.RNRs > 0 && e.Silent == 0 && idle > longestRNRWait && tracker.Retrying(end):
+		t.NotReady = true
+	default:
+		return
+	}
+	t.FailedAt = moment.Later(t.FailedAt, time.Unix(0, tracker.WallTime(tracker.Last(end).Time)))
 }

@@ -33,6 +33,10 @@ type Tally struct {
 	Ended bool
 	// Stalled is set while an end has lately sent a request again and again in vain, and Refused while it has lately had a fatal NAK.
 	Stalled, Refused bool
+	// NotReady is set if an end has fallen silent on an RNR NAK, as one does that has run out of those retries.
+	NotReady bool
+	// FailedAt is the time of the last frame that shows one of these.
+	FailedAt time.Time
 }
 
 // Counts are the fields of the same names in Direction.

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -113,8 +114,11 @@ func (s *Set) Unmarked() bool { return s.unmarked }
 
 // File is an empty file of the set.
 type File struct {
-	set  *Set
-	path string
+	set   *Set
+	path  string
+	start time.Time
+	// held reaches the content once the file has no name.
+	held *os.File
 }
 
 // Begin deletes the files that a new one leaves no room for, and makes that one.
@@ -129,7 +133,7 @@ func (s *Set) Begin(start time.Time) (*File, error) {
 		err := s.makeFolders(filepath.Dir(name))
 		var file *os.File
 		if err == nil {
-			if file, err = os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode); errors.Is(err, fs.ErrExist) {
+			if file, err = os.OpenFile(s.path(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode); errors.Is(err, fs.ErrExist) {
 				continue
 			}
 		}
@@ -137,15 +141,14 @@ func (s *Set) Begin(start time.Time) (*File, error) {
 			return nil, cannotUse(filepath.Dir(s.path(name)), err)
 		}
 		m := member{name: name, start: s.names.lastTime}
-		m.info, err = file.Stat()
-		if err = errors.Join(err, file.Close()); err != nil {
-			return nil, cannotUse(s.names.folder, err)
+		if m.info, err = file.Stat(); err != nil {
+			return nil, errors.Join(cannotUse(s.names.folder, err), file.Close())
 		}
 		if s.keep > 0 {
 			s.mark(m, stillOpen)
 			s.members = append(s.members, m)
 		}
-		return &File{s, s.path(name)}, nil
+		return &File{s, s.path(name), start, file}, nil
 	}
 }
 
@@ -177,14 +180,38 @@ func (f *File) Create(format capfile.Format, h capfile.Header) (*capfile.Writer,
 		f.Discard()
 		return nil, err
 	}
-	w.FailIfDeleted()
 	return w, nil
 }
 
 // Discard deletes the file, which must be the newest.
 func (f *File) Discard() {
 	_ = os.Remove(f.path) // The failure that led here is the one to tell.
-	if s := f.set; s.keep > 0 {
+	_ = f.held.Close()
+	f.set.forgetNewest()
+}
+
+// Displaced reports whether somebody has deleted the file, or moved it to another file system.
+func (f *File) Displaced() bool { return capfile.IsDeleted(f.held) }
+
+// Publish follows the close of its writer. It saves a displaced file under a new name, since frames have gone into it meanwhile.
+func (f *File) Publish() error {
+	if !f.Displaced() {
+		return f.held.Close()
+	}
+	lost := *f
+	defer func() { _ = lost.held.Close() }() // only read from
+	lost.set.forgetNewest()
+	saved, err := f.set.Begin(f.start)
+	if err != nil {
+		return err
+	}
+	*f = *saved
+	_, err = io.Copy(f.held, lost.held)
+	return errors.Join(err, f.held.Close())
+}
+
+func (s *Set) forgetNewest() {
+	if s.keep > 0 {
 		s.members = s.members[:len(s.members)-1]
 	}
 }

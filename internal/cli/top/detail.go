@@ -34,14 +34,18 @@ func (d detail) lines() []line {
 	if d.unlisted {
 		lines = append(lines, wrap("It is no longer listed. This is how it last was.", caution, d.width)...)
 	}
-	ends := d.table([2]string{"LOCAL", "PEER"}, d.endRows)
+	first, second := "LOCAL", "PEER"
+	if local := d.Ends[0].Local; local == nil || !*local { // As on a mirror port.
+		first, second = "END A", "END B"
+	}
+	ends := d.table([2]string{first, second}, d.endRows)
 	if d.Failure != nil {
 		lines = append(append(lines, d.findings()...), ends...)
 	} else {
 		lines = append(append(lines, ends...), d.findings()...)
 	}
 	if d.Measured() {
-		lines = append(lines, d.table([2]string{"OUT: SENT BY LOCAL", "IN: SENT BY PEER"}, d.directionRows)...)
+		lines = append(lines, d.table([2]string{"OUT: SENT BY " + first, "IN: SENT BY " + second}, d.directionRows)...)
 	}
 	return lines
 }

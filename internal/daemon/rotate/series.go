@@ -134,7 +134,7 @@ func (s *Series) AddQPs(qps []packet.QP) { s.writer.unwritten.addQPs(qps) }
 // Flush writes out what is buffered, and ends a file whose time is up.
 func (s *Series) Flush() error {
 	w := &s.writer
-	if w.file != nil && w.file.isDue() {
+	if w.file != nil && (w.file.isDue() || w.isDisplaced()) {
 		s.rotate()
 	}
 	if w.file != nil && w.file.out.Flush() != nil {
@@ -227,7 +227,11 @@ func (s *Series) addCounters(f *file) {
 
 func (s *Series) take(f closedFile) {
 	s.context += f.context
-	s.options.Files.End(f.pending.Path(), f.frames)
+	if path, err := f.pending.Publish(false); err != nil {
+		s.writer.fail(err)
+	} else {
+		s.options.Files.End(path, f.frames)
+	}
 }
 
 // setFile is a place in a fileset.Set. It has its name from the start, and needs no room set aside.
@@ -239,6 +243,9 @@ type setFile struct {
 func (f setFile) Create(h capfile.Header, _ int64) (*capfile.Writer, error) {
 	return f.File.Create(f.format, h)
 }
-func (setFile) ReserveAhead(int64) error       { return nil }
-func (setFile) Displaced() bool                { return false }
-func (f setFile) Publish(bool) (string, error) { return f.Path(), nil }
+func (setFile) ReserveAhead(int64) error { return nil }
+
+func (f setFile) Publish(bool) (string, error) {
+	err := f.File.Publish()
+	return f.Path(), err
+}

@@ -23,12 +23,13 @@ const (
 	Stall    = "stall"
 	FatalNAK = "fatal-nak"
 	QPError  = "qp-error"
+	RNR      = "rnr"
 )
 
 // Failure is why a connection counts as failed.
 type Failure struct {
 	Kind string `json:"kind"`
-	// Time is when the QP failed, or else the end of the interval that showed the failure.
+	// Time is when the QP failed, or else that of the last request before the failure was seen.
 	Time time.Time `json:"time"`
 	// Text is a clause, such as "its QP was put in the error state by its device".
 	Text string `json:"text"`
@@ -43,12 +44,15 @@ type failed struct {
 	signAt time.Time
 }
 
-func failureOfFrames(t *conn.Tally) *Failure {
+// failureOfFrames takes silence for a sign only if the capture has never paused.
+func failureOfFrames(t *conn.Tally, partial bool) *Failure {
 	switch {
 	case t.Refused:
-		return &Failure{Kind: FatalNAK, Text: "a request was refused with a fatal NAK"}
+		return &Failure{Kind: FatalNAK, Time: t.FailedAt.UTC(), Text: "a request was refused with a fatal NAK"}
 	case t.Stalled:
-		return &Failure{Kind: Stall, Text: "a request was sent again and again in vain"}
+		return &Failure{Kind: Stall, Time: t.FailedAt.UTC(), Text: "a request was sent again and again in vain"}
+	case t.NotReady && !partial:
+		return &Failure{Kind: RNR, Time: t.FailedAt.UTC(), Text: "the receiver was not ready, and the sender gave up"}
 	}
 	return nil
 }
@@ -114,20 +118,17 @@ func (p *port) markFailures(listed []Connection, now time.Time) (unlisted []Conn
 func (p *port) mark(c *Connection, now time.Time) bool {
 	key, signAt := c.Key(), now
 	before := p.failures[key]
-	if c.Failure != nil {
-		c.Failure.Time = now.UTC()
-	}
 	for i := range c.Ends {
 		if before != nil && c.Ends[i].QP == nil && same(c.Ends[i].QPN, before.Ends[i].QPN) {
 			c.Ends[i].QP = before.Ends[i].QP
 		}
-		if ofQP := p.failureOf(c.Ends[i].QP); ofQP != nil && (c.Failure == nil || c.Failure.Kind == Stall) {
+		if ofQP := p.failureOf(c.Ends[i].QP); ofQP != nil && (c.Failure == nil || c.Failure.Kind != FatalNAK) {
 			c.Failure, signAt = ofQP, ofQP.Time
 		}
 	}
 	switch lately, _ := c.Sums(); {
 	case before == nil:
-	case c.Failure == nil && before.Failure.Kind == Stall && lately.Operations != (conn.Operations{}):
+	case c.Failure == nil && (before.Failure.Kind == Stall || before.Failure.Kind == RNR) && lately.Operations != (conn.Operations{}):
 		// It has recovered.
 	case c.Failure == nil:
 		c.Failure, signAt = before.Failure, before.signAt

@@ -202,7 +202,7 @@ func (p *port) appendConnections(connections []Connection, s *Port, last bool) [
 
 // connection gives no rates for an interval with a pause, since they would pass for the connection's own.
 func (p *port) connection(t *conn.Tally, elapsed time.Duration, paused bool) Connection {
-	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended, Failure: failureOfFrames(t)}
+	c := Connection{Port: p.name, ID: &t.ID, Transport: t.Transport, Paired: unlessZero(t.Paired), IdleSeconds: new(t.Idle.Seconds()), Ended: t.Ended, Failure: failureOfFrames(t, p.tap.everPaused)}
 	if c.Partial = p.tap.everPaused; paused {
 		c.IdleSeconds, elapsed = nil, 0
 	}
