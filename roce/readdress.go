@@ -52,6 +52,13 @@ func (r *Readdresser) Readdress(link packet.LinkType, frame []byte) ([]byte, boo
 
 func (r *Readdresser) keep(from, to int) { copyRange(r.out, r.in, from, to) }
 
+// wantChecksum has a UDP checksum computed over IPv6. RoCE and tunnels leave it out, which Wireshark calls illegal there.
+func (r *Readdresser) wantChecksum(ip, udp int) {
+	if r.in[ip]>>4 != 4 {
+		r.out[udp+udpLen-1] = 1
+	}
+}
+
 func (r *Readdresser) link(link packet.LinkType) start {
 	at := afterLink(link, r.in)
 	switch link {
@@ -120,6 +127,7 @@ func (r *Readdresser) wrapper(c carrier) start {
 		w, next = afterVXLAN(r.in, c.transport)
 		binary.BigEndian.PutUint16(r.out[c.transport:], vxlanSourcePort)
 		r.keep(c.transport+2, c.transport+udpLen+1)
+		r.wantChecksum(c.ip, c.transport)
 		r.keep(w.Offset-4, w.Offset-1)
 	} else {
 		w, next = afterGRE(r.in, c.transport)
@@ -182,10 +190,7 @@ func (r *Readdresser) packet(p *Packet) {
 	switch p.Version {
 	case V2:
 		r.keep(p.bth-udpLen, p.bth)
-		// RoCE leaves the checksum out, which Wireshark calls illegal over IPv6. Any other value gets it computed.
-		if !p.ipv4 {
-			r.out[p.bth-1] = 1
-		}
+		r.wantChecksum(p.network, p.bth-udpLen)
 	case IB:
 		r.keep(p.network-lrhLen, p.network)
 	default:

@@ -74,7 +74,8 @@ type suspect struct{ Kind, Host, Port, Sender, Receiver string }
 
 type listedSuspect struct {
 	suspect
-	Summary string
+	Severity, Summary string
+	Evidence          []string
 }
 
 func portSuspect(end lab.End) suspect {
@@ -95,7 +96,7 @@ func wantSuspects(t *testing.T, got []listedSuspect, want []suspect) {
 	t.Helper()
 	want = slices.Clone(want)
 	for _, s := range got {
-		t.Log(s.Summary)
+		t.Log(s.Severity, s.Summary, s.Evidence)
 		if n := slices.Index(want, s.suspect); n >= 0 {
 			want = slices.Delete(want, n, n+1)
 		} else {
