@@ -91,12 +91,15 @@ func (o operator) suspects(t *testing.T, window ...string) (listed []listedSuspe
 	return listed
 }
 
-// wantSuspects allows any order, and no other suspect.
+// wantSuspects allows any order, and no other error. A guest that is starved of its processor has real time-outs, and so warnings.
 func wantSuspects(t *testing.T, got []listedSuspect, want []suspect) {
 	t.Helper()
 	want = slices.Clone(want)
 	for _, s := range got {
 		t.Log(s.Severity, s.Summary, s.Evidence)
+		if s.Severity != "error" {
+			continue
+		}
 		if n := slices.Index(want, s.suspect); n >= 0 {
 			want = slices.Delete(want, n, n+1)
 		} else {

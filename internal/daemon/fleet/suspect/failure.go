@@ -243,7 +243,8 @@ func (f *failure) findDirection(views []*observation) {
 		}
 	}
 	sent := slices.ContainsFunc(views, func(o *observation) bool { return f.seenFrom(o) == 0 && o.Saw == evidence.Unanswered })
-	if sent && f.witnessed == noWitness && f.cause != finding.Paused && slices.ContainsFunc(f.ends[1].host.reports, f.missedAt) {
+	// A receiver has nothing to tell of a request that came once or twice, so its silence counts only against a QP's last tries.
+	if sent && f.severity == conn.Error && f.witnessed == noWitness && f.cause != finding.Paused && slices.ContainsFunc(f.ends[1].host.reports, f.missedAt) {
 		f.lost[0], f.witnessed = true, sawNothing
 	}
 }
