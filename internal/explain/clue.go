@@ -28,10 +28,9 @@ func (c *clue) ends() []joblog.End { return append([]joblog.End{c.Local, c.Remot
 // isError reports whether the log says that something failed.
 func (c *clue) isError() bool { return c.Status != "" || c.Program != "" }
 
-// inProcess reports whether a program printed it. mlx5's lines can be the kernel's or a library's.
-func (c *clue) inProcess() bool {
-	return c.Program != "" && c.Program != "mlx5" && !strings.HasPrefix(c.Program, "nvme")
-}
+// inKernel reports whether it is about a QP of the kernel, and inProcess about one of a process. mlx5's lines can be about either.
+func (c *clue) inKernel() bool  { return strings.HasPrefix(c.Program, "nvme") }
+func (c *clue) inProcess() bool { return c.Program != "" && c.Program != "mlx5" && !c.inKernel() }
 
 func (c *clue) namesConnection() bool {
 	return c.PID != 0 || c.Local != joblog.End{} || c.Remote != joblog.End{} || len(c.Either) > 0

@@ -248,10 +248,10 @@ func (h *hosts) fitProcess(f *fit, c *clue, r *record, local, remote *end) {
 		pid = doubtful // A container numbers its processes anew.
 	}
 	f.add(ofPID, pid)
-	switch inKernel := strings.HasPrefix(c.Program, "nvme"); {
-	case inKernel && local.kernel:
+	switch {
+	case c.inKernel() && local.kernel:
 		f.add(ofOwner, agrees)
-	case inKernel && local.pid != 0, local.kernel && c.inProcess():
+	case c.inKernel() && local.pid != 0, local.kernel && c.inProcess():
 		f.add(ofOwner, contradicts)
 	}
 	// Without the far end's name, its device and its process cannot be checked. That must not excuse what this end contradicts.

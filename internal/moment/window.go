@@ -49,6 +49,11 @@ func (w Window) Holds(at int64) bool { return at >= w.Since && at <= w.Until }
 // Overlaps reports whether any of a span is.
 func (w Window) Overlaps(from, to int64) bool { return to >= w.Since && from <= w.Until }
 
+// HoldsSecond is Holds for a time that a listing gives in whole seconds, so that one pasted from there selects its entry.
+func (w Window) HoldsSecond(at time.Time) bool {
+	return w.Overlaps(at.Truncate(time.Second).UnixNano(), at.UnixNano())
+}
+
 // Widened moves each end that is not open outward.
 func (w Window) Widened(by time.Duration) Window {
 	if from := w.From(); !from.IsZero() {

@@ -181,8 +181,7 @@ func Window(times moment.Range, incidents []Incident) (moment.Window, error) {
 
 // Matches reports whether the incident is of that time and, unless host is empty, whether the host has a part in it.
 func (in *Incident) Matches(host string, window moment.Window) bool {
-	// A listing gives whole seconds.
-	return window.Overlaps(in.Parts[0].Time.Truncate(time.Second).UnixNano(), in.Parts[0].Time.UnixNano()) &&
+	return window.HoldsSecond(in.Parts[0].Time) &&
 		(host == "" || slices.ContainsFunc(in.Parts, func(p Part) bool { return strings.EqualFold(p.Host, host) }))
 }
 

@@ -32,8 +32,7 @@ func Within(named []Listed, times moment.Range) ([]Listed, error) {
 	listed, err := described(slices.DeleteFunc(named, func(l Listed) bool {
 		return !w.Overlaps(l.Time.Add(-maxForeignSkew).UnixNano(), l.Time.Add(maxForeignSkew).UnixNano())
 	}), nil)
-	// The listing gives whole seconds, and a time that is pasted from it must select its incident.
-	return slices.DeleteFunc(listed, func(l Listed) bool { return !w.Overlaps(l.Time.Truncate(time.Second).UnixNano(), l.Time.UnixNano()) }), err
+	return slices.DeleteFunc(listed, func(l Listed) bool { return !w.HoldsSecond(l.Time) }), err
 }
 
 // subject is the part of an incident's JSON file that says which flows it is about.

@@ -35,6 +35,9 @@ type Failure struct {
 	Text string `json:"text"`
 }
 
+// mayPass reports whether only retries or silence show it, so that the QP may yet go on.
+func (f *Failure) mayPass() bool { return f.Kind == Stall || f.Kind == RNR }
+
 // failures has a port's failed connections, each as it was last listed.
 type failures map[Key]*failed
 
@@ -122,13 +125,13 @@ func (p *port) mark(c *Connection, now time.Time) bool {
 		if before != nil && c.Ends[i].QP == nil && same(c.Ends[i].QPN, before.Ends[i].QPN) {
 			c.Ends[i].QP = before.Ends[i].QP
 		}
-		if ofQP := p.failureOf(c.Ends[i].QP); ofQP != nil && (c.Failure == nil || c.Failure.Kind != FatalNAK) {
+		if ofQP := p.failureOf(c.Ends[i].QP); ofQP != nil && (c.Failure == nil || c.Failure.mayPass()) {
 			c.Failure, signAt = ofQP, ofQP.Time
 		}
 	}
 	switch lately, _ := c.Sums(); {
 	case before == nil:
-	case c.Failure == nil && (before.Failure.Kind == Stall || before.Failure.Kind == RNR) && lately.Operations != (conn.Operations{}):
+	case c.Failure == nil && before.Failure.mayPass() && lately.Operations != (conn.Operations{}):
 		// It has recovered.
 	case c.Failure == nil:
 		c.Failure, signAt = before.Failure, before.signAt
