@@ -64,7 +64,7 @@ type portUse struct {
 // followLink acts at once on a change of the netdev. The event has the state that it had then, so no flap is missed.
 func (t *tap) followLink(event source.LinkEvent) {
 	if t.locator.IsNetdev(event) {
-		if event.State != source.LinkUp && !t.link.covers(event.Time) {
+		if event.Fell && !t.link.covers(event.Time) {
 			t.setLink(event.State, event.Time)
 		}
 		if event.State == source.LinkRemoved && t.locator.Target.Device == nil {

@@ -19,6 +19,9 @@ type LinkEvent struct {
 	Name  string
 	Index int
 	State LinkState
+	// Fell is set if the netdev has gone or gone down. Several events tell of one outage, and a new netdev begins down.
+	// Any of those may be read after a poll has already found the link up.
+	Fell bool
 }
 
 // Concerns reports whether the event is about the target's netdev, or one that may take its place.

@@ -1,11 +1,15 @@
 package source
 
 import (
+	"math"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
+
+// allNew is the mask of changed flags in the first event about a netdev.
+const allNew = math.MaxUint32
 
 // WatchLinks reports the changes of all netdevs until done is closed. The channel is nil if the kernel refuses, and is
 // closed if events were lost.
@@ -26,6 +30,7 @@ func WatchLinks(done <-chan struct{}) <-chan LinkEvent {
 }
 
 func forwardLinks(updates <-chan netlink.LinkUpdate, events chan<- LinkEvent, done <-chan struct{}) {
+	down := map[int]bool{}
 	for {
 		select {
 		case <-done:
@@ -37,9 +42,13 @@ func forwardLinks(updates <-chan netlink.LinkUpdate, events chan<- LinkEvent, do
 			if u.Family != unix.AF_UNSPEC {
 				continue // A bridge tells of its ports in the same way.
 			}
-			e := LinkEvent{time.Now(), u.Attrs().Name, u.Attrs().Index, linkStateOf(u.Attrs())}
+			e := LinkEvent{Time: time.Now(), Name: u.Attrs().Name, Index: u.Attrs().Index, State: linkStateOf(u.Attrs())}
 			if u.Header.Type == unix.RTM_DELLINK {
 				e.State = LinkRemoved
+			}
+			e.Fell = e.State == LinkRemoved || e.State == LinkDown && !down[e.Index] && u.Change != allNew
+			if delete(down, e.Index); e.State == LinkDown {
+				down[e.Index] = true
 			}
 			select {
 			case events <- e:
