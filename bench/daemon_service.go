@@ -23,7 +23,7 @@ type service struct {
 	*process
 	tool   *tool
 	wire   *wire
-	stream *stream
+	stream *lap
 	sent   int // by play
 	// kept is the tool's own count of frames so far: its files do not hold them all.
 	kept func(context.Context) (int, error)
@@ -38,7 +38,7 @@ func (s *setup) startService(ctx context.Context, t *tool, command func(dir stri
 	if err != nil {
 		return nil, err
 	}
-	v = &service{tool: t, stream: newStream()}
+	v = &service{tool: t, stream: newConnectionLap(usualConnections, captureFrameSize)}
 	if v.wire, err = newWire(); err != nil {
 		return nil, err
 	}
@@ -70,9 +70,15 @@ policies:
     recorder:
       memory: %dMiB
     triggers:
-      - event: stall
-      - frame: nak or rnr
       - counter: rx_queue_0_xdp_drops
+` + shippedEvents
+
+// shippedEvents are the triggers of the shipped configuration, apart from its counters.
+const shippedEvents = `      - event: stall
+      - event: qp-error
+      - event: fatal-nak
+      - event: cm-reject
+      - event: link
 `
 
 func (s *setup) startDaemon(ctx context.Context) (*service, error) {

@@ -3,31 +3,10 @@
 package main
 
 import (
-	"encoding/binary"
 	"net/netip"
 
 	"github.com/rocecap/rocecap/roce"
 )
-
-// stream is the capture suite's burst, with PSNs that carry on from the last.
-type stream struct {
-	frames [][]byte
-	count  int
-}
-
-func newStream() *stream {
-	return &stream{frames: sendFrames(scatteredQPNs(captureFlows), captureBurst, captureFrameSize)}
-}
-
-func (s *stream) next() [][]byte {
-	const psnWord = 14 + 20 + 8 + 8 // Ethernet, IPv4, UDP, and into the BTH
-	for _, frame := range s.frames {
-		binary.BigEndian.PutUint32(frame[psnWord:], uint32(s.count/captureFlows)&0xffffff)
-		roce.FixICRC(frame)
-		s.count++
-	}
-	return s.frames
-}
 
 // newFlows gives bursts in which each frame is the first of its flow.
 func newFlows() func() [][]byte {

@@ -32,6 +32,7 @@ var suites = []suite{
 	{"verbs", verbsSuite},
 	{"files", filesSuite},
 	{"daemon", daemonSuite},
+	{"recorder", recorderSuite},
 	{"fleet", fleetSuite},
 }
 

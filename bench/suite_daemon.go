@@ -61,15 +61,15 @@ func printDaemonMethod(s *setup) error {
 	}
 	fmt.Fprintf(s.out, `%s
 
-The daemon: source tc on veth, snap %d, a %d MiB recorder, no recording, and triggers that do not fire.
-It polls one ethtool counter; veth has no RDMA counters or QPs to poll.
-  cost    the capture suite's traffic and method, with PSNs that advance, against tcpdump -s %d -C -W on tmpfs.
+The daemon: source tc on veth, snap %d, a %d MiB recorder, no recording, and the shipped triggers.
+veth has no RDMA counters, so one of its ethtool counters takes their place.
+  cost    the capture suite's method, with requests and ACKs on %d connections, against tcpdump -s %d -C -W on tmpfs.
           Both first get enough frames to fill the recorder. ns a frame: the median of %d rounds, and the quartiles.
   idle    all the threads of a second one, free to use every CPU, over %v without traffic;
           and of a third, with the shipped configuration on %d stand-in ports, whose counters are ordinary files
   memory  peak resident size plus BPF maps; flat compares that peak at the end of a load with the one halfway
   churn   %d connections a second for %v: a CM handshake and a flow each way; every second one is never closed
-`, line, captureSnap, recorderMiB, captureSnap, s.rounds, idleFor, idlePorts, churnPerSecond, *churnFor)
+`, line, captureSnap, recorderMiB, usualConnections, captureSnap, s.rounds, idleFor, idlePorts, churnPerSecond, *churnFor)
 	return nil
 }
 
@@ -87,7 +87,7 @@ func daemonCost(ctx context.Context, s *setup, d *service) ([]target, error) {
 
 	services := []*service{d, peer}
 	for _, v := range services {
-		if err := v.play(ctx, s, recorderMiB<<20/captureSnap/captureBurst, s.burstPeriod(), v.stream.next); err != nil {
+		if err := v.play(ctx, s, recorderMiB<<20/captureSnap/captureBurst, s.burstPeriod(), v.stream.burst); err != nil {
 			return nil, err
 		}
 	}
@@ -111,7 +111,7 @@ func daemonCost(ctx context.Context, s *setup, d *service) ([]target, error) {
 			fmt.Sprintf("%d of %d", results.lost(c), s.rounds*matchedBursts*captureBurst),
 		})
 	}
-	return []target{results.compare("recorder only, against tcpdump", captureCase{tool: d.tool}, captureCase{tool: peer.tool}, 0.4)}, printTable(s.out, rows)
+	return []target{results.compare("recorder only, against tcpdump", captureCase{tool: d.tool}, captureCase{tool: peer.tool}, 0.3)}, printTable(s.out, rows)
 }
 
 // cost is one round. It offers a burst at a time, since a repeated PSN would
@@ -130,7 +130,7 @@ func (v *service) cost(ctx context.Context, s *setup, bare *wire) (o outcome, er
 	err = netlab.OnCPU(s.machine.senderCPU, func() error {
 		first, second, sign := v.wire, bare, 1.0
 		for range matchedBursts {
-			sent, err := s.offer(ctx, first, second, v.stream.next(), 1)
+			sent, err := s.offer(ctx, first, second, v.stream.burst(), 1)
 			if err != nil {
 				return err
 			}

@@ -27,9 +27,13 @@ func verbsSuite(ctx context.Context, s *setup) error {
 }
 
 func bootFlood(frameSize int) (*standin.Machine, error) {
+	return bootLap(&lap{frames: sendFrames(scatteredQPNs(16), 256, frameSize)})
+}
+
+func bootLap(l *lap) (*standin.Machine, error) {
 	device := standin.ConnectX5(0)
 	device.Ports[0].MTU = 4200
-	device.Ports[0].Feed = standin.Feed{Frames: sendFrames(scatteredQPNs(16), 256, frameSize), Total: math.MaxInt, Flood: true}
+	device.Ports[0].Feed = standin.Feed{Frames: l.frames, PSNStep: l.psnStep, Total: math.MaxInt, Flood: true}
 	return standin.Boot(standin.Host{Devices: []standin.Device{device}})
 }
 

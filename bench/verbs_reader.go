@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rocecap/rocecap/bench/plainloop"
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/source"
@@ -34,17 +36,21 @@ type verbsReader struct {
 	Slots int
 	// Snap is that of rocecap.
 	Snap packet.Snap
+	// Workers and Dir are those of the daemon.
+	Workers int
+	Dir     string
 }
 
 const (
 	batchedReader = "rocecap"
+	daemonReader  = "rocecap run"
 	plainGoReader = "one at a time, Go and cgo"
 	plainCReader  = "one at a time, C, frames not looked at"
 )
 
 type verbsReading struct {
 	Frames, Allocations uint64
-	Elapsed             time.Duration
+	Elapsed, CPU        time.Duration
 }
 
 // beVerbsReader does not return if the suite started this process as a reader.
@@ -67,6 +73,9 @@ func beVerbsReader() {
 }
 
 func (r verbsReader) measure() (verbsReading, error) {
+	if r.Name == daemonReader {
+		return r.measureDaemon()
+	}
 	selection, err := filter.Parse(verbsFilter)
 	if err != nil {
 		return verbsReading{}, err
@@ -82,20 +91,31 @@ func (r verbsReader) measure() (verbsReading, error) {
 	}
 	var reading verbsReading
 	for _, window := range []time.Duration{verbsWarmUp, verbsWindow} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
 		frames = 0
-		start := time.Now()
-		for time.Since(start) < window {
-			if err := read(); err != nil {
-				return verbsReading{}, err
+		reading, err = meter(func() (err error) {
+			for start := time.Now(); err == nil && time.Since(start) < window; {
+				err = read()
 			}
+			return err
+		})
+		if reading.Frames = frames; err != nil {
+			break
 		}
-		elapsed := time.Since(start)
-		runtime.ReadMemStats(&after)
-		reading = verbsReading{Frames: frames, Allocations: after.Mallocs - before.Mallocs, Elapsed: elapsed}
 	}
-	return reading, nil
+	return reading, err
+}
+
+// meter returns what the whole process spends while work runs.
+func meter(work func() error) (verbsReading, error) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	usedBefore, errBefore := readClock(unix.CLOCK_PROCESS_CPUTIME_ID)
+	start := time.Now()
+	err := work()
+	elapsed := time.Since(start)
+	used, errAfter := readClock(unix.CLOCK_PROCESS_CPUTIME_ID)
+	runtime.ReadMemStats(&after)
+	return verbsReading{Allocations: after.Mallocs - before.Mallocs, Elapsed: elapsed, CPU: used - usedBefore}, errors.Join(err, errBefore, errAfter)
 }
 
 // openBatched returns a function that reads a little, and adds the frames that matched.

@@ -89,6 +89,8 @@ type Record struct {
 type Recorder struct {
 	Memory        int64
 	Before, After time.Duration
+	// Workers is how many share a port's frames and the memory. 0 is one, and more when the load asks for them.
+	Workers int
 }
 
 // Trigger is a cause for an incident. Exactly one of Counter, Frame and Event is set.

@@ -52,7 +52,7 @@ func TestStoredFileHoweverItIsSaved(t *testing.T) {
 		Policies: []Policy{{
 			Name: "storage", Devices: []string{"mlx5_0:1"}, Source: "verbs", Buffer: 32 << 20, OnTrigger: true, MaxRate: 40e9,
 			Filter: must(filter.Parse("gid 192.0.2.0/24")), Snap: 128,
-			Recorder: &Recorder{256 << 20, 90 * time.Second, 3 * time.Second},
+			Recorder: &Recorder{256 << 20, 90 * time.Second, 3 * time.Second, 0},
 			Triggers: []Trigger{
 				{Counter: "qp-errors", Increase: 1, Cooldown: 5 * time.Minute},
 				{Counter: "packet_seq_err", Increase: 100, Within: time.Second, Cooldown: time.Minute},
@@ -61,7 +61,7 @@ func TestStoredFileHoweverItIsSaved(t *testing.T) {
 		}, {
 			Name: "fabric", Interface: "eth2", Source: "auto", Mirror: true, Force: true, Filter: &filter.Filter{}, Snap: packet.SnapHeaders,
 			Record:   &Record{128 << 20, 10 * time.Minute, 48 * time.Hour, true},
-			Recorder: &Recorder{192 << 20, time.Minute, 2 * time.Second},
+			Recorder: &Recorder{192 << 20, time.Minute, 2 * time.Second, 0},
 			Triggers: []Trigger{
 				{Frame: must(filter.Parse("nak or rnr")), Cooldown: time.Minute},
 				{Event: "stall", Cooldown: time.Minute},
@@ -90,7 +90,7 @@ func TestDefaultsInEachFormat(t *testing.T) {
 	base := Policy{Devices: []string{"auto"}, Source: "auto", Filter: &filter.Filter{}, Snap: packet.SnapHeaders, OnIncidentTimeout: 30 * time.Second}
 	first, second := base, base
 	first.Name, first.Record = "010", &Record{RotateSize: 256 << 20, RotateEvery: 5 * time.Minute}
-	second.Name, second.Recorder = "no", &Recorder{192 << 20, time.Minute, 2 * time.Second}
+	second.Name, second.Recorder = "no", &Recorder{192 << 20, time.Minute, 2 * time.Second, 0}
 	second.Budgeted = true
 	second.Triggers = []Trigger{{Counter: "loss", Increase: 9007199254740993, Cooldown: time.Minute}}
 	want.Policies = []Policy{first, second}

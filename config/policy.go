@@ -76,7 +76,7 @@ func checkWithoutFrames(s section, p *Policy, triggers []section) {
 		}
 	}
 	if p.Recorder != nil {
-		p.Recorder.Memory = mebibyte
+		p.Recorder.Memory, p.Recorder.Workers = mebibyte, 0
 	}
 }
 
@@ -125,7 +125,22 @@ func readRecorder(s section) *Recorder {
 	read(s, "memory", &r.Memory, sizeBetween(mebibyte, 1<<40))
 	read(s, "before", &r.Before, durationBetween(0, day))
 	read(s, "after", &r.After, durationBetween(0, time.Hour))
+	if read(s, "workers", &r.Workers, parseWorkers) && int64(r.Workers)*mebibyte > r.Memory {
+		s.fail("workers", "%d would have less than 1MiB of the memory each: lower this, or raise that", r.Workers)
+	}
 	return r
+}
+
+func parseWorkers(s string) (int, error) {
+	const most = 16
+	if foldKey(s) == "auto" {
+		return 0, nil
+	}
+	n, err := text.ParseCount(s)
+	if err != nil || n < 1 || n > most {
+		return 0, fmt.Errorf("%s is not a number of workers: use auto, or 1 to %d", text.Quote(s), most)
+	}
+	return int(n), nil
 }
 
 func readTrigger(s section, p Policy, poll time.Duration, folder string) Trigger {

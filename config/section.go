@@ -16,7 +16,7 @@ var (
 		"filter", "snap", "record", "recorder", "triggers", "on_incident", "on_incident_timeout",
 	}
 	recordKeys   = []string{"rotate_size", "rotate_every", "keep", "compress"}
-	recorderKeys = []string{"memory", "before", "after"}
+	recorderKeys = []string{"memory", "before", "after", "workers"}
 	triggerKeys  = []string{"counter", "frame", "event", "increase", "within", "cooldown"}
 	fleetKeys    = []string{
 		"url", "credentials", "tls", "name", "host", "upload_payload", "max_upload", "max_storage", "keep", "replicas",

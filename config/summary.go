@@ -126,6 +126,9 @@ func (p Policy) describe(out *text.Page, poll time.Duration, histories []History
 		} else if p.Source != sourceNone {
 			out.Linef("  recorder: %s", text.Size(p.Recorder.Memory))
 		}
+		if p.Recorder.Workers != 0 {
+			out.Linef("  workers:  %d", p.Recorder.Workers)
+		}
 		if len(p.Triggers) == 0 {
 			out.Linef("  trigger:  only 'rocecap snapshot'")
 		}

@@ -233,6 +233,9 @@ func (p *Packet) Flags() Flags {
 // header. That may lie beyond the captured bytes.
 func (p *Packet) HeaderEnd() int { return p.bth + bthLen + p.Opcode.HeaderLen() }
 
+// Headers returns as much as was captured of the frame up to HeaderEnd.
+func (p *Packet) Headers() []byte { return p.frame[:min(p.HeaderEnd(), len(p.frame))] }
+
 // Payload returns as much of the payload as was captured, and the payload's
 // length on the wire according to the IP header, GRH or LRH. Neither includes
 // the pad, the ICRC, InfiniBand's VCRC or an Ethernet trailer. Where the opcode

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -15,15 +16,15 @@ const lateFrames = int64(packet.MaxWait)
 // Consume takes the source's batches.
 func (t *tap) Consume(batch *packet.Batch) error {
 	t.dispatchBeat.Store(int64(sinceStart()))
-	if t.dispatch(batch); len(batch.Frames) > 0 && t.dozing.Swap(false) {
+	if t.dispatch(batch, t.supervisor.Packets()); len(batch.Frames) > 0 && t.dozing.Swap(false) {
 		t.wake()
 	}
 	return nil
 }
 
 // dispatch hands frames and gaps to the rails. While no source is being read, the control loop calls it with empty
-// batches, so that stalls are still found and incidents still end.
-func (t *tap) dispatch(batch *packet.Batch) {
+// batches, so that stalls are still found and incidents still end. packets are the frames as the source has parsed them, or nil.
+func (t *tap) dispatch(batch *packet.Batch, packets []roce.Packet) {
 	if t.wantsDropCount(batch) {
 		t.countDrops()
 	}
@@ -37,12 +38,15 @@ func (t *tap) dispatch(batch *packet.Batch) {
 			r.takeGaps(batch.Gaps)
 		}
 	}
-	var parsed roce.Packet
 	var last int64
-	for i := range batch.Frames {
-		f := &batch.Frames[i]
-		t.dispatchFrame(f, &parsed, active)
-		last, t.lastFrames[f.Interface] = f.Time, f.Time
+	for first := 0; first < len(batch.Frames); first += flow.PrefetchGroup {
+		frames := batch.Frames[first:min(first+flow.PrefetchGroup, len(batch.Frames))]
+		if packets != nil {
+			t.dispatchGroup(frames, packets[first:][:len(frames)], active)
+		} else {
+			t.dispatchGroup(frames, t.parse(frames), active)
+		}
+		last = frames[len(frames)-1].Time
 	}
 
 	now := time.Now()
@@ -72,15 +76,37 @@ func (t *tap) wantsDropCount(batch *packet.Batch) bool {
 	return false
 }
 
+// parse returns a packet for each frame, with no Version if it is not RoCE. The source keeps at least the headers of what it selects.
+func (t *tap) parse(frames []packet.Frame) []roce.Packet {
+	for i := range frames {
+		if f, p := &frames[i], &t.parsed[i]; !p.ParseWrapped(t.interfaces[f.Interface].Link, f.Data) {
+			p.Version = 0
+		}
+	}
+	return t.parsed[:len(frames)]
+}
+
+func (t *tap) dispatchGroup(frames []packet.Frame, packets []roce.Packet, active uint32) {
+	for rest := active; rest != 0; rest &= rest - 1 {
+		if r := t.slots[bits.TrailingZeros32(rest)]; r.recorder != nil {
+			r.recorder.Prefetch(packets)
+		}
+	}
+	for i := range frames {
+		f := &frames[i]
+		t.dispatchFrame(f, &packets[i], active)
+		t.lastFrames[f.Interface] = f.Time
+	}
+}
+
 func (t *tap) dispatchFrame(f *packet.Frame, parsed *roce.Packet, active uint32) {
 	var wanted uint32
-	// The source keeps at least the headers of what it selects.
-	if link := t.interfaces[f.Interface].Link; parsed.ParseWrapped(link, f.Data) {
+	if parsed.Version != 0 {
 		if wanted = f.Filters; parsed.IsCM() {
 			t.handshakes.Observe(f, parsed)
 			wanted |= active
 		}
-	} else if pause, ok := roce.ParsePause(link, f.Data); ok {
+	} else if pause, ok := roce.ParsePause(t.interfaces[f.Interface].Link, f.Data); ok {
 		t.dispatchPause(f, pause, active)
 		return
 	}

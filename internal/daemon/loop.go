@@ -145,7 +145,7 @@ func (t *tap) recordTimeline(now time.Time) {
 // endUnreadBatch stands in for a reader that is absent or asleep.
 func (t *tap) endUnreadBatch() {
 	if now := time.Now(); t.supervisor.Live() == nil || t.supervisor.Sleeping() {
-		t.dispatch(&packet.Batch{Horizon: now.UnixNano(), QPs: t.qps.Changes()})
+		t.dispatch(&packet.Batch{Horizon: now.UnixNano(), QPs: t.qps.Changes()}, nil)
 	}
 }
 
@@ -182,8 +182,10 @@ func (t *tap) follow(c source.Change) {
 		t.report(nil)
 	}
 	for _, r := range t.rails() {
-		if device := t.locator.Target.Device; device != nil {
-			r.placeNear(device.PCI)
+		if device := t.locator.Target.Device; device != nil && r.recorder != nil {
+			t.mu.Lock()
+			r.recorder.PlaceNear(device.PCI)
+			t.mu.Unlock()
 		}
 		if r.counters != nil || r.recorder == nil || t.locator.Target.Device == nil && !watchesCounters(&r.Policy) || len(r.Triggers) == 0 {
 			continue

@@ -14,7 +14,6 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
 	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/internal/source"
-	"github.com/rocecap/rocecap/internal/source/numa"
 	"github.com/rocecap/rocecap/internal/version"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
@@ -42,9 +41,8 @@ type rail struct {
 
 	// badCounters is why some counter triggers are off.
 	badCounters error
-	// These two are for the control loop alone.
+	// countersFail is for the control loop alone.
 	countersFail bool
-	placedNear   string
 
 	// active says that the source is selecting its frames.
 	active      bool
@@ -86,7 +84,7 @@ func newRail(t *tap, c assignment) (*rail, error) {
 	}
 	if c.Recorder != nil {
 		var err error
-		if r.recorder, err = recorder.New(c.Recorder.Memory); err != nil {
+		if r.recorder, err = recorder.New(c.Recorder.Memory, c.Recorder.Workers); err != nil {
 			return nil, fmt.Errorf("policy %s: %w", c.Name, err)
 		}
 		r.recorder.WatchFrom(time.Now().UnixNano())
@@ -109,20 +107,10 @@ func newRail(t *tap, c assignment) (*rail, error) {
 	return r, nil
 }
 
-// placeNear has the recorder's untouched pages come from the NUMA node of a PCI device.
-func (r *rail) placeNear(address string) {
-	if r.recorder == nil || address == r.placedNear {
-		return
-	}
-	for _, mapping := range r.recorder.Mappings() {
-		numa.Prefer(mapping, address)
-	}
-	r.placedNear = address
-}
-
 // canBecome reports whether the new configuration keeps the recorder and the recording.
 func (r *rail) canBecome(c *config.Policy) bool {
-	sameRecorder := r.Recorder == nil && c.Recorder == nil || r.Recorder != nil && c.Recorder != nil && r.Recorder.Memory == c.Recorder.Memory
+	sameRecorder := r.Recorder == nil && c.Recorder == nil || r.Recorder != nil && c.Recorder != nil &&
+		r.Recorder.Memory == c.Recorder.Memory && r.Recorder.Workers == c.Recorder.Workers
 	return sameRecorder && (r.Record == nil) == (c.Record == nil)
 }
 
@@ -280,6 +268,17 @@ func (r *rail) endBatch(changed []packet.QP, now time.Time) {
 	r.policy.advance(r, time.Unix(0, reached), now)
 	r.endParts(func(until time.Time) bool { return reached >= until.UnixNano() || now.Sub(until) > longestLag })
 	r.endSettling(func(s *settling) bool { return s.isDue(reached, now) })
+	if workers := r.recorder.WantedWorkers(); workers != 0 && !r.hasIncident() {
+		r.setWorkers(workers)
+	}
+}
+
+func (r *rail) setWorkers(workers int) {
+	if err := r.recorder.Divide(workers, r.tap.handshakes.Frames(), r.tap.interfaces[0].Link); err != nil {
+		r.log.Error("the number of workers cannot follow the load", "error", err)
+	} else {
+		r.log.Info("the load asks for another number of workers, so the history begins anew", "workers", workers)
+	}
 }
 
 // evidence tells a QP's failure from a clean disconnect, which passes through the error state too.

@@ -98,7 +98,7 @@ func (r *rail) status() control.PortStatus {
 	r.addFrameCounts(&s)
 	if r.recorder != nil {
 		held := r.recorder.Stats()
-		s.Flows, s.FlowsEvicted, s.Forgotten = held.Flows, held.FlowsEvicted, forgottenOf(held.Forgotten)
+		s.Workers, s.Flows, s.FlowsEvicted, s.Forgotten = held.Workers, held.Flows, held.FlowsEvicted, forgottenOf(held.Forgotten)
 		if held.Oldest != 0 {
 			s.HistorySeconds = max(0, time.Since(time.Unix(0, held.Oldest)).Seconds())
 		}

@@ -14,10 +14,12 @@ import (
 	"github.com/rocecap/rocecap/config"
 	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile/handshake"
+	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/host/qp"
 	"github.com/rocecap/rocecap/internal/source"
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 const (
@@ -70,6 +72,7 @@ type tap struct {
 	bufferMemory int64
 	interfaces   []packet.Interface
 	lastFrames   []int64 // the time of each interface's last frame
+	parsed       [flow.PrefetchGroup]roce.Packet
 	problem      error
 	horizon      int64 // frames before this time have been dispatched
 	handshakes   *handshake.Archive

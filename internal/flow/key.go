@@ -73,6 +73,19 @@ func RouteOf(p *roce.Packet) Route {
 // Reverse returns the way back.
 func (r Route) Reverse() Route { return Route{r.Dst, r.Src} }
 
+// PairHash returns 64 well-mixed bits that the route has in common with the way back.
+func (r *Route) PairHash() uint64 { return pairHash(&r.Src, &r.Dst) }
+
+// PairHashOf returns the PairHash of a packet's route.
+func PairHashOf(p *roce.Packet) uint64 {
+	if p.Version == roce.IB {
+		return new(RouteOf(p)).PairHash()
+	}
+	return pairHash((*Addr)(&p.Src), (*Addr)(&p.Dst))
+}
+
+func pairHash(a, b *Addr) uint64 { return mix(a.fold(), odd) + mix(b.fold(), odd) }
+
 // String returns "192.0.2.1 -> 192.0.2.2".
 func (r Route) String() string { return r.Src.String() + " -> " + r.Dst.String() }
 

@@ -3,6 +3,7 @@ package flow
 import (
 	"time"
 
+	"github.com/rocecap/rocecap/internal/flow/offheap"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -62,6 +63,13 @@ func (m *Sampler) Add(t *Tracker, s *Step, p *roce.Packet) *Sample {
 		return m.answer(t, s)
 	}
 	return nil
+}
+
+// Prefetch fetches what Add needs of a flow into the cache.
+func (m *Sampler) Prefetch(id ID) {
+	if i := int(id % maxProbes); i < len(m.probes) {
+		offheap.Prefetch(&m.probes[i])
+	}
 }
 
 // probeOf returns a flow's probe, or nil if another flow has its place.

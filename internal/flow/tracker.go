@@ -38,6 +38,11 @@ type Forgotten struct {
 	Handshakes uint64
 }
 
+// Add adds the counts of another Tracker.
+func (f *Forgotten) Add(o Forgotten) {
+	*f = Forgotten{f.Active + o.Active, f.Idle + o.Idle, f.Troubled + o.Troubled, f.Handshakes + o.Handshakes}
+}
+
 // Input is a frame with what its source knows of it.
 type Input struct {
 	*packet.Frame
@@ -100,6 +105,8 @@ type Tracker struct {
 	dc           *dcRequests
 
 	step Step
+	// prefetched is what Prefetch returns.
+	prefetched [2 * PrefetchGroup]ID
 	// held and retried are passed to hooks. As local variables they would be allocated each time.
 	held         Frame
 	retried      Sent

@@ -21,7 +21,8 @@ func TestHeldFramesOutlastRecoveryAndACrowd(t *testing.T) {
 		goOn := func(first uint32) {
 			g.pause(3 * time.Minute)
 			g.exchange(first, first+20_000)
-			g.noise(100_000, 1000, 12)
+			g.drown(1000, 12)
+			g.drown(1000, 12)
 		}
 		g.answer(100, roce.SyndromeACK)
 		goOn(101)
@@ -47,7 +48,8 @@ func TestHoldTellsOfWantOfRoom(t *testing.T) {
 	if hold.Crowded() || hold.Len() != flows {
 		t.Fatalf("while the ring has all frames, the hold of %d flows is crowded", hold.Len())
 	}
-	if g.exchange(0, 20_000); !hold.Crowded() || hold.Lost() == 0 {
+	psn := uint32(0)
+	if g.turnOver(func() { g.exchange(psn, psn+999); psn += 1000 }); !hold.Crowded() || hold.Lost() == 0 {
 		t.Errorf("crowded: %v, with %d flows lost", hold.Crowded(), hold.Lost())
 	}
 }

@@ -30,7 +30,7 @@ func TestAStalledQPOutlivesItsNeighbours(t *testing.T) {
 			}
 		})
 		g.stalls += len(g.Stalls(g.Stats().Newest + int64(time.Second))) // With so short a timer, only the silence afterwards tells.
-		if laps := g.ring.head / uint64(len(g.ring.bytes)); laps <= 100 || g.stalls != len(truth.Stalls) {
+		if laps := g.laps(); laps <= 100 || g.stalls != len(truth.Stalls) {
 			t.Fatalf("seed %d: %d laps, and %d stalls of %d", seed, laps, g.stalls, len(truth.Stalls))
 		}
 		for _, from := range []int64{0, g.Stats().Oldest + 1} {
@@ -65,7 +65,7 @@ func diagnose(t *testing.T, g *rig, from int64) *analyze.Report {
 		w.WriteFrames(b.Frames)
 	})
 	written, _ := w.Written()
-	if err := w.Close(time.Unix(0, max(g.newest, g.waitedUntil)), []capfile.Counts{{Matched: written, Missed: packet.Exactly(0)}}); err != nil {
+	if err := w.Close(time.Unix(0, max(g.Stats().Newest, g.waitedUntil)), []capfile.Counts{{Matched: written, Missed: packet.Exactly(0)}}); err != nil {
 		t.Fatal(err)
 	}
 	report, err := analyze.Run(analyze.Options{Paths: []string{path}})
@@ -87,7 +87,7 @@ func TestTroubleSurvivesAMillionFlows(t *testing.T) {
 	if grown := after.TotalAlloc - before.TotalAlloc; grown > 1<<16 {
 		t.Errorf("allocated %d bytes", grown)
 	}
-	if s := g.Stats(); s.FlowsEvicted < 999_000 || s.Flows > len(g.flows) {
+	if s := g.Stats(); s.FlowsEvicted < 999_000 || s.Flows > len(g.shards[0].flows) {
 		t.Errorf("%+v", s)
 	}
 	requests, answers := g.held(t, g.now, 18), g.held(t, g.now, 17)
@@ -97,7 +97,7 @@ func TestTroubleSurvivesAMillionFlows(t *testing.T) {
 }
 
 func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
-	for _, noise := range []int{10, 20_000} {
+	for _, drowned := range []bool{false, true} {
 		g := newRig(t, MinMemory)
 		g.exchange(0, 99)
 		g.answer(100, roce.NAKSequence)
@@ -106,7 +106,9 @@ func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
 		g.pause(2 * time.Second)
 		g.exchange(501, 600)
 		active := g.now - 1000
-		g.noise(noise, 4, 0)
+		if g.noise(10, 4, 0); drowned {
+			g.drown(4, 0)
+		}
 		if psns := g.held(t, g.now, 18); len(psns) != 0 {
 			t.Errorf("an idle healthy flow is held: %v", psns)
 		}
@@ -120,10 +122,10 @@ func TestWhatOlderFramesASnapshotHolds(t *testing.T) {
 }
 
 func TestLayout(t *testing.T) {
-	if unsafe.Sizeof(retention{}) != 64 || recordSize != 40 || unsafe.Sizeof(cell{}) != 160 {
-		t.Errorf("a retention has %d bytes, a record %d and a cell %d", unsafe.Sizeof(retention{}), recordSize, unsafe.Sizeof(cell{}))
+	if unsafe.Sizeof(retention{}) != 64 || unsafe.Sizeof(cell{}) != 168 {
+		t.Errorf("a retention has %d bytes, and a cell %d", unsafe.Sizeof(retention{}), unsafe.Sizeof(cell{}))
 	}
-	if _, err := New(MinMemory - 1); err == nil {
+	if _, err := New(2*MinMemory-1, 2); err == nil {
 		t.Error("too little memory is accepted")
 	}
 }

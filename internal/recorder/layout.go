@@ -8,7 +8,7 @@ import (
 	"github.com/rocecap/rocecap/internal/flow/offheap"
 )
 
-// plentyFlows may take up to a quarter of the memory. A table for more gets a sixteenth.
+// plentyFlows may take the table's whole share of the memory. A table for more gets a sixteenth.
 const plentyFlows = 1 << 18
 
 // limitsFor returns the tracker's limits. Its details and handshakes come from the heap, so they are kept in proportion.
@@ -32,11 +32,11 @@ type layout struct {
 	ring int
 }
 
-func layoutOf(size int, findStalls bool) layout {
-	l := layout{flows: flowsIn(size / 16), cells: size / 16 * 3 / int(unsafe.Sizeof(cell{}))}
-	if findStalls {
-		l.flows = max(l.flows, min(flowsIn(size/4), plentyFlows))
-	}
+// The table's share of the memory, in sixteenths. Workers get more, since their flows are not as many each.
+const historyTable, wholeTable, workerTable = 1, 4, 6
+
+func layoutOf(size, table int) layout {
+	l := layout{flows: max(flowsIn(size/16), min(flowsIn(size/16*table), plentyFlows)), cells: size / 16 * 3 / int(unsafe.Sizeof(cell{}))}
 	l.ring = (size - limitsFor(l.flows).Size() - carved[retention](slotsFor(l.flows)) - carved[cell](l.cells)) &^ 7
 	return l
 }

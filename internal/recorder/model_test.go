@@ -101,7 +101,7 @@ func TestAgainstAModel(t *testing.T) {
 
 func TestAWholeHistoryHasOnlyTheSourcesGaps(t *testing.T) {
 	g := newRig(t, MinMemory)
-	g.noise(50_000, 4, 0)
+	g.drown(4, 0)
 	s := g.Snapshot(g.now + 1)
 	var batch packet.Batch
 	if err := s.Read(&batch); err != nil || len(batch.Frames) != 0 {

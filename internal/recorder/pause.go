@@ -62,10 +62,8 @@ type pauseFrame struct {
 
 // AddPause copies a pause frame in. Snapshots deliver it as if it had matched.
 func (r *Recorder) AddPause(f *packet.Frame) {
-	r.dropped += uint64(f.Dropped)
 	if f.Dropped != 0 {
-		r.tracker.AddGap()
-		r.noteDrops(f.Time)
+		r.noteDrops(f)
 	}
 	r.pauses.add(f)
 }

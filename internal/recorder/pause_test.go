@@ -74,7 +74,7 @@ func TestPauseFramesOutliveTheRingAndKeepTheirPlace(t *testing.T) {
 	g := newRig(t, 16*MinMemory)
 	sent := g.storm(5000, longest)
 	s := g.Snapshot(g.now) // The storm is still going on.
-	g.noise(200_000, 4, 0)
+	g.drown(4, 0)
 	var kept []int64
 	done := make(chan struct{})
 	go func() {

@@ -8,18 +8,16 @@ import (
 	"github.com/rocecap/rocecap/internal/flow/latency"
 )
 
-// Slowdowns returns those that have begun since the last call. They are valid until the next frame is added.
-func (r *Recorder) Slowdowns() []capfile.Slowdown { return r.peers.Began() }
+// Slowdowns returns those that have begun since the last call. They are valid until the next call of any method.
+func (r *Recorder) Slowdowns() []capfile.Slowdown {
+	r.collect()
+	began := r.found.slowdowns
+	r.found.slowdowns = began[:0]
+	return began
+}
 
 // WatchFrom tells when the frames begin. Nothing is known of the traffic before that.
-func (r *Recorder) WatchFrom(at int64) { r.peers.AddGap(0, at) }
-
-// noteDrops takes the time of a frame that tells of drops, which lie between it and the frame before.
-func (r *Recorder) noteDrops(at int64) {
-	if r.peers != nil {
-		r.peers.AddGap(min(max(r.newest, r.pauses.newest), at), at)
-	}
-}
+func (r *Recorder) WatchFrom(at int64) { r.earlier.AddGap(0, at) }
 
 // Past is what a recorder adds to its port's timeline. Any goroutine may use it.
 type Past struct {
@@ -30,7 +28,11 @@ type Past struct {
 // Past returns the seconds so far, and the slowdowns that were not over by the time from. Every frame up to the time
 // delivered must have been added.
 func (r *Recorder) Past(from, delivered int64) Past {
-	p := Past{peers: r.peers.Past(from), lostPauses: maps.Clone(r.pauses.lost)}
+	p := Past{lostPauses: maps.Clone(r.pauses.lost)}
+	p.peers.Add(r.earlier.Since(from))
+	for _, s := range r.stillShards() {
+		p.peers.Add(s.peers.Past(from))
+	}
 	p.peers.AddGap(delivered, math.MaxInt64)
 	return p
 }

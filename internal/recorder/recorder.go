@@ -3,33 +3,39 @@
 //
 // The methods of Recorder, and Snapshot.End, must not run at the same time as one another. They never wait for a
 // snapshot's reader to copy: it does so without a lock, and then checks that nothing was overwritten meanwhile.
+//
+// A recorder has one shard or several, each with a worker. Its methods hide that, and wait for the workers where they must.
 package recorder
 
 import (
 	"fmt"
 	"math"
 	"sync/atomic"
+	"time"
 
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/flow/latency"
-	"github.com/rocecap/rocecap/internal/flow/offheap"
+	"github.com/rocecap/rocecap/internal/source/numa"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
-// The limits of a recorder's memory.
+// The limits of a recorder's memory. Each worker needs MinMemory.
 const (
 	MinMemory = 1 << 20
 	MaxMemory = 1 << 40
 )
+
+// AutoWorkers is one worker, and more when the load asks for them.
+const AutoWorkers = 0
 
 // Stats describes what a recorder has taken and holds.
 type Stats struct {
 	// Frames counts those added, and Dropped those that their Dropped fields told of.
 	Frames, Dropped uint64
 	// FlowsEvicted counts the times that a flow lost its past for want of room.
-	FlowsEvicted uint64
-	Flows        int
+	FlowsEvicted   uint64
+	Flows, Workers int
 	// Forgotten is what the tracker had no room for. ForgottenAt is when that last may have hidden a fault, or 0.
 	Forgotten   flow.Forgotten
 	ForgottenAt int64
@@ -39,104 +45,135 @@ type Stats struct {
 
 // Recorder holds the recent past of one stream of frames.
 type Recorder struct {
-	memory  []byte
-	ring    ring
-	tracker *flow.Tracker
-	// flows is indexed by flow.ID, and from managementSlots on by a hash of the route of a management datagram.
-	flows           []retention
-	managementSlots uint32
-	rescued         rescueStore
-	pauses          pauseStore
-	// peers is nil in a recorder that reports no stalls.
-	peers *latency.Monitor
+	memory     int
+	findStalls bool
+	shards     []*shard
+	steering   steering
+	load       load
+	// device is the PCI address of the NIC, if known, and node has the CPUs near that.
+	device string
+	node   *numa.Node
+	pauses pauseStore
 
-	frames, dropped, evicted uint64
-	heldLost                 uint64
-	newest, gapEnd           int64
-	lastInterface            uint16
-	forgotten                flow.Forgotten
-	forgottenAt              int64
+	// counts has those that are no present shard's, and earlier the peers' traffic as earlier shards saw it.
+	counts  Stats
+	earlier latency.Past
+	// order is that of the last record.
+	order         uint64
+	gapEnd        int64
+	lastInterface uint16
+	hasContext    bool
 
-	stalls      []Stall
+	found       findings
 	waitedUntil int64
-	// troubledAt is the latest of any flow.
-	troubledAt int64
-	suspects   *suspects
 
 	shared shared
 }
 
-// shared is what readers learn from the writer, apart from the frames.
+// shared is what readers learn from the recorder's owner.
 type shared struct {
 	_ [64]byte // keeps the readers off the writer's cache lines
-	// The ring holds the positions from tail to head.
-	head, tail atomic.Uint64
-	// pauses counts the pause frames that came before head.
-	pauses atomic.Uint64
-	// first and newest are the times of the first and last frames, and overwritten that of the last to leave the ring.
-	first, newest, overwritten atomic.Int64
-	lastInterface              atomic.Uint32
-	closed                     atomic.Bool
-	// users counts the recorder and its open snapshots. The last one frees the memory.
-	users, waiting atomic.Int32
-	wake           chan struct{}
+	// pauses counts the pause frames that came before the record with that order had a successor.
+	order, pauses atomic.Uint64
+	// first and newest are the times of the first and last frames.
+	first, newest atomic.Int64
+	lastInterface atomic.Uint32
+	closed        atomic.Bool
+	// users counts the open snapshots and holds.
+	users atomic.Int32
+	// changes counts the times that there was news for the readers, of which waiting are asleep.
+	changes atomic.Uint64
+	waiting atomic.Int32
+	wake    chan struct{}
 }
 
-// New returns a recorder that uses the given number of bytes. Its owner must call Stalls regularly.
-func New(memory int64) (*Recorder, error) { return open(memory, true) }
-
-// NewHistory returns a recorder that reports no stalls, and has no Slowdowns or Past. It follows fewer flows, which leaves more memory for the ring.
-func NewHistory(memory int64) (*Recorder, error) { return open(memory, false) }
-
-func open(memory int64, findStalls bool) (*Recorder, error) {
-	if memory < MinMemory || memory > min(MaxMemory, math.MaxInt) {
-		return nil, fmt.Errorf("a recorder cannot have %d bytes of memory: give it from 1MiB to 1TiB", memory)
-	}
-	r, size := new(Recorder), int(memory)
-	parts := layoutOf(size, findStalls)
-	hooks := flow.Hooks{Closed: r.closed, Paired: func(f, _ *flow.Flow) { r.review(f) }}
-	if findStalls {
-		hooks.Stalled, hooks.HandshakeStalled = r.stalled, r.handshakeStalled
-	}
-	limits := limitsFor(parts.flows)
-	var err error
-	if r.memory, err = offheap.Reserve(size - limits.Size()); err == nil {
-		if r.tracker, err = flow.NewTracker(limits, hooks); err != nil {
-			offheap.Release(r.memory)
+func (s *shared) announce() {
+	s.changes.Add(1)
+	for range s.waiting.Load() {
+		select {
+		case s.wake <- struct{}{}:
+		default:
 		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot reserve %d bytes for the recorder: %w: give it less memory", memory, err)
-	}
-	if r.pauses.limit = size / pauseShare; findStalls {
-		r.peers = latency.NewMonitor(r.tracker)
-	}
-	offheap.UseHugePages(r.memory)
-	rest := r.memory
-	r.flows, r.managementSlots = carve[retention](&rest, slotsFor(parts.flows)), uint32(parts.flows+1)
-	r.rescued.cells = carve[cell](&rest, parts.cells)
-	r.rescued.free = len(r.rescued.cells) - 1
-	r.ring = newRing(rest[:parts.ring])
-	r.shared.tail.Store(r.ring.tail)
-	r.shared.overwritten.Store(math.MinInt64)
-	r.shared.users.Store(1)
-	r.shared.wake = make(chan struct{}, 8)
-	r.publish()
-	return r, nil
 }
 
-// Mappings returns the recorder's memory, for a caller that says where its pages come from.
-func (r *Recorder) Mappings() [][]byte { return [][]byte{r.memory, r.tracker.Mapping()} }
+// New returns a recorder whose workers share the given number of bytes. Its owner must call Stalls regularly.
+func New(memory int64, workers int) (*Recorder, error) { return open(memory, workers, true) }
+
+// NewHistory returns a recorder that reports no stalls, and has no Slowdowns or Past. It follows fewer flows, which leaves more memory for the ring.
+func NewHistory(memory int64) (*Recorder, error) { return open(memory, 1, false) }
+
+func open(memory int64, workers int, findStalls bool) (*Recorder, error) {
+	if memory < MinMemory*int64(max(workers, 1)) || memory > min(MaxMemory, math.MaxInt) {
+		return nil, fmt.Errorf("a recorder cannot have %d bytes of memory: give it at least 1MiB for each worker, and at most 1TiB", memory)
+	}
+	r := &Recorder{memory: int(memory), findStalls: findStalls, load: newLoad(workers, memory)}
+	r.pauses.limit, r.shared.wake = r.memory/pauseShare, make(chan struct{}, 8)
+	var err error
+	r.shards, err = r.newShards(max(workers, 1))
+	return r, err
+}
+
+func (r *Recorder) newShards(n int) (shards []*shard, err error) {
+	table := historyTable
+	if n > 1 {
+		table = workerTable
+	} else if r.findStalls {
+		table = wholeTable
+	}
+	for range n {
+		s, err := newShard(r.memory/n, table, r.findStalls)
+		if err != nil {
+			for _, made := range shards {
+				made.close()
+			}
+			return nil, fmt.Errorf("cannot reserve %d bytes for the recorder: %w: give it less memory", r.memory, err)
+		}
+		shards = append(shards, s)
+	}
+	return shards, nil
+}
+
+// PlaceNear has the workers run on the NUMA node of a PCI device, and the untouched pages come from there.
+func (r *Recorder) PlaceNear(device string) {
+	if device != r.device {
+		r.device, r.node = device, numa.OfPCI(device)
+		r.placeShards()
+	}
+}
+
+func (r *Recorder) placeShards() {
+	for _, s := range r.stillShards() {
+		s.worker.stop() // The next one starts on the node.
+		numa.Prefer(s.memory, r.device)
+		numa.Prefer(s.tracker.Mapping(), r.device)
+	}
+}
 
 // AddContext tells of the CM messages from before the first frame, which are not kept. Later calls do nothing.
 func (r *Recorder) AddContext(messages []packet.Frame, link packet.LinkType) {
-	if r.tracker.Now().Frame != 0 {
+	if r.hasContext || r.counts.Frames != 0 {
 		return
 	}
+	r.hasContext = len(messages) > 0
+	r.stillShards()
+	r.addContext(messages, link)
+}
+
+func (r *Recorder) addContext(messages []packet.Frame, link packet.LinkType) {
 	var p roce.Packet
 	for i := range messages {
 		if p.ParseWrapped(link, messages[i].Data) {
-			r.tracker.Add(flow.Input{Frame: &messages[i], Link: link, Context: true}, &p)
+			r.shardOf(&p).tracker.Add(flow.Input{Frame: &messages[i], Link: link, Context: true}, &p)
+		}
+	}
+}
+
+// Prefetch takes the packets that are about to be added, up to flow.PrefetchGroup. With many flows, that makes Add faster.
+func (r *Recorder) Prefetch(packets []roce.Packet) {
+	if !r.load.queues { // Workers do it for themselves.
+		for _, s := range r.shards {
+			s.prefetch(packets)
 		}
 	}
 }
@@ -144,130 +181,121 @@ func (r *Recorder) AddContext(messages []packet.Frame, link packet.LinkType) {
 // Add copies a frame in. p is the frame as parsed, before or after it was cut. One that matched no filter is context.
 // If the frame is a CM reject of a request that was seen, Add returns the service that it refuses, and otherwise 0.
 func (r *Recorder) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) roce.ServiceID {
-	if r.frames == 0 {
+	if r.counts.Frames == 0 {
 		r.shared.first.Store(f.Time)
 	}
-	r.frames++
 	if f.Dropped != 0 {
-		r.dropped += uint64(f.Dropped)
-		r.noteDrops(f.Time)
+		r.noteDrops(f)
 	}
-	r.newest = f.Time
-	r.lastInterface = max(r.lastInterface, f.Interface)
-
-	rec := r.place(f.Data[:min(len(f.Data), packet.MaxLength)])
-	s := r.tracker.Add(flow.Input{Frame: f, Link: link, Context: f.Filters == 0}, p)
-	slot := uint32(s.ID)
-	if s.Flow == nil {
-		slot = r.managementSlot(flow.RouteOf(p))
-	} else if r.peers != nil && !s.Copy {
-		r.peers.Add(s, p, f.Length)
-	}
-	k := &r.flows[slot]
-	rec.time, rec.length, rec.dropped, rec.filters = f.Time, f.Length, f.Dropped, f.Filters
-	rec.iface, rec.direction, rec.class = f.Interface, f.Direction, classPlain
-	rec.slot, rec.number, rec.essential = slot, k.count, uint16(p.HeaderEnd())
-	switch {
-	case s.Flow == nil:
-		if p.IsCM() {
-			k.retainManagement(rec)
+	r.counts.Frames++
+	r.order++
+	r.counts.Newest, r.lastInterface = f.Time, max(r.lastInterface, f.Interface)
+	s := r.shardOf(p)
+	if r.load.queues {
+		if !isReject(p) {
+			r.queueFrame(s, f, link, p)
+			return 0
 		}
-	case s.Copy:
-	case s.Role == flow.Request:
-		r.retainRequest(k, rec, s)
-	case s.Role == flow.Answer:
-		r.retainAnswer(k, rec, s)
+		r.drain(s)
 	}
-	k.count++
-	k.last, k.evicted = f.Time, false
-	if s.Flow != nil && (k.irregular || s.Retransmitted > 0 || s.Refuses()) {
-		r.review(s.Flow)
-	}
-	return s.Service
+	return s.add(f, link, p, r.order)
 }
 
-func (r *Recorder) managementSlot(route flow.Route) uint32 {
-	key := flow.ManagementKey(route)
-	return r.managementSlots + uint32(key.Hash())%(uint32(len(r.flows))-r.managementSlots)
+func isReject(p *roce.Packet) bool {
+	if p.QPN != 1 {
+		return false
+	}
+	kind, ok := p.CMKind()
+	return ok && kind == roce.CMRej
 }
 
-// closed drops the past of a connection for which the tracker has no more room.
-func (r *Recorder) closed(f *flow.Flow, why flow.Closure) {
-	if why != flow.Evicted {
-		return
-	}
-	for _, end := range []*flow.Flow{f, r.tracker.Peer(f)} {
-		if end != nil {
-			k := &r.flows[r.tracker.ID(end)]
-			r.evict(k)
-			k.reset()
-		}
-	}
+// noteDrops takes a frame that tells of drops, which lie between it and the frame before.
+func (r *Recorder) noteDrops(f *packet.Frame) {
+	r.counts.Dropped += uint64(f.Dropped)
+	r.addLoss(loss{from: min(max(r.counts.Newest, r.pauses.newest), f.Time), to: f.Time})
 }
 
 // AddGap records a stretch in which the source may have lost frames.
 func (r *Recorder) AddGap(gap packet.Gap) {
-	r.gapEnd = max(r.gapEnd, gap.To)
-	r.lastInterface = max(r.lastInterface, gap.Interface)
-	if r.tracker.AddGap(); r.peers != nil {
-		r.peers.AddGap(gap.From, gap.To)
-	}
-	var buffer [maxGapBytes]byte
-	rec := r.place(appendGap(buffer[:0], gap))
-	*rec = record{time: gap.To, size: rec.size, iface: gap.Interface, class: classGap}
+	r.order++
+	r.gapEnd, r.lastInterface = max(r.gapEnd, gap.To), max(r.lastInterface, gap.Interface)
+	r.addLoss(loss{from: gap.From, to: gap.To, gap: &gap, order: r.order})
 }
 
-// EndBatch lets snapshots see what has been added.
+// loss is a time in which frames of any shard may have been lost. If it is a gap, the first shard keeps that.
+type loss struct {
+	from, to int64
+	gap      *packet.Gap
+	order    uint64
+}
+
+func (r *Recorder) addLoss(l loss) {
+	for _, s := range r.shards {
+		if r.load.queues {
+			r.queueLoss(s, l)
+		} else {
+			l.addTo(s)
+		}
+		l.gap = nil
+	}
+}
+
+func (l *loss) addTo(s *shard) {
+	if s.noteLoss(l.from, l.to); l.gap != nil {
+		s.placeGap(l.gap, l.order)
+	}
+}
+
+// EndBatch lets snapshots see what has been added. What workers have still to add follows within some milliseconds.
 func (r *Recorder) EndBatch() {
-	r.noteForgotten()
+	quiet := r.order == r.shared.order.Load()
 	r.publish()
-	for range r.shared.waiting.Load() {
-		select {
-		case r.shared.wake <- struct{}{}:
-		default:
+	if due := r.pace(time.Now()); !r.load.queues || quiet {
+		r.stillShards()
+	} else if due {
+		for _, s := range r.shards {
+			r.handOver(s)
 		}
 	}
-}
-
-// noteForgotten passes over idle connections, on which no stall can be missed.
-func (r *Recorder) noteForgotten() {
-	now := r.tracker.Forgotten()
-	if r.forgotten.Idle = now.Idle; now != r.forgotten {
-		r.forgotten, r.forgottenAt = now, r.newest
-	}
+	r.shared.announce()
 }
 
 func (r *Recorder) publish() {
 	r.shared.lastInterface.Store(uint32(r.lastInterface))
-	r.shared.newest.Store(r.newest)
-	r.shared.head.Store(r.ring.head)
+	r.shared.newest.Store(r.counts.Newest)
+	r.shared.order.Store(r.order)
 	r.shared.pauses.Store(r.pauses.count.Load())
 }
 
 // Stats returns the counts so far.
 func (r *Recorder) Stats() Stats {
-	r.noteForgotten()
-	s := Stats{Frames: r.frames, Dropped: r.dropped, FlowsEvicted: r.evicted, Flows: r.tracker.Len(),
-		Forgotten: r.forgotten, ForgottenAt: r.forgottenAt, Newest: r.newest}
-	if r.frames != 0 {
-		s.Oldest = min(max(r.shared.first.Load(), r.shared.overwritten.Load(), r.gapEnd), r.newest)
+	all, oldest := r.counts, max(r.shared.first.Load(), r.gapEnd)
+	for _, s := range r.stillShards() {
+		all.addShard(s)
+		all.Flows, oldest = all.Flows+s.tracker.Len(), max(oldest, s.shared.overwritten.Load())
 	}
-	return s
+	if all.Workers = len(r.shards); all.Frames != 0 {
+		all.Oldest = min(oldest, all.Newest)
+	}
+	return all
+}
+
+func (s *Stats) addShard(r *shard) {
+	s.FlowsEvicted, s.ForgottenAt = s.FlowsEvicted+r.evicted, max(s.ForgottenAt, r.forgottenAt)
+	s.Forgotten.Add(r.forgotten)
 }
 
 // Close ends the open snapshots, which can still be read. The memory is freed once they are closed too.
 // Only Stats and Close may be called afterwards.
 func (r *Recorder) Close() {
-	r.publish()
-	if !r.shared.closed.Swap(true) {
-		r.EndBatch()
-		r.tracker.Release()
-		r.leave()
+	if r.shared.closed.Load() {
+		return
 	}
-}
-
-func (r *Recorder) leave() {
-	if r.shared.users.Add(-1) == 0 {
-		offheap.Release(r.memory)
+	r.publish()
+	r.stillShards()
+	r.shared.closed.Store(true)
+	r.shared.announce()
+	for _, s := range r.shards {
+		s.close()
 	}
 }

@@ -34,13 +34,15 @@ type rescueStore struct {
 	passed [troubled + 1]uint32
 	// searches counts the calls of makeRoom since passed was cleared.
 	searches int
+	// frame holds the one that is being rescued.
+	frame []byte
 }
 
 func cellsFor(size int) int { return max(1, (size+cellBytes-1)/cellBytes) }
 
-// rescue keeps the frame at the ring's tail, which is about to be overwritten, if its flow wants it.
-func (r *Recorder) rescue(k *retention, rec *record, data []byte) {
-	s := &r.rescued
+// rescue keeps a frame that is about to be overwritten, if its flow wants it. oldest is about the time of the ring's tail.
+func (r *shard) rescue(k *retention, l *leaving, oldest int64) {
+	s, rec := &r.rescued, &l.record
 	if rec.number%trimEvery == 0 && k.trimmed != k.count {
 		s.trim(k)
 	}
@@ -48,19 +50,21 @@ func (r *Recorder) rescue(k *retention, rec *record, data []byte) {
 		return
 	}
 	// Payload must not cost another flow its headers.
-	if need := cellsFor(len(data)); need > 1 && (int(k.cells)+need > len(s.cells)/8 ||
+	size := int(rec.size)
+	if need := cellsFor(size); need > 1 && (int(k.cells)+need > len(s.cells)/8 ||
 		s.free-need < len(s.cells)/2 && !k.troubled(r.newest)) {
-		data = data[:min(len(data), max(int(rec.essential), cellBytes))]
+		size = min(size, max(int(rec.essential), cellBytes))
 	}
-	if need := cellsFor(len(data)); s.free < need && !r.makeRoom(rec.slot, need) {
+	if need := cellsFor(size); s.free < need && (k.goesOn(oldest+(r.newest-oldest)/2) || !r.makeRoom(rec.slot, need)) {
 		r.countEviction(k)
 		return
 	}
-	s.put(k, rec, data, r.ring.tail)
+	s.frame = l.start.appendFrame(s.frame[:0], rec.size, l.rest)
+	s.put(k, rec, s.frame[:size], l.position)
 }
 
 // makeRoom evicts flows until need cells are free: by priority, up to that of the flow in the slot, and then oldest frame first.
-func (r *Recorder) makeRoom(slot uint32, need int) bool {
+func (r *shard) makeRoom(slot uint32, need int) bool {
 	s := &r.rescued
 	if s.searches++; s.searches > len(s.cells)/4 {
 		s.searches, s.passed = 0, [len(s.passed)]uint32{} // The flows that were passed over may have recovered.
@@ -82,7 +86,7 @@ func (r *Recorder) makeRoom(slot uint32, need int) bool {
 }
 
 // evict drops a flow's rescued frames.
-func (r *Recorder) evict(k *retention) {
+func (r *shard) evict(k *retention) {
 	for index := k.oldestCell; index != 0; {
 		index = r.rescued.remove(k, index)
 	}
@@ -91,7 +95,7 @@ func (r *Recorder) evict(k *retention) {
 }
 
 // countEviction counts a flow once, until it sends again.
-func (r *Recorder) countEviction(k *retention) {
+func (r *shard) countEviction(k *retention) {
 	if !k.evicted {
 		k.evicted = true
 		r.evicted++

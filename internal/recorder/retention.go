@@ -76,6 +76,11 @@ func (k *retention) troubled(at int64) bool {
 	return k.holds != 0 || k.troubledAt != 0 && k.troubledAt >= at-flow.TroubleLasts
 }
 
+// goesOn reports whether the flow has sent since that time, with no sign of trouble. In a crowd, such flows would only evict one another.
+func (k *retention) goesOn(since int64) bool {
+	return k.last > since && k.pinned == unpinned && !k.irregular
+}
+
 // reset starts afresh for another flow. The count skips ahead, so that no frame that the ring has of the old one is wanted.
 func (k *retention) reset() { *k = retention{count: k.count + 2*flow.Window} }
 
@@ -100,7 +105,7 @@ func (k *retention) retainManagement(rec *record) {
 	rec.essential = math.MaxUint16
 }
 
-func (r *Recorder) retainRequest(k *retention, rec *record, s *flow.Step) {
+func (r *shard) retainRequest(k *retention, rec *record, s *flow.Step) {
 	switch {
 	case s.Retransmitted > 0:
 		e := r.tracker.Episode(s.Flow)
@@ -120,7 +125,7 @@ func (r *Recorder) retainRequest(k *retention, rec *record, s *flow.Step) {
 	k.lastPSN = s.PSN
 }
 
-func (r *Recorder) retainAnswer(k *retention, rec *record, s *flow.Step) {
+func (r *shard) retainAnswer(k *retention, rec *record, s *flow.Step) {
 	switch irregular := s.Refuses() || s.Behind; {
 	case k.pinned == byAnswers && !irregular && k.holds == 0:
 		k.pinned = unpinned
@@ -134,7 +139,7 @@ func (r *Recorder) retainAnswer(k *retention, rec *record, s *flow.Step) {
 }
 
 // answersRetry reports whether the frame is the first answer since a retry. That shows which direction is at fault.
-func (r *Recorder) answersRetry(s *flow.Step) bool {
+func (r *shard) answersRetry(s *flow.Step) bool {
 	peer := r.tracker.Peer(s.Flow)
 	if peer == nil {
 		return false
@@ -144,7 +149,7 @@ func (r *Recorder) answersRetry(s *flow.Step) bool {
 }
 
 // review copies the tracker's judgement of a connection to both its ends, where snapshots can read it.
-func (r *Recorder) review(f *flow.Flow) {
+func (r *shard) review(f *flow.Flow) {
 	var troubledAt int64
 	ends, irregular := [2]*flow.Flow{f, r.tracker.LikelyPeer(f)}, false
 	for _, end := range ends {
@@ -176,7 +181,7 @@ const (
 	troubled
 )
 
-func (r *Recorder) priority(slot uint32) priority {
+func (r *shard) priority(slot uint32) priority {
 	k := &r.flows[slot]
 	if k.troubled(r.newest) {
 		return troubled

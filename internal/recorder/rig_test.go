@@ -31,7 +31,7 @@ type rig struct {
 
 func newRig(t testing.TB, memory int64) *rig {
 	t.Helper()
-	r, err := New(memory)
+	r, err := New(memory, 1)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,6 +105,16 @@ func (g *rig) noise(frames, flows, payload int) {
 	}
 }
 
+// turnOver calls add until the ring holds nothing of what it did.
+func (g *rig) turnOver(add func()) {
+	for since := g.now; g.Stats().Oldest <= since; {
+		add()
+	}
+}
+
+// drown is noise that turns the ring over.
+func (g *rig) drown(flows, payload int) { g.turnOver(func() { g.noise(10*flows, flows, payload) }) }
+
 // drain reads a snapshot to its end, and closes it.
 func drain(t testing.TB, s *Snapshot, each func(*packet.Batch)) {
 	defer s.Close()
@@ -163,9 +173,15 @@ func (c *crowd) exchange(times int) {
 		n, round := uint32(c.turn%c.connections), uint32(c.turn/c.connections)
 		c.turn++
 		for i := range c.frames {
-			c.g.now += 100
+			c.g.now += 20
 			c.frames[i].Time, c.parsed[i].QPN, c.parsed[i].PSN = c.g.now, 1<<20+2*n+uint32(i), (n*0x9e3779+round)&(1<<24-1)
 			c.g.Add(&c.frames[i], packet.LinkEthernet, &c.parsed[i])
 		}
 	}
+}
+
+// laps returns how often the first shard's ring has been filled.
+func (g *rig) laps() uint64 {
+	ring := &g.stillShards()[0].ring
+	return ring.head/uint64(len(ring.bytes)) - 1
 }

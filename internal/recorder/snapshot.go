@@ -12,48 +12,27 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-const (
-	// chunkSize holds the longest record.
-	chunkSize = packet.MaxLength + 4096
-	// rescuedSteps bounds the work between two looks at the clock.
-	rescuedSteps = 1 << 14
-)
-
 // Snapshot reads a recorder's past, and then its new frames, while the recorder goes on.
 type Snapshot struct {
-	r *Recorder
-	// Everything from the time from, or the position opened, is wanted.
-	from   int64
-	opened uint64
-	// end is the position at which End was called, and endTime the time of the last frame before it.
-	end               atomic.Uint64
+	r       *Recorder
+	cursors []*cursor
+	// Everything from the time from is wanted.
+	from int64
+	// ended is set by End. endTime is the time of the last frame before that, and endPauses the count of pause frames.
+	ended             atomic.Bool
 	endTime, spanFrom atomic.Int64
-	// endPauses is the count of pause frames then.
-	endPauses atomic.Uint64
+	endPauses         atomic.Uint64
 	// fence orders a copy before the check that it was not disturbed.
 	fence atomic.Uint32
 
 	// mutex keeps Close from freeing memory under Read. The recorder never takes it.
 	mutex  sync.Mutex
 	closed bool
-	// next is the position before which everything has been delivered or passed over.
-	next uint64
-	// chunk is a copy of the ring from chunkAt on, of which the part from the position intact on was not overwritten meanwhile.
-	chunk           []byte
-	chunkAt, intact uint64
-	// rescued holds the bytes of the batch's rescued frames.
-	rescued  []byte
-	bookmark bookmark
-	// whole is set from the first frame of the time asked for, and started from the first frame delivered.
-	whole, started bool
-	// hole is set if frames may be missing after the time covered.
-	hole    bool
-	covered int64
 
-	// waiting are the frames of fromRing that are yet to be merged with the pause frames.
-	fromRing packet.Batch
-	waiting  []packet.Frame
-	pauses   pauseCursor
+	// waiting are the frames of fromShards that are yet to be merged with the pause frames.
+	fromShards packet.Batch
+	waiting    []packet.Frame
+	pauses     pauseCursor
 }
 
 // Snapshot opens a cursor on every frame from the given time on. Ahead of those come the older frames that are kept
@@ -61,30 +40,40 @@ type Snapshot struct {
 func (r *Recorder) Snapshot(from int64) *Snapshot {
 	r.publish()
 	r.shared.users.Add(1)
-	from = max(from, math.MinInt64+flow.TroubleLasts)
-	s := &Snapshot{r: r, from: from, opened: r.ring.head, next: uint64(len(r.ring.bytes))}
-	s.pauses.next = r.pauses.from(from)
-	s.end.Store(math.MaxUint64)
+	s := &Snapshot{r: r, from: max(from, math.MinInt64+flow.TroubleLasts)}
+	spanFrom := max(s.from, r.shared.first.Load())
+	for _, shard := range r.stillShards() {
+		shard.shared.users.Add(1)
+		s.cursors = append(s.cursors, &cursor{Snapshot: s, shard: shard, opened: shard.ring.head, next: uint64(len(shard.ring.bytes))})
+		spanFrom = max(spanFrom, shard.shared.overwritten.Load())
+	}
+	s.pauses.next = r.pauses.from(s.from)
 	s.endPauses.Store(math.MaxUint64)
-	s.spanFrom.Store(max(from, r.shared.first.Load(), r.shared.overwritten.Load()))
+	s.spanFrom.Store(spanFrom)
 	return s
 }
 
 // End makes the frames added so far the snapshot's last. It counts as a method of the recorder.
 func (s *Snapshot) End() {
-	if s.end.Load() == math.MaxUint64 {
-		s.endTime.Store(s.r.newest)
-		s.endPauses.Store(s.r.pauses.count.Load())
-		s.end.Store(s.r.ring.head)
-		s.r.EndBatch()
+	if s.ended.Load() {
+		return
 	}
+	s.r.publish()
+	s.r.stillShards()
+	for _, c := range s.cursors {
+		c.end = c.shard.ring.head
+	}
+	s.endTime.Store(s.r.counts.Newest)
+	s.endPauses.Store(s.r.pauses.count.Load())
+	s.ended.Store(true)
+	s.r.shared.announce()
 }
 
 // Span returns the time in which the snapshot has every frame that the recorder was given. It is final once Read
 // has returned io.EOF. Any goroutine may call it.
 func (s *Snapshot) Span() (from, to int64) {
 	to = s.r.shared.newest.Load()
-	if s.end.Load() != math.MaxUint64 {
+	if s.ended.Load() {
 		to = s.endTime.Load()
 	}
 	from = s.spanFrom.Load()
@@ -95,10 +84,15 @@ func (s *Snapshot) Span() (from, to int64) {
 func (s *Snapshot) Close() {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if !s.closed {
-		s.closed, s.chunk, s.rescued, s.fromRing, s.waiting = true, nil, nil, packet.Batch{}, nil
-		s.r.leave()
+	if s.closed {
+		return
 	}
+	s.closed, s.fromShards, s.waiting = true, packet.Batch{}, nil
+	for _, c := range s.cursors {
+		c.chunk, c.frames, c.items, c.all = nil, nil, nil, nil
+		c.shard.leave()
+	}
+	s.r.shared.users.Add(-1)
 }
 
 // Read replaces the batch's contents with the next frames, in the order in which they were added, and the gaps that
@@ -110,206 +104,88 @@ func (s *Snapshot) Read(batch *packet.Batch) error {
 	if s.closed {
 		return os.ErrClosed
 	}
-	if s.chunk == nil {
-		s.chunk, s.rescued = make([]byte, 0, chunkSize), make([]byte, 0, chunkSize)
-	}
 	if len(s.waiting) > 0 {
 		s.mergePauses(batch, s.r.pauses.count.Load(), false)
 		return nil
 	}
-	// In this order, every frame that came before one of these pause frames is before head.
-	pauses, head := s.r.shared.pauses.Load(), s.r.shared.head.Load()
-	s.fromRing.Reset()
-	err := s.readRing(&s.fromRing)
-	batch.Gaps, s.waiting = append(batch.Gaps, s.fromRing.Gaps...), s.fromRing.Frames
+	s.fromShards.Reset()
+	caughtUpWith, err := s.readShards(&s.fromShards)
+	batch.Gaps, s.waiting = append(batch.Gaps, s.fromShards.Gaps...), s.fromShards.Frames
 	if len(s.waiting) > 0 || err != nil {
-		pauses = s.r.pauses.count.Load()
+		s.mergePauses(batch, s.r.pauses.count.Load(), err != nil)
+	} else {
+		s.mergePauses(batch, caughtUpWith, true)
 	}
-	if s.mergePauses(batch, pauses, err != nil || len(s.waiting) == 0 && s.next >= head); len(batch.Frames) > 0 {
+	if len(batch.Frames) > 0 {
 		return nil
 	}
 	return err
 }
 
-// readRing is Read without the pause frames. It does not wait while there are some to deliver.
-func (s *Snapshot) readRing(batch *packet.Batch) error {
+// readShards is Read without the pause frames. It does not wait while there are some that no other frame can come
+// before, and then returns the number at which those end.
+func (s *Snapshot) readShards(batch *packet.Batch) (pauses uint64, err error) {
 	shared := &s.r.shared
-	for deadline := time.Now().Add(packet.MaxWait); len(batch.Frames)+len(batch.Gaps) == 0 && time.Now().Before(deadline); {
-		// In this order, a head that is past the end is never seen without the end.
-		closed, head := shared.closed.Load(), shared.head.Load()
-		end := s.end.Load()
-		if closed {
-			end = min(end, head)
-		}
-		switch {
-		case s.next >= end:
-			_, to := s.Span()
-			if s.closeHole(batch, to); len(batch.Gaps) == 0 {
-				return io.EOF
+	for deadline := time.Now().Add(packet.MaxWait); time.Now().Before(deadline); {
+		// In this order, every frame that came before one of these pause frames has that order or a lower one.
+		changes, pauses, order := shared.changes.Load(), shared.pauses.Load(), shared.order.Load()
+		progress, done, reached := false, true, uint64(math.MaxUint64)
+		for _, c := range s.cursors {
+			if len(c.items) == 0 && !c.done && c.fill(batch) {
+				progress = true
 			}
-		case s.next < s.intact:
-			s.readRescued(batch, min(s.intact, end))
-		case s.next >= head && s.pauses.next < min(shared.pauses.Load(), s.endPauses.Load()):
-			return nil
-		case s.next >= head:
-			s.wait(head, deadline)
-		case !s.readChunk(batch, end):
-			s.copyChunk()
+			if done = done && c.done; len(c.items) == 0 {
+				reached = min(reached, c.reached)
+			}
+		}
+		switch s.merge(batch, reached); {
+		case len(batch.Frames)+len(batch.Gaps) > 0:
+			return 0, nil
+		case done:
+			return 0, io.EOF
+		case reached >= order && s.pauses.next < min(pauses, s.endPauses.Load()):
+			return pauses, nil
+		case !progress:
+			s.wait(changes, deadline)
 		}
 	}
-	return nil
+	return 0, nil
 }
 
-func (s *Snapshot) wait(head uint64, deadline time.Time) {
+// merge delivers the cursors' items up to an order. It stops when one has no more, since its next would overwrite these.
+func (s *Snapshot) merge(batch *packet.Batch, upTo uint64) {
+	for {
+		var first *cursor
+		for _, c := range s.cursors {
+			if len(c.items) > 0 && c.items[0].order <= upTo && (first == nil || c.items[0].order < first.items[0].order) {
+				first = c
+			}
+		}
+		if first == nil {
+			return
+		}
+		switch it := &first.items[0]; {
+		case it.class != classGap:
+			batch.Frames = append(batch.Frames, it.frame(it.data))
+		case len(batch.Frames) == 0:
+			batch.Gaps = append(batch.Gaps, it.gap(it.data))
+		default:
+			return
+		}
+		if first.items = first.items[1:]; len(first.items) == 0 {
+			return
+		}
+	}
+}
+
+func (s *Snapshot) wait(changes uint64, deadline time.Time) {
 	shared := &s.r.shared
 	shared.waiting.Add(1)
 	defer shared.waiting.Add(-1)
-	if shared.head.Load() == head && s.end.Load() > head && !shared.closed.Load() {
+	if shared.changes.Load() == changes {
 		select {
 		case <-shared.wake:
 		case <-time.After(time.Until(deadline)):
 		}
 	}
-}
-
-// copyChunk copies the next piece of the ring. What was overwritten before the copy ended has to come from the rescued frames.
-func (s *Snapshot) copyChunk() {
-	shared, bytes := &s.r.shared, s.r.ring.bytes
-	s.chunkAt = max(s.next, shared.tail.Load())
-	rest := bytes[s.chunkAt%uint64(len(bytes)):]
-	s.chunk = append(s.chunk[:0], rest[:min(uint64(len(rest)), chunkSize, shared.head.Load()-s.chunkAt)]...)
-	s.fence.Add(1)
-	s.intact = shared.tail.Load()
-	if overwritten := shared.overwritten.Load(); s.next < s.intact {
-		if s.end.Load() != math.MaxUint64 {
-			overwritten = min(overwritten, s.endTime.Load())
-		}
-		s.spanFrom.Store(max(s.spanFrom.Load(), overwritten))
-		if !s.started && !s.hole {
-			s.covered = max(s.from, shared.first.Load())
-		}
-		s.hole = s.hole || s.started || overwritten >= s.from || s.intact > s.opened
-	}
-}
-
-// readChunk delivers the chunk's records up to end, and reports whether it had any.
-func (s *Snapshot) readChunk(batch *packet.Batch, end uint64) bool {
-	start, ringSize := s.next, uint64(len(s.r.ring.bytes))
-	toEnd := int(ringSize - s.chunkAt%ringSize)
-	for s.next < min(end, s.chunkAt+uint64(len(s.chunk))) {
-		offset := int(s.next - s.chunkAt)
-		rest := s.chunk[offset:]
-		if len(rest) < min(recordSize, toEnd-offset) {
-			break
-		}
-		rec, size := next(rest, toEnd-offset)
-		if rec != nil && (size > len(rest) || !s.take(batch, rec, rest[recordSize:][:rec.size])) {
-			break
-		}
-		s.next += uint64(size)
-	}
-	if !s.whole {
-		s.coverFrames(batch)
-	}
-	return s.next != start
-}
-
-// take delivers or passes over the record at s.next. It reports false if that has to wait for the next batch.
-func (s *Snapshot) take(batch *packet.Batch, rec *record, data []byte) bool {
-	if !s.whole && rec.time < s.from && s.next < s.opened {
-		if k := &s.r.flows[rec.slot]; rec.class != classGap && k.wants(rec) && s.includes(k) {
-			s.deliverSparse(batch, rec, data)
-		}
-		return true
-	}
-	if rec.class == classGap && rec.time < s.from { // It was told of late.
-		return true
-	}
-	if (!s.whole || rec.class == classGap) && len(batch.Frames) != 0 {
-		return false
-	}
-	s.whole = true
-	if s.hole {
-		s.closeHole(batch, rec.time)
-	}
-	s.started, s.covered = true, rec.time
-	if rec.class == classGap {
-		batch.Gaps = append(batch.Gaps, rec.gap(data))
-	} else {
-		batch.Frames = append(batch.Frames, rec.frame(data))
-	}
-	return true
-}
-
-// includes reports whether a flow's older frames belong in the snapshot. The flow may be changing: the worst that
-// comes of it is a frame more or less, in a stretch that is marked as a gap.
-func (s *Snapshot) includes(k *retention) bool {
-	return k.last >= s.from || k.troubled(s.from)
-}
-
-// readRescued delivers the rescued frames from before the position limit.
-func (s *Snapshot) readRescued(batch *packet.Batch, limit uint64) {
-	defer s.coverFrames(batch)
-	store := &s.r.rescued
-	s.rescued = s.rescued[:0]
-	for range rescuedSteps {
-		b, ok := store.after(s.bookmark)
-		if ok && (b.index == 0 || b.position >= limit) {
-			s.next = limit
-			return
-		}
-		if ok && b.position >= s.next {
-			c := &store.cells[b.index]
-			rec, used := c.record, len(s.rescued)
-			if s.fence.Add(1); c.position.Load() != b.position {
-				continue
-			}
-			if rec.time >= s.from || b.position >= s.opened || s.includes(&s.r.flows[rec.slot]) {
-				if used+int(rec.size) > cap(s.rescued) {
-					return
-				}
-				data := s.rescued[used : used+int(rec.size)]
-				store.copyOut(b.index, data)
-				if s.fence.Add(1); c.position.Load() != b.position {
-					continue
-				}
-				s.rescued = s.rescued[:used+len(data)]
-				s.deliverSparse(batch, &rec, data)
-			}
-			s.next = b.position + 1
-		}
-		s.bookmark = b
-	}
-}
-
-// deliverSparse delivers a frame whose neighbours may be missing.
-func (s *Snapshot) deliverSparse(batch *packet.Batch, rec *record, data []byte) {
-	if !s.started && (!s.hole || rec.time < s.covered) {
-		s.covered = rec.time
-	}
-	s.started, s.hole = true, true
-	f := rec.frame(data)
-	if f.Time < s.from {
-		f.Dropped = 0 // Those were lost outside the span.
-	}
-	batch.Frames = append(batch.Frames, f)
-}
-
-// coverFrames marks the time up to the batch's last frame as a gap, and leaves the hole open.
-func (s *Snapshot) coverFrames(batch *packet.Batch) {
-	if n := len(batch.Frames); n != 0 {
-		s.closeHole(batch, batch.Frames[n-1].Time)
-		s.hole = true
-	}
-}
-
-// closeHole reports the open hole, if any, on every interface.
-func (s *Snapshot) closeHole(batch *packet.Batch, to int64) {
-	if !s.hole {
-		return
-	}
-	for index := range s.r.shared.lastInterface.Load() + 1 {
-		batch.Gaps = append(batch.Gaps, packet.Gap{From: min(s.covered, to), To: max(s.covered, to), Reason: packet.HoleReason, Interface: uint16(index)})
-	}
-	s.hole, s.covered = false, to
 }

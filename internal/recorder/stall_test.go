@@ -26,13 +26,19 @@ func TestTheDefaultRecorderKeepsAStallInACrowd(t *testing.T) {
 		g.exchange(0, 9)
 		g.send(10, 10)
 		// Before the first retry, the ring and the rescued frames both turn over.
-		for try, exchanges := 0, 750_000; try < retries; try, exchanges = try+1, connections {
+		for try := range retries {
 			due := g.now + int64(interval)
-			busy.exchange(exchanges)
+			if busy.exchange(connections); try == 0 {
+				g.turnOver(func() { busy.exchange(10_000) })
+				busy.exchange(200_000)
+			}
+			if g.now > due {
+				t.Fatalf("the ring took until %v after the retry to turn over", time.Duration(g.now-due))
+			}
 			g.now = due
 			g.send(10, 10)
 		}
-		busy.exchange(600_000)
+		g.turnOver(func() { busy.exchange(10_000) })
 		s := g.Stats()
 		if g.stalls != 1 || s.Forgotten != (flow.Forgotten{}) || s.Flows != 2*connections+2 {
 			t.Errorf("among %d: %d stalls, and %+v", connections, g.stalls, s)
@@ -113,7 +119,7 @@ func TestTheTriggerAgreesWithTheAnalysis(t *testing.T) {
 				drain(f.Time)
 				g.Add(f, packet.LinkEthernet, &p)
 			}
-			drain(g.newest + int64(2*time.Second))
+			drain(g.Stats().Newest + int64(2*time.Second))
 			var found []string
 			for _, f := range diagnose(t, g, 0).Findings {
 				if (f.Kind == finding.Stall || f.Kind == finding.MTU) && f.Severity == conn.Error || strings.Contains(f.String(), "stalled for a while") {
@@ -167,7 +173,7 @@ func TestCMMessagesOutliveTheRing(t *testing.T) {
 	b := build(hostB, hostA, 0, 0, 0)
 	b.SetCM(roce.CM{Kind: roce.CMRej})
 	g.add(b)
-	g.noise(50_000, 4, 0)
+	g.drown(4, 0)
 	if held := g.held(t, 0, 1); !slices.Equal(held, []uint32{0}) {
 		t.Errorf("held %v", held)
 	}

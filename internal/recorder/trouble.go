@@ -1,6 +1,8 @@
 package recorder
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/flow"
@@ -24,15 +26,15 @@ type Stall struct {
 	Service roce.ServiceID
 }
 
-func (r *Recorder) stalled(f *flow.Flow, e *flow.Episode) {
-	r.stalls = append(r.stalls, Stall{Key: r.tracker.Key(f), Time: r.tracker.WallTime(r.tracker.Latest()), PSN: e.PSN(), Opcode: e.Request.Opcode})
+func (r *shard) stalled(f *flow.Flow, e *flow.Episode) {
+	r.found.stalls = append(r.found.stalls, Stall{Key: r.tracker.Key(f), Time: r.tracker.WallTime(r.tracker.Latest()), PSN: e.PSN(), Opcode: e.Request.Opcode})
 	if !f.Unseen() {
 		r.review(f)
 	}
 }
 
-func (r *Recorder) handshakeStalled(h *flow.Handshake, by int) {
-	r.stalls = append(r.stalls, Stall{Key: flow.ManagementKey([2]flow.Route{h.Route, h.Reverse()}[by]),
+func (r *shard) handshakeStalled(h *flow.Handshake, by int) {
+	r.found.stalls = append(r.found.stalls, Stall{Key: flow.ManagementKey([2]flow.Route{h.Route, h.Reverse()}[by]),
 		Time: r.tracker.WallTime(r.tracker.Latest()), Message: [2]roce.CMKind{roce.CMReq, roce.CMRep}[by], Service: h.Request.ServiceID})
 }
 
@@ -40,11 +42,18 @@ func (r *Recorder) handshakeStalled(h *flow.Handshake, by int) {
 // Every frame up to the time delivered must have been added.
 func (r *Recorder) Stalls(delivered int64) []Stall {
 	if since := delivered - r.waitedUntil; since >= waitInterval || since < -waitInterval {
-		r.waitedUntil, r.suspects = delivered, nil
-		r.tracker.Wait(delivered)
+		r.waitedUntil = delivered
+		for _, s := range r.stillShards() {
+			s.suspects = nil
+			s.tracker.Wait(delivered)
+		}
 	}
-	stalls := r.stalls
-	r.stalls = r.stalls[:0]
+	r.collect()
+	stalls := r.found.stalls
+	r.found.stalls = stalls[:0]
+	if len(r.shards) > 1 {
+		slices.SortStableFunc(stalls, func(a, b Stall) int { return cmp.Compare(a.Time, b.Time) })
+	}
 	return stalls
 }
 
@@ -52,7 +61,7 @@ func (r *Recorder) Stalls(delivered int64) []Stall {
 type suspects struct {
 	// byPeerQPN has the ends whose own QPN is unknown.
 	byQPN, byPeerQPN map[uint32][]suspect
-	// frames is the recorder's count at the scan.
+	// frames is the shard's count at the scan.
 	frames uint64
 }
 
@@ -71,14 +80,16 @@ type Trouble struct {
 
 // Trouble returns the fatal NAK or the unanswered retry that one of the QP's two flows lately had.
 func (r *Recorder) Trouble(q *packet.QP) Trouble {
-	if !r.updateSuspects() {
-		return Trouble{}
-	}
-	entry := qp.NewEntry(q)
-	for _, list := range [][]suspect{r.suspects.byQPN[q.LQPN], r.suspects.byPeerQPN[q.RQPN]} {
-		for i := range list {
-			if entry.Matches(list[i].End) {
-				return list[i].trouble
+	for _, s := range r.stillShards() {
+		if !s.updateSuspects() {
+			continue
+		}
+		entry := qp.NewEntry(q)
+		for _, list := range [][]suspect{s.suspects.byQPN[q.LQPN], s.suspects.byPeerQPN[q.RQPN]} {
+			for i := range list {
+				if entry.Matches(list[i].End) {
+					return list[i].trouble
+				}
 			}
 		}
 	}
@@ -87,24 +98,32 @@ func (r *Recorder) Trouble(q *packet.QP) Trouble {
 
 // TroubledEnds returns both ends of each connection that Trouble would report.
 func (r *Recorder) TroubledEnds() (ends []qp.End) {
-	if !r.updateSuspects() {
-		return nil
+	for _, s := range r.stillShards() {
+		if s.updateSuspects() {
+			ends = appendEnds(appendEnds(ends, s.suspects.byQPN), s.suspects.byPeerQPN)
+		}
 	}
-	for _, index := range []map[uint32][]suspect{r.suspects.byQPN, r.suspects.byPeerQPN} {
-		for _, list := range index {
-			for i := range list {
-				if list[i].trouble.What != "" {
-					ends = append(ends, list[i].End)
-				}
+	return ends
+}
+
+func appendEnds(ends []qp.End, index map[uint32][]suspect) []qp.End {
+	for _, list := range index {
+		for i := range list {
+			if list[i].trouble.What != "" {
+				ends = append(ends, list[i].End)
 			}
 		}
 	}
 	return ends
 }
 
+func (r *shard) mayHaveTrouble() bool {
+	return r.troubledAt != 0 && r.newest-r.troubledAt <= flow.TroubleLasts
+}
+
 // updateSuspects reports whether there may be any.
-func (r *Recorder) updateSuspects() bool {
-	if r.troubledAt == 0 || r.newest-r.troubledAt > flow.TroubleLasts {
+func (r *shard) updateSuspects() bool {
+	if !r.mayHaveTrouble() {
 		return false
 	}
 	if r.suspects == nil || r.suspects.frames != r.frames {
@@ -113,7 +132,7 @@ func (r *Recorder) updateSuspects() bool {
 	return true
 }
 
-func (r *Recorder) findSuspects() *suspects {
+func (r *shard) findSuspects() *suspects {
 	s, t := &suspects{byQPN: map[uint32][]suspect{}, byPeerQPN: map[uint32][]suspect{}, frames: r.frames}, r.tracker
 	for f := range t.All() {
 		if f.Failed() && t.Troubled(f) {

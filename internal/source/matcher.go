@@ -12,6 +12,8 @@ import (
 // that deliver every frame: filter, cut and count.
 type matcher struct {
 	links []packet.LinkType
+	// packets has one for each frame that the last batch kept. That of a pause frame has no Version.
+	packets []roce.Packet
 
 	mu         sync.Mutex // taken once a batch
 	selections []Selection
@@ -37,15 +39,14 @@ func (m *matcher) replace(selections []Selection) {
 func (m *matcher) apply(batch *packet.Batch) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var p roce.Packet
-	kept := 0
+	packets, kept := slices.Grow(m.packets[:0], len(batch.Frames))[:len(batch.Frames)], 0
 	for i := range batch.Frames {
-		f := &batch.Frames[i]
+		f, p := &batch.Frames[i], &packets[kept]
 		stats := &m.stats[f.Interface]
 		stats.Seen++
 		if !p.ParseWrapped(m.links[f.Interface], f.Data) {
 			if m.takesPause(f) {
-				batch.Frames[kept] = *f
+				batch.Frames[kept], p.Version = *f, 0
 				kept++
 			}
 			continue
@@ -54,10 +55,10 @@ func (m *matcher) apply(batch *packet.Batch) {
 		keep := 0
 		f.Filters = 0
 		for n := range m.selections {
-			if s := &m.selections[n]; s.Filter.Match(&p) {
+			if s := &m.selections[n]; s.Filter.Match(p) {
 				f.Filters |= 1 << n
 				stats.Matched[n]++
-				keep = max(keep, Keep(s.Snap, &p))
+				keep = max(keep, Keep(s.Snap, p))
 			}
 		}
 		if f.Filters == 0 && !p.IsCM() {
@@ -71,7 +72,7 @@ func (m *matcher) apply(batch *packet.Batch) {
 		}
 		kept++
 	}
-	batch.Frames = batch.Frames[:kept]
+	batch.Frames, m.packets = batch.Frames[:kept], packets[:kept]
 }
 
 // Keep returns how many bytes of a frame a snap length keeps, at most. It
@@ -97,4 +98,12 @@ func (m *matcher) complete(source []packet.Stats) []packet.Stats {
 		stats[i].Missed = source[i].Missed
 	}
 	return stats
+}
+
+// packets returns what the matcher made of the last batch, unless a later step may have moved or removed frames.
+func (l *Live) packets() []roce.Packet {
+	if m := l.feeds[0].matcher; m != nil && l.merger == nil && l.stripper == nil && !l.binder.sieve.isSet() {
+		return m.packets
+	}
+	return nil
 }

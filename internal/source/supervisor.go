@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/packet"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // The wait before another try at opening doubles with each failure, between these bounds.
@@ -55,6 +56,9 @@ type Supervisor struct {
 	backOff  time.Duration
 	// counted is what the open source had counted at the last look, and untaken what TakeCounts has yet to return.
 	counted, untaken packet.Stats
+
+	// packets belongs to the reading goroutine.
+	packets []roce.Packet
 
 	// dropped is what all sources have dropped, and droppedBefore the part of those that are closed.
 	dropping               sync.Mutex
@@ -120,6 +124,7 @@ func (s *Supervisor) read(r *run) {
 			if n := len(batch.Frames); n > 0 {
 				r.alive = time.Unix(0, batch.Frames[n-1].Time)
 			}
+			s.packets = r.live.packets()
 			err = s.consumer.Consume(&batch)
 		}
 		if sleeper, ok := s.consumer.(Sleeper); ok && err == nil && len(batch.Frames) == 0 {
@@ -155,6 +160,10 @@ func (s *Supervisor) Wake() {
 		(*cancel)()
 	}
 }
+
+// Packets returns the frames of the batch that is being consumed as the source has parsed them, or nil if it has not.
+// One that is not RoCE has no Version. Only the consumer may call it.
+func (s *Supervisor) Packets() []roce.Packet { return s.packets }
 
 // Live returns the open source, or nil. One that has ended stays open until Close.
 func (s *Supervisor) Live() *Live {

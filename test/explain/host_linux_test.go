@@ -116,7 +116,7 @@ func (h *host) incident(o *outage) *incident.Incident { return h.triggered(o, "r
 
 func (h *host) triggered(o *outage, counter string) *incident.Incident {
 	h.t.Helper()
-	r, err := recorder.New(4 << 20)
+	r, err := recorder.New(4<<20, 1)
 	must(h.t, err)
 	defer r.Close()
 	var p roce.Packet

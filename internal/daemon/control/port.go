@@ -45,6 +45,8 @@ type PortStatus struct {
 	Counts
 	HistorySeconds float64 `json:"history_seconds"`
 	Flows          int     `json:"flows"`
+	// Workers is 0 without a recorder.
+	Workers int `json:"workers"`
 }
 
 // Counts are what has become of a policy's frames.
@@ -88,7 +90,7 @@ func Sum(ports []PortStatus) PortStatus {
 		}
 		errors, fallbacks = p.appendRemark(errors, p.Error, len(ports)), p.appendRemark(fallbacks, p.Fallback, len(ports))
 		sum.LinkDown, sum.Counters = sum.LinkDown || p.LinkDown, cmp.Or(sum.Counters, p.Counters)
-		sum.Memory, sum.Flows = sum.Memory+p.Memory, sum.Flows+p.Flows
+		sum.Memory, sum.Flows, sum.Workers = sum.Memory+p.Memory, sum.Flows+p.Flows, sum.Workers+p.Workers
 		if sum.Add(p.Counts); p.HistorySeconds > 0 {
 			sum.HistorySeconds = min(cmp.Or(sum.HistorySeconds, p.HistorySeconds), p.HistorySeconds)
 		}

@@ -116,6 +116,9 @@ func (t *statusPage) policy(p *PolicyStatus) {
 	t.field("frames", "seen %d, RoCE %d, matched %d, written %d, queued %d", p.Seen, p.RoCE, p.Matched, p.Written, p.Queued)
 	t.field("lost", "dropped %d, missed %v, gaps %d", p.Dropped, p.Missed, p.Gaps)
 	t.field("history", "%.1f s, flows %d, evicted %d", p.HistorySeconds, p.Flows, p.FlowsEvicted)
+	if p.Workers > len(p.Ports) {
+		t.field("workers", "%d", p.Workers)
+	}
 	if p.Forgotten != (Forgotten{}) {
 		t.field("forgotten", "%s: raise recorder.memory, or narrow the filter", p.Forgotten)
 	}

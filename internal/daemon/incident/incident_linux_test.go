@@ -50,7 +50,7 @@ func job(t *testing.T, budget int64, frames []packet.Frame, ending Ending) Job {
 	log := slog.New(slog.DiscardHandler)
 	s := must(store.Open(store.Options{Directory: t.TempDir(), Budget: budget, Log: log}))
 	t.Cleanup(s.Close)
-	r := must(recorder.New(64 << 20))
+	r := must(recorder.New(64<<20, 1))
 	t.Cleanup(func() { r.Close() })
 	var p roce.Packet
 	for i := range frames {

@@ -78,6 +78,7 @@ func collectPolicy(s series, p *control.PolicyStatus) {
 
 	s.gauge("history_seconds", "The past that the recorder holds without holes.", p.HistorySeconds)
 	s.gauge("flows", "Flows whose last frames the recorder holds.", float64(p.Flows))
+	s.gauge("workers", "Workers that share the recorder's frames, on all ports together.", float64(p.Workers))
 	s.counter("flows_evicted_total", "Flows forgotten to make room for others.", p.FlowsEvicted)
 	for what, n := range map[string]uint64{"connections": p.Forgotten.Connections, "retries": p.Forgotten.Retries, "handshakes": p.Forgotten.Handshakes} {
 		s.with("what", what).counter("forgotten_total", "What the recorder had no room to follow, so that a fault may have been missed.", n)

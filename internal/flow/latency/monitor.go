@@ -106,6 +106,9 @@ func (m *Monitor) Add(s *flow.Step, p *roce.Packet, length uint32) {
 	m.add(asked, sample, two.bytes)
 }
 
+// Prefetch fetches what Add needs of a flow into the cache.
+func (m *Monitor) Prefetch(id flow.ID) { m.sampler.Prefetch(id) }
+
 // back returns the route opposite to one. Between two QPs of one port, that is the same route.
 func (p *pair) back(way int) *route {
 	if p.routes[0].Route == p.routes[1].Route {

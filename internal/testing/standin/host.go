@@ -127,6 +127,8 @@ type Feed struct {
 	// on the program's own thread. It is for benchmarks, and ignores Interval,
 	// Latency and Events.
 	Flood bool
+	// PSNStep is added to the PSNs of a flood each time that it has gone round Frames, which must be RoCEv2 over untagged IPv4.
+	PSNStep uint32
 	// Paced goes round Frames by the clock, with a flow or without, at the rate that a Wire sets. It ignores the
 	// other fields, except Occasional.
 	Paced bool

@@ -79,7 +79,7 @@ func (h Host) libraryFiles() map[string][]byte {
 			total := cmp.Or(f.Total, len(f.Frames)) * bit(len(f.Frames) > 0)
 			config = fmt.Appendln(config, "port", bit(p.InfiniBand), bit(!p.Down), p.LID, p.MTU, int(h.flowErrno(d, p)),
 				len(f.Frames), total, f.Interval.Nanoseconds(), f.Latency.Nanoseconds(), bit(f.Lossless), bit(f.Flood),
-				bit(f.Paced && len(f.Frames) > 0), len(f.Occasional))
+				bit(f.Paced && len(f.Frames) > 0), len(f.Occasional), f.PSNStep)
 			for _, e := range f.Events {
 				config = fmt.Appendln(config, "event", e.After, int(e.Kind))
 			}

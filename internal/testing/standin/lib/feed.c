@@ -73,12 +73,27 @@ static void step(struct port *p)
 		p->next_frame = 0;
 }
 
+static void advance_psn(uint8_t *copy, const uint8_t *frame, uint32_t by)
+{
+	enum { PSN = 14 + 20 + 8 + 9 };
+	uint32_t psn = (frame[PSN] << 16 | frame[PSN + 1] << 8 | frame[PSN + 2]) + by;
+	copy[PSN] = psn >> 16, copy[PSN + 1] = psn >> 8, copy[PSN + 2] = psn;
+}
+
 // A flood has no thread: it fills every posted buffer when the CQ is found empty.
 static void flood(struct port *p, struct qp *qp)
 {
 	uint64_t cycles = cycles_now(p->device), before = qp->head, bytes = 0;
-	for (; qp->head < qp->tail && p->position < p->total; step(p))
-		bytes += deliver(p, qp, &p->frames[p->next_frame], cycles);
+	uint32_t ahead = p->psn_step ? p->position / p->frame_count * p->psn_step : 0;
+	for (; qp->head < qp->tail && p->position < p->total; step(p)) {
+		const struct frame *f = &p->frames[p->next_frame];
+		uint8_t *buffer = qp->queue[qp->head & qp->mask].segments[0].buffer;
+		bytes += deliver(p, qp, f, cycles);
+		if (ahead)
+			advance_psn(buffer, f->data, ahead);
+		if (p->next_frame + 1 == p->frame_count)
+			ahead += p->psn_step;
+	}
 	p->progress->bytes += bytes;
 	p->progress->delivered += qp->head - before;
 	p->progress->finished = p->position == p->total;

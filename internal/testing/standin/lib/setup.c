@@ -131,9 +131,9 @@ static bool read_device(const char *line)
 static bool read_port(const char *line)
 {
 	struct port p = {0};
-	if (sscanf(line, "port %d %d %d %d %d %zu %lld %lld %lld %d %d %d %zu", &p.infiniband, &p.up, &p.lid, &p.mtu,
+	if (sscanf(line, "port %d %d %d %d %d %zu %lld %lld %lld %d %d %d %zu %d", &p.infiniband, &p.up, &p.lid, &p.mtu,
 		   &p.flow_errno, &p.frame_count, &p.total, &p.interval, &p.latency, &p.lossless, &p.flood,
-		   &p.paced, &p.occasional_count) != 13)
+		   &p.paced, &p.occasional_count, &p.psn_step) != 14)
 		return false;
 	p.device = &devices[device_count - 1];
 	if (p.device->port_count == MAX_PORTS)

@@ -44,7 +44,7 @@ struct frame {
 struct port {
 	struct device *device;
 	int number, infiniband, up, lid, mtu, flow_errno;
-	int lossless, flood, paced, started, preempting;
+	int lossless, flood, psn_step, paced, started, preempting;
 	long long total, interval, latency, position;
 	struct frame *frames;
 	size_t frame_count, next_frame;

@@ -1,0 +1,11 @@
+//go:build amd64 || arm64
+
+package offheap
+
+import "unsafe"
+
+//go:noescape
+func prefetch(address unsafe.Pointer)
+
+//go:noescape
+func prefetchAll(address unsafe.Pointer, size uintptr)
