@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/source/verbs"
@@ -16,6 +17,8 @@ const (
 	eventInterval = 20 * time.Millisecond
 	// lookInterval bounds a sleep on a device that cannot be trusted to tell what happened meanwhile.
 	lookInterval = time.Second
+	// shortFramesChecked of each batch are enough to notice a device that gives wrong lengths.
+	shortFramesChecked = 8
 )
 
 func (s *sniffer) Read(batch *packet.Batch) error {
@@ -180,7 +183,9 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 	polled := s.timeline.Observe(now)
 	earliest := s.timeline.At(q.backlog.emptied) - clockTolerance
 	oversize := 0
-	for _, c := range completions {
+	frames := slices.Grow(batch.Frames, len(completions))
+	for i := range completions {
+		c := &completions[i]
 		if c.Status == verbs.Oversize {
 			oversize++
 			continue
@@ -191,9 +196,9 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 			}
 			continue
 		}
-		buffer, length := q.Buffer(c), int(c.Length)
+		buffer, length := q.Buffer(*c), int(c.Length)
 		took.copied += len(buffer) - verbs.Headroom
-		if q.head > 0 && (length >= q.head || !s.scatter.proven) {
+		if q.head > 0 && (length >= q.head || !s.scatter.proven && i < shortFramesChecked) {
 			if length = s.checkCut(buffer, length); q.outgrown && length > q.head {
 				continue // It lies in the gap that the new queue will end.
 			}
@@ -206,9 +211,10 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 				s.distrustClock("the device's timestamps disagree with its clock")
 			}
 		}
-		batch.Frames = append(batch.Frames, packet.Frame{})
-		frame := &batch.Frames[len(batch.Frames)-1]
+		frames = frames[:len(frames)+1]
+		frame := &frames[len(frames)-1]
 		frame.Data, frame.Time = buffer[verbs.Headroom:], s.timeline.Stamp(arrived)
+		frame.Dropped, frame.Filters, frame.Interface = 0, 0, 0
 		if s.options.Port.InfiniBand {
 			frame.Direction = own.infiniBandDirection(frame.Data, q.LMC)
 			frame.Data, length = buffer, verbs.Headroom+length
@@ -218,7 +224,7 @@ func (s *sniffer) appendFrames(batch *packet.Batch, completions []verbs.Completi
 		}
 		frame.Length = uint32(length)
 	}
-	if oversize > 0 {
+	if batch.Frames = frames; oversize > 0 {
 		s.lostOversize(oversize, now)
 	}
 	took.frames = len(completions)

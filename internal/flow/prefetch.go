@@ -14,12 +14,18 @@ const (
 	prefetchSteps = 3
 )
 
+// Upcoming is the flow of a packet that is about to be added, and the flow whose requests that makes or answers.
+type Upcoming struct {
+	Flow, Requester ID
+	Role            Role
+}
+
 // OutgrowsCache reports whether there are so many flows that prefetching them pays.
 func (t *Tracker) OutgrowsCache() bool { return t.table.used > cachedFlows }
 
-// Prefetch fetches the flows of the next packets into the cache, and the other directions of their answers. It returns the
-// IDs that those seem to have, which are valid until the next call. It changes nothing, so a packet may be any or none.
-func (t *Tracker) Prefetch(packets []roce.Packet) []ID {
+// Prefetch fetches the flows of the next packets into the cache, and the other directions of their answers. It returns
+// what it seems to have found, which is valid until the next call. It changes nothing, and passes over a packet with no Version.
+func (t *Tracker) Prefetch(packets []roce.Packet) []Upcoming {
 	if !t.OutgrowsCache() {
 		return nil
 	}
@@ -33,31 +39,34 @@ func (t *Tracker) Prefetch(packets []roce.Packet) []ID {
 		}
 	}
 	// Each pass reads only what the one before has asked for.
-	ids, found := t.prefetched[:len(packets)], 0
-	for i := range ids {
-		if ids[i] = 0; links[i] != nil {
-			ids[i] = *links[i]
-			offheap.PrefetchAll(&t.table.flows[ids[i]])
+	type search struct {
+		id     ID
+		packet uint32
+	}
+	var searches [PrefetchGroup]search
+	open, found := searches[:0], t.upcoming[:0]
+	for i, link := range links[:len(packets)] {
+		if link != nil && *link != 0 {
+			open = append(open, search{*link, uint32(i)})
+			offheap.Prefetch(&t.table.flows[*link])
 		}
 	}
-	for step := 0; step < prefetchSteps && found < len(packets); step++ {
-		found = 0
-		for i := range packets {
-			f, p := &t.table.flows[ids[i]], &packets[i]
-			switch {
-			case links[i] == nil || ids[i] == 0:
-				found++
-			case f.qpn != p.QPN:
-				ids[i] = f.chain
-				offheap.PrefetchAll(&t.table.flows[f.chain])
-			default:
-				offheap.Prefetch(&t.table.pairs[f.route>>1])
-				if links[i], found = nil, found+1; roles[p.Opcode] == Answer {
-					offheap.PrefetchAll(&t.table.flows[f.peer])
-					ids = append(ids, f.peer)
-				}
+	for step := 0; step < prefetchSteps; step++ {
+		all := open
+		open = open[:0]
+		for _, s := range all {
+			f, p := &t.table.flows[s.id], &packets[s.packet]
+			switch role := roles[p.Opcode]; {
+			case f.qpn == p.QPN && role == Answer:
+				found = append(found, Upcoming{s.id, f.peer, role})
+				offheap.Prefetch(&t.table.flows[f.peer])
+			case f.qpn == p.QPN:
+				found = append(found, Upcoming{s.id, s.id, role})
+			case f.chain != 0:
+				open = append(open, search{f.chain, s.packet})
+				offheap.Prefetch(&t.table.flows[f.chain])
 			}
 		}
 	}
-	return ids
+	return found
 }

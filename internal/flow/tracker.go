@@ -105,8 +105,8 @@ type Tracker struct {
 	dc           *dcRequests
 
 	step Step
-	// prefetched is what Prefetch returns.
-	prefetched [2 * PrefetchGroup]ID
+	// upcoming is what Prefetch returns.
+	upcoming [PrefetchGroup]Upcoming
 	// held and retried are passed to hooks. As local variables they would be allocated each time.
 	held         Frame
 	retried      Sent

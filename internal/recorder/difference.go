@@ -38,6 +38,8 @@ type codec struct {
 	last  uint8
 	time  int64
 	order uint64
+	// next is the image that is being encoded.
+	next image
 }
 
 func (c *codec) restart() {
@@ -59,7 +61,7 @@ func (c *codec) base(index uint8) *image {
 func (c *codec) encode(out []byte, rec *record, data []byte) int {
 	index := uint8(rec.slot % bases)
 	base := c.base(index)
-	var next image
+	next := &c.next
 	next[0], next[1] = uint64(rec.time-c.time), rec.order-c.order
 	next[2] = uint64(rec.length) | uint64(len(data))<<32
 	next[3] = uint64(rec.slot) | uint64(rec.number)<<32

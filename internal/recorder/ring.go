@@ -97,7 +97,9 @@ func (r *shard) takeOldest(until uint64) []leaving {
 		default:
 			l := &g.leaving[n]
 			size, l.rest = g.eraser.decode(rest, &l.record)
-			l.position, l.start, n = g.tail, *g.eraser.frameStart(), n+1
+			l.start = *g.eraser.frameStart()
+			l.position = g.tail
+			n++
 			if crowded {
 				offheap.Prefetch(&r.flows[l.slot])
 			}

@@ -95,10 +95,10 @@ func newShard(size, table int, findStalls bool) (r *shard, err error) {
 
 // prefetch fetches into the cache the state that adding these packets will touch.
 func (r *shard) prefetch(packets []roce.Packet) {
-	for _, id := range r.tracker.Prefetch(packets) {
-		offheap.Prefetch(&r.flows[id])
+	for _, u := range r.tracker.Prefetch(packets) {
+		offheap.Prefetch(&r.flows[u.Flow])
 		if r.peers != nil {
-			r.peers.Prefetch(id)
+			r.peers.Prefetch(u)
 		}
 	}
 }

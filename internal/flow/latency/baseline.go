@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/flow"
+	"github.com/rocecap/rocecap/internal/flow/offheap"
 )
 
 const (
@@ -159,6 +160,13 @@ func (b *baseline) extend(v vote, m measure) {
 type baselines [maxBaselines/pageSize + 1]*[pageSize]baseline
 
 const pageSize = 128
+
+// prefetch fetches the baseline that is not for READs.
+func (all *baselines) prefetch(id flow.ID) {
+	if i := int(id) % maxBaselines; all[i/pageSize] != nil {
+		offheap.Prefetch(&all[i/pageSize][i%pageSize])
+	}
+}
 
 // of returns the baseline for a sample, or nil if another connection has its place.
 func (all *baselines) of(t *flow.Tracker, s *flow.Sample, epoch uint32) *baseline {

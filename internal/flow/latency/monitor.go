@@ -106,8 +106,12 @@ func (m *Monitor) Add(s *flow.Step, p *roce.Packet, length uint32) {
 	m.add(asked, sample, two.bytes)
 }
 
-// Prefetch fetches what Add needs of a flow into the cache.
-func (m *Monitor) Prefetch(id flow.ID) { m.sampler.Prefetch(id) }
+// Prefetch fetches into the cache what Add will need for a packet.
+func (m *Monitor) Prefetch(u flow.Upcoming) {
+	if m.sampler.Prefetch(u.Requester); u.Role == flow.Answer {
+		m.baselines.prefetch(u.Requester)
+	}
+}
 
 // back returns the route opposite to one. Between two QPs of one port, that is the same route.
 func (p *pair) back(way int) *route {

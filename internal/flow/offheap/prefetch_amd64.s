@@ -1,15 +1,13 @@
 #include "textflag.h"
 
-TEXT ·prefetch(SB), NOSPLIT, $0-8
-	MOVQ       address+0(FP), AX
-	PREFETCHT0 (AX)
-	RET
+// The number of turns depends on the size alone, and not on the alignment, so that the branch is foreseen.
+TEXT ·prefetch(SB), NOSPLIT, $0-16
+	MOVQ address+0(FP), AX
+	MOVQ size+8(FP), BX
 
-TEXT ·prefetchAll(SB), NOSPLIT, $0-16
-	MOVQ       size+8(FP), BX
-	MOVQ       address+0(FP), AX
-	PREFETCHT0 (AX)
-	PREFETCHT0 64(AX)
-	PREFETCHT0 128(AX)
+line:
 	PREFETCHT0 -1(AX)(BX*1)
+	SUBQ       $64, BX
+	JG         line
+	PREFETCHT0 (AX)
 	RET

@@ -1,17 +1,14 @@
 #include "textflag.h"
 
-TEXT ·prefetch(SB), NOSPLIT, $0-8
+TEXT ·prefetch(SB), NOSPLIT, $0-16
 	MOVD address+0(FP), R0
-	PRFM (R0), PLDL1KEEP
-	RET
-
-TEXT ·prefetchAll(SB), NOSPLIT, $0-16
 	MOVD size+8(FP), R1
-	MOVD address+0(FP), R0
-	PRFM (R0), PLDL1KEEP
-	PRFM 64(R0), PLDL1KEEP
-	PRFM 128(R0), PLDL1KEEP
-	ADD  R1, R0
-	SUB  $1, R0
+	SUB  $1, R1
+
+line:
+	ADD  R0, R1, R2
+	PRFM (R2), PLDL1KEEP
+	SUBS $64, R1
+	BGE  line
 	PRFM (R0), PLDL1KEEP
 	RET

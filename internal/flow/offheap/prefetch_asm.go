@@ -5,7 +5,4 @@ package offheap
 import "unsafe"
 
 //go:noescape
-func prefetch(address unsafe.Pointer)
-
-//go:noescape
-func prefetchAll(address unsafe.Pointer, size uintptr)
+func prefetch(address unsafe.Pointer, size uintptr)

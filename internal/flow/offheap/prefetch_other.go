@@ -4,6 +4,4 @@ package offheap
 
 import "unsafe"
 
-func prefetch(unsafe.Pointer) {}
-
-func prefetchAll(unsafe.Pointer, uintptr) {}
+func prefetch(unsafe.Pointer, uintptr) {}
