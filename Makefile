@@ -73,6 +73,11 @@ test:
 	command -v chromium || command -v chromium-browser || command -v google-chrome || sh scripts/install-packages browser || true
 	sh scripts/as-root $(GO) test -vet=off -count=1 -timeout=25m $(TESTFLAGS) $(PACKAGES)
 
+# The recorder's workers under the race detector: by themselves, and in the daemon, which GOFLAGS builds with it too.
+.PHONY: race
+race:
+	sh scripts/as-root env GOFLAGS=-race $(GO) test -vet=off -count=1 -run 'Workers|EveryFrameIsAccountedFor' ./internal/recorder ./test/daemon
+
 generate:
 	sh scripts/install-packages generate
 	$(GO) generate ./...

@@ -18,7 +18,8 @@ func modelFrames(random *rand.Rand, n, flows int, sizes []int) []packet.Frame {
 	frames := make([]packet.Frame, n)
 	for i := range frames {
 		// Flows fall silent one after another.
-		b := build(hostA, hostB, roce.OpSendOnly, uint32(2+random.IntN(1+flows*(n-i)/n)), uint32(i))
+		flow := random.IntN(1 + flows*(n-i)/n)
+		b := build(hostA, peer(flow), roce.OpSendOnly, uint32(2+flow), uint32(i))
 		b.Payload = bytes.Repeat([]byte{byte(i)}, random.IntN(1+sizes[random.IntN(len(sizes))]))
 		data := b.Append(nil)
 		frames[i] = packet.Frame{Data: data, Time: int64(i), Length: uint32(len(data)), Dropped: random.Uint32N(3),
@@ -62,15 +63,16 @@ func check(t *testing.T, s *Snapshot, model []packet.Frame, from, to int, delay 
 	return present
 }
 
-func TestAgainstAModel(t *testing.T) {
-	for seed := range uint64(6) {
+func TestOneOrMoreWorkersAgainstAModel(t *testing.T) {
+	for seed := range uint64(9) {
 		random := rand.New(rand.NewPCG(seed, 5))
-		model := modelFrames(random, 30_000, 8, [][]int{{0}, {0, 100, 300}, {0, 0, 0, 1000, 9216}}[seed%3])
-		g := newRig(t, MinMemory+random.Int64N(4096))
+		model := modelFrames(random, []int{90_000, 30_000, 30_000}[seed%3], 8, [][]int{{0}, {0, 100, 300}, {0, 0, 0, 1000, 9216}}[seed%3])
+		workers := 1 + int(seed/3)
+		g := newRigWith(t, int64(workers)*MinMemory+random.Int64N(4096), workers)
 		var readers sync.WaitGroup
 		ends := map[int][]*Snapshot{}
 		for i := range model {
-			if i%3000 == 0 {
+			if i%(len(model)/10) == 0 {
 				from, to := random.IntN(i+1), min(i+1+random.IntN(12_000), len(model))
 				s, delay := g.Snapshot(int64(from)), time.Duration(random.IntN(2))*time.Millisecond
 				ends[to] = append(ends[to], s)
@@ -84,6 +86,9 @@ func TestAgainstAModel(t *testing.T) {
 			for _, s := range ends[i+1] {
 				s.End()
 			}
+		}
+		if workers == 1 && g.laps() == 0 {
+			t.Errorf("seed %d: the ring was never full", seed)
 		}
 		s := g.Snapshot(0)
 		g.Close()

@@ -18,6 +18,9 @@ var (
 	hostC = netip.MustParseAddr("192.0.2.103")
 )
 
+// peer returns one of many hosts.
+func peer(n int) netip.Addr { return netip.AddrFrom4([4]byte{198, 51, byte(n >> 8), byte(n)}) }
+
 const timeout = 67 * time.Millisecond
 
 // rig feeds a recorder with frames a microsecond apart.
@@ -29,9 +32,11 @@ type rig struct {
 	noisePSN uint32
 }
 
-func newRig(t testing.TB, memory int64) *rig {
+func newRig(t testing.TB, memory int64) *rig { return newRigWith(t, memory, 1) }
+
+func newRigWith(t testing.TB, memory int64, workers int) *rig {
 	t.Helper()
-	r, err := New(memory, 1)
+	r, err := New(memory, workers)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,6 +165,7 @@ type crowd struct {
 func (g *rig) newCrowd(connections int) *crowd {
 	c := &crowd{g: g, connections: connections}
 	for i, b := range []roce.Builder{build(hostC, hostA, roce.OpSendOnly, 0, 0), build(hostA, hostC, roce.OpAck, 0, 0)} {
+		b.Payload = make([]byte, 64) // so that the ring turns over sooner
 		data := b.Append(nil)
 		c.frames[i] = packet.Frame{Data: data, Length: uint32(len(data)), Filters: 1}
 		c.parsed[i].Parse(data)

@@ -103,9 +103,17 @@ func (a *audit) writePolicies() {
 	text := "min_free: 4MiB\nmetrics: " + auditAddress + "\npolicies:\n"
 	for _, name := range append([]string{"guest"}[:a.reloads%2], a.policies...) {
 		text += fmt.Sprintf("  - {name: %s, %s, source: %s, buffer: 1MiB%s, record: {rotate_size: %dMiB, rotate_every: 1s}, "+
-			"recorder: {memory: 32MiB, before: 1h, after: 10ms}}\n", name, port, a.source, filters[name], 1+a.reloads%2)
+			"recorder: {memory: 32MiB, before: 1h, after: 10ms, workers: %s}}\n", name, port, a.source, filters[name], 1+a.reloads%2, a.workers(name))
 	}
 	a.configure(text)
+}
+
+// workers gives each source a recorder with one worker and another with several, and each policy both kinds.
+func (a *audit) workers(policy string) string {
+	if (policy == "rare") == (a.source == "xdp" || a.source == "packet") {
+		return "3"
+	}
+	return "auto"
 }
 
 func (d *daemon) attachments() int {
@@ -279,7 +287,9 @@ func (a *audit) check() {
 	}
 	a.Signal(syscall.SIGTERM)
 	a.AwaitExit()
-	a.keep(false)
+	if a.keep(false); strings.Contains(a.Stderr(), "DATA RACE") {
+		a.t.Error("the race detector has found a race")
+	}
 
 	for _, policy := range a.policies {
 		metric := func(name string) (n packet.Count) {
@@ -310,6 +320,9 @@ func (a *audit) check() {
 		a.want(policy+": the incident", counts{in.Written - byDisk, in.Dropped + byDisk, in.Missed}, status[policy])
 		a.checkAgainstSender(policy, "the incident", in)
 		a.checkPlaces(policy, in)
+		if !slices.IsSorted(in.numbers) {
+			a.t.Errorf("%s: the incident's frames are not in the order in which they were sent", policy)
+		}
 		if in.Missed.Known == (a.source == "verbs") || byDisk <= 0 || in.Missed.Known && in.Dropped+int(in.Missed.N) == 0 {
 			a.t.Errorf("%s: the mishaps did not show: the incident has %+v, and the disk cost %d", policy, in.counts, byDisk)
 		}
@@ -340,6 +353,7 @@ type record struct {
 	counts
 	// droppedBefore has the drop count of each frame, by its number.
 	droppedBefore map[int]int
+	numbers       []int
 	gaps          []packet.Gap
 }
 
@@ -377,7 +391,7 @@ func (r *record) readPlaces(t *testing.T, path string) {
 	must(t, err)
 	f, err := in.Next()
 	for p := new(roce.Packet); err == nil && p.Parse(f.Data); f, err = in.Next() {
-		r.droppedBefore[int(p.PSN)] = int(f.Dropped)
+		r.droppedBefore[int(p.PSN)], r.numbers = int(f.Dropped), append(r.numbers, int(p.PSN))
 	}
 	if !errors.Is(err, io.EOF) {
 		t.Fatalf("%s has a frame that was not sent, or damage: %v", path, err)

@@ -41,7 +41,7 @@ func (w wire) sendSlowly(frames [][]byte) {
 
 func TestCooldownLeavesOutNoNewFailure(t *testing.T) {
 	w := newWire(t)
-	d := w.daemon(`policies: [{name: all, interface: near, recorder: {memory: 32MiB, after: 100ms}, triggers: [{event: stall, cooldown: 1h}]}]`).start().ready(1)
+	d := w.daemon(`policies: [{name: all, interface: near, snap: full, recorder: {memory: 32MiB, after: 100ms, workers: 2}, triggers: [{event: stall, cooldown: 1h}]}]`).start().ready(1)
 	const failures = 25
 	qpn := func(n int) uint32 { return uint32(0x1000 + 2*n) }
 	for n := range 3 {

@@ -10,19 +10,22 @@ import (
 	"github.com/rocecap/rocecap/internal/host/netlab"
 	"github.com/rocecap/rocecap/internal/testing/proc"
 	"github.com/rocecap/rocecap/internal/testing/standin"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // rareQP gets every third of the numbered frames, and mainQP the others.
 const rareQP = 0x200
 
-// numbered returns frames that carry their numbers as PSNs.
+// numbered returns frames that carry their numbers as PSNs. They go to several hosts, so that workers share them.
 func numbered(first, count int) (frames [][]byte) {
 	for _, n := range series(first, count) {
 		qpn := uint32(mainQP)
 		if n%3 == 0 {
 			qpn = rareQP
 		}
-		frames = append(frames, request(qpn, n, 0))
+		b := roce.Builder{Src: requester, Dst: responder, Opcode: roce.OpSendOnly, QPN: qpn, PSN: uint32(n)}
+		b.Dst[len(b.Dst)-1] += byte(n % 4)
+		frames = append(frames, b.Append(nil))
 	}
 	return frames
 }
