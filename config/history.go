@@ -36,7 +36,7 @@ func (h History) describe(out *text.Page, p *Policy) {
 	}
 	held := time.Duration(min(h.Bits/speed, longestHistory.Seconds()) * float64(time.Second))
 	out.Linef("  recorder: %s holds %s, which is %s at %s", text.Size(r.Memory), text.Count(h.Frames, "frame"), text.Elapsed(held), at)
-	out.Linef("            assuming one direction, all frames matching, and %d bytes of payload in each", h.Payload)
+	out.Linef("            assuming one direction, all frames matching, some hundred connections, and %d bytes of payload in each", h.Payload)
 	switch after := text.Duration(r.After); {
 	case p.OnTrigger:
 		out.Linef("  incident: nothing before its trigger, and %s after", after)

@@ -10,12 +10,12 @@ import (
 
 // Divide shares the memory out among another number of workers. No snapshot or hold may be open. The connections in
 // trouble keep their frames, and all others lose theirs, which is marked as a gap. context is as in AddContext.
-// After an error the recorder is as it was, and asks for no other number again.
+// After an error the recorder is as it was, and asks for no more workers again.
 func (r *Recorder) Divide(workers int, context []packet.Frame, link packet.LinkType) error {
-	r.load.wanted, r.load.tooFew = workers, 0
+	r.load.wanted = 0
 	fresh, err := r.newShards(workers)
 	if err != nil {
-		r.load.most, r.load.wanted = len(r.shards), 0
+		r.load.most = len(r.shards)
 		return err
 	}
 	troubled, unreported, newest := r.troubledFrames(), map[flow.Key]bool{}, r.counts.Newest

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 	"unsafe"
@@ -127,30 +126,5 @@ func TestLayout(t *testing.T) {
 	}
 	if _, err := New(2*MinMemory-1, 2); err == nil {
 		t.Error("too little memory is accepted")
-	}
-}
-
-func BenchmarkAdd(b *testing.B) {
-	for _, c := range []struct {
-		name           string
-		flows, payload int
-	}{{"16 flows", 16, 12}, {"1000 flows", 1000, 12}, {"50000 flows", 50_000, 12}, {"a million flows", 1e6, 12}, {"16 flows of 4KiB", 16, 4096}} {
-		b.Run(c.name, func(b *testing.B) {
-			g := newRig(b, 256<<20)
-			g.noise(400<<20/(100+c.payload), c.flows, c.payload)
-			b.ResetTimer()
-			g.noise(b.N, c.flows, c.payload)
-		})
-	}
-}
-
-func BenchmarkAddWithAnswers(b *testing.B) {
-	for _, connections := range []int{8, 500, 100_000} {
-		b.Run(strconv.Itoa(connections)+" connections", func(b *testing.B) {
-			c := newRig(b, 256<<20).newCrowd(connections)
-			c.exchange(2 << 20)
-			b.ResetTimer()
-			c.exchange(b.N / 2)
-		})
 	}
 }

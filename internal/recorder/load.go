@@ -14,8 +14,11 @@ const (
 	handOverEvery = 10 * time.Millisecond
 	// With AutoWorkers, the worker has its own core from busyRate frames a second, until the rate has fallen to half of that.
 	busyRate = 2_000_000
-	// The workers are too few if the reader waited for them a quarter of the time, in each of tooFewFor periods.
-	judgeEvery, tooFewFor = time.Second, 3
+	// The workers are too few once the reader has waited for them a quarter of the time, for tooFewFor longer than it has not.
+	// Only busy times count, since a sniffer that falls behind soon stands by.
+	tooFewFor = 2 * time.Second
+	// roomEvery is how often to look whether a worker has run out of room.
+	roomEvery = time.Second
 	// mostAuto is more workers than one reader can keep busy. Each has leastAutoMemory.
 	mostAuto, leastAutoMemory = 4, 32 << 20
 	// sampleEvery is a prime, so that flows which take turns are sampled alike.
@@ -31,16 +34,22 @@ type load struct {
 	// queues is set while the workers run on goroutines of their own.
 	queues bool
 
-	handedOver, judged time.Time
-	// order is the recorder's at the last hand-over.
-	order uint64
-	// These are since the last judgement. pairs counts the sampled frames by their addresses.
-	waited         time.Duration
+	handedOver, roomJudged time.Time
+	// order is the recorder's at the last hand-over, and waited how long it has since waited for workers.
+	order  uint64
+	waited time.Duration
+
+	tooFew shortage
+	// wanted is the number of workers that was last asked for, or 0.
+	wanted    int
+	forgotten flow.Forgotten
+}
+
+// shortage is how long the workers have been too few, with samples of the frames meanwhile. pairs counts those by their addresses.
+type shortage struct {
+	lasted         time.Duration
 	pairs          [251]int
 	samples, bytes int
-
-	tooFew, wanted int
-	forgotten      flow.Forgotten
 }
 
 func newLoad(workers int, memory int64) load {
@@ -51,9 +60,9 @@ func newLoad(workers int, memory int64) load {
 }
 
 func (l *load) sample(order uint64, p *roce.Packet, kept int) {
-	if order%sampleEvery == 0 {
-		l.pairs[flow.PairHashOf(p)%uint64(len(l.pairs))]++
-		l.samples, l.bytes = l.samples+1, l.bytes+kept
+	if s := &l.tooFew; order%sampleEvery == 0 {
+		s.pairs[flow.PairHashOf(p)%uint64(len(s.pairs))]++
+		s.samples, s.bytes = s.samples+1, s.bytes+kept
 	}
 }
 
@@ -68,10 +77,13 @@ func (r *Recorder) pace(now time.Time) bool {
 	if l.handedOver, l.order = now, r.order; l.most == 0 {
 		return true
 	}
-	l.queues = runtime.GOMAXPROCS(0) > 1 && (rate >= busyRate || l.queues && rate >= busyRate/2)
-	if elapsed = now.Sub(l.judged); elapsed >= judgeEvery {
+	if l.queues && rate >= busyRate/2 {
 		l.judge(elapsed, len(r.shards))
-		l.judged = now
+	} else {
+		l.queues = rate >= busyRate && runtime.GOMAXPROCS(0) > 1
+	}
+	if l.waited = 0; len(r.shards) > 1 && now.Sub(l.roomJudged) >= roomEvery {
+		l.roomJudged = now
 		r.judgeRoom()
 	}
 	return true
@@ -79,33 +91,33 @@ func (r *Recorder) pace(now time.Time) bool {
 
 // judge asks for twice the workers if they keep the reader waiting, and the traffic is of a kind that more would share.
 func (l *load) judge(elapsed time.Duration, workers int) {
-	shared := slices.Max(l.pairs[:])*workers <= l.samples*2/3 && l.bytes <= l.samples*headerBytes
-	if l.tooFew++; l.waited < elapsed/4 || !shared || l.samples == 0 {
-		l.tooFew = 0
+	s := &l.tooFew
+	if l.waited < elapsed/4 {
+		elapsed = -elapsed
 	}
-	if l.wanted = workers; l.tooFew >= tooFewFor && 2*workers <= l.most {
+	if s.lasted += elapsed; s.lasted >= tooFewFor && 2*workers <= l.most &&
+		slices.Max(s.pairs[:])*workers <= s.samples*2/3 && s.bytes <= s.samples*headerBytes {
 		l.wanted = 2 * workers
 	}
-	l.waited, l.pairs, l.samples, l.bytes = 0, [len(l.pairs)]int{}, 0, 0
+	if s.lasted <= 0 || s.lasted >= tooFewFor {
+		*s = shortage{}
+	}
 }
 
 // judgeRoom asks for half the workers, for good, if one has no room for its flows while the others have plenty.
 func (r *Recorder) judgeRoom() {
-	l, workers := &r.load, len(r.shards)
-	if workers > 1 {
-		now := r.Stats()
-		if room := workers * int(r.shards[0].managementSlots); now.Forgotten.Active > l.forgotten.Active && now.Flows < room*3/4 {
-			l.most = workers / 2
-		}
-		l.forgotten = now.Forgotten
+	l, workers, now := &r.load, len(r.shards), r.Stats()
+	if room := workers * int(r.shards[0].managementSlots); now.Forgotten.Active > l.forgotten.Active && now.Flows < room*3/4 {
+		l.most, l.wanted = workers/2, workers/2
 	}
-	l.wanted = min(l.wanted, l.most)
+	l.forgotten, l.waited = now.Forgotten, 0
 }
 
 // WantedWorkers returns another number of workers if the load asks for it and Divide may be called, and otherwise 0.
 func (r *Recorder) WantedWorkers() int {
-	if r.load.wanted == len(r.shards) || r.shared.users.Load() != 0 {
-		return 0
+	// More are of use only while the load lasts. Later the history would be long, and a pity to lose.
+	if l := &r.load; r.shared.users.Load() == 0 && (l.wanted < len(r.shards) || l.queues) {
+		return l.wanted
 	}
-	return r.load.wanted
+	return 0
 }

@@ -145,7 +145,7 @@ func TestTheLoadAsksForWorkers(t *testing.T) {
 	} {
 		g, now := newRigWith(t, 128<<20, c.workers), time.Now()
 		g.pace(now)
-		for range tooFewFor {
+		for range 1 + tooFewFor/time.Second {
 			if got := g.WantedWorkers(); got != 0 {
 				t.Errorf("%s: %d workers are wanted too soon", name, got)
 			}
