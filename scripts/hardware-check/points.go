@@ -58,6 +58,8 @@ var points = []point{
 		"pause a capture with a small buffer during 2,000 rping trips", "raises out_of_buffer, which monitoring may alert on", (*rig).overflow},
 	{"cost", "a sniffer of headers takes less than a tenth of the bandwidth, and no more than one of whole frames",
 		"run ib_write_bw for 4 s without a capture, and 4 s with each", "fills the link", (*rig).cost},
+	{"rss", "a sniffer can spread IPv4 connections over several queues, with both directions of each on one",
+		"open one with four queues, and run rping 16 times", "may raise out_of_buffer, as its queues have no counters of their own", (*rig).spreads},
 	{"oversize", "the sniffer survives a frame longer than its buffers",
 		"start at MTU 1500, ping at MTU 9000, restore the MTU, then capture rping", "changes the MTU, which can break connections", (*rig).oversize},
 	{"xdp", "an RDMA connection survives the attaching of XDP", "attach and detach XDP while rping runs", "drops the carrier twice", (*rig).xdp},

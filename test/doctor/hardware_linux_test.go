@@ -27,11 +27,11 @@ func TestHardwareCheckOnTheStandIn(t *testing.T) {
 	} {
 		h := boot(t, standin.Host{Devices: devices, Failures: failures}, false)
 		path := filepath.Join(t.TempDir(), "report.txt")
-		command := []string{program, "-rocecap", testenv.Binary(t), "-device", "mlx5_0", "-report", path}
+		command := []string{program, "-rocecap", testenv.Binary(t), "-device", "mlx5_0", "-report", path, "-intrusive", "rss"}
 		o := h.run(command...)
 		report, err := os.ReadFile(path)
 		must(t, err)
-		for _, line := range []string{want, `both-ways +open +needs PEER`, `flap +not run`, `may not be the system's`} {
+		for _, line := range []string{want, `both-ways +open +needs PEER`, `flap +not run`, `rss +CONTRADICTED .*ibv_create_wq`, `may not be the system's`} {
 			if !regexp.MustCompile(line).Match(report) {
 				t.Errorf("no %q in:\n%s", line, report)
 			}
