@@ -19,6 +19,8 @@ contents:
   - {dst: /etc/rocecap, type: dir}
   - {src: share/doc/rocecap/examples/config.yaml, dst: /etc/rocecap/config.yaml, type: config|noreplace}
   - {src: share/doc/rocecap, dst: /usr/share/doc/rocecap, type: tree}
+  - {src: share/rocecap/rocecap-ompi.lua, dst: "/usr/lib/${MULTIARCH}/wireshark/plugins/rocecap-ompi.lua", expand: true, packager: deb}
+  - {src: share/rocecap/rocecap-ompi.lua, dst: /usr/lib64/wireshark/plugins/rocecap-ompi.lua, packager: rpm}
   - {src: share/man/man1/*, dst: /usr/share/man/man1/}
   - {src: share/bash-completion/completions/rocecap, dst: /usr/share/bash-completion/completions/rocecap}
   - {src: share/fish/vendor_completions.d/rocecap.fish, dst: /usr/share/fish/vendor_completions.d/rocecap.fish}

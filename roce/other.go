@@ -37,6 +37,7 @@ const (
 	OtherIPInIP // also SRv6
 	OtherEncrypted
 	OtherRawInfiniBand // with no BTH
+	OtherMPIHandshake  // of Open MPI over TCP
 )
 
 // MRCPort is the UDP port that some implementations of OCP's Multipath Reliable Connection use.
@@ -148,13 +149,14 @@ func looksLikeBTH(b []byte) bool {
 
 // identifyTCP takes a segment that has length bytes on the wire.
 func identifyTCP(tcp []byte, length int) OtherKind {
-	const shortestHeader = 20
-	if len(tcp) < shortestHeader {
+	if len(tcp) < tcpLen {
 		return OtherTCP
 	}
 	header := int(tcp[12]>>4) * 4
 	data := tcp[min(header, len(tcp)):]
 	switch {
+	case IsMPIHandshake(data):
+		return OtherMPIHandshake
 	case bytes.HasPrefix(data, []byte("MPA ID Re")) || isFPDU(data, length-header):
 		return OtherIWARP
 	case len(data) > 0 && (binary.BigEndian.Uint16(tcp) == NVMePort || binary.BigEndian.Uint16(tcp[2:]) == NVMePort):

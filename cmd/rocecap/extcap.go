@@ -8,7 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/rocecap/rocecap/internal/analyze/mpi"
 	"github.com/rocecap/rocecap/internal/cli/extcap"
+	"github.com/rocecap/rocecap/internal/cli/pipe"
 )
 
 // extcapCall is what Wireshark asks for.
@@ -43,9 +45,9 @@ without the word extcap.`,
 	}
 	call.addFlags(cmd.Flags())
 	cmd.AddCommand(
-		extcapPlaceCommand("install", "Link rocecap into the folder where Wireshark looks", extcap.Install),
-		extcapPlaceCommand("uninstall", "Remove that link", extcap.Uninstall),
-		extcapServeCommand())
+		extcapPlaceCommand("install", "Put rocecap and its dissector for Open MPI where Wireshark looks", extcap.Install),
+		extcapPlaceCommand("uninstall", "Remove them again", extcap.Uninstall),
+		extcapPluginCommand(), extcapServeCommand())
 	return cmd
 }
 
@@ -109,10 +111,26 @@ The folder is your personal one, as tshark names it. Under sudo it is that of th
 		},
 	}
 	cmd.Flags().BoolVar(&place.System, "system", false, "use the folder that all users share")
-	cmd.Flags().StringVar(&place.Dir, "dir", "", "use this `FOLDER`")
+	cmd.Flags().StringVar(&place.Dir, "dir", "", "put the link in this `FOLDER`, and no dissector")
 	cmd.MarkFlagsMutuallyExclusive("system", "dir")
 	_ = cmd.MarkFlagDirname("dir") // fails only if there is no such flag
 	return cmd
+}
+
+func extcapPluginCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "plugin",
+		Short: "Print Wireshark's dissector for Open MPI",
+		Long: `Print Wireshark's dissector for Open MPI, in Lua. On macOS and Windows, save it in the folder
+that Help > About > Folders names for personal Lua plugins.`,
+		Example: `  rocecap extcap plugin >` + extcap.PluginName + `
+  tshark -X lua_script:` + extcap.PluginName + ` -r job.pcap -Y 'ompi.tag == 7'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			_, err := io.WriteString(cmd.OutOrStdout(), mpi.Plugin())
+			return pipe.UnlessClosed(err)
+		},
+	}
 }
 
 func extcapServeCommand() *cobra.Command {

@@ -65,6 +65,8 @@ type Report struct {
 	// Lost is absent without a peer's capture, and empty if nothing was lost.
 	Lost []peer.Lost `json:"lost,omitzero"`
 
+	// input is what was analyzed.
+	input *recordings.Selection
 	// sections are the protocols' parts of the text.
 	sections []section
 }
@@ -150,6 +152,7 @@ func read(input *recordings.Selection, options Options, keep func(*finding.Findi
 		return nil, err
 	}
 	report := a.finish()
+	report.input = input
 	if !input.IsWhole() && options.scope == nil {
 		_ = reader.Close() // It is only read from.
 		report.Selection = selectionOf(input, reader)
@@ -195,6 +198,11 @@ func (a *analysis) feed(reader *recordings.Selected) error {
 			a.Add(record, &p)
 		case err == nil:
 			a.Add(record, nil)
+			for _, protocol := range a.protocols {
+				if protocol.other != nil && !record.Repeat {
+					protocol.other(record)
+				}
+			}
 		case errors.Is(err, io.EOF):
 			return nil
 		default:

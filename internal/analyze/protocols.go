@@ -7,6 +7,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/analyze/mpi"
 	"github.com/rocecap/rocecap/internal/analyze/nvmeof"
+	"github.com/rocecap/rocecap/internal/capfile"
 )
 
 // protocols open a decoder each, and report whether the options want it.
@@ -17,6 +18,8 @@ type protocol struct {
 	conn.Decoder
 	// finish adds the protocol's summary and findings, once every connection is closed.
 	finish func(*Report, *finding.Collector)
+	// other, unless it is nil, takes the frames that are not RoCE.
+	other func(*capfile.Record)
 }
 
 type section interface{ WriteText(io.Writer) error }
@@ -28,7 +31,7 @@ func openNVMe(Options) (protocol, bool) {
 			r.sections = append(r.sections, r.NVMe)
 		}
 		r.Forgotten.Undecoded += d.Forgotten()
-	}}, true
+	}, nil}, true
 }
 
 func openMPI(options Options) (protocol, bool) {
@@ -37,5 +40,5 @@ func openMPI(options Options) (protocol, bool) {
 		r.MPI = d.Finish(r.Connections)
 		r.sections = append(r.sections, r.MPI)
 		r.Forgotten.Undecoded += d.Forgotten()
-	}}, options.MPI
+	}, d.Other}, options.MPI
 }

@@ -56,7 +56,7 @@ func writePage[T any](w io.Writer, f frame, body, extraCSS string, data T) error
 		},
 		"count": count[int],
 		"minus": func(a, b float64) float64 { return a - b },
-	}).Parse(pageTemplate + partsTemplate)
+	}).Parse(pageTemplate + partsTemplate + matrixTemplate)
 	if err == nil {
 		_, err = t.New("body").Parse(body)
 	}

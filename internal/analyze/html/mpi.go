@@ -9,28 +9,16 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/mpi"
 )
 
-// Beyond this many ranks only the list of pairs is shown.
-const maxMatrixRanks = 32
-
-// matrix is a square table whose cells are shaded by Heat, from 0 to 4.
-type matrix struct {
-	Title string
-	Names []string
-	Cells [][]cell
-}
-
-type cell struct {
-	Text, Hint string
-	Heat       int
-}
+// mostMatrices are drawn, for the busiest communicators.
+const mostMatrices = 4
 
 func mpiCards(s *mpi.Summary) []card {
 	if s == nil {
 		return nil
 	}
-	pairs := newTable("Rank to rank", "#Communicator", "#From rank", "#To rank", "Hosts", "#Messages", "#Bytes")
+	pairs := newTable("Rank to rank", "#Communicator", "#From rank", "#To rank", "Hosts", "Over", "#Messages", "#Bytes")
 	for _, p := range s.Pairs {
-		pairs.add(number(p.Communicator), p.From.String(), p.To.String(), p.Src.String()+" → "+p.Dst.String(), count(p.Messages), size(p.Bytes))
+		pairs.add(number(p.Communicator), p.From.String(), p.To.String(), p.Src.String()+" → "+p.Dst.String(), p.Over(), p.MessagesText(), size(p.Bytes))
 	}
 	first := newTable("First messages", "#Frame", "#Communicator", "#From rank", "#To rank", "#Tag", "#Bytes", "Protocol")
 	for _, m := range s.First {
@@ -47,44 +35,57 @@ func mpiCards(s *mpi.Summary) []card {
 			{Name: "Eager", Value: count(s.Eager)},
 			{Name: "Fragmented", Value: count(s.Fragmented)},
 			{Name: "Rendezvous", Value: count(s.Rendezvous)},
-			{Name: "UCX control", Value: count(s.Control)},
+			{Name: "Control", Value: count(s.Control)},
 		},
-		Matrix: rankMatrix(s.Pairs),
-		Tables: []*table{pairs, first, undecoded},
-		Notes:  append(slices.Clone(s.Notes), "This wire format is unpublished. The decoder was checked on "+s.CheckedOn+"."),
+		Matrices: rankMatrices(s.Pairs),
+		Tables:   []*table{pairs, first, undecoded},
+		Notes:    append(slices.Clone(s.Notes), "This wire format is unpublished. The decoder was checked on "+s.CheckedOn+"."),
 	}}
 }
 
-// rankMatrix shows the communicator of the busiest pair: ranks mean nothing across communicators.
-func rankMatrix(pairs []mpi.Pair) *matrix {
-	if len(pairs) == 0 {
-		return nil
-	}
-	communicator := pairs[0].Communicator
-	ranks := map[mpi.Rank]bool{}
-	sums := map[[2]mpi.Rank]mpi.Pair{}
-	most := uint64(1)
+// rankMatrices has one for each communicator, since ranks mean nothing across them. The pairs come busiest first.
+func rankMatrices(pairs []mpi.Pair) (views []*matrixView) {
+	var order []uint32
+	of := map[uint32][]mpi.Pair{}
 	for _, p := range pairs {
-		if p.Communicator == communicator {
-			ranks[p.From], ranks[p.To] = true, true
-			key := [2]mpi.Rank{p.From, p.To}
-			p.Messages, p.Bytes = p.Messages+sums[key].Messages, p.Bytes+sums[key].Bytes
-			sums[key], most = p, max(most, p.Bytes)
+		if of[p.Communicator] == nil {
+			order = append(order, p.Communicator)
 		}
+		of[p.Communicator] = append(of[p.Communicator], p)
 	}
-	if len(ranks) > maxMatrixRanks {
-		return nil
+	for _, communicator := range order[:min(len(order), mostMatrices)] {
+		views = append(views, rankMatrix(communicator, of[communicator]).view())
 	}
-	order := slices.Sorted(maps.Keys(ranks))
-	m := &matrix{Title: fmt.Sprintf("Bytes from rank to rank in communicator %d", communicator)}
-	for _, from := range order {
-		row := make([]cell, len(order))
-		for i, to := range order {
-			if p, ok := sums[[2]mpi.Rank{from, to}]; ok {
-				row[i] = cell{size(p.Bytes), plural(p.Messages, "message"), int(math.Ceil(4 * float64(p.Bytes) / float64(most)))}
-			}
+	return views
+}
+
+func rankMatrix(communicator uint32, pairs []mpi.Pair) *Matrix {
+	places, sums, most := map[mpi.Rank]int{}, map[[2]mpi.Rank]mpi.Pair{}, uint64(1)
+	var order [][2]mpi.Rank
+	for _, p := range pairs {
+		key := [2]mpi.Rank{p.From, p.To}
+		if _, ok := sums[key]; !ok {
+			order = append(order, key)
 		}
-		m.Names, m.Cells = append(m.Names, from.String()), append(m.Cells, row)
+		p.Messages, p.Bytes = p.Messages+sums[key].Messages, p.Bytes+sums[key].Bytes
+		places[p.From], places[p.To], sums[key], most = 0, 0, p, max(most, p.Bytes)
+	}
+	m := &Matrix{Title: fmt.Sprintf("Bytes from rank to rank in communicator %d", communicator), Noun: "rank",
+		Classes: []MatrixClass{{Name: "none", Meaning: "in this capture", Symbol: "·", Shade: ShadeNone}}}
+	shades := []Shade{ShadeLeast, ShadeLess, ShadeMore, ShadeMost}
+	for i, shade := range shades {
+		m.Classes = append(m.Classes, MatrixClass{Name: "up to " + size(max(most*uint64(i+1)/uint64(len(shades)), 1)), Symbol: number(i + 1), Shade: shade})
+	}
+	for place, rank := range slices.Sorted(maps.Keys(places)) {
+		places[rank], m.Labels = place, append(m.Labels, rank.String())
+	}
+	for _, key := range order {
+		p, hint := sums[key], size(sums[key].Bytes)
+		if p.Messages > 0 {
+			hint += " in " + plural(p.Messages, "message")
+		}
+		class := max(int(math.Ceil(float64(len(shades))*float64(p.Bytes)/float64(most))), 1)
+		m.Cells = append(m.Cells, MatrixCell{From: places[p.From], To: places[p.To], Class: class, Text: size(p.Bytes), Hint: hint})
 	}
 	return m
 }

@@ -38,7 +38,7 @@ type card struct {
 	Sequence              []*chart
 	Legend                []legendEntry
 	Charts                []*chart
-	Matrix                *matrix
+	Matrices              []*matrixView
 	Tables                []*table
 	Notes                 []string
 }
@@ -96,7 +96,7 @@ func WriteWith(w io.Writer, r *analyze.Report, preface Preface) error {
 	for _, s := range p.Sections {
 		f.Nav = append(f.Nav, link{s.ID, s.Title})
 	}
-	return writePage(w, f, reportTemplate+matrixTemplate, matrixStyle, p)
+	return writePage(w, f, reportTemplate, matrixStyle, p)
 }
 
 // nearTime returns the time that the report is about, or the zero time.

@@ -185,7 +185,7 @@ func TestRealCaptures(t *testing.T) {
 		"09-remote-access": {"verdict error", "NAK: PSN"},
 		"10-cm-reject":     {"verdict error", "cm-reject"},
 		"12-nvmeof":        {"verdict ok", `id="nvme"`, "Slowest commands"},
-		"13-mpi-ucx":       {"verdict ok", `class="matrix"`, "Open MPI"},
+		"13-mpi-ucx":       {"verdict ok", "from rank to rank in communicator 0", `title="0 to 1: 290.1 KiB in 11 messages"`, "Open MPI"},
 	}
 	for _, path := range testenv.SoftRoCE(t) {
 		name := strings.TrimSuffix(filepath.Base(path), ".pcap")

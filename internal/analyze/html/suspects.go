@@ -47,7 +47,7 @@ func writeSuspects(w io.Writer, s *Suspects) error {
 	if len(s.List) > 1 {
 		f.Nav = append(f.Nav, link{"others", "Other suspects"})
 	}
-	return writePage(w, f, suspectsTemplate+matrixTemplate, matrixStyle+suspectsStyle, data)
+	return writePage(w, f, suspectsTemplate, matrixStyle+suspectsStyle, data)
 }
 
 const suspectsStyle = `

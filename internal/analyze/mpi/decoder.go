@@ -20,16 +20,26 @@ type Decoder struct {
 	links         map[flow.ID]*link
 	senders, kept int
 
-	summary   Summary
-	pairs     map[Route]*Pair
+	// workers has the process at each end that a wire-up has shown, or 0 for one that two have claimed.
+	workers map[wireupEnd]process
+	tcp     tcpDecoder
+
+	// doubtful has the connections that may be another library's, and doubtfulSends counts all that they sent.
+	certain, doubtful tally
+	doubtfulSends     seen
+	// shown is set once a connection over UCX has proved to be Open MPI's.
+	shown     bool
+	ranks     ranks
 	undecoded [len(reasons)]seen
-	// holes and unfinished tell that the figures are too low, and unlisted that the table is.
-	holes, unfinished, unlisted uint64
+	// holes tell that the figures are too low.
+	holes uint64
 }
 
-// New returns a Decoder, to give to conn.New.
+// New returns a Decoder, to give to conn.New. The frames that are not RoCE go to Other.
 func New() *Decoder {
-	return &Decoder{links: map[flow.ID]*link{}, pairs: map[Route]*Pair{}}
+	d := &Decoder{links: map[flow.ID]*link{}, workers: map[wireupEnd]process{}, ranks: ranks{}}
+	d.tcp.Decoder = d
+	return d
 }
 
 // Connected does nothing: UCX sets its queue pairs up without CM.
@@ -41,7 +51,9 @@ func (d *Decoder) Frame(c flow.ID, from int, p *roce.Packet, r *capfile.Record, 
 	switch {
 	case op.IsCNP():
 	case !op.Known() || op.Transport() != roce.RC:
-		d.undecoded[otherTransport].one(r.Number)
+		if d.undecoded[otherTransport].one(r.Number); op == roce.UD|roce.OpSendOnly {
+			d.datagram(p)
+		}
 	case !step.Fresh:
 	case op.Family() == roce.FamilySend:
 		d.send(c, from, p, r.Number)
@@ -104,15 +116,18 @@ func (d *Decoder) send(c flow.ID, from int, p *roce.Packet, frame uint64) {
 		f.cut.one(frame)
 	case verdict == misfit || op != roce.OpSendFirst && op != roce.OpSendOnly:
 		f.misfits.one(frame)
-	case m.id == idEagerOnly, m.id == idEagerFirst, m.id == idSyncOnly, m.id == idSyncFirst, m.id == idReadyToSend:
+	case m.Starts != "":
 		d.message(f, &m, p, frame)
 	default:
-		f.takeControl(&m, &l[1-from])
+		if f.takeControl(&m, &l[1-from]); m.id == idWireup {
+			d.noteWireup(f.wireup)
+		}
 	}
 }
 
 func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame uint64) {
 	tag, rank, communicator := m.envelope()
+	f.signs.add(tag, rank, communicator)
 	s := f.senders[communicator]
 	if s == nil {
 		// Bytes that are not envelopes name a new communicator each time, and must not use up the room.
@@ -131,7 +146,8 @@ func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame 
 		f.misfits.one(frame)
 		return
 	}
-	protocol, size := f.count(m)
+	f.count(m)
+	protocol, size := m.Starts, m.size()
 	s.messages++
 	s.bytes += size
 	listed := -1
@@ -140,7 +156,7 @@ func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame 
 		d.kept++
 		f.first = append(f.first, Message{
 			Frame: frame, Route: Route{Communicator: communicator}, Tag: tag, Bytes: size,
-			Protocol: protocol, Synchronous: m.id == idSyncOnly || m.id == idSyncFirst,
+			Protocol: protocol, Synchronous: m.Synchronous,
 		})
 	}
 	if protocol == eager && p.Opcode == roce.OpSendFirst {

@@ -6,87 +6,55 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 )
 
-const (
-	noPayload = iota
-	unknownHeader
-	notUCX
-	oneSided
-	otherTransport
-	overLimit
-)
-
-var reasons = [...]string{
-	noPayload:      "sends captured without their payload",
-	unknownHeader:  "sends on UCX connections that do not fit the known format",
-	notUCX:         "sends on connections not recognised as UCX",
-	oneSided:       "RDMA reads, writes and atomics, which carry no envelope",
-	otherTransport: "frames of transports other than RC, such as UCX's wire-up on UD",
-	overLimit:      "sends on connections past the limit of those open at once",
-}
-
-// settle judges a connection, and adds it to the summary.
+// settle judges a connection, and adds it to a tally.
 func (d *Decoder) settle(l *link, how conn.Ending) {
-	isUCX := l.isUCX()
+	isUCX, whose := l.isUCX(), l.library()
+	d.shown = d.shown || isUCX && whose == shownOpenMPI
 	for i := range l {
-		f := &l[i]
+		f, peer := &l[i], &l[1-i]
 		d.senders -= len(f.senders)
 		d.kept -= len(f.first)
 		d.undecoded[noPayload].add(f.cut)
-		if isUCX {
-			if d.accept(f, &l[1-i]); how.Incomplete[i] {
-				d.holes++
-			}
-		} else {
-			d.undecoded[notUCX].add(seen{f.sends.count - f.cut.count, f.sends.frame})
+		switch whole := (seen{f.sends.count - f.cut.count, f.sends.frame}); {
+		case !isUCX:
+			d.undecoded[notUCX].add(whole)
+		case whose == notOpenMPI:
+			d.undecoded[otherLibrary].add(whole)
+		case whose == eitherLibrary:
+			d.doubtfulSends.add(whole)
+			d.accept(f, peer, &d.doubtful, how.Incomplete[i])
+		default:
+			d.accept(f, peer, &d.certain, how.Incomplete[i])
 		}
 	}
 }
 
-func (d *Decoder) accept(f, peer *direction) {
-	f.abandon()
-	d.undecoded[unknownHeader].add(f.misfits)
-	d.unfinished += f.unfinished
-	sum := &d.summary
-	sum.Eager += f.eager
-	sum.Fragmented += f.fragmented
-	sum.Rendezvous += f.rendezvous
-	sum.Control += f.control
-	for _, communicator := range slices.Sorted(maps.Keys(f.senders)) {
-		s, route := f.senders[communicator], f.route(communicator, peer)
-		sum.Messages += s.messages
-		sum.Bytes += s.bytes
-		if d.pairs[route] == nil {
-			if len(d.pairs) == maxPairs {
-				d.unlisted += s.messages
-				continue
-			}
-			d.pairs[route] = &Pair{Route: route}
-		}
-		d.pairs[route].Messages += s.messages
-		d.pairs[route].Bytes += s.bytes
+func (d *Decoder) accept(f, peer *direction, t *tally, incomplete bool) {
+	if f.abandon(); incomplete || f.unfinished > 0 {
+		d.holes++
 	}
-	if len(f.first) == 0 {
-		return
+	d.undecoded[unknownHeader].add(f.misfits)
+	t.add(f.counts)
+	route := func(communicator uint32) Route {
+		r := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst,
+			Transport: overRDMA, qpn: f.key.QPN, ends: d.processes(f, peer)}
+		if receiver := peer.senders[communicator]; receiver != nil {
+			r.To = receiver.rank
+		}
+		return r
+	}
+	for _, communicator := range slices.Sorted(maps.Keys(f.senders)) {
+		s := f.senders[communicator]
+		t.addPair(Pair{Route: route(communicator), Messages: s.messages, Bytes: s.bytes})
 	}
 	for _, m := range f.first {
-		m.Route = f.route(m.Communicator, peer)
-		sum.First = append(sum.First, m)
+		m.Route = route(m.Communicator)
+		t.list(m)
 	}
-	slices.SortFunc(sum.First, func(a, b Message) int { return cmp.Compare(a.Frame, b.Frame) })
-	sum.First = sum.First[:min(len(sum.First), maxListed)]
-}
-
-func (f *direction) route(communicator uint32, peer *direction) Route {
-	route := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst, qpn: f.key.QPN}
-	if receiver := peer.senders[communicator]; receiver != nil {
-		route.To = receiver.rank
-	}
-	return route
 }
 
 // Forgotten counts the sends that there was no room to follow.
@@ -95,24 +63,28 @@ func (d *Decoder) Forgotten() uint64 { return d.undecoded[overLimit].count }
 // Finish returns the summary, which is never nil: it says so if there was no MPI.
 // Every connection must have been closed. Those that are given name the processes at their ends.
 func (d *Decoder) Finish(connections []*conn.Connection) *Summary {
-	sum := &d.summary
-	sum.CheckedOn = CheckedOn
+	d.tcp.finish()
+	found := newReceivers(connections, d.ranks)
+	d.settleDoubts(found)
 	// JSON gets empty lists, not nulls.
-	sum.Pairs, sum.Undecoded, sum.First = []Pair{}, []Undecoded{}, append([]Message{}, sum.First...)
+	sum := &Summary{CheckedOn: CheckedOn, Counts: d.certain.Counts, Assumed: d.isAssumed(found),
+		Pairs: []Pair{}, Undecoded: []Undecoded{}, First: append([]Message{}, d.certain.earliest()...)}
 	var flows []Pair
-	for _, p := range d.pairs {
+	for _, p := range d.certain.pairs {
 		flows = append(flows, *p)
 	}
-	found := newReceivers(flows, connections)
+	undecoded := found.undecodedPairs(flows, connections)
+	found.study(flows)
 	for i := range flows {
 		found.resolve(&flows[i].Route)
 	}
 	for i := range sum.First {
 		found.resolve(&sum.First[i].Route)
 	}
+	flows = append(flows, undecoded...)
 	byRoute := func(a, b Pair) int {
 		return cmp.Or(cmp.Compare(a.Communicator, b.Communicator), cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To),
-			bytes.Compare(a.Src[:], b.Src[:]), bytes.Compare(a.Dst[:], b.Dst[:]))
+			bytes.Compare(a.Src[:], b.Src[:]), bytes.Compare(a.Dst[:], b.Dst[:]), cmp.Compare(a.Transport, b.Transport), cmp.Compare(min(a.Messages, 1), min(b.Messages, 1)))
 	}
 	slices.SortFunc(flows, func(a, b Pair) int { return cmp.Or(byRoute(a, b), cmp.Compare(a.ToBy, b.ToBy)) })
 	for _, p := range flows {
@@ -129,30 +101,34 @@ func (d *Decoder) Finish(connections []*conn.Connection) *Summary {
 			sum.Undecoded = append(sum.Undecoded, Undecoded{Reason: reasons[i], Count: s.count, FirstFrame: s.frame})
 		}
 	}
-	sum.Notes = d.notes(found)
+	sum.Notes = d.notes(sum)
 	return sum
 }
 
-func (d *Decoder) notes(found *receivers) []string {
+func (d *Decoder) notes(sum *Summary) []string {
 	notes := []string{}
-	switch {
-	case d.undecoded[noPayload].count > 0:
-		notes = append(notes, "MPI's headers are in the payload, which this capture lacks. Capture whole frames to decode them.")
-	case d.summary.Messages == 0:
-		notes = append(notes, "No traffic of Open MPI over UCX was recognised.")
+	note := func(applies bool, sentences string) {
+		if applies {
+			notes = append(notes, sentences)
+		}
 	}
-	if d.holes+d.unfinished > 0 {
-		notes = append(notes, "The capture lacks frames of these connections, so counts and sizes may be too low.")
+	somePair := func(is func(Pair) bool) bool { return slices.ContainsFunc(sum.Pairs, is) }
+	cut, foreign := d.undecoded[noPayload].count > 0, d.undecoded[otherLibrary].count > 0
+	note(cut, "MPI's headers are in the payload, which this capture lacks. Capture whole frames to decode them.")
+	note(foreign, "Another library than Open MPI, such as MPICH, sends over UCX here. Its ranks and tags are not decoded.")
+	note(!cut && !foreign && sum.Messages == 0, "No traffic of Open MPI was recognised.")
+	note(sum.Messages == 0 && d.undecoded[noHandshake].count > 0,
+		"Open MPI over TCP is known only by the first bytes of each connection. Start the capture before the job.")
+	note(sum.Assumed, "The library is assumed to be Open MPI: none of its collectives, and no rank from the launcher, shows that. With another, ranks and tags are wrong.")
+	note(d.holes > 0, "The capture lacks frames of these connections, so counts and sizes may be too low.")
+	note(somePair(func(p Pair) bool { return p.Undecoded }), "Rows without messages give the payload on the wire, between the ranks that the launcher gave the QPs' owners.")
+	note(somePair(func(p Pair) bool { return p.To == UnknownRank || p.From == UnknownRank }),
+		"Nothing here shows the ranks that are marked '?': analyze this file together with those of the other hosts.")
+	note(somePair(func(p Pair) bool { return p.ToBy == byHost }),
+		"Each rank sends from a host of its own, so a host's rank is taken for the receiver. A rank that never sends would not show.")
+	if i := slices.IndexFunc(sum.Pairs, func(p Pair) bool { return p.ToBy == byElimination }); i >= 0 {
+		note(true, fmt.Sprintf("%s is taken for rank %s, the only one that is left, if the job has no higher ranks than those seen here.", sum.Pairs[i].Dst, sum.Pairs[i].To))
 	}
-	if slices.ContainsFunc(d.summary.Pairs, func(p Pair) bool { return p.To == UnknownRank }) {
-		notes = append(notes, strings.TrimSpace("A receiver's rank is not on the wire, and nothing here shows those marked '?': "+
-			"analyze this file together with the receivers' own. "+found.remainder()))
-	}
-	if slices.ContainsFunc(d.summary.Pairs, func(p Pair) bool { return p.ToBy == byHost }) {
-		notes = append(notes, "Each rank sends from a host of its own, so a host's rank is taken for the receiver. A rank that never sends would not show.")
-	}
-	if d.unlisted > 0 {
-		notes = append(notes, fmt.Sprintf("The table is full at %d pairs, and leaves out %d messages.", maxPairs, d.unlisted))
-	}
+	note(d.certain.unlisted > 0, fmt.Sprintf("The table is full at %d pairs, and leaves out %d messages.", maxPairs, d.certain.unlisted))
 	return notes
 }

@@ -28,18 +28,20 @@ func TestReceiversAreNamedOnlyOnEvidence(t *testing.T) {
 		connections []*conn.Connection
 		want        string
 	}{
-		"a whole ring":         {[]Route{send(0, 0, 1, 2), send(0, 1, 2, 3), send(0, 2, 3, 1)}, nil, "0>1 1>2 2>0"},
-		"one host's part":      {[]Route{send(0, 0, 1, 2), send(0, 2, 3, 1)}, nil, "0>? 2>?"},
-		"two ranks a host":     {[]Route{send(0, 1, 1, 2), send(0, 3, 2, 1)}, nil, "1>? 3>?"},
-		"ranks dealt in turn":  {[]Route{send(0, 0, 1, 2), send(0, 1, 2, 1), send(0, 2, 1, 2), send(0, 3, 2, 1)}, nil, "0>? 1>? 2>? 3>?"},
-		"the launcher's rank":  {[]Route{send(0, 3, 3, 1)}, launched, "3>4"},
-		"another communicator": {[]Route{send(5, 3, 3, 1)}, launched, "3>?"},
-		"the process sent too": {[]Route{send(5, 3, 3, 1), send(5, 1, 1, 2)}, launched, "3>1 1>?"},
-		"another launcher":     {[]Route{send(0, 3, 3, 1)}, ownedAt(packet.Owner{PID: 7, Job: packet.Job{Launcher: "torch"}}), "3>?"},
+		"a whole ring":          {[]Route{send(0, 0, 1, 2), send(0, 1, 2, 3), send(0, 2, 3, 1)}, nil, "0>1 1>2 2>0"},
+		"one host's part":       {[]Route{send(0, 0, 1, 2), send(0, 2, 3, 1)}, nil, "0>1 2>0"},
+		"part of a larger ring": {[]Route{send(0, 0, 1, 2), send(0, 3, 3, 1)}, nil, "0>? 3>?"},
+		"two silent hosts":      {[]Route{send(0, 0, 1, 2), send(0, 2, 3, 4)}, nil, "0>? 2>?"},
+		"two ranks a host":      {[]Route{send(0, 1, 1, 2), send(0, 3, 2, 1)}, nil, "1>? 3>?"},
+		"ranks dealt in turn":   {[]Route{send(0, 0, 1, 2), send(0, 1, 2, 1), send(0, 2, 1, 2), send(0, 3, 2, 1)}, nil, "0>? 1>? 2>? 3>?"},
+		"the launcher's rank":   {[]Route{send(0, 3, 3, 1)}, launched, "3>4"},
+		"another communicator":  {[]Route{send(5, 3, 3, 1)}, launched, "3>?"},
+		"the process sent too":  {[]Route{send(5, 3, 3, 1), send(5, 1, 1, 2)}, launched, "3>1 1>?"},
+		"another launcher":      {[]Route{send(0, 3, 3, 1)}, ownedAt(packet.Owner{PID: 7, Job: packet.Job{Launcher: "torch"}}), "3>?"},
 	} {
 		d := New()
 		for _, route := range c.routes {
-			d.pairs[route] = &Pair{Route: route, Bytes: uint64(100 - len(d.pairs))}
+			d.certain.addPair(Pair{Route: route, Messages: 1, Bytes: uint64(100 - len(d.certain.pairs))})
 		}
 		var got []string
 		for _, p := range d.Finish(c.connections).Pairs {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/rocecap/rocecap/internal/text"
 )
@@ -38,13 +39,15 @@ func (s *Summary) WriteText(w io.Writer) error {
 	out.Linef("MPI: messages %d (%s): eager %d, fragmented %d, rendezvous %d. Checked on %s.",
 		s.Messages, text.Size(int64(s.Bytes)), s.Eager, s.Fragmented, s.Rendezvous, s.CheckedOn)
 	if len(s.Pairs) > 0 {
-		rows := [][]string{{"COMM", "RANKS", "MESSAGES", "DATA", "HOSTS"}}
+		rows := [][]string{{"COMM", "RANKS", "MESSAGES", "DATA", "HOSTS", "OVER"}}
 		for _, p := range s.Pairs[:min(len(s.Pairs), textRows)] {
-			rows = append(rows, []string{fmt.Sprint(p.Communicator), arrow(p.From, p.To), fmt.Sprint(p.Messages), text.Size(int64(p.Bytes)), arrow(p.Src, p.Dst)})
+			rows = append(rows, []string{fmt.Sprint(p.Communicator), arrow(p.From, p.To), p.MessagesText(), text.Size(int64(p.Bytes)), arrow(p.Src, p.Dst), p.Over()})
 		}
 		writeTable(&out, rows, uint64(len(s.Pairs)))
+	}
+	if len(s.First) > 0 {
 		out.Linef("")
-		rows = [][]string{{"FRAME", "COMM", "RANKS", "TAG", "BYTES", "PROTOCOL"}}
+		rows := [][]string{{"FRAME", "COMM", "RANKS", "TAG", "BYTES", "PROTOCOL"}}
 		for _, m := range s.First[:min(len(s.First), textRows)] {
 			protocol := m.Protocol
 			if m.Synchronous {
@@ -62,6 +65,17 @@ func (s *Summary) WriteText(w io.Writer) error {
 	}
 	return out.Print(w)
 }
+
+// MessagesText is the count, or a dash if they were not decoded.
+func (p *Pair) MessagesText() string {
+	if p.Undecoded {
+		return "-"
+	}
+	return strconv.FormatUint(p.Messages, 10)
+}
+
+// Over names the transport.
+func (r Route) Over() string { return strings.ToUpper(r.Transport) }
 
 func arrow(from, to fmt.Stringer) string { return from.String() + " -> " + to.String() }
 

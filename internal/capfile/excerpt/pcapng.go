@@ -30,6 +30,8 @@ type pcapng struct {
 	// Both are nil when context is off.
 	memory     *handshake.Memory
 	handshakes *handshake.File
+	// whole is set if the input's own context frames stay even so.
+	whole bool
 	// used is nil if all QPs are copied.
 	used *qp.Used
 	// routes are those of the frames taken. It is nil if the timelines keep every peer.
@@ -190,7 +192,7 @@ func (s *pcapng) Put(r *capfile.Record, p *roce.Packet) error {
 		}
 	}
 	if r.Context {
-		if s.handshakes != nil {
+		if s.handshakes != nil || s.whole {
 			s.writeContext(capturedAs(r), r.Time)
 		}
 		return s.writer.Err()
@@ -202,13 +204,21 @@ func (s *pcapng) Put(r *capfile.Record, p *roce.Packet) error {
 	frames := [1]packet.Frame{r.Frame}
 	frames[0].Dropped = 0 // The note method has already recorded this loss.
 	if len(r.Comments) > 0 {
-		s.writer.WriteCommented(&frames[0], strings.Join(r.Comments, "\n"))
+		s.writer.WriteCommented(&frames[0], s.commentsOf(r)...)
 	} else {
 		s.writer.WriteFrames(frames[:])
 	}
 	s.links[r.Interface].taken++
 	s.end = max(s.end, r.Time)
 	return s.writer.Err()
+}
+
+// commentsOf joins a frame's free text, unless each comment is to be found by itself.
+func (s *pcapng) commentsOf(r *capfile.Record) []string {
+	if s.whole {
+		return r.Comments
+	}
+	return []string{strings.Join(r.Comments, "\n")}
 }
 
 func (s *pcapng) writeContext(message packet.Frame, at int64) {

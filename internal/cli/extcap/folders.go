@@ -17,6 +17,8 @@ type folders struct {
 	personal, system string
 	// former is the personal folder up to Wireshark 4.0.
 	former string
+	// These two are for plug-ins in Lua.
+	personalLua, systemLua string
 }
 
 func tsharkReport(name string) (string, error) {
@@ -52,6 +54,7 @@ func parseFolders(report string) (found folders) {
 	}
 	found.personal = cmp.Or(paths["personal extcap path"], found.former)
 	found.system = cmp.Or(paths["global extcap path"], paths["extcap path"])
+	found.personalLua, found.systemLua = paths["personal lua plugins"], paths["global lua plugins"]
 	return found
 }
 

@@ -25,27 +25,37 @@ func (p Place) say(format string, args ...any) {
 	fmt.Fprintln(p.Messages, linePrefix+text.Line(fmt.Sprintf(format, args...)))
 }
 
-// links returns the link's path, and then any that an older Wireshark used.
-func (p Place) links() ([]string, error) {
+// paths are those of the link, then of any that an older Wireshark used, and of the plug-in. That is "" if its folder is unknown.
+type paths struct {
+	links  []string
+	plugin string
+}
+
+func (p Place) paths() (paths, error) {
 	if p.Dir != "" {
-		return []string{filepath.Join(p.Dir, linkName)}, nil
+		return paths{links: []string{filepath.Join(p.Dir, linkName)}}, nil
 	}
 	found, err := askFolders()
 	if err != nil {
-		return nil, err
+		return paths{}, err
 	}
-	switch {
-	case p.System:
-		return []string{filepath.Join(found.system, linkName)}, nil
-	case found.former == "" || found.former == found.personal:
-		return []string{filepath.Join(found.personal, linkName)}, nil
+	folder, lua := found.personal, found.personalLua
+	if p.System {
+		folder, lua = found.system, found.systemLua
 	}
-	return []string{filepath.Join(found.personal, linkName), filepath.Join(found.former, linkName)}, nil
+	all := paths{links: []string{filepath.Join(folder, linkName)}}
+	if !p.System && found.former != "" && found.former != folder {
+		all.links = append(all.links, filepath.Join(found.former, linkName))
+	}
+	if lua != "" {
+		all.plugin = filepath.Join(lua, PluginName)
+	}
+	return all, nil
 }
 
 // run does the job in this process or, if the personal folder belongs to sudo's caller, as that user. Root must not
 // write where a user can place symbolic links.
-func (p Place) run(command string, job func(program string, links []string) error) error {
+func (p Place) run(command string, job func(program string, to paths) error) error {
 	if !canCapture {
 		return errNotLinux
 	}
@@ -61,19 +71,20 @@ func (p Place) run(command string, job func(program string, links []string) erro
 		p.say("this is for %s, who ran sudo; for root and all other users, add --system", caller.Username)
 		return runAs(caller, p.Messages, program, Command, command)
 	}
-	links, err := p.links()
+	to, err := p.paths()
 	if err != nil {
 		return err
 	}
-	if err = job(program, links); errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 && (p.System || p.Dir != "") {
+	if err = job(program, to); errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 && (p.System || p.Dir != "") {
 		return fmt.Errorf("%w: run this with sudo, or use your personal folder", err)
 	}
 	return err
 }
 
-// Install links the running program into Wireshark's folder, and says how to capture as a user.
+// Install links the running program into Wireshark's folder, writes the plug-in, and says how to capture as a user.
 func Install(p Place) error {
-	return p.run("install", func(program string, links []string) error {
+	return p.run("install", func(program string, to paths) error {
+		links := to.links
 		if p.System && !onlyRootCanChange(program) {
 			return fmt.Errorf("every user's Wireshark would run %q, which others than root can change: install rocecap in /usr/local/bin, and run that one", program)
 		}
@@ -86,6 +97,9 @@ func Install(p Place) error {
 		} else {
 			p.say("%s is already a link to %s", links[0], program)
 		}
+		if err := p.installPlugin(to.plugin); err != nil {
+			return err
+		}
 		if ignoredByTshark() {
 			p.say("warning: this user's tshark does not load it from there: try --system")
 		}
@@ -96,9 +110,9 @@ func Install(p Place) error {
 
 // Uninstall removes what Install made.
 func Uninstall(p Place) error {
-	return p.run("uninstall", func(_ string, links []string) error {
+	return p.run("uninstall", func(_ string, to paths) error {
 		none := true
-		for _, link := range links {
+		for _, link := range to.links {
 			removed, err := removeLink(link)
 			if err != nil {
 				return err
@@ -109,9 +123,9 @@ func Uninstall(p Place) error {
 			}
 		}
 		if none {
-			p.say("there is no %s to remove", links[0])
+			p.say("there is no %s to remove", to.links[0])
 		}
-		return nil
+		return p.removePlugin(to.plugin)
 	})
 }
 

@@ -1,14 +1,9 @@
 package mpi
 
 import (
-	"github.com/rocecap/rocecap/internal/flow"
-)
+	"cmp"
 
-// The protocols of a Message.
-const (
-	eager      = "eager"
-	fragmented = "fragmented"
-	rendezvous = "rendezvous"
+	"github.com/rocecap/rocecap/internal/flow"
 )
 
 // direction is what one end of a connection sent. It is decoded on trial: the
@@ -16,11 +11,13 @@ const (
 type direction struct {
 	key flow.Key
 
-	senders                                map[uint32]*sender // by communicator
-	first                                  []Message
-	eager, fragmented, rendezvous, control uint64
-	sends, misfits, cut                    seen
-	unfinished                             uint64
+	senders             map[uint32]*sender // by communicator
+	first               []Message
+	counts              Counts
+	signs               signs
+	wireup              wireup
+	sends, misfits, cut seen
+	unfinished          uint64
 
 	// open is the eager message whose last frame is still to come.
 	open struct {
@@ -38,18 +35,6 @@ type sender struct {
 	rank            Rank
 	messages, bytes uint64
 }
-
-// seen counts operations, and remembers the first.
-type seen struct{ count, frame uint64 }
-
-func (s *seen) add(o seen) {
-	if o.count > 0 && (s.count == 0 || o.frame < s.frame) {
-		s.frame = o.frame
-	}
-	s.count += o.count
-}
-
-func (s *seen) one(frame uint64) { s.add(seen{1, frame}) }
 
 // link is the two flows of a connection.
 type link [2]direction
@@ -76,37 +61,24 @@ func (l *link) isUCX() bool {
 func (f *direction) takeControl(m *activeMessage, peer *direction) {
 	switch m.id {
 	case idEagerMiddle:
-		f.proven = f.proven || f.message != 0 && m.word(0) == f.message
-		return
-	case idBulkData:
-		return
+		f.proven = f.proven || f.message != 0 && m.Message.in(m.header) == f.message
 	case idWireup:
-		const request, ack = 1, 3
-		f.wiredUp = f.wiredUp || f.sends.count == 1 && m.header[0] >= request && m.header[0] <= ack && le.Uint64(m.header[4:]) != 0
+		f.wireup = readWireup(f.key.Route, m)
+		f.wiredUp = f.wiredUp || f.sends.count == 1 && m.header[0] >= wireupRequest && m.header[0] <= wireupAck && f.wireup.end.own != 0
 	case idSyncAck, idReadDone, idReadyToRecv:
-		f.proven = f.proven || peer.request != 0 && m.word(0) == peer.request
+		f.proven = f.proven || peer.request != 0 && m.Request.in(m.header) == peer.request
 	case 0:
 		f.proven = f.proven || len(peer.senders) > 0
 	}
-	f.control++
+	if !m.Carries {
+		f.counts.Control++
+	}
 }
 
-// count takes a send that starts a message, and returns the message's protocol and size.
-func (f *direction) count(m *activeMessage) (protocol string, size uint64) {
-	switch m.id {
-	case idEagerFirst, idSyncFirst:
-		f.fragmented++
-		f.message = m.word(2)
-		return fragmented, m.word(1)
-	case idReadyToSend:
-		f.rendezvous++
-		f.request = m.word(2)
-		return rendezvous, m.word(4)
-	case idSyncOnly:
-		f.request = m.word(2)
-	}
-	f.eager++
-	return eager, m.data
+// count takes a send that starts a message.
+func (f *direction) count(m *activeMessage) {
+	f.counts.count(m.Starts)
+	f.message, f.request = cmp.Or(m.Message.in(m.header), f.message), cmp.Or(m.Request.in(m.header), f.request)
 }
 
 // extend adds a later frame of a send to the eager message that it belongs to.
