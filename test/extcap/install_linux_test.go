@@ -12,16 +12,22 @@ import (
 func TestInstallForAllUsers(t *testing.T) {
 	a := newAccount(t)
 	folder := regexp.MustCompile(`(?m)^(?:Global )?Extcap path:\s*(.*)`).FindStringSubmatch(testenv.Tshark(t, "-G", "folders"))
-	if folder == nil {
-		t.Fatal("tshark names no extcap folder")
+	lua := regexp.MustCompile(`(?m)^Global Lua Plugins:\s*(.*)`).FindStringSubmatch(testenv.Tshark(t, "-G", "folders"))
+	if folder == nil || lua == nil {
+		t.Fatal("tshark names no folders for extcaps and Lua")
 	}
-	// As root, with a folder of the test's laid over Wireshark's.
-	a.prefix = []string{"unshare", "--mount", "sh", "-c", mountProgram + ` && mount --bind "$1" "$2" && shift 2 && exec "$@"`, a.etc, t.TempDir(), folder[1]}
+	// As root, with folders of the test's laid over Wireshark's.
+	a.prefix = []string{"unshare", "--mount", "sh", "-c", mountProgram + ` && mount --bind "$1" "$2" && mount --bind "$3" "$4" && shift 4 && exec "$@"`,
+		a.etc, t.TempDir(), folder[1], t.TempDir(), lua[1]}
 	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(0).Stderr(), "linked "+folder[1], "USER ALL=(root)")
 	if got := a.listed(); len(got) == 0 {
 		t.Error("tshark lists no interface")
 	}
-	wantText(t, a.start(a.rocecap, "extcap", "uninstall", "--system").exits(0).Stderr(), "removed "+folder[1])
+	wantText(t, a.start("tshark", "-G", "protocols").exits(0).Stdout(), "Open MPI\tOMPI\tompi")
+	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(0).Stderr(), "up to date")
+	wantText(t, a.start(a.rocecap, "extcap", "uninstall", "--system").exits(0).Stderr(), "removed "+folder[1], "removed "+lua[1])
+	a.start("touch", lua[1]+"/rocecap-ompi.lua").exits(0)
+	wantText(t, a.start(a.rocecap, "extcap", "install", "--system").exits(1).Stderr(), "left alone")
 }
 
 func TestInstallTouchesOnlyItsOwnLink(t *testing.T) {

@@ -20,8 +20,9 @@ type Decoder struct {
 	links         map[flow.ID]*link
 	senders, kept int
 
-	// workers has the process at each end that a wire-up has shown, or 0 for one that two have claimed.
-	workers map[wireupEnd]process
+	// These have the workers that sent the wire-up's datagrams, and their QPs.
+	replies   map[reply]process
+	workerQPs map[workerAt]uint32
 	tcp     tcpDecoder
 
 	// doubtful has the connections that may be another library's, and doubtfulSends counts all that they sent.
@@ -37,7 +38,7 @@ type Decoder struct {
 
 // New returns a Decoder, to give to conn.New. The frames that are not RoCE go to Other.
 func New() *Decoder {
-	d := &Decoder{links: map[flow.ID]*link{}, workers: map[wireupEnd]process{}, ranks: ranks{}}
+	d := &Decoder{links: map[flow.ID]*link{}, replies: map[reply]process{}, workerQPs: map[workerAt]uint32{}, ranks: ranks{}}
 	d.tcp.Decoder = d
 	return d
 }
@@ -119,9 +120,7 @@ func (d *Decoder) send(c flow.ID, from int, p *roce.Packet, frame uint64) {
 	case m.Starts != "":
 		d.message(f, &m, p, frame)
 	default:
-		if f.takeControl(&m, &l[1-from]); m.id == idWireup {
-			d.noteWireup(f.wireup)
-		}
+		f.takeControl(&m, &l[1-from])
 	}
 }
 

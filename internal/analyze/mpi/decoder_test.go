@@ -112,7 +112,7 @@ func TestGoingBackCountsEachMessageOnce(t *testing.T) {
 	w.again = false
 	w.post(0, []byte{31, 1, 2, 3})
 	s := w.finish()
-	if p := s.Pairs[0]; p.From != 4 || p.To != 5 || p.Messages != 3 || p.Bytes != 5010 || len(s.Notes) > 0 {
+	if p := s.Pairs[0]; p.From != 4 || p.To != 5 || p.Messages != 3 || p.Bytes != 5010 || len(s.Notes) != 1 || !s.Assumed {
 		t.Errorf("got %+v, notes %q", p, s.Notes)
 	}
 	if want := []Undecoded{{reasons[unknownHeader], 1, w.frames}}; !slices.Equal(s.Undecoded, want) {

@@ -41,7 +41,7 @@ func (d *Decoder) accept(f, peer *direction, t *tally, incomplete bool) {
 	t.add(f.counts)
 	route := func(communicator uint32) Route {
 		r := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst,
-			Transport: overRDMA, qpn: f.key.QPN, ends: d.processes(f, peer)}
+			Transport: overRDMA, qpn: f.key.QPN, ends: [2]process{d.processOf(f, peer), d.processOf(peer, f)}}
 		if receiver := peer.senders[communicator]; receiver != nil {
 			r.To = receiver.rank
 		}

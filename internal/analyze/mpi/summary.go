@@ -6,7 +6,7 @@ package mpi
 import "github.com/rocecap/rocecap/internal/flow"
 
 // CheckedOn names the software whose traffic the decoder was checked against.
-const CheckedOn = "Open MPI 4.1.4 and 5.0.11 over TCP, and 4.1.4 with UCX 1.13.1 (rc_verbs)"
+const CheckedOn = "Open MPI 4.1.4 and 5.0.11, over TCP and with UCX 1.13.1 and 1.22.0 (rc_verbs)"
 
 // The transports of a Route.
 const overTCP, overRDMA = "tcp", "rdma"

@@ -41,29 +41,33 @@ func (d *Decoder) datagram(p *roce.Packet) {
 	if len(payload) < transportLen || payload[3]&isMessage == 0 || payload[3]>>idShift != idWireup {
 		return
 	}
-	if m, verdict := parseHeader(idWireup, payload[transportLen:], length-transportLen); verdict == fits {
-		d.noteWireup(readWireup(flow.RouteOf(p), &m))
-	}
-}
-
-func (d *Decoder) noteWireup(w wireup) {
-	if w.worker == 0 || w.end.other == 0 {
+	m, verdict := parseHeader(idWireup, payload[transportLen:], length-transportLen)
+	if verdict != fits || len(d.replies)+len(d.workerQPs) >= 2*maxLinks {
 		return
 	}
-	if known, ok := d.workers[w.end]; ok && known != w.worker {
-		d.workers[w.end] = 0 // Two processes have the same numbers.
-	} else if !ok && len(d.workers) < 2*maxLinks {
-		d.workers[w.end] = w.worker
+	deth, _ := p.DETH()
+	if w := readWireup(flow.RouteOf(p), &m); w.worker != 0 {
+		d.workerQPs[workerAt{w.end.Src, w.worker}], d.replies[reply{w.end, p.QPN}] = deth.SourceQPN, w.worker
 	}
 }
 
-// processes returns the sender and the receiver of a direction, as far as the wire-up shows them.
-func (d *Decoder) processes(f, peer *direction) [2]process {
-	there, back := f.wireup.end, peer.wireup.end
-	if there.own == 0 {
-		there = wireupEnd{back.Reverse(), back.other, back.own}
-	} else {
-		back = wireupEnd{there.Reverse(), there.other, there.own}
+// workerAt is a worker on one of its ports.
+type workerAt struct {
+	addr   flow.Addr
+	worker process
+}
+
+// reply is a datagram of the wire-up. Processes can have the same numbers for their connections, but not the same QP.
+type reply struct {
+	end wireupEnd
+	qpn uint32
+}
+
+// processOf returns the process that sends a direction, if the wire-up shows it.
+func (d *Decoder) processOf(f, peer *direction) process {
+	if f.wireup.worker != 0 {
+		return f.wireup.worker
 	}
-	return [2]process{d.workers[there], d.workers[back]}
+	w := peer.wireup
+	return d.replies[reply{wireupEnd{w.end.Reverse(), w.end.other, w.end.own}, d.workerQPs[workerAt{w.end.Src, w.worker}]}]
 }
