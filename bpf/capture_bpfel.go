@@ -18,7 +18,6 @@ import (
 const (
 	captureMapCounts        = "counts"
 	captureMapCpuRings      = "cpu_rings"
-	captureMapDropTotal     = "drop_total"
 	captureMapFlows         = "flows"
 	captureMapLanes         = "lanes"
 	captureMapLocals        = "locals"
@@ -34,6 +33,7 @@ const (
 	captureProgRocecapXdp   = "rocecap_xdp"
 	captureVarDriverHasTag  = "driver_has_tag"
 	captureVarDriverHasTime = "driver_has_time"
+	captureVarDropTotal     = "drop_total"
 	captureVarFilterCount   = "filter_count"
 	captureVarInterface     = "interface"
 	captureVarIsMirror      = "is_mirror"
@@ -101,7 +101,6 @@ type captureProgramSpecs struct {
 type captureMapSpecs struct {
 	Counts     *ebpf.MapSpec `ebpf:"counts"`
 	CpuRings   *ebpf.MapSpec `ebpf:"cpu_rings"`
-	DropTotal  *ebpf.MapSpec `ebpf:"drop_total"`
 	Flows      *ebpf.MapSpec `ebpf:"flows"`
 	Lanes      *ebpf.MapSpec `ebpf:"lanes"`
 	Locals     *ebpf.MapSpec `ebpf:"locals"`
@@ -119,6 +118,7 @@ type captureMapSpecs struct {
 type captureVariableSpecs struct {
 	DriverHasTag  *ebpf.VariableSpec `ebpf:"driver_has_tag"`
 	DriverHasTime *ebpf.VariableSpec `ebpf:"driver_has_time"`
+	DropTotal     *ebpf.VariableSpec `ebpf:"drop_total"`
 	FilterCount   *ebpf.VariableSpec `ebpf:"filter_count"`
 	Interface     *ebpf.VariableSpec `ebpf:"interface"`
 	IsMirror      *ebpf.VariableSpec `ebpf:"is_mirror"`
@@ -154,7 +154,6 @@ func (o *captureObjects) Close() error {
 type captureMaps struct {
 	Counts     *ebpf.Map `ebpf:"counts"`
 	CpuRings   *ebpf.Map `ebpf:"cpu_rings"`
-	DropTotal  *ebpf.Map `ebpf:"drop_total"`
 	Flows      *ebpf.Map `ebpf:"flows"`
 	Lanes      *ebpf.Map `ebpf:"lanes"`
 	Locals     *ebpf.Map `ebpf:"locals"`
@@ -170,7 +169,6 @@ func (m *captureMaps) Close() error {
 	return _CaptureClose(
 		m.Counts,
 		m.CpuRings,
-		m.DropTotal,
 		m.Flows,
 		m.Lanes,
 		m.Locals,
@@ -189,6 +187,7 @@ func (m *captureMaps) Close() error {
 type captureVariables struct {
 	DriverHasTag  *ebpf.Variable `ebpf:"driver_has_tag"`
 	DriverHasTime *ebpf.Variable `ebpf:"driver_has_time"`
+	DropTotal     *ebpf.Variable `ebpf:"drop_total"`
 	FilterCount   *ebpf.Variable `ebpf:"filter_count"`
 	Interface     *ebpf.Variable `ebpf:"interface"`
 	IsMirror      *ebpf.Variable `ebpf:"is_mirror"`

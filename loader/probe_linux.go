@@ -112,6 +112,7 @@ func (p *Probe) load(options Options) error {
 	if err := p.createRings(cmp.Or(options.BufferSize, DefaultBufferSize), runtime.GOARCH == "amd64" && !options.weakOrdering); err != nil {
 		return err
 	}
+	p.spec.Maps[".data.drop_total"].Flags |= unix.BPF_F_MMAPABLE
 	for _, target := range options.Targets {
 		counters := mapSet{}
 		port := &port{Target: target, counters: counters}
@@ -124,7 +125,7 @@ func (p *Probe) load(options Options) error {
 				return err
 			}
 		}
-		if err := cmp.Or(counters.create(p.spec, "counts", 0), counters.create(p.spec, "drop_total", 0)); err != nil {
+		if err := cmp.Or(counters.create(p.spec, "counts", 0), counters.create(p.spec, ".data.drop_total", 0)); err != nil {
 			return err
 		}
 	}

@@ -19,6 +19,9 @@
 // check into a form that the verifier cannot follow.
 #define opaque(value) asm volatile("" : "+r"(value))
 
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
 enum direction { DIRECTION_IN = 1, DIRECTION_OUT = 2 };
 
 // A frame at either hook. is_xdp and is_bound are constants in each program.

@@ -2,6 +2,7 @@
 // untouched. Only on a mirror port do RoCE frames end here.
 #include "emit.h"
 #include "match.h"
+#include "plain.h"
 #include "redirect.h"
 #include "unwrap.h"
 
@@ -57,46 +58,69 @@ static __always_inline void capture_pause(struct frame *frame, struct cpu_counts
 	count->pauses += plan.pauses != 0;
 	count_each(count->matched, plan.pauses);
 	count->keep = KEEP_ALL;
-	look_at(frame);
-	if (!emit(frame, count, plan.pauses, count->keep) && plan.pauses)
+	count->filters = plan.pauses;
+	if (!emit(frame, count) && plan.pauses)
 		count_drop(plan.pauses);
+}
+
+// Counts a RoCE frame. If it is to be kept, notes for which filters, and how much of it.
+static __always_inline bool select(const struct frame *frame, struct cpu_counts *count, const struct roce *roce, __u32 filters)
+{
+	count->roce++;
+	// CM messages go on whole whatever the filter, so that a file can explain its connections.
+	if (!filters && !roce->is_cm)
+		return false;
+	count_each(count->matched, filters);
+	count->keep = bytes_to_keep(frame, roce, filters);
+	count->filters = filters;
+	return true;
+}
+
+static __always_inline bool select_plain(const struct frame *frame, struct cpu_counts *count, const struct plain *plain)
+{
+	struct roce roce = {};
+
+	measure_plain(frame, plain, &roce);
+	if (likely(!plan.step_count))
+		return select(frame, count, &roce, plan.always);
+	read_plain(frame, plain, &roce);
+	return select(frame, count, &roce, match(frame, &roce));
 }
 
 static __always_inline enum outcome capture(struct frame frame)
 {
 	struct cpu_counts *count = only_entry(&counts);
-	struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
+	struct plain plain;
 
 	if (!count)
 		return NOT_ROCE;
 	count->seen++;
 	look_at(&frame);
 	ask_for_tag(&frame);
-	if (!parse_roce(&frame, &roce)) {
+	if (likely(find_plain(&frame, &plain))) {
+		if (!select_plain(&frame, count, &plain))
+			return SEEN;
+		barrier();
+		if (!(frame.is_xdp && redirects) && likely(emit_short(&frame, count)))
+			return SEEN;
+	} else {
+		struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
 		look_at(&frame);
-		if (!parse_wrapped(&frame, &count->inner, &roce)) {
-			if (plan.pauses || keeps_pauses)
-				capture_pause(&frame, count);
-			return NOT_ROCE;
+		if (!parse_roce(&frame, &roce)) {
+			look_at(&frame);
+			if (!parse_wrapped(&frame, &count->inner, &roce)) {
+				if (plan.pauses || keeps_pauses)
+					capture_pause(&frame, count);
+				return NOT_ROCE;
+			}
 		}
+		if (!select(&frame, count, &roce, match(&frame, &roce)))
+			return SEEN;
 	}
-	count->roce++;
-
-	__u32 filters = match(&frame, &roce);
-	// CM messages go on whole whatever the filter, so that a file can explain its connections.
-	if (!filters && !roce.is_cm)
-		return SEEN;
-	count_each(count->matched, filters);
-
-	// The verifier does not follow values through a map. With those and a fresh look
-	// at the frame, it checks emit once rather than for each path through the parser.
-	count->keep = bytes_to_keep(&frame, &roce, filters);
-	count->filters = filters;
 	barrier();
 	if (frame.is_xdp && redirects && redirect(&frame, count))
 		return REDIRECTED;
-	look_at(&frame);
-	if (!emit(&frame, count, count->filters, count->keep))
+	if (!emit(&frame, count))
 		count_drop(count->filters);
 	return SEEN;
 }

@@ -11,7 +11,7 @@ struct cpu_counts {
 	__u64 seen, roce, pauses, context_dropped;
 	__u64 bytes_since_wakeup, last_record_time;
 	struct nic_clock nic_clock;
-	// Of the frame in hand.
+	// Of the frame in hand. keep counts bytes as they were on the wire, a stripped tag included.
 	__u32 filters, keep;
 	struct inner inner;
 	struct pause_budget pause_budget;
@@ -27,12 +27,7 @@ struct {
 
 // Matching frames dropped on any CPU. Each record carries the current total,
 // which puts a gap in its place even if the next frame comes on another CPU.
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, __u32);
-} drop_total SEC(".maps");
+volatile __u32 drop_total SEC(".data.drop_total");
 
 SETTING __u32 filter_count;
 
@@ -45,7 +40,8 @@ static __always_inline void *only_entry(void *map)
 
 static __always_inline void count_each(__u64 counters[MAX_FILTERS], __u32 filters)
 {
-	for (__u32 i = 0; i < MAX_FILTERS && i < filter_count; i++)
+	counters[0] += filters & 1;
+	for (__u32 i = 1; i < MAX_FILTERS && i < filter_count; i++)
 		counters[i] += filters >> i & 1;
 }
 
@@ -53,15 +49,14 @@ static __always_inline void count_each(__u64 counters[MAX_FILTERS], __u32 filter
 __noinline int count_drop(__u32 filters)
 {
 	struct cpu_counts *count = only_entry(&counts);
-	__u32 *total = only_entry(&drop_total);
 
-	if (!count || !total)
+	if (!count)
 		return 0;
 	if (!filters) {
 		count->context_dropped++;
 		return 0;
 	}
 	count_each(count->dropped, filters);
-	__sync_fetch_and_add(total, 1);
+	__sync_fetch_and_add(&drop_total, 1);
 	return 0;
 }

@@ -34,7 +34,7 @@ SETTING __u32 rooms[ROOM_COUNT] = {
 	96, 128, 192, 256, 384, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
 };
 
-static __always_inline void restore_tag(const struct frame *frame, struct record *record)
+static __always_inline void restore_tag(const struct frame *frame, struct record *record, __u32 keep)
 {
 	__u32 *words = (__u32 *)record->headroom;
 
@@ -45,28 +45,34 @@ static __always_inline void restore_tag(const struct frame *frame, struct record
 	((__be16 *)&words[3])[1] = bpf_htons(frame->stripped_tci);
 	record->data_offset = __builtin_offsetof(struct record, headroom);
 	record->length += VLAN_TAG_LEN;
+	record->captured = keep < record->captured + VLAN_TAG_LEN ? keep : record->captured + VLAN_TAG_LEN;
 }
 
-// Spares a helper call when only the start of a frame is kept. It fills the
-// whole room, but the reader never looks past what is captured.
-static __always_inline bool copy_short(const struct frame *frame, struct record *record, __u64 room)
+struct chunk {
+	__u64 words[4];
+};
+
+static __always_inline void copy_chunk(const struct frame *frame, struct record *record, __u64 offset)
 {
-	struct chunk {
-		__u64 words[4];
-	};
-	const struct chunk *from = frame->data;
-	struct chunk *to = (struct chunk *)record->data;
+	const struct chunk *from = frame->data + offset;
 
 	opaque(from);
-	if (room > SHORT_ROOM || (void *)from + room > frame->data_end)
-		return false;
-#pragma unroll
-	for (__u64 i = 0; i < SHORT_ROOM / sizeof(*to); i++) {
-		if (i * sizeof(*to) >= room)
-			break;
-		to[i] = from[i];
-	}
-	return true;
+	if (likely((void *)(from + 1) <= frame->data_end)) // as is_short has seen
+		*(struct chunk *)(record->data + offset) = *from;
+}
+
+// A few chunks cost less than a helper call. tail is where the last one starts, which may be inside the one before.
+static __always_inline bool is_short(const struct frame *frame, __u64 tail)
+{
+	return tail <= SHORT_ROOM - sizeof(struct chunk) && frame->data + tail + sizeof(struct chunk) <= frame->data_end;
+}
+
+static __always_inline void copy_short(const struct frame *frame, struct record *record, __u64 tail)
+{
+	copy_chunk(frame, record, tail);
+#pragma nounroll
+	for (__u64 offset = 0; offset < tail; offset += sizeof(struct chunk))
+		copy_chunk(frame, record, offset);
 }
 
 static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size, __u64 time)
@@ -75,23 +81,62 @@ static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size, 
 
 	count->last_record_time = time;
 	count->bytes_since_wakeup += size;
-	if (count->bytes_since_wakeup < wakeup_bytes && silence < LONG_SILENCE_NS)
+	if (likely(count->bytes_since_wakeup < wakeup_bytes && silence < LONG_SILENCE_NS))
 		return false;
 	count->bytes_since_wakeup = 0;
 	return true;
 }
 
-// keep counts bytes as they were on the wire, a stripped tag included.
-static __always_inline bool emit(const struct frame *frame, struct cpu_counts *count, __u32 filters, __u32 keep)
+// Completes a record whose bytes have been copied.
+static __always_inline void finish(const struct frame *frame, struct cpu_counts *count, struct reservation reservation, __u64 size)
 {
-	__u32 *drops = only_entry(&drop_total);
-	__u32 tag_length = frame->has_stripped_tag ? VLAN_TAG_LEN : 0;
-	__u32 length = frame_length(frame);
+	struct record *record = reservation.record;
+
+	record->filters = count->filters;
+	record->interface = interface;
+	record->direction = frame->direction;
+	record->data_offset = __builtin_offsetof(struct record, data);
+	if (unlikely(frame->has_stripped_tag))
+		restore_tag(frame, record, count->keep);
+	// The reader's time order relies on the stamp following the reservation.
+	__u64 time = arrival_time(frame, &count->nic_clock);
+	record->time = time;
+	record->drop_total = drop_total;
+	submit(reservation, size, is_wakeup_due(count, size, time));
+}
+
+// The short path, for a few bytes of the linear area and a lane with room. It leaves any other frame to emit.
+static __always_inline bool emit_short(struct frame *frame, struct cpu_counts *count)
+{
+	if (!lane_size)
+		return false;
+	struct lane *lane = own_lane();
+	__u64 length = frame_length(frame), keep = count->keep;
+	__u64 tail = (keep < length ? keep : length) - sizeof(struct chunk);
+
+	opaque(tail);
+	look_at(frame);
+	if (unlikely(!is_short(frame, tail)))
+		return false;
+	__u64 size = (sizeof(struct record) + tail + sizeof(struct chunk) + 7) & ~7;
+	struct reservation reservation = reserve_in_lane(lane, size);
+	struct record *record = reservation.record;
+	if (unlikely(!record))
+		return false;
+	record->length = length;
+	record->captured = tail + sizeof(struct chunk);
+	copy_short(frame, record, tail);
+	finish(frame, count, reservation, size);
+	return true;
+}
+
+static __always_inline bool emit(struct frame *frame, struct cpu_counts *count)
+{
+	look_at(frame);
+	__u32 length = frame_length(frame), keep = count->keep;
 	__u64 copied = keep < length ? keep : length;
 	__u64 room = 0;
 
-	if (!drops)
-		return false;
 	opaque(copied);
 	for (int i = 0; i < ROOM_COUNT; i++) {
 		room = rooms[i];
@@ -105,9 +150,6 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 	struct record *record = reservation.record;
 	if (!record)
 		return false;
-	// The reader's time order relies on the stamp following the reservation.
-	record->time = arrival_time(frame, &count->nic_clock);
-	record->drop_total = *drops;
 
 	// Older verifiers see that the size is not 0 only in this form.
 	__u64 last = copied - 1;
@@ -116,18 +158,16 @@ static __always_inline bool emit(const struct frame *frame, struct cpu_counts *c
 		last = room - 1;
 	opaque(last);
 	copied = last + 1;
-	if (!copy_short(frame, record, room) && !frame_load(frame, 0, record->data, copied)) {
+	__u64 tail = copied - sizeof(struct chunk);
+	opaque(tail);
+	if (is_short(frame, tail)) {
+		copy_short(frame, record, tail);
+	} else if (!frame_load(frame, 0, record->data, copied)) {
 		discard(reservation, size);
 		return false;
 	}
 	record->length = length;
-	record->captured = copied + tag_length < keep ? copied + tag_length : keep;
-	record->filters = filters;
-	record->interface = interface;
-	record->direction = frame->direction;
-	record->data_offset = __builtin_offsetof(struct record, data);
-	if (frame->has_stripped_tag)
-		restore_tag(frame, record);
-	submit(reservation, size, is_wakeup_due(count, size, record->time));
+	record->captured = copied;
+	finish(frame, count, reservation, size);
 	return true;
 }

@@ -3,9 +3,11 @@
 
 #include "base.h"
 
+#define ETHERNET_LEN 14
 #define ETHERTYPE_OFFSET 12
 #define ETHERTYPE_IPV4 0x0800
 #define ETHERTYPE_IPV6 0x86dd
+#define ETHERTYPE_VLAN 0x8100
 #define ETHERTYPE_ETHERNET 0x6558
 #define ETHERTYPE_ROCE 0x8915
 #define VLAN_TAG_LEN 4
@@ -73,7 +75,12 @@ SETTING struct opcode opcodes[256];
 
 static __always_inline bool is_vlan(__be16 type)
 {
-	return type == bpf_htons(0x8100) || type == bpf_htons(0x88a8) || type == bpf_htons(0x9100);
+	return type == bpf_htons(ETHERTYPE_VLAN) || type == bpf_htons(0x88a8) || type == bpf_htons(0x9100);
+}
+
+static __always_inline __u32 stripped_vlan(const struct frame *frame)
+{
+	return frame->has_stripped_tag ? frame->stripped_tci & VLAN_ID_MASK : ABSENT;
 }
 
 // Returns the ethertype after the tags, and moves *offset past it. After too
@@ -90,7 +97,7 @@ static __always_inline __be16 parse_ethernet(const struct frame *frame, __u32 *o
 		return 0;
 	*offset += ETHERTYPE_OFFSET + sizeof(words[0]);
 	roce->vlans[0] = ABSENT;
-	roce->vlans[1] = frame->has_stripped_tag ? frame->stripped_tci & VLAN_ID_MASK : ABSENT;
+	roce->vlans[1] = stripped_vlan(frame);
 	if (!is_vlan(words[0]))
 		return words[0];
 
@@ -120,15 +127,40 @@ static __always_inline bool is_first_ipv4(const struct ipv4 *ip)
 	return ip->version_length >> 4 == 4 && ipv4_length(ip) >= sizeof(*ip) && !(ip->fragment & bpf_htons(IPV4_OFFSET_MASK));
 }
 
+static __always_inline bool is_udp_ipv6(const struct ipv6 *ip)
+{
+	return bpf_ntohl(ip->version_class_label) >> 28 == 6 && ip->next_header == PROTOCOL_UDP;
+}
+
+static __always_inline void take_ipv4(const struct ipv4 *ip, struct roce *roce)
+{
+	roce->src = mapped_gid(ip->src);
+	roce->dst = mapped_gid(ip->dst);
+	roce->traffic_class = ip->tos;
+}
+
+static __always_inline void take_ipv6(const struct ipv6 *ip, struct roce *roce)
+{
+	roce->src = ip->src;
+	roce->dst = ip->dst;
+	roce->traffic_class = bpf_ntohl(ip->version_class_label) >> 20 & 0xff;
+}
+
+static __always_inline void take_transport(const struct transport *header, struct roce *roce)
+{
+	roce->opcode = header->opcode;
+	roce->pkey = bpf_ntohs(header->pkey);
+	roce->qpn = bpf_ntohl(header->qpn) & 0xffffff;
+	roce->psn = header->psn;
+}
+
 static __always_inline bool parse_ipv4(const struct frame *frame, __u32 offset, struct roce *roce)
 {
 	struct ipv4 ip;
 
 	if (!frame_read(frame, offset, &ip, sizeof(ip)) || ip.protocol != PROTOCOL_UDP || !is_first_ipv4(&ip))
 		return false;
-	roce->src = mapped_gid(ip.src);
-	roce->dst = mapped_gid(ip.dst);
-	roce->traffic_class = ip.tos;
+	take_ipv4(&ip, roce);
 	roce->bth_offset = offset + ipv4_length(&ip) + UDP_LEN;
 	return true;
 }
@@ -139,15 +171,12 @@ static __always_inline bool parse_ipv6_or_grh(const struct frame *frame, __u32 o
 
 	if (!frame_read(frame, offset, &ip, sizeof(ip)))
 		return false;
-	__u32 first = bpf_ntohl(ip.version_class_label);
-	roce->src = ip.src;
-	roce->dst = ip.dst;
-	roce->traffic_class = first >> 20 & 0xff;
+	take_ipv6(&ip, roce);
 	roce->bth_offset = offset + sizeof(ip);
 	if (roce->version == 1)
 		return true;
 	roce->bth_offset += UDP_LEN;
-	return first >> 28 == 6 && ip.next_header == PROTOCOL_UDP;
+	return is_udp_ipv6(&ip);
 }
 
 static __always_inline bool parse_transport(const struct frame *frame, struct roce *roce)
@@ -159,10 +188,7 @@ static __always_inline bool parse_transport(const struct frame *frame, struct ro
 		return false;
 	if (roce->version == 2 && header.dst_port != bpf_htons(ROCE_PORT))
 		return false;
-	roce->opcode = header.opcode;
-	roce->pkey = bpf_ntohs(header.pkey);
-	roce->qpn = bpf_ntohl(header.qpn) & 0xffffff;
-	roce->psn = header.psn;
+	take_transport(&header, roce);
 	roce->is_cm = roce->opcode == OPCODE_UD_SEND && roce->qpn == QPN_GSI &&
 		      frame_load(frame, roce->bth_offset + MAD_CLASS_OFFSET, &mad_class, 1) &&
 		      mad_class == MAD_CLASS_CM;

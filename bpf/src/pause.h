@@ -4,7 +4,6 @@
 
 #include "unwrap.h"
 
-#define ETHERNET_LEN 14
 #define ETHERTYPE_MAC_CONTROL 0x8808
 #define OPCODE_LINK_PAUSE 0x0001
 #define OPCODE_PRIORITY_PAUSE 0x0101

@@ -42,17 +42,25 @@ struct reservation {
 	volatile __u32 *lane_header; // NULL if the record is in a kernel ring
 };
 
-static __always_inline struct reservation reserve_in_lane(__u32 cpu, __u64 size)
+static __always_inline struct lane *own_lane(void)
 {
-	struct lane *lane = bpf_map_lookup_elem(&lanes, &cpu);
+	__u32 cpu = bpf_get_smp_processor_id();
+
+	return bpf_map_lookup_elem(&lanes, &cpu);
+}
+
+// The size must be a multiple of 8.
+static __always_inline struct reservation reserve_in_lane(struct lane *lane, __u64 size)
+{
+	__u64 capacity = lane_size;
 	__u64 total = RING_HEADER_LEN + size;
 
-	if (!lane || total > LANE_SLACK)
+	if (unlikely(!lane || total > LANE_SLACK))
 		return (struct reservation){};
 	__u64 at = lane->producer;
-	if (at + total - lane->consumer > lane_size)
+	if (unlikely(at + total - lane->consumer > capacity))
 		return (struct reservation){};
-	__u8 *start = lane->data + (at & (lane_size - 1));
+	__u8 *start = lane->data + (at & (capacity - 1));
 	volatile __u32 *header = (__u32 *)start;
 	*header = BPF_RINGBUF_BUSY_BIT;
 	lane->producer = at + total;
@@ -62,12 +70,12 @@ static __always_inline struct reservation reserve_in_lane(__u32 cpu, __u64 size)
 // The size must be a multiple of 8, and a constant to the verifier.
 static __always_inline struct reservation reserve(__u64 size)
 {
-	__u32 cpu = bpf_get_smp_processor_id();
 	struct reservation own = {};
 
 	if (lane_size) {
-		own = reserve_in_lane(cpu, size);
+		own = reserve_in_lane(own_lane(), size);
 	} else {
+		__u32 cpu = bpf_get_smp_processor_id();
 		void *ring = bpf_map_lookup_elem(&cpu_rings, &cpu);
 		if (ring)
 			own.record = bpf_ringbuf_reserve(ring, size, 0);
@@ -91,7 +99,7 @@ static __always_inline void submit(struct reservation r, __u64 size, bool wake_r
 	}
 	barrier();
 	*r.lane_header = size;
-	if (!wake_reader)
+	if (likely(!wake_reader))
 		return;
 	// A lane cannot be polled, so an empty record in the shared ring rings the bell.
 	void *bell = bpf_ringbuf_reserve(&shared_ring, RING_HEADER_LEN, 0);
