@@ -1,5 +1,7 @@
 package ring
 
+import "math"
+
 // head is a ring, and the time of its next record.
 type head struct {
 	time int64
@@ -15,11 +17,18 @@ func (h heads) order() {
 	}
 }
 
+// secondTime is the earliest time among all but the first.
+func (h heads) secondTime() int64 {
+	second := int64(math.MaxInt64)
+	for _, child := range h[1:min(len(h), 3)] {
+		second = min(second, child.time)
+	}
+	return second
+}
+
 func (h heads) advanceFirst(time int64) {
 	h[0].time = time
-	if len(h) > 1 {
-		h.sink(0)
-	}
+	h.sink(0)
 }
 
 func (h *heads) dropFirst() {

@@ -11,8 +11,8 @@ import (
 // mappings is the kernel memory that a reader has mapped.
 type mappings [][]byte
 
-func (all *mappings) add(m *ebpf.Map, offset, length, protection int) ([]byte, error) {
-	memory, err := unix.Mmap(m.FD(), int64(offset), length, protection, unix.MAP_SHARED)
+func (all *mappings) add(m *ebpf.Map, offset, length, protection, flags int) ([]byte, error) {
+	memory, err := unix.Mmap(m.FD(), int64(offset), length, protection, unix.MAP_SHARED|flags)
 	if err != nil {
 		return nil, fmt.Errorf("map a ring buffer: %w", err)
 	}
@@ -23,13 +23,13 @@ func (all *mappings) add(m *ebpf.Map, offset, length, protection int) ([]byte, e
 func (all *mappings) ringbuf(m *ebpf.Map) (*ringbuf, error) {
 	const longestRecord = 128 << 10
 	page, size := os.Getpagesize(), int(m.MaxEntries())
-	consumer, err := all.add(m, 0, page, unix.PROT_READ|unix.PROT_WRITE)
+	consumer, err := all.add(m, 0, page, unix.PROT_READ|unix.PROT_WRITE, 0)
 	if err != nil {
 		return nil, err
 	}
 	// The kernel can map the data twice in a row, so that no record wraps. Map only as much of the second copy as one
 	// record can reach, or it all counts twice as resident.
-	rest, err := all.add(m, page, page+size+min(size, longestRecord), unix.PROT_READ)
+	rest, err := all.add(m, page, page+size+min(size, longestRecord), unix.PROT_READ, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -40,9 +40,12 @@ func (all *mappings) ringbuf(m *ebpf.Map) (*ringbuf, error) {
 func (all *mappings) lanes(m *ebpf.Map) (lanes []*ringbuf, err error) {
 	const consumerOffset, dataOffset, slack = 64, 128, 10 << 10
 	stride := int(m.ValueSize())
-	memory, err := all.add(m, 0, stride*int(m.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE)
+	// Lanes are small and soon used to their ends, and one call maps them for less than a fault on each page.
+	memory, err := all.add(m, 0, stride*int(m.MaxEntries()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_POPULATE)
 	for ; len(memory) >= stride; memory = memory[stride:] {
-		lanes = append(lanes, newRingbuf(memory[consumerOffset:], memory, memory[dataOffset:stride], stride-dataOffset-slack))
+		lane := newRingbuf(memory[consumerOffset:], memory, memory[dataOffset:stride], stride-dataOffset-slack)
+		lane.isLane = true
+		lanes = append(lanes, lane)
 	}
 	return lanes, err
 }

@@ -30,6 +30,7 @@ const stampLead = int64(1100 * time.Microsecond)
 // It works in rounds. A round notes the time, then collects every record
 // reserved so far. Programs stamp a record after reserving it, so no record
 // yet to come can be older than the noted time: all before it can go out.
+// A round that leaves part of a lane for the next one stops at an earlier time.
 type Reader struct {
 	rings    []*ringbuf
 	mappings mappings
@@ -44,6 +45,7 @@ type Reader struct {
 	lastRound  bool
 	lastRecord int64 // the time of the latest round that had any
 	awaited    bool
+	isBehind   bool     // a lane has records that the round left out
 	dropTotals []uint32 // by interface
 }
 
@@ -127,46 +129,64 @@ func (r *Reader) Read(batch *packet.Batch) error {
 }
 
 func (r *Reader) startRound() error {
-	if !r.finished.Load() && !r.awaited {
+	if !r.finished.Load() && !r.awaited && !r.isBehind {
 		_, err := unix.EpollWait(r.epoll, r.events, int(packet.MaxWait.Milliseconds()))
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("wait for frames: %w", err)
 		}
 	}
-	r.lastRound, r.awaited = r.finished.Load(), false
-	r.horizon = r.clock.sync() - stampLead
-	if r.lastRound {
-		r.horizon = math.MaxInt64
+	r.awaited = false
+	// An empty batch would tell the caller that no frame is waiting.
+	for r.collect(); r.isBehind && len(r.ready) == 0; {
+		r.collect()
 	}
-	for _, ring := range r.rings {
-		ring.scan()
-		if t, ok := ring.headTime(); ok && t < r.horizon {
-			r.ready = append(r.ready, head{t, ring})
-		}
-	}
-	if r.ready.order(); len(r.ready) > 0 {
+	if len(r.ready) > 0 {
 		r.lastRecord = r.horizon
 	}
 	return nil
 }
 
+// collect sets the horizon, and lists the rings that have a record before it.
+func (r *Reader) collect() {
+	finished, now := r.finished.Load(), int64(math.MaxInt64)
+	if present := r.clock.sync(); !finished {
+		now = present - stampLead
+	}
+	scanned := int64(math.MaxInt64)
+	for _, ring := range r.rings {
+		scanned = min(scanned, ring.scan())
+	}
+	r.horizon, r.isBehind = min(now, scanned), scanned != math.MaxInt64
+	r.lastRound = finished && !r.isBehind
+	for _, ring := range r.rings {
+		if t, ok := ring.headTime(); ok && t < r.horizon {
+			r.ready = append(r.ready, head{t, ring})
+		}
+	}
+	r.ready.order()
+}
+
 func (r *Reader) fill(batch *packet.Batch) {
 	frames := slices.Grow(batch.Frames, batchFrames)[:batchFrames]
-	n := 0
-	for bytes := 0; len(r.ready) > 0 && n < batchFrames && bytes < batchBytes; n++ {
-		ring := r.ready[0].ring
-		rec, data := ring.take()
-		bytes += len(data)
-		// Field by field: a composite literal is built aside and copied, which stalls the CPU.
-		f := &frames[n]
-		f.Data = data
-		f.Time = r.clock.stamp(rec.time)
-		f.Length = rec.length
-		f.Dropped = r.droppedBefore(rec)
-		f.Filters = rec.filters
-		f.Interface = rec.iface
-		f.Direction = packet.Direction(rec.direction)
-		if t, ok := ring.headTime(); ok && t < r.horizon {
+	n, bytes := 0, 0
+	for len(r.ready) > 0 && n < batchFrames && bytes < batchBytes {
+		// A ring's frames go out in a run, which lasts until another ring has an earlier one.
+		ring, until := r.ready[0].ring, min(r.ready.secondTime(), r.horizon-1)
+		t, ok := ring.headTime()
+		for ; ok && t <= until && n < batchFrames && bytes < batchBytes; t, ok = ring.headTime() {
+			rec, data := ring.take()
+			// Field by field: a composite literal is built aside and copied, which stalls the CPU.
+			f := &frames[n]
+			f.Data = data
+			f.Time = r.clock.stamp(t)
+			f.Length = rec.length
+			f.Dropped = r.droppedBefore(rec)
+			f.Filters = rec.filters
+			f.Interface = rec.iface
+			f.Direction = packet.Direction(rec.direction)
+			n, bytes = n+1, bytes+len(data)
+		}
+		if ok && t < r.horizon {
 			r.ready.advanceFirst(t)
 		} else {
 			r.ready.dropFirst()

@@ -3,6 +3,7 @@ package ring
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -22,14 +23,14 @@ const (
 	recordSize = 48
 )
 
-func newModel() model {
-	return model{&ringbuf{consumer: new(atomic.Uint64), producer: new(atomic.Uint64), data: make([]byte, 2*modelSize), mask: modelSize - 1}}
+func newModel(size uint64) model {
+	return model{&ringbuf{consumer: new(atomic.Uint64), producer: new(atomic.Uint64), data: make([]byte, 2*size), mask: size - 1}}
 }
 
 // write stores a record whose data is its time, unless the ring is full.
 func (m model) write(time int64, drops uint32) bool {
 	at := m.producer.Load()
-	if at+recordSize-m.consumer.Load() > modelSize {
+	if at+recordSize-m.consumer.Load() > m.mask+1 {
 		return false
 	}
 	slot := m.data[at&m.mask:]
@@ -42,7 +43,7 @@ func (m model) write(time int64, drops uint32) bool {
 
 func TestRecordsOutOfOrderAreSortedAndKeptUntilTaken(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
-	m := newModel()
+	m := newModel(modelSize)
 	var now, last int64
 	taken := 0
 	for range 2000 {
@@ -75,7 +76,7 @@ func modelReader(cpus int) (*Reader, []model) {
 	reader.Finish()
 	models := make([]model, cpus)
 	for i := range models {
-		models[i] = newModel()
+		models[i] = newModel(modelSize)
 		reader.rings = append(reader.rings, models[i].ringbuf)
 	}
 	return reader, models
@@ -108,6 +109,43 @@ func TestMergesManyCPUsInTimeOrder(t *testing.T) {
 	}
 	if next != frames {
 		t.Errorf("got %d frames, want %d", next, frames)
+	}
+}
+
+func TestLanesThatAreReadInStepsStayInTimeOrder(t *testing.T) {
+	// At the short interval, a step covers less time than a stamp may lead by.
+	for _, interval := range []int64{20, 5000} {
+		r := rand.New(rand.NewPCG(3, 3))
+		reader, models := modelReader(0)
+		for i := range 3 {
+			models = append(models, newModel(32*laneStep))
+			models[i].isLane = i > 0
+			reader.rings = append(reader.rings, models[i].ringbuf)
+		}
+		var want []int64
+		for i := range int64(80_000) {
+			stamp := stampLead + i*interval
+			if r.IntN(200) == 0 { // by a NIC
+				stamp -= r.Int64N(stampLead)
+			}
+			if !models[min(r.IntN(8), 2)].write(stamp, 0) {
+				t.Fatal("a ring is full")
+			}
+			want = append(want, stamp)
+		}
+		slices.Sort(want)
+		var got []int64
+		for batch := new(packet.Batch); reader.Read(batch) == nil; {
+			if len(batch.Frames) == 0 {
+				t.Fatalf("an empty batch, with %d frames waiting", len(want)-len(got))
+			}
+			for _, f := range batch.Frames {
+				got = append(got, int64(binary.NativeEndian.Uint64(f.Data)))
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%d ns apart: got %d of %d frames, in order: %v", interval, len(got), len(want), slices.IsSorted(got))
+		}
 	}
 }
 

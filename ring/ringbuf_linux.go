@@ -2,11 +2,19 @@ package ring
 
 import (
 	"encoding/binary"
+	"math"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+)
+
+const (
+	// laneStep is small enough that the records which scan has read are still in the CPU's cache when they are used.
+	laneStep = 128 << 10
+	// recordsAhead is how far scan prefetches.
+	recordsAhead = 8
 )
 
 // record mirrors struct record in bpf/src/emit.h.
@@ -34,11 +42,13 @@ type ringbuf struct {
 	consumer, producer *atomic.Uint64
 	data               []byte
 	mask               uint64
+	isLane             bool
 
-	scanned  uint64  // the position up to which records are in pending
-	pending  []entry // in time order
-	next     int     // the first of pending not handed out
-	released uint64
+	scanned    uint64  // the position up to which records are in pending
+	pending    []entry // in time order
+	next       int     // the first of pending not handed out
+	released   uint64
+	prefetched byte // keeps the compiler from deleting the loads
 }
 
 func newRingbuf(consumer, producer, data []byte, size int) *ringbuf {
@@ -53,31 +63,56 @@ func newRingbuf(consumer, producer, data []byte, size int) *ringbuf {
 	return r
 }
 
-// scan adds to pending every record reserved so far.
-func (r *ringbuf) scan() {
-	r.pending = r.pending[:copy(r.pending, r.pending[r.next:])]
-	r.next = 0
-	for end := r.producer.Load(); r.scanned != end; {
-		offset := r.scanned & r.mask
+// scan adds to pending the records reserved so far, and returns math.MaxInt64. Of a lane it takes only laneStep bytes,
+// and if more remain, it returns a time before which they have no record.
+func (r *ringbuf) scan() (horizon int64) {
+	if r.next >= len(r.pending)/2 {
+		r.pending, r.next = r.pending[:copy(r.pending, r.pending[r.next:])], 0
+	}
+	producer := r.producer.Load()
+	end := producer
+	if r.isLane {
+		end = min(end, r.scanned+laneStep)
+	}
+	data, pending, at, time := r.data, r.pending, r.scanned, int64(0)
+	for at < end {
+		offset := at & r.mask
 		// The acquiring load pairs with the exchange in bpf_ringbuf_commit.
-		header := (*atomic.Uint32)(unsafe.Pointer(&r.data[offset])).Load()
+		header := (*atomic.Uint32)(unsafe.Pointer(&data[offset])).Load()
 		if header&unix.BPF_RINGBUF_BUSY_BIT != 0 {
 			// Its time is not known yet, and its program ends within microseconds.
 			runtime.Gosched()
 			continue
 		}
-		length := uint64(header &^ unix.BPF_RINGBUF_DISCARD_BIT)
-		r.scanned += (unix.BPF_RINGBUF_HDR_SZ + length + 7) &^ 7
+		size := (unix.BPF_RINGBUF_HDR_SZ + uint64(header&^unix.BPF_RINGBUF_DISCARD_BIT) + 7) &^ 7
+		at += size
+		if ahead := at + recordsAhead*size; ahead+size <= producer {
+			r.prefetch(ahead)
+		}
 		if header&unix.BPF_RINGBUF_DISCARD_BIT != 0 {
 			continue
 		}
 		offset += unix.BPF_RINGBUF_HDR_SZ
-		e := entry{time: int64(binary.NativeEndian.Uint64(r.data[offset:])), release: r.scanned, offset: uint32(offset)}
-		r.pending = append(r.pending, e)
-		if n := len(r.pending); n > 1 && r.pending[n-2].time > e.time {
-			sortLast(r.pending)
+		time = int64(binary.NativeEndian.Uint64(data[offset:]))
+		pending = append(pending, entry{time: time, release: at, offset: uint32(offset)})
+		if n := len(pending); n > r.next+1 && pending[n-2].time > time {
+			sortLast(pending[r.next:])
 		}
 	}
+	r.pending, r.scanned = pending, at
+	if at == producer {
+		return math.MaxInt64
+	}
+	// A lane's one writer read the clock for this record before it reserved the next.
+	return time - stampLead
+}
+
+// prefetch loads three cache lines, which hold a record of headers. Otherwise scan would wait for the writer's cache
+// once for each record, since only a record's length tells where the next one is.
+func (r *ringbuf) prefetch(at uint64) {
+	const line = 64
+	lines := (*[3 * line]byte)(r.data[at&r.mask:])
+	r.prefetched = lines[0] + lines[line] + lines[2*line]
 }
 
 // sortLast moves the last entry back to its place in time. Two CPUs can stamp
