@@ -125,7 +125,7 @@ func TestFileSizeLimit(t *testing.T) {
 	}
 	// Around the end of the first write, through a file opened as a shell's >> opens it.
 	many := numbered(12000, 60)
-	for size := diskFlushSize; size < diskFlushSize+1500; size += 97 {
+	for size := flushSize; size < flushSize+1500; size += 97 {
 		limit(size)
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_TRUNC, 0)
 		noError(t, err)

@@ -7,13 +7,9 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-const (
-	// streamFlushSize is large enough to spread a write call's cost thin.
-	streamFlushSize = 256 << 10
-	// diskFlushSize lets a file system take most of a write in large pages. Aligned
-	// writes would too, but a killed capture's file would then end inside a frame.
-	diskFlushSize = 1 << 20
-)
+// flushSize spreads a write call's cost thin, and leaves the buffer in the CPU's own cache for the kernel to copy.
+// Aligned writes would be faster still, but a killed capture's file would then end inside a frame.
+const flushSize = 256 << 10
 
 // Writer writes one capture file. It belongs to one goroutine.
 //
@@ -22,13 +18,12 @@ const (
 type Writer struct {
 	// buf holds whole frames only. Between calls it is shorter than flushSize,
 	// and so has room for the longest frame.
-	buf       []byte
-	flushSize int
-	links     []linkState
-	format    Format
-	oldPcap   bool
-	err       error
-	qps       *qpQueue
+	buf     []byte
+	links   []linkState
+	format  Format
+	oldPcap bool
+	err     error
+	qps     *qpQueue
 	// closing are the options that wait for the statistics. They hold that many counter samples.
 	closing                 []byte
 	samples, samplesOmitted uint64
@@ -70,17 +65,12 @@ func begin(out io.Writer, format Format, h Header, header []byte, qps *qpQueue) 
 	if h.Start.IsZero() {
 		h.Start = time.Now()
 	}
-	disk, flushSize := asDiskFile(out), streamFlushSize
-	if disk != nil {
-		flushSize = diskFlushSize
-	}
 	w := &Writer{
-		flushSize:  flushSize,
 		buf:        make([]byte, 0, flushSize+packetHeader+packet.MaxLength+packetTrailer),
 		links:      make([]linkState, len(h.Interfaces)),
 		format:     format,
 		out:        out,
-		disk:       disk,
+		disk:       asDiskFile(out),
 		interfaces: h.Interfaces,
 		start:      h.Start,
 		oldPcap:    h.OldPcap,
@@ -133,7 +123,7 @@ func (w *Writer) WriteFrames(frames []packet.Frame) {
 			w.putPacket(f)
 			l.written++
 		}
-		if len(w.buf) >= w.flushSize {
+		if len(w.buf) >= flushSize {
 			w.flush()
 		}
 	}
@@ -214,6 +204,9 @@ func (w *Writer) putPcapRecord(f *packet.Frame) {
 	copy(w.buf[start+pcapRecordHeader:], f.Data)
 }
 
+// plainTrailer starts at the last word of a frame's data, whose zeros the copy leaves as padding. The flags option follows.
+var plainTrailer = [4 + packetTrailer]byte{4: optPacketFlags, 6: 4}
+
 // putPacket buffers a packet block whose only option is the direction.
 func (w *Writer) putPacket(f *packet.Frame) {
 	captured := min(len(f.Data), packet.MaxLength)
@@ -222,15 +215,17 @@ func (w *Writer) putPacket(f *packet.Frame) {
 	w.buf = w.buf[:start+size]
 	block := w.buf[start:]
 
-	// The last word of data is zeroed before the copy, which leaves the padding.
+	// Constants and variables are stored apart, because the compiler splits a store that mixes them into bytes.
 	tail := (*[4 + packetTrailer]byte)(block[size-packetTrailer-4:])
-	le.PutUint32(tail[0:], 0)
-	le.PutUint64(tail[4:], optPacketFlags|4<<16|uint64(f.Direction&3)<<32)
-	le.PutUint64(tail[12:], uint64(size)<<32)
+	*tail = plainTrailer
+	tail[8] = byte(f.Direction & 3)
+	le.PutUint32(tail[16:], uint32(size))
 
 	head := (*[packetHeader]byte)(block)
-	le.PutUint64(head[0:], blockPacket|uint64(size)<<32)
-	le.PutUint32(head[8:], uint32(f.Interface))
+	le.PutUint32(head[0:], blockPacket)
+	le.PutUint32(head[4:], uint32(size))
+	le.PutUint16(head[8:], f.Interface)
+	le.PutUint16(head[10:], 0)
 	le.PutUint64(head[12:], timestamp(f.Time))
 	le.PutUint32(head[20:], uint32(captured))
 	le.PutUint32(head[24:], max(f.Length, uint32(len(f.Data))))
@@ -246,7 +241,7 @@ func (w *Writer) openPacket(f *packet.Frame) int {
 }
 
 func (w *Writer) closePacket(start int) {
-	if w.buf = endBlock(w.buf, start); len(w.buf) >= w.flushSize {
+	if w.buf = endBlock(w.buf, start); len(w.buf) >= flushSize {
 		w.flush()
 	}
 }
