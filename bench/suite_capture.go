@@ -191,7 +191,7 @@ func (r captureResults) targets() []target {
 			}
 		}
 		targets = append(targets,
-			r.compare("every frame matches, against tcpdump", captureCase{rocecap, 0}, captureCase{tcpdump, 0}, 0.7),
+			r.compare("every frame matches, against tcpdump", captureCase{rocecap, 0}, captureCase{tcpdump, 0}, 0.45),
 			r.compare("no match in 1000 QPNs, against tcpdump", captureCase{rocecap, manyQPNs}, captureCase{tcpdump, manyQPNs}, 0.15),
 			// The aim is the same cost; the margin is for noise in so small a figure.
 			r.compare("the same cost at 65536 QPNs as at 1", captureCase{rocecap, mostQPNs}, captureCase{rocecap, fewQPNs}, 1.2),

@@ -33,7 +33,6 @@ const (
 	captureProgRocecapXdp   = "rocecap_xdp"
 	captureVarDriverHasTag  = "driver_has_tag"
 	captureVarDriverHasTime = "driver_has_time"
-	captureVarDropTotal     = "drop_total"
 	captureVarFilterCount   = "filter_count"
 	captureVarInterface     = "interface"
 	captureVarIsMirror      = "is_mirror"
@@ -118,7 +117,6 @@ type captureMapSpecs struct {
 type captureVariableSpecs struct {
 	DriverHasTag  *ebpf.VariableSpec `ebpf:"driver_has_tag"`
 	DriverHasTime *ebpf.VariableSpec `ebpf:"driver_has_time"`
-	DropTotal     *ebpf.VariableSpec `ebpf:"drop_total"`
 	FilterCount   *ebpf.VariableSpec `ebpf:"filter_count"`
 	Interface     *ebpf.VariableSpec `ebpf:"interface"`
 	IsMirror      *ebpf.VariableSpec `ebpf:"is_mirror"`
@@ -187,7 +185,6 @@ func (m *captureMaps) Close() error {
 type captureVariables struct {
 	DriverHasTag  *ebpf.Variable `ebpf:"driver_has_tag"`
 	DriverHasTime *ebpf.Variable `ebpf:"driver_has_time"`
-	DropTotal     *ebpf.Variable `ebpf:"drop_total"`
 	FilterCount   *ebpf.Variable `ebpf:"filter_count"`
 	Interface     *ebpf.Variable `ebpf:"interface"`
 	IsMirror      *ebpf.Variable `ebpf:"is_mirror"`

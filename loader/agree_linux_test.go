@@ -266,6 +266,25 @@ func TestAgreesAtTheLimits(t *testing.T) {
 	}
 }
 
+// Without lanes no frame takes emit_short, and without a filter's tests the short parser reads the least.
+func TestShortPathAgreesWithTheGeneralOne(t *testing.T) {
+	testenv.Root(t)
+	for _, weakOrdering := range []bool{false, true} {
+		b := newBenchWith(t, Options{weakOrdering: weakOrdering})
+		for _, snap := range []packet.Snap{packet.SnapHeaders, 31, 33, packet.SnapFull} {
+			b.selections = []Selection{{Filter: mustParse(t, ""), Snap: snap}}
+			must(t, b.probe.Select(b.selections))
+			r := rand.New(rand.NewPCG(3, 4))
+			for length := 54; length < 300; length++ {
+				b.runBoth(t, writeFrame(1, 2, length))
+				b.runBoth(t, filtertest.Frame(r))
+				b.runBoth(t, filtertest.Frame(r))
+			}
+			b.check(t)
+		}
+	}
+}
+
 func TestEveryLengthComesBackWhole(t *testing.T) {
 	testenv.Root(t)
 	for _, weakOrdering := range []bool{false, true} {

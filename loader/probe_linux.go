@@ -42,6 +42,9 @@ func (m Mode) seesOutgoing() bool { return m == ModeTC || m == ModeXDP }
 // MaxQueues is the most receive queues that can have AF_XDP sockets.
 const MaxQueues = 1024
 
+// dropTotal is the section of drop_total in bpf/src/count.h.
+const dropTotal = ".data.drop_total"
+
 // Target is an Ethernet interface in the caller's network namespace.
 type Target struct {
 	Index int
@@ -112,7 +115,8 @@ func (p *Probe) load(options Options) error {
 	if err := p.createRings(cmp.Or(options.BufferSize, DefaultBufferSize), runtime.GOARCH == "amd64" && !options.weakOrdering); err != nil {
 		return err
 	}
-	p.spec.Maps[".data.drop_total"].Flags |= unix.BPF_F_MMAPABLE
+	// Package ebpf loads a data section with this flag, and a map that replaces one must match.
+	p.spec.Maps[dropTotal].Flags |= unix.BPF_F_MMAPABLE
 	for _, target := range options.Targets {
 		counters := mapSet{}
 		port := &port{Target: target, counters: counters}
@@ -125,7 +129,7 @@ func (p *Probe) load(options Options) error {
 				return err
 			}
 		}
-		if err := cmp.Or(counters.create(p.spec, "counts", 0), counters.create(p.spec, ".data.drop_total", 0)); err != nil {
+		if err := cmp.Or(counters.create(p.spec, "counts", 0), counters.create(p.spec, dropTotal, 0)); err != nil {
 			return err
 		}
 	}
@@ -275,7 +279,7 @@ func (p *Probe) detach() error {
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
 	Seen, RoCE, Pauses, ContextDropped uint64
-	_                                  [10]uint64
+	_                                  [11]uint64
 	Matched, Dropped                   [packet.MaxFilters]uint64
 }
 

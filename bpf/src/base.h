@@ -19,6 +19,10 @@
 // check into a form that the verifier cannot follow.
 #define opaque(value) asm volatile("" : "+r"(value))
 
+#define min(a, b) ((a) < (b) ? (a) : (b))
+
+// The kernel's own work evicts a program from the CPU's caches between two
+// frames, so it pays to keep the common frame's instructions together.
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 

@@ -71,6 +71,8 @@ static __always_inline bool select(const struct frame *frame, struct cpu_counts 
 	if (!filters && !roce->is_cm)
 		return false;
 	count_each(count->matched, filters);
+	// The verifier does not follow values through a map. With those and a fresh look
+	// at the frame, it checks the copy once rather than for each path through the parser.
 	count->keep = bytes_to_keep(frame, roce, filters);
 	count->filters = filters;
 	return true;
@@ -87,9 +89,19 @@ static __always_inline bool select_plain(const struct frame *frame, struct cpu_c
 	return select(frame, count, &roce, match(frame, &roce));
 }
 
+static __always_inline bool parse_any(struct frame *frame, struct cpu_counts *count, struct roce *roce)
+{
+	look_at(frame);
+	if (parse_roce(frame, roce))
+		return true;
+	look_at(frame);
+	return parse_wrapped(frame, &count->inner, roce);
+}
+
 static __always_inline enum outcome capture(struct frame frame)
 {
 	struct cpu_counts *count = only_entry(&counts);
+	bool is_redirected = frame.is_xdp && redirects;
 	struct plain plain;
 
 	if (!count)
@@ -101,24 +113,20 @@ static __always_inline enum outcome capture(struct frame frame)
 		if (!select_plain(&frame, count, &plain))
 			return SEEN;
 		barrier();
-		if (!(frame.is_xdp && redirects) && likely(emit_short(&frame, count)))
+		if (!is_redirected && likely(emit_short(&frame, count)))
 			return SEEN;
 	} else {
 		struct roce roce = {}; // or the compiler may spill an unset register, which the verifier refuses
-		look_at(&frame);
-		if (!parse_roce(&frame, &roce)) {
-			look_at(&frame);
-			if (!parse_wrapped(&frame, &count->inner, &roce)) {
-				if (plan.pauses || keeps_pauses)
-					capture_pause(&frame, count);
-				return NOT_ROCE;
-			}
+		if (!parse_any(&frame, count, &roce)) {
+			if (plan.pauses || keeps_pauses)
+				capture_pause(&frame, count);
+			return NOT_ROCE;
 		}
 		if (!select(&frame, count, &roce, match(&frame, &roce)))
 			return SEEN;
 	}
 	barrier();
-	if (frame.is_xdp && redirects && redirect(&frame, count))
+	if (is_redirected && redirect(&frame, count))
 		return REDIRECTED;
 	if (!emit(&frame, count))
 		count_drop(count->filters);

@@ -11,6 +11,7 @@
 
 struct nic_clock {
 	__u64 offset, updated;
+	__u64 next_try; // when to ask again a driver that had no timestamp
 };
 
 // The result is at most now, and at least LONGEST_WAIT_NS before.

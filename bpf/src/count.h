@@ -27,7 +27,8 @@ struct {
 
 // Matching frames dropped on any CPU. Each record carries the current total,
 // which puts a gap in its place even if the next frame comes on another CPU.
-volatile __u32 drop_total SEC(".data.drop_total");
+// The section makes it a map of its own, which the loader keeps.
+static volatile __u32 drop_total SEC(".data.drop_total");
 
 SETTING __u32 filter_count;
 

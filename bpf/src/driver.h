@@ -22,12 +22,18 @@ static __always_inline void ask_for_tag(struct frame *frame)
 	frame->stripped_tci = tci;
 }
 
-// The driver has a time only while somebody has turned timestamping on.
+#define TIMESTAMP_RETRY_NS 1000000
+
+// The driver has a time only while somebody has turned timestamping on. Mostly
+// nobody has, so a refusal spares the next frames the call.
 static __always_inline __u64 arrival_time(const struct frame *frame, struct nic_clock *clock)
 {
 	__u64 now = bpf_ktime_get_ns(), stamp = 0;
 
-	if (!frame->is_bound || !driver_has_time || bpf_xdp_metadata_rx_timestamp(frame->ctx, &stamp) || !stamp)
+	if (!frame->is_bound || !driver_has_time || now < clock->next_try)
 		return now;
-	return from_nic_time(clock, stamp, now);
+	if (!bpf_xdp_metadata_rx_timestamp(frame->ctx, &stamp) && stamp)
+		return from_nic_time(clock, stamp, now);
+	clock->next_try = now + TIMESTAMP_RETRY_NS;
+	return now;
 }

@@ -26,10 +26,9 @@ SETTING __u32 wakeup_bytes;
 // After a silence this long, the reader may have stopped its timer.
 #define LONG_SILENCE_NS 1000000000
 
-// A reservation's size must be a constant to the verifier, so frames are
-// rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
+// In a kernel ring, a reservation's size must be a constant to the verifier, so frames
+// are rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
 #define ROOM_COUNT 16
-#define SHORT_ROOM 256
 SETTING __u32 rooms[ROOM_COUNT] = {
 	96, 128, 192, 256, 384, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
 };
@@ -45,8 +44,11 @@ static __always_inline void restore_tag(const struct frame *frame, struct record
 	((__be16 *)&words[3])[1] = bpf_htons(frame->stripped_tci);
 	record->data_offset = __builtin_offsetof(struct record, headroom);
 	record->length += VLAN_TAG_LEN;
-	record->captured = keep < record->captured + VLAN_TAG_LEN ? keep : record->captured + VLAN_TAG_LEN;
+	record->captured = min(record->captured + VLAN_TAG_LEN, keep);
 }
+
+// The most bytes that are copied without a helper.
+#define SHORT_COPY 256
 
 struct chunk {
 	__u64 words[4];
@@ -64,7 +66,7 @@ static __always_inline void copy_chunk(const struct frame *frame, struct record 
 // A few chunks cost less than a helper call. tail is where the last one starts, which may be inside the one before.
 static __always_inline bool is_short(const struct frame *frame, __u64 tail)
 {
-	return tail <= SHORT_ROOM - sizeof(struct chunk) && frame->data + tail + sizeof(struct chunk) <= frame->data_end;
+	return tail <= SHORT_COPY - sizeof(struct chunk) && frame->data + tail + sizeof(struct chunk) <= frame->data_end;
 }
 
 static __always_inline void copy_short(const struct frame *frame, struct record *record, __u64 tail)
@@ -87,7 +89,14 @@ static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size, 
 	return true;
 }
 
-// Completes a record whose bytes have been copied.
+// The reader's time order relies on the stamp following the reservation.
+static __always_inline void stamp(const struct frame *frame, struct cpu_counts *count, struct record *record)
+{
+	record->time = arrival_time(frame, &count->nic_clock);
+	record->drop_total = drop_total;
+}
+
+// Completes and submits a record that has its bytes, its lengths and its stamp.
 static __always_inline void finish(const struct frame *frame, struct cpu_counts *count, struct reservation reservation, __u64 size)
 {
 	struct record *record = reservation.record;
@@ -98,21 +107,18 @@ static __always_inline void finish(const struct frame *frame, struct cpu_counts 
 	record->data_offset = __builtin_offsetof(struct record, data);
 	if (unlikely(frame->has_stripped_tag))
 		restore_tag(frame, record, count->keep);
-	// The reader's time order relies on the stamp following the reservation.
-	__u64 time = arrival_time(frame, &count->nic_clock);
-	record->time = time;
-	record->drop_total = drop_total;
-	submit(reservation, size, is_wakeup_due(count, size, time));
+	submit(reservation, size, is_wakeup_due(count, size, record->time));
 }
 
-// The short path, for a few bytes of the linear area and a lane with room. It leaves any other frame to emit.
+// The short path, for a few bytes of the linear area and a lane with room. A lane's record needs no
+// constant size, so it is only as long as the bytes. If this fails, the frame is left to emit.
 static __always_inline bool emit_short(struct frame *frame, struct cpu_counts *count)
 {
 	if (!lane_size)
 		return false;
 	struct lane *lane = own_lane();
 	__u64 length = frame_length(frame), keep = count->keep;
-	__u64 tail = (keep < length ? keep : length) - sizeof(struct chunk);
+	__u64 tail = min(keep, length) - sizeof(struct chunk);
 
 	opaque(tail);
 	look_at(frame);
@@ -126,15 +132,17 @@ static __always_inline bool emit_short(struct frame *frame, struct cpu_counts *c
 	record->length = length;
 	record->captured = tail + sizeof(struct chunk);
 	copy_short(frame, record, tail);
+	stamp(frame, count, record);
 	finish(frame, count, reservation, size);
 	return true;
 }
 
+// Fails if no ring has room.
 static __always_inline bool emit(struct frame *frame, struct cpu_counts *count)
 {
 	look_at(frame);
 	__u32 length = frame_length(frame), keep = count->keep;
-	__u64 copied = keep < length ? keep : length;
+	__u64 copied = min(keep, length);
 	__u64 room = 0;
 
 	opaque(copied);
@@ -150,6 +158,7 @@ static __always_inline bool emit(struct frame *frame, struct cpu_counts *count)
 	struct record *record = reservation.record;
 	if (!record)
 		return false;
+	stamp(frame, count, record);
 
 	// Older verifiers see that the size is not 0 only in this form.
 	__u64 last = copied - 1;
