@@ -279,7 +279,7 @@ func (p *Probe) detach() error {
 // cpuCounts mirrors struct cpu_counts in bpf/src/count.h.
 type cpuCounts struct {
 	Seen, RoCE, Pauses, ContextDropped uint64
-	_                                  [11]uint64
+	_                                  [12]uint64
 	Matched, Dropped                   [packet.MaxFilters]uint64
 }
 

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// longSilence exceeds LONG_SILENCE_NS in bpf/src/emit.h, after which a CPU's next record wakes the reader.
+// longSilence exceeds LONG_SILENCE_NS in bpf/src/wakeup.h, after which a CPU's next record wakes the reader.
 const longSilence = int64(1100 * time.Millisecond)
 
 // Await works as in packet.Awaiter.

@@ -5,11 +5,12 @@
 #include "clock.h"
 #include "pause.h"
 #include "unwrap.h"
+#include "wakeup.h"
 
 // Both hooks run with bottom halves off, so plain additions are safe.
 struct cpu_counts {
 	__u64 seen, roce, pauses, context_dropped;
-	__u64 bytes_since_wakeup, last_record_time;
+	struct wakeup wakeup;
 	struct nic_clock nic_clock;
 	// Of the frame in hand. keep counts bytes as they were on the wire, a stripped tag included.
 	__u32 filters, keep;

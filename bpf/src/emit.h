@@ -21,10 +21,6 @@ struct record {
 };
 
 SETTING __u16 interface;
-// The reader is woken once for this many bytes, and otherwise by its own timer.
-SETTING __u32 wakeup_bytes;
-// After a silence this long, the reader may have stopped its timer.
-#define LONG_SILENCE_NS 1000000000
 
 // In a kernel ring, a reservation's size must be a constant to the verifier, so frames
 // are rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
@@ -77,18 +73,6 @@ static __always_inline void copy_short(const struct frame *frame, struct record 
 		copy_chunk(frame, record, offset);
 }
 
-static __always_inline bool is_wakeup_due(struct cpu_counts *count, __u64 size, __u64 time)
-{
-	__s64 silence = time - count->last_record_time;
-
-	count->last_record_time = time;
-	count->bytes_since_wakeup += size;
-	if (likely(count->bytes_since_wakeup < wakeup_bytes && silence < LONG_SILENCE_NS))
-		return false;
-	count->bytes_since_wakeup = 0;
-	return true;
-}
-
 // The reader's time order relies on the stamp following the reservation.
 static __always_inline void stamp(const struct frame *frame, struct cpu_counts *count, struct record *record)
 {
@@ -107,7 +91,7 @@ static __always_inline void finish(const struct frame *frame, struct cpu_counts 
 	record->data_offset = __builtin_offsetof(struct record, data);
 	if (unlikely(frame->has_stripped_tag))
 		restore_tag(frame, record, count->keep);
-	submit(reservation, size, is_wakeup_due(count, size, record->time));
+	submit(reservation, size, is_wakeup_due(&count->wakeup, size, record->time));
 }
 
 // The short path, for a few bytes of the linear area and a lane with room. A lane's record needs no
@@ -125,7 +109,7 @@ static __always_inline bool emit_short(struct frame *frame, struct cpu_counts *c
 	if (unlikely(!is_short(frame, tail)))
 		return false;
 	__u64 size = (sizeof(struct record) + tail + sizeof(struct chunk) + 7) & ~7;
-	struct reservation reservation = reserve_in_lane(lane, size);
+	struct reservation reservation = reserve_in_lane(lane, size, &count->wakeup);
 	struct record *record = reservation.record;
 	if (unlikely(!record))
 		return false;
@@ -154,7 +138,7 @@ static __always_inline bool emit(struct frame *frame, struct cpu_counts *count)
 	opaque(room);
 
 	__u64 size = sizeof(struct record) + room;
-	struct reservation reservation = reserve(size);
+	struct reservation reservation = reserve(size, &count->wakeup);
 	struct record *record = reservation.record;
 	if (!record)
 		return false;

@@ -1,7 +1,7 @@
 // Where records go: this CPU's own memory or, when that is full, the shared ring.
 #pragma once
 
-#include "base.h"
+#include "wakeup.h"
 
 #define RING_HEADER_LEN 8
 #define CACHE_LINE 64
@@ -50,15 +50,16 @@ static __always_inline struct lane *own_lane(void)
 }
 
 // The size must be a multiple of 8.
-static __always_inline struct reservation reserve_in_lane(struct lane *lane, __u64 size)
+static __always_inline struct reservation reserve_in_lane(struct lane *lane, __u64 size, struct wakeup *wakeup)
 {
 	__u64 capacity = lane_size;
 	__u64 total = RING_HEADER_LEN + size;
 
 	if (unlikely(!lane || total > LANE_SLACK))
 		return (struct reservation){};
-	__u64 at = lane->producer;
-	if (unlikely(at + total - lane->consumer > capacity))
+	__u64 at = lane->producer, consumer = lane->consumer;
+	note_consumer(wakeup, consumer);
+	if (unlikely(at + total - consumer > capacity))
 		return (struct reservation){};
 	__u8 *start = lane->data + (at & (capacity - 1));
 	volatile __u32 *header = (__u32 *)start;
@@ -68,12 +69,12 @@ static __always_inline struct reservation reserve_in_lane(struct lane *lane, __u
 }
 
 // The size must be a multiple of 8, and a constant to the verifier.
-static __always_inline struct reservation reserve(__u64 size)
+static __always_inline struct reservation reserve(__u64 size, struct wakeup *wakeup)
 {
 	struct reservation own = {};
 
 	if (lane_size) {
-		own = reserve_in_lane(own_lane(), size);
+		own = reserve_in_lane(own_lane(), size, wakeup);
 	} else {
 		__u32 cpu = bpf_get_smp_processor_id();
 		void *ring = bpf_map_lookup_elem(&cpu_rings, &cpu);
