@@ -59,18 +59,22 @@ static __always_inline void copy_chunk(const struct frame *frame, struct record 
 		*(struct chunk *)(record->data + offset) = *from;
 }
 
-// A few chunks cost less than a helper call. tail is where the last one starts, which may be inside the one before.
+// A few chunks cost less than a helper call. tail is where the last one starts. The first two may overlap.
 static __always_inline bool is_short(const struct frame *frame, __u64 tail)
 {
 	return tail <= SHORT_COPY - sizeof(struct chunk) && frame->data + tail + sizeof(struct chunk) <= frame->data_end;
 }
 
+// Counts down to a constant, since older verifiers cannot see that a loop up to a variable ends.
 static __always_inline void copy_short(const struct frame *frame, struct record *record, __u64 tail)
 {
-	copy_chunk(frame, record, tail);
 #pragma nounroll
-	for (__u64 offset = 0; offset < tail; offset += sizeof(struct chunk))
+	for (__s64 offset = tail; offset > 0;) {
 		copy_chunk(frame, record, offset);
+		offset -= sizeof(struct chunk);
+		opaque(offset);
+	}
+	copy_chunk(frame, record, 0);
 }
 
 // The reader's time order relies on the stamp following the reservation.
