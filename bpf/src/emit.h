@@ -22,8 +22,8 @@ struct record {
 
 SETTING __u16 interface;
 
-// In a kernel ring, a reservation's size must be a constant to the verifier, so frames
-// are rounded up to one of these. They fit headers, CM messages and each RoCE MTU.
+// In a kernel ring, a reservation's size must be a constant to the verifier, so emit
+// rounds frames up to one of these. They fit headers, CM messages and each RoCE MTU.
 #define ROOM_COUNT 16
 SETTING __u32 rooms[ROOM_COUNT] = {
 	96, 128, 192, 256, 384, 448, 704, 1216, 1600, 2240, 3072, 4288, 6144, 9280, 16384, 65600,
