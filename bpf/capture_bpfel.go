@@ -18,7 +18,6 @@ import (
 const (
 	captureMapCounts        = "counts"
 	captureMapCpuRings      = "cpu_rings"
-	captureMapDropTotal     = "drop_total"
 	captureMapFlows         = "flows"
 	captureMapLanes         = "lanes"
 	captureMapLocals        = "locals"
@@ -101,7 +100,6 @@ type captureProgramSpecs struct {
 type captureMapSpecs struct {
 	Counts     *ebpf.MapSpec `ebpf:"counts"`
 	CpuRings   *ebpf.MapSpec `ebpf:"cpu_rings"`
-	DropTotal  *ebpf.MapSpec `ebpf:"drop_total"`
 	Flows      *ebpf.MapSpec `ebpf:"flows"`
 	Lanes      *ebpf.MapSpec `ebpf:"lanes"`
 	Locals     *ebpf.MapSpec `ebpf:"locals"`
@@ -154,7 +152,6 @@ func (o *captureObjects) Close() error {
 type captureMaps struct {
 	Counts     *ebpf.Map `ebpf:"counts"`
 	CpuRings   *ebpf.Map `ebpf:"cpu_rings"`
-	DropTotal  *ebpf.Map `ebpf:"drop_total"`
 	Flows      *ebpf.Map `ebpf:"flows"`
 	Lanes      *ebpf.Map `ebpf:"lanes"`
 	Locals     *ebpf.Map `ebpf:"locals"`
@@ -170,7 +167,6 @@ func (m *captureMaps) Close() error {
 	return _CaptureClose(
 		m.Counts,
 		m.CpuRings,
-		m.DropTotal,
 		m.Flows,
 		m.Lanes,
 		m.Locals,
