@@ -98,7 +98,7 @@ func recorderDensity(_ context.Context, s *setup) ([]target, error) {
 		r.Add(&packet.Frame{Data: p.Headers(), Time: now, Length: uint32(len(frame)), Filters: 1}, packet.LinkEthernet, &p)
 		times, plain = append(times, now), plain+(plainRecord+p.HeaderEnd()+7)&^7
 	}
-	for range 2 * recorder.Capacity(memory, 0) {
+	for range 2 * recorder.Capacity(memory, 1, 0) {
 		i := random.IntN(len(all))
 		c, place := &all[i], sent[i]%messageFrames
 		c.request.Payload, c.request.Opcode, c.request.Flags.AckRequest = payload, roce.OpWriteMiddle, place == messageFrames-1
@@ -114,7 +114,7 @@ func recorderDensity(_ context.Context, s *setup) ([]target, error) {
 		sent[i]++
 	}
 	gone, _ := slices.BinarySearch(times, r.Stats().Oldest+1)
-	measured := float64(recorder.RingSize(memory)) / float64(len(times)-gone)
+	measured := float64(recorder.RingSize(memory, 1)) / float64(len(times)-gone)
 	fmt.Fprintf(s.out, `
 WRITEs of %d frames on %d connections, which take turns at random, with an ACK for each message and IPv4 identifications that count.
 Their headers take %.1f bytes a frame in the ring. The reference is each whole, behind a record of %d bytes.

@@ -126,8 +126,10 @@ func (p Policy) describe(out *text.Page, poll time.Duration, histories []History
 		} else if p.Source != sourceNone {
 			out.Linef("  recorder: %s", text.Size(p.Recorder.Memory))
 		}
-		if p.Recorder.Workers != 0 {
-			out.Linef("  workers:  %d", p.Recorder.Workers)
+		if n := p.Recorder.Workers; n > 1 {
+			out.Linef("  workers:  %d, so the traffic with one peer has 1/%d of that history", n, n)
+		} else if n == 1 {
+			out.Linef("  workers:  1")
 		}
 		if len(p.Triggers) == 0 {
 			out.Linef("  trigger:  only 'rocecap snapshot'")

@@ -160,6 +160,9 @@ func (t *Tracker) WallTime(at int64) int64 { return at - t.skew }
 // Jumps counts the times that the clock jumped back.
 func (t *Tracker) Jumps() uint64 { return t.jumps }
 
+// SendsItself tells that the capturing host sends frames, for a Tracker that gets only some of them.
+func (t *Tracker) SendsItself() { t.sendsItself = true }
+
 // AddGap tells that the source may have lost frames before the next one.
 func (t *Tracker) AddGap() { t.lastLoss = t.now.Frame + 1 }
 

@@ -14,7 +14,7 @@ func TestCapacityIsAboutWhatARecorderHolds(t *testing.T) {
 		memory  int64
 		payload int
 	}{{16 << 20, 0}, {4 << 20, 74}, {5e6, 1028}, {64 << 20, 4100}} {
-		g, promised, random := newRig(t, c.memory), Capacity(c.memory, c.payload), rand.NewChaCha8([32]byte{})
+		g, promised, random := newRig(t, c.memory), Capacity(c.memory, 1, c.payload), rand.NewChaCha8([32]byte{})
 		b := build(hostA, hostB, roce.OpWriteMiddle, 0, 0)
 		b.Payload = make([]byte, max(c.payload-4, 0))
 		for i := range uint32(3 * promised / 2) {

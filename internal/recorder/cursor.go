@@ -44,14 +44,14 @@ type cursor struct {
 
 	// whole is set from the first frame of the time asked for, and started from the first frame read.
 	whole, started bool
-	// hole is set if frames may be missing after the time covered.
-	hole    bool
-	covered int64
+	// hole is set if frames may be missing after the time covered. None is missing after both that and the time lost.
+	hole          bool
+	covered, lost int64
 }
 
-// fill reads the next items in place of the last, and gives the batch the holes that lie among them.
+// fill reads the next items in place of the last, and gives the snapshot the holes that lie among them.
 // It reports false if it has to wait for the recorder.
-func (c *cursor) fill(batch *packet.Batch) bool {
+func (c *cursor) fill() bool {
 	if c.chunk == nil {
 		c.chunk, c.all, c.frames = make([]byte, 0, chunkSize+mostCoded), make([]item, itemsAtATime), make([]byte, 0, itemBytes+longestRecord)
 	}
@@ -66,17 +66,17 @@ func (c *cursor) fill(batch *packet.Batch) bool {
 	}
 	switch {
 	case c.next >= end:
-		_, to := c.Span()
-		c.closeHole(batch, to)
+		c.endHole()
 		c.done, c.reached = true, math.MaxUint64
 	case c.next < c.intact:
 		c.readRescued(min(c.intact, end))
-		c.coverItems(batch)
+		c.coverItems()
 	case c.next >= head:
+		c.endHole()
 		c.reached = max(c.reached, reached)
 		return false
 	case c.next < c.usable:
-		c.readChunk(batch, min(c.usable, end))
+		c.readChunk(min(c.usable, end))
 	default:
 		c.copyChunk()
 	}
@@ -99,6 +99,7 @@ func (c *cursor) copyChunk() {
 		if c.ended.Load() {
 			overwritten = min(overwritten, c.endTime.Load())
 		}
+		c.lost = max(c.lost, overwritten)
 		c.spanFrom.Store(max(c.spanFrom.Load(), overwritten))
 		if !c.started && !c.hole {
 			c.covered = max(c.from, c.r.shared.first.Load())
@@ -110,7 +111,7 @@ func (c *cursor) copyChunk() {
 func (c *cursor) hasRoom() bool { return len(c.items) < itemsAtATime && len(c.frames) < itemBytes }
 
 // readChunk reads the chunk's records that begin before end.
-func (c *cursor) readChunk(batch *packet.Batch, end uint64) {
+func (c *cursor) readChunk(end uint64) {
 	ringSize := uint64(len(c.shard.ring.bytes))
 	for c.next < end && c.hasRoom() {
 		switch rest := c.chunk[c.next-c.chunkAt : cap(c.chunk)]; rest[0] {
@@ -122,7 +123,7 @@ func (c *cursor) readChunk(batch *packet.Batch, end uint64) {
 		default:
 			var rec record
 			size, tail := c.codec.decode(rest, &rec)
-			if c.wants(batch, &rec) {
+			if c.wants(&rec) {
 				used := len(c.frames)
 				c.frames = c.codec.frameStart().appendFrame(c.frames, rec.size, tail)
 				c.items = append(c.items, item{rec, c.frames[used:len(c.frames):len(c.frames)]})
@@ -131,12 +132,12 @@ func (c *cursor) readChunk(batch *packet.Batch, end uint64) {
 		}
 	}
 	if !c.whole {
-		c.coverItems(batch)
+		c.coverItems()
 	}
 }
 
 // wants reports whether the record at c.next is to be delivered.
-func (c *cursor) wants(batch *packet.Batch, rec *record) bool {
+func (c *cursor) wants(rec *record) bool {
 	if !c.whole && rec.time < c.from && c.next < c.opened {
 		k := &c.shard.flows[rec.slot]
 		if rec.class == classGap || !k.wants(rec) || !c.includes(k) {
@@ -148,7 +149,7 @@ func (c *cursor) wants(batch *packet.Batch, rec *record) bool {
 	if rec.class == classGap && rec.time < c.from { // It was told of late.
 		return false
 	}
-	c.closeHole(batch, rec.time)
+	c.closeHole(min(rec.time, max(c.lost, c.covered)))
 	c.whole, c.started, c.covered = true, true, rec.time
 	return true
 }
@@ -200,20 +201,23 @@ func (c *cursor) takeSparse(rec *record) {
 }
 
 // coverItems marks the time up to the last item as a gap, and leaves the hole open.
-func (c *cursor) coverItems(batch *packet.Batch) {
+func (c *cursor) coverItems() {
 	if n := len(c.items); n != 0 {
-		c.closeHole(batch, c.items[n-1].time)
+		c.closeHole(c.items[n-1].time)
 		c.hole = true
 	}
 }
 
-// closeHole reports the open hole, if any, on every interface.
-func (c *cursor) closeHole(batch *packet.Batch, to int64) {
-	if !c.hole {
-		return
+// endHole closes the open hole when the shard has no more. Other shards may have had all of their frames since.
+func (c *cursor) endHole() {
+	_, to := c.Span()
+	c.closeHole(min(to, max(c.lost, c.covered)))
+}
+
+// closeHole reports the open hole, if any.
+func (c *cursor) closeHole(to int64) {
+	if c.hole {
+		c.holes = append(c.holes, stretch{min(c.covered, to), max(c.covered, to)})
+		c.hole, c.covered = false, to
 	}
-	for index := range c.r.shared.lastInterface.Load() + 1 {
-		batch.Gaps = append(batch.Gaps, packet.Gap{From: min(c.covered, to), To: max(c.covered, to), Reason: packet.HoleReason, Interface: uint16(index)})
-	}
-	c.hole, c.covered = false, to
 }

@@ -35,6 +35,13 @@ type layout struct {
 // The table's share of the memory, in sixteenths. Workers get more, since their flows are not as many each.
 const historyTable, wholeTable, workerTable = 1, 4, 6
 
+func tableFor(workers int) int {
+	if workers > 1 {
+		return workerTable
+	}
+	return wholeTable
+}
+
 func layoutOf(size, table int) layout {
 	l := layout{flows: max(flowsIn(size/16), min(flowsIn(size/16*table), plentyFlows)), cells: size / 16 * 3 / int(unsafe.Sizeof(cell{}))}
 	l.ring = (size - limitsFor(l.flows).Size() - carved[retention](slotsFor(l.flows)) - carved[cell](l.cells)) &^ 7

@@ -40,7 +40,7 @@ type load struct {
 	waited time.Duration
 
 	tooFew shortage
-	// wanted is the number of workers that was last asked for, or 0.
+	// wanted is the number of workers to ask for, or 0.
 	wanted    int
 	forgotten flow.Forgotten
 }
@@ -113,11 +113,12 @@ func (r *Recorder) judgeRoom() {
 	l.forgotten, l.waited = now.Forgotten, 0
 }
 
-// WantedWorkers returns another number of workers if the load asks for it and Divide may be called, and otherwise 0.
+// WantedWorkers returns another number of workers if the load has just asked for it, and otherwise 0. It asks for none while
+// a snapshot or a hold is open, or a connection is in trouble. If the load lasts, it asks again.
 func (r *Recorder) WantedWorkers() int {
-	// More are of use only while the load lasts. Later the history would be long, and a pity to lose.
-	if l := &r.load; r.shared.users.Load() == 0 && (l.wanted < len(r.shards) || l.queues) {
-		return l.wanted
+	wanted := r.load.wanted
+	if r.load.wanted = 0; wanted == 0 || r.shared.users.Load() != 0 || slices.ContainsFunc(r.stillShards(), (*shard).hasTrouble) {
+		return 0
 	}
-	return 0
+	return wanted
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/rocecap/rocecap/internal/flow/latency"
 )
 
-// Slowdowns returns those that have begun since the last call. They are valid until the next call of any method.
+// Slowdowns returns those that have begun since the last call.
 func (r *Recorder) Slowdowns() []capfile.Slowdown {
 	r.collect()
 	began := r.found.slowdowns
-	r.found.slowdowns = began[:0]
+	r.found.slowdowns = nil
 	return began
 }
 

@@ -63,6 +63,8 @@ type Recorder struct {
 	gapEnd        int64
 	lastInterface uint16
 	hasContext    bool
+	// sendsItself is set once the port has sent a frame.
+	sendsItself bool
 
 	found       findings
 	waitedUntil int64
@@ -75,10 +77,10 @@ type shared struct {
 	_ [64]byte // keeps the readers off the writer's cache lines
 	// pauses counts the pause frames that came before the record with that order had a successor.
 	order, pauses atomic.Uint64
-	// first and newest are the times of the first and last frames.
-	first, newest atomic.Int64
-	lastInterface atomic.Uint32
-	closed        atomic.Bool
+	// first and newest are the times of the first and last frames, and divided that of the last before the present shards.
+	first, newest, divided atomic.Int64
+	lastInterface          atomic.Uint32
+	closed                 atomic.Bool
 	// users counts the open snapshots and holds.
 	users atomic.Int32
 	// changes counts the times that there was news for the readers, of which waiting are asleep.
@@ -109,6 +111,7 @@ func open(memory int64, workers int, findStalls bool) (*Recorder, error) {
 	}
 	r := &Recorder{memory: int(memory), findStalls: findStalls, load: newLoad(workers, memory)}
 	r.pauses.limit, r.shared.wake = r.memory/pauseShare, make(chan struct{}, 8)
+	r.shared.divided.Store(math.MinInt64)
 	var err error
 	r.shards, err = r.newShards(max(workers, 1))
 	return r, err
@@ -116,10 +119,8 @@ func open(memory int64, workers int, findStalls bool) (*Recorder, error) {
 
 func (r *Recorder) newShards(n int) (shards []*shard, err error) {
 	table := historyTable
-	if n > 1 {
-		table = workerTable
-	} else if r.findStalls {
-		table = wholeTable
+	if r.findStalls {
+		table = tableFor(n)
 	}
 	for range n {
 		s, err := newShard(r.memory/n, table, r.findStalls)
@@ -129,7 +130,9 @@ func (r *Recorder) newShards(n int) (shards []*shard, err error) {
 			}
 			return nil, fmt.Errorf("cannot reserve %d bytes for the recorder: %w: give it less memory", r.memory, err)
 		}
-		shards = append(shards, s)
+		if shards = append(shards, s); r.sendsItself {
+			s.tracker.SendsItself()
+		}
 	}
 	return shards, nil
 }
@@ -186,6 +189,12 @@ func (r *Recorder) Add(f *packet.Frame, link packet.LinkType, p *roce.Packet) ro
 	}
 	if f.Dropped != 0 {
 		r.noteDrops(f)
+	}
+	if f.Direction == packet.DirectionOut && !r.sendsItself {
+		r.sendsItself = true
+		for _, s := range r.stillShards() {
+			s.tracker.SendsItself()
+		}
 	}
 	r.counts.Frames++
 	r.order++

@@ -1,9 +1,11 @@
 package recorder
 
 import (
+	"cmp"
 	"io"
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,11 +31,17 @@ type Snapshot struct {
 	mutex  sync.Mutex
 	closed bool
 
+	// holes are those that the cursors have just found, and told is the last unbroken stretch of those before them.
+	holes []stretch
+	told  *stretch
+
 	// waiting are the frames of fromShards that are yet to be merged with the pause frames.
 	fromShards packet.Batch
 	waiting    []packet.Frame
 	pauses     pauseCursor
 }
+
+type stretch struct{ from, to int64 }
 
 // Snapshot opens a cursor on every frame from the given time on. Ahead of those come the older frames that are kept
 // for the flows that are in trouble or were active since, and the pause frames of a storm that was going on. It must be closed.
@@ -41,10 +49,10 @@ func (r *Recorder) Snapshot(from int64) *Snapshot {
 	r.publish()
 	r.shared.users.Add(1)
 	s := &Snapshot{r: r, from: max(from, math.MinInt64+flow.TroubleLasts)}
-	spanFrom := max(s.from, r.shared.first.Load())
+	spanFrom := max(s.from, r.shared.first.Load(), r.shared.divided.Load())
 	for _, shard := range r.stillShards() {
 		shard.shared.users.Add(1)
-		s.cursors = append(s.cursors, &cursor{Snapshot: s, shard: shard, opened: shard.ring.head, next: uint64(len(shard.ring.bytes))})
+		s.cursors = append(s.cursors, &cursor{Snapshot: s, shard: shard, opened: shard.ring.head, next: uint64(len(shard.ring.bytes)), lost: s.from})
 		spanFrom = max(spanFrom, shard.shared.overwritten.Load())
 	}
 	s.pauses.next = r.pauses.from(s.from)
@@ -131,13 +139,14 @@ func (s *Snapshot) readShards(batch *packet.Batch) (pauses uint64, err error) {
 		changes, pauses, order := shared.changes.Load(), shared.pauses.Load(), shared.order.Load()
 		progress, done, reached := false, true, uint64(math.MaxUint64)
 		for _, c := range s.cursors {
-			if len(c.items) == 0 && !c.done && c.fill(batch) {
+			if len(c.items) == 0 && !c.done && c.fill() {
 				progress = true
 			}
 			if done = done && c.done; len(c.items) == 0 {
 				reached = min(reached, c.reached)
 			}
 		}
+		s.tellHoles(batch)
 		switch s.merge(batch, reached); {
 		case len(batch.Frames)+len(batch.Gaps) > 0:
 			return 0, nil
@@ -150,6 +159,31 @@ func (s *Snapshot) readShards(batch *packet.Batch) (pauses uint64, err error) {
 		}
 	}
 	return 0, nil
+}
+
+// tellHoles reports the new holes on every interface. Those of several shards overlap, and what is on record is left out.
+func (s *Snapshot) tellHoles(batch *packet.Batch) {
+	tell := func(from, to int64) {
+		for index := range s.r.shared.lastInterface.Load() + 1 {
+			batch.Gaps = append(batch.Gaps, packet.Gap{From: from, To: to, Reason: packet.HoleReason, Interface: uint16(index)})
+		}
+	}
+	slices.SortStableFunc(s.holes, func(a, b stretch) int { return cmp.Compare(a.from, b.from) })
+	for _, h := range s.holes {
+		if len(s.cursors) == 1 || s.told == nil || h.from > s.told.to || h.to < s.told.from {
+			s.told = new(h)
+			tell(h.from, h.to)
+			continue
+		}
+		if h.from < s.told.from {
+			tell(h.from, s.told.from)
+		}
+		if h.to > s.told.to {
+			tell(s.told.to, h.to)
+		}
+		*s.told = stretch{min(h.from, s.told.from), max(h.to, s.told.to)}
+	}
+	s.holes = s.holes[:0]
 }
 
 // merge delivers the cursors' items up to an order. It stops when one has no more, since its next would overwrite these.

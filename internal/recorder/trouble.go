@@ -38,7 +38,7 @@ func (r *shard) handshakeStalled(h *flow.Handshake, by int) {
 		Time: r.tracker.WallTime(r.tracker.Latest()), Message: [2]roce.CMKind{roce.CMReq, roce.CMRep}[by], Service: h.Request.ServiceID})
 }
 
-// Stalls returns those found since the last call, one for each episode. They are valid until the next call of any method.
+// Stalls returns those found since the last call, one for each episode.
 // Every frame up to the time delivered must have been added.
 func (r *Recorder) Stalls(delivered int64) []Stall {
 	if since := delivered - r.waitedUntil; since >= waitInterval || since < -waitInterval {
@@ -50,7 +50,7 @@ func (r *Recorder) Stalls(delivered int64) []Stall {
 	}
 	r.collect()
 	stalls := r.found.stalls
-	r.found.stalls = stalls[:0]
+	r.found.stalls = nil
 	if len(r.shards) > 1 {
 		slices.SortStableFunc(stalls, func(a, b Stall) int { return cmp.Compare(a.Time, b.Time) })
 	}
@@ -115,6 +115,11 @@ func appendEnds(ends []qp.End, index map[uint32][]suspect) []qp.End {
 		}
 	}
 	return ends
+}
+
+// hasTrouble reports whether some connection is troubled now.
+func (r *shard) hasTrouble() bool {
+	return r.mayHaveTrouble() && slices.ContainsFunc(r.flows, func(k retention) bool { return k.troubled(r.newest) })
 }
 
 func (r *shard) mayHaveTrouble() bool {

@@ -64,7 +64,7 @@ func (l link) history(p *config.Policy) config.History {
 	frame := builder.Append(nil)
 	var parsed roce.Packet
 	parsed.Parse(frame)
-	frames := recorder.Capacity(p.Recorder.Memory, max(min(len(frame), source.Keep(p.Snap, &parsed))-parsed.HeaderEnd(), 0))
+	frames := recorder.Capacity(p.Recorder.Memory, p.Recorder.Workers, max(min(len(frame), source.Keep(p.Snap, &parsed))-parsed.HeaderEnd(), 0))
 	return config.History{
 		Policy: p.Name, Frames: frames, Payload: payload,
 		Bits: 8 * float64(frames) * float64(len(frame)+frameSpacing), BitsPerSecond: l.bitsPerSecond,

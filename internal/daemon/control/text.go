@@ -120,7 +120,7 @@ func (t *statusPage) policy(p *PolicyStatus) {
 		t.field("workers", "%d", p.Workers)
 	}
 	if p.Forgotten != (Forgotten{}) {
-		t.field("forgotten", "%s: raise recorder.memory, or narrow the filter", p.Forgotten)
+		t.field("forgotten", "%s: raise recorder.memory, lower recorder.workers if it is set, or narrow the filter", p.Forgotten)
 	}
 	t.field("files", "%d", p.Files)
 	t.field("incidents", "%d, failed %d, triggers suppressed %d, hooks failed %d", p.Incidents, p.IncidentsFailed, p.Suppressed, p.HooksFailed)

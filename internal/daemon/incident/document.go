@@ -97,7 +97,7 @@ func (d *document) setEnding(e *Ending) {
 		d.warn("too many QPs came and went to remember them all, so owners may be missing")
 	}
 	if e.Forgotten != "" {
-		d.warn("the recorder ran out of room at this time, and may have missed a fault: so far it has forgotten %s. Raise recorder.memory, or narrow the filter", e.Forgotten)
+		d.warn("the recorder ran out of room at this time, and may have missed a fault: so far it has forgotten %s. Raise recorder.memory, lower recorder.workers if it is set, or narrow the filter", e.Forgotten)
 	}
 	d.QPs, d.Counters = append([]packet.QP{}, e.QPs...), []counter{}
 	if d.Timelines = []capfile.Timeline{}; e.Timeline.Seconds > 0 {
