@@ -88,11 +88,11 @@ $(GOLANGCI_LINT):
 	sh scripts/from-conda-forge golangci-lint $(GOLANGCI_LINT_VERSION:v%=%) '$@' || \
 		$(QUICKLY) GOBIN='$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-# make bench SUITE=capture ROUNDS=3, or SUITE=daemon CHURN=10m
+# make bench SUITE=capture ROUNDS=3, SUITE=daemon CHURN=10m, or SUITE=peer BASELINE=path/to/earlier/rocecap
 bench: build
 	sh scripts/install-packages bench
 	$(GO) build -tags verbs_h -o bin/bench ./bench
-	sh scripts/as-root bin/bench -rocecap ./rocecap $(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(CHURN),-churn $(CHURN)) $(SUITE)
+	sh scripts/as-root bin/bench -rocecap ./rocecap $(if $(ROUNDS),-rounds $(ROUNDS)) $(if $(CHURN),-churn $(CHURN)) $(if $(BASELINE),-baseline '$(BASELINE)') $(SUITE)
 
 # make hardware-check DEVICE=mlx5_0 PEER=192.0.2.2; see docs/hardware-check.md
 .PHONY: hardware-check

@@ -31,20 +31,22 @@ var suites = []suite{
 	{"mirror", mirrorSuite},
 	{"verbs", verbsSuite},
 	{"files", filesSuite},
+	{"peer", peerSuite},
 	{"daemon", daemonSuite},
 	{"fleet", fleetSuite},
 }
 
 // setup is what every suite is given.
 type setup struct {
-	rocecap string // the binary
-	config  string // the shipped one
-	rounds  int
-	rate    int    // frames a second, for live traffic
-	dir     string // on tmpfs, removed afterwards
-	disk    string // a folder on a real disk
-	machine machine
-	out     io.Writer
+	rocecap  string // the binary
+	baseline string // an earlier binary to compare with, or empty
+	config   string // the shipped one
+	rounds   int
+	rate     int    // frames a second, for live traffic
+	dir      string // on tmpfs, removed afterwards
+	disk     string // a folder on a real disk
+	machine  machine
+	out      io.Writer
 	// unpinned lets a tool run on any CPU.
 	unpinned bool
 }
@@ -53,6 +55,7 @@ func main() {
 	beVerbsReader()
 	s := &setup{out: os.Stdout}
 	flag.StringVar(&s.rocecap, "rocecap", "./rocecap", "the `binary` to measure")
+	flag.StringVar(&s.baseline, "baseline", "", "an earlier `binary`, for the targets that compare with one")
 	flag.StringVar(&s.config, "config", "examples/config.yaml", "the shipped configuration `file`")
 	flag.IntVar(&s.rounds, "rounds", 7, "how many times to measure each tool")
 	flag.IntVar(&s.rate, "rate", 125_000, "`frames` a second offered to a live capture")

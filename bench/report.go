@@ -31,6 +31,8 @@ func (s sample) String() string {
 
 const framesLost = "frames were lost, which is cheaper than writing them"
 
+const noBaseline = "not measured, as no earlier binary was named with BASELINE="
+
 // A target is met when measured is at most limit times reference.
 type target struct {
 	name                string
@@ -44,6 +46,8 @@ type target struct {
 func (t target) row() []string {
 	verdict, ratio := "MISSED", fmt.Sprintf("%.2f", t.measured/t.reference)
 	switch {
+	case t.void != "" && t.reference == 0:
+		verdict, ratio = "NOT SHOWN: "+t.void, "-"
 	case t.void != "":
 		verdict = "NOT SHOWN: " + t.void
 	case t.reference <= 0 || t.measured < 0:

@@ -224,16 +224,25 @@ func (s *setup) streamedPeaks(ctx context.Context, commands [][]string, stdout i
 	err := write(io.MultiWriter(writers...))
 	var peaks []float64
 	for i, cmd := range running {
-		// The peak that wait4 gives includes this process's own, from before the exec.
-		meter := memoryMeter{pid: cmd.Process.Pid}
-		meter.sample()
+		peak := peakKiB(cmd.Process.Pid)
 		closeErr := pipes[i].Close()
-		for procField(fmt.Sprintf("/proc/%d/status", meter.pid), "VmHWM") != "" {
-			meter.sample()
-			time.Sleep(time.Millisecond)
-		}
+		peaks = append(peaks, max(peak, peakUntilExit(cmd.Process.Pid)))
 		err = errors.Join(err, closeErr, cmd.Wait())
-		peaks = append(peaks, float64(meter.resident>>10))
 	}
 	return peaks, err
+}
+
+// peakKiB returns a child's peak resident size so far, or 0 once it has ended.
+// The peak that wait4 gives includes this process's own, from before the exec.
+func peakKiB(pid int) float64 {
+	return float64(kibibytes(procField(fmt.Sprintf("/proc/%d/status", pid), "VmHWM")) >> 10)
+}
+
+// peakUntilExit returns the last peakKiB of a child.
+func peakUntilExit(pid int) (peak float64) {
+	for now := peakKiB(pid); now > 0; now = peakKiB(pid) {
+		peak = now
+		time.Sleep(time.Millisecond)
+	}
+	return peak
 }

@@ -92,9 +92,11 @@ func run(options Options) (*Report, error) {
 		if ends.remote, err = options.find(options.Peer, input.Times); err != nil {
 			return nil, err
 		}
-		// This comes first, so that captures past its limits are refused before any other work.
+		// This comes first, so that captures past its limit are refused before any other work.
 		if ends.comparison, ends.err = peer.Compare(input, ends.remote); errors.Is(ends.err, peer.ErrTooLarge) {
 			return nil, ends.err
+		} else if ends.err == nil {
+			defer func() { _ = ends.comparison.Close() }() // On the way to a verdict, compare has closed it.
 		}
 	}
 	report, err := read(input, options, keep)

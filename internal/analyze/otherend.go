@@ -102,7 +102,7 @@ func (t *twoEnds) compare(r *Report, options Options) error {
 			r.Findings = append(r.Findings, finding.Unnoticed(route, uint64(d.Lost)))
 		}
 	}
-	return nil
+	return r.Peer.Close()
 }
 
 // dropEarly removes the losses that one end guessed from a retry, where the other shows the timer to be short and nothing was lost.

@@ -2,11 +2,10 @@ package peer
 
 import (
 	"fmt"
-	"unsafe"
 
+	"github.com/rocecap/rocecap/internal/analyze/peer/spill"
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
-	"github.com/rocecap/rocecap/internal/flow/offheap"
 )
 
 // The indexes of the two captures. The other end of e is 1-e.
@@ -17,31 +16,45 @@ const (
 
 var sides = [2]Side{local: Local, remote: Remote}
 
+// frameMemory is the room for all that grows with the frames. The rest of it waits in a file.
+const frameMemory = 96 << 20
+
+// stretch is the positions from one up to, and not including, another.
+type stretch struct{ from, to int64 }
+
+func (s stretch) length() int64 { return s.to - s.from }
+
 // flowFrames is the traffic to one queue pair, as both captures have it.
 type flowFrames struct {
 	flow.Key
-	route  *route
-	frames [2][]int32
-	// cut is set if either capture cut an extension header short.
-	cut bool
-	// numbered is set for a capture in which the flow has IPv4 ids.
-	numbered [2]bool
+	route *route
+	// frames are its positions in each capture.
+	frames [2]stretch
+	// matched counts the frames that both captures hold.
+	matched int64
+	id      int32
 	// reverse is the other direction of the connection, or none.
 	reverse int32
 	// pairedOn is how many frames each way that pairing rests on.
 	pairedOn uint32
+	// cut is set if either capture cut an extension header short.
+	cut bool
+	// numbered is set for a capture in which the flow has IPv4 ids.
+	numbered [2]bool
 	// stall is how the flow stalled in each capture, if it did.
 	stall [2]flow.Outcome
-	// closedAt lists, for each capture, the frames before which a connection with this key ended.
-	closedAt [2][]int32
 	// tap is where the flow's last frame was captured.
 	tap tap
 }
+
+// unmatched counts the frames that only capture e holds.
+func (fl *flowFrames) unmatched(e int) int64 { return fl.frames[e].length() - fl.matched }
 
 // route is the traffic from one address to another.
 type route struct {
 	Direction
 	back *route
+	id   int
 	// upstream is the capture nearer to the source. Unless oriented, it is a guess.
 	upstream int
 	oriented bool
@@ -49,98 +62,77 @@ type route struct {
 	byFlags, byTTL, bySurplus int
 	byTiming                  float64
 	// first and last are the first and last matched frames in each capture.
-	first, last [2]int32
+	first, last [2]moment
 	// latest is the last frame in each capture, matched or not.
-	latest [2]int32
+	latest [2]moment
 }
+
+// nowhere stands in for a frame that does not exist.
+var nowhere = moment{index: none}
 
 // shared reports whether both captures hold traffic between the two hosts.
 func (r *route) shared() bool { return r.Matched+r.back.Matched > 0 }
 
 // comparer holds the two captures while they are compared.
 type comparer struct {
+	store      *spill.Store
 	ends       [2]capture
-	flows      []flowFrames
+	flows      []*flowFrames
 	flowIDs    map[flow.Key]int32
 	routes     []*route
 	byHosts    map[flow.Route]*route
 	renumbered map[lossKey]bool
+	// matched counts the frames that both captures hold.
+	matched int
+	path    path
 	// roundTrip is in nanoseconds, and 0 if unknown.
 	roundTrip int64
 }
 
 // Compare reads the captures of two ends. Either may be the requester's, and
-// each may be several files, which are merged by time.
+// each may be several files, which are merged by time. The Comparison must be closed.
 func Compare(localInput, remoteInput *recordings.Selection) (*Comparison, error) {
-	for e, input := range [2]*recordings.Selection{localInput, remoteInput} {
-		if exceeds(input, MaxFrames) {
-			return nil, tooLarge(e)
-		}
-	}
-	// Room for all the frames is reserved at once, since growing a slice took a quarter of the time. Only what is used costs memory.
-	const room = MaxFrames + 1
-	memory, err := offheap.Reserve(2 * room * int(unsafe.Sizeof(frame{})))
+	return compareWithin(frameMemory, localInput, remoteInput)
+}
+
+func compareWithin(memory int, localInput, remoteInput *recordings.Selection) (*Comparison, error) {
+	store, err := spill.NewStore(memory)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reserve memory to compare the captures: %w", err)
+		return nil, fmt.Errorf("cannot compare the captures: %w", err)
 	}
-	defer offheap.Release(memory)
-	s, frames := newComparer(), offheap.As[frame](memory)
-	s.ends[local].frames, s.ends[remote].frames = frames[:0:room], frames[room:room]
-	if _, err := s.load(local, localInput); err != nil {
+	defer store.Close()
+	// The losses outlast the comparison, so they have a little memory of their own.
+	const lossShare = 8
+	c := &Comparison{Relation: Unrelated, Directions: []Direction{}, Lost: []Lost{}}
+	if c.losses, err = newLosses(memory / lossShare); err != nil {
+		return nil, fmt.Errorf("cannot compare the captures: %w", err)
+	}
+	s := &comparer{
+		store: store, ends: [2]capture{newCapture(store), newCapture(store)},
+		flowIDs: map[flow.Key]int32{}, byHosts: map[flow.Route]*route{},
+	}
+	if err := s.compare(c, localInput, remoteInput); err != nil {
+		c.losses.store.Close()
 		return nil, err
 	}
-	info, err := s.load(remote, remoteInput)
-	if err != nil {
-		return nil, err
-	}
-	c := s.compare()
-	c.renumbered = s.renumbered
-	c.warnings = info.Warnings // The caller has read the local files too, and has their warnings.
 	c.describe()
 	return c, nil
 }
 
-func newComparer() *comparer {
-	return &comparer{
-		flowIDs: map[flow.Key]int32{},
-		byHosts: map[flow.Route]*route{},
+// compare runs every step.
+func (s *comparer) compare(c *Comparison, localInput, remoteInput *recordings.Selection) (err error) {
+	defer spill.Catch(&err)
+	if _, err := s.load(local, localInput); err != nil {
+		return err
 	}
-}
-
-func (s *comparer) flowID(key flow.Key) int32 {
-	id, ok := s.flowIDs[key]
-	if !ok {
-		id = int32(len(s.flows))
-		s.flowIDs[key] = id
-		s.flows = append(s.flows, flowFrames{Key: key, route: s.route(key.Route), reverse: none})
+	info, err := s.load(remote, remoteInput)
+	if err != nil {
+		return err
 	}
-	return id
-}
-
-// route returns the route between two addresses, which comes with its way back.
-func (s *comparer) route(way flow.Route) *route {
-	r := s.byHosts[way]
-	if r == nil {
-		nowhere := [2]int32{none, none}
-		r = &route{Direction: Direction{Src: way.Src, Dst: way.Dst}, first: nowhere, last: nowhere, latest: nowhere}
-		s.byHosts[way] = r
-		s.routes = append(s.routes, r)
-		r.back = s.route(way.Reverse())
-	}
-	return r
-}
-
-// offset returns the other capture's time of a matched frame, less that of capture e.
-func (s *comparer) offset(e int, i int32) int64 {
-	f := &s.ends[e].frames[i]
-	return s.ends[1-e].frames[f.partner].time - f.time
-}
-
-// compare runs every step on the loaded captures.
-func (s *comparer) compare() *Comparison {
-	c := &Comparison{Relation: Unrelated, Directions: []Direction{}, Lost: []Lost{}}
+	c.warnings = info.Warnings // The caller reads the local files too, and has their warnings.
+	s.flowIDs, s.byHosts = nil, nil
 	s.match()
-	if c.Matched = s.scanMatches(); c.Matched > 0 {
+	if c.Matched, c.renumbered = s.matched, s.renumbered; c.Matched > 0 {
 		c.Relation = SamePlace
 		if !s.samePlace() {
 			c.Relation = TwoEnds
@@ -151,7 +143,38 @@ func (s *comparer) compare() *Comparison {
 	}
 	for e := range s.ends {
 		c.cut[e], c.unharmed[e] = s.ends[e].cut, s.ends[e].unharmed
-		c.empty[e], c.dropsAnywhere[e] = len(s.ends[e].frames) == 0, s.ends[e].dropsAnywhere && c.Relation == TwoEnds
+		c.empty[e], c.dropsAnywhere[e] = s.ends[e].length() == 0, s.ends[e].dropsAnywhere && c.Relation == TwoEnds
 	}
-	return c
+	return nil
+}
+
+func (s *comparer) flowID(key flow.Key) int32 {
+	id, ok := s.flowIDs[key]
+	if !ok {
+		id = int32(len(s.flows))
+		s.flowIDs[key] = id
+		s.flows = append(s.flows, &flowFrames{Key: key, id: id, route: s.route(key.Route), reverse: none})
+	}
+	return id
+}
+
+// route returns the route between two addresses, which comes with its way back.
+func (s *comparer) route(way flow.Route) *route {
+	r := s.byHosts[way]
+	if r == nil {
+		unseen := [2]moment{nowhere, nowhere}
+		r = &route{Direction: Direction{Src: way.Src, Dst: way.Dst}, id: len(s.routes), first: unseen, last: unseen, latest: unseen}
+		s.byHosts[way] = r
+		s.routes = append(s.routes, r)
+		r.back = s.route(way.Reverse())
+	}
+	return r
+}
+
+// answersTo returns the frames in capture e that go the other way, among which are the answers.
+func (s *comparer) answersTo(requests *flowFrames, e int) stretch {
+	if requests.reverse == none {
+		return stretch{}
+	}
+	return s.flows[requests.reverse].frames[e]
 }

@@ -5,6 +5,9 @@
 // frame without a partner is blamed on the network only if the receiving end
 // was capturing, would have kept it, and shows no sign of having had it. If that
 // capture cannot state its own loss, the protocol must also show harm.
+//
+// No part of a capture can be judged alone: the clocks may be years apart, and a frame's class may rest on the capture's last.
+// So each file is read once into spill arrays, and every step is a pass over those, in the order of capture or of the flows.
 package peer
 
 import (
@@ -15,10 +18,8 @@ import (
 )
 
 const (
-	// MaxFrames is the most RoCE frames that either end's files may hold.
-	MaxFrames = 10_000_000
 	// MaxFlows is the most flows (source, destination, QPN) of both ends together.
-	MaxFlows = 500_000
+	MaxFlows = 1 << 21
 	// MaxLost is the most frames that a Comparison lists. Its counts go on.
 	MaxLost = 10_000
 )
@@ -64,11 +65,9 @@ type Comparison struct {
 	Notes     []string      `json:"notes,omitzero"`
 
 	// losses has every lost PSN, where Lost is cut short.
-	losses map[lossKey][]loss
+	losses losses
 	// renumbered has the flows whose requests, or the answers to them, had their IPv4 identification changed on the way.
 	renumbered map[lossKey]bool
-	// answeredBy gives the reverse of each flow that lost answers.
-	answeredBy map[flow.Key]flow.Key
 	// afterEnd counts each side's lost frames that were sent after the other's last frame.
 	afterEnd [2]int
 	// empty marks a capture without RoCE frames, and dropsAnywhere one that lost frames without saying where.

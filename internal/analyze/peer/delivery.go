@@ -1,8 +1,7 @@
 package peer
 
 import (
-	"slices"
-
+	"github.com/rocecap/rocecap/internal/analyze/peer/spill"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -19,58 +18,84 @@ const (
 
 // acknowledger applies a flow's answers to those of its requests that only the sender's capture holds.
 type acknowledger struct {
-	frames     []frame
-	deliveries []delivery
+	// deliveries has an entry for each of the flow's frames so far.
+	deliveries *spill.Array[delivery]
 	begun      bool
 	// psn is that of the last frame, and expected the first that the responder is not known to have. Both are extended.
 	psn, expected int64
-	// open holds the unmatched copies of each PSN from expected on, and latest the last copy of those PSNs, matched or not.
-	open   map[int64][]int32
-	latest map[int64]int32
-	// order has the keys of open, sorted. New ones nearly always go last.
-	order []int64
+	// open has, from oldest on, the unacknowledged PSNs with an unmatched copy, in order. New ones nearly always go last.
+	open   *spill.Array[openPSN]
+	oldest int64
+	// unmatched holds those copies.
+	unmatched *spill.Array[unmatchedCopy]
 }
 
-// findDeliveries fills in the delivery of each unmatched request of a flow.
-func (s *comparer) findDeliveries(fl *flowFrames, deliveries []delivery) {
-	e := fl.route.upstream
-	frames := s.ends[e].frames
-	if !slices.ContainsFunc(fl.frames[e], func(i int32) bool { return !frames[i].matched() && frames[i].isRequest() }) {
-		return
+type openPSN struct {
+	psn int64
+	// last is its last copy in unmatched. matchedSince is set if a matched copy came after that.
+	last         int64
+	matchedSince bool
+}
+
+// unmatchedCopy is a request's place in deliveries, and the copy before it in unmatched, or none.
+type unmatchedCopy struct{ delivery, before int64 }
+
+func newAcknowledger(store *spill.Store) acknowledger {
+	return acknowledger{
+		deliveries: spill.NewArray[delivery](store, 0), open: spill.NewArray[openPSN](store, 0), unmatched: spill.NewArray[unmatchedCopy](store, 0),
 	}
-	d := acknowledger{frames: frames, deliveries: deliveries, open: map[int64][]int32{}, latest: map[int64]int32{}}
-	var answers []int32
-	if fl.reverse != none {
-		answers = s.flows[fl.reverse].frames[e]
-	}
-	for _, i := range fl.frames[e] {
-		for ; len(answers) > 0 && answers[0] < i; answers = answers[1:] {
-			d.answer(answers[0])
+}
+
+func (d *acknowledger) reset() {
+	d.deliveries.Clear()
+	d.open.Clear()
+	d.unmatched.Clear()
+	d.begun, d.psn, d.expected, d.oldest = false, 0, 0, 0
+}
+
+// findDeliveries finds the delivery of each unmatched request of a flow whose sender is at this end.
+func (t *classifier) findDeliveries(fl *flowFrames) {
+	d, c := &t.acknowledger, t.here
+	d.reset()
+	answers := t.answersTo(fl, t.e)
+	answerUpTo := func(index int64) {
+		for ; answers.from < answers.to; answers.from++ {
+			f := c.frames.At(answers.from)
+			if f.index >= index {
+				return
+			}
+			d.answer(&f.header, c.partners.At(answers.from).matched())
 		}
-		d.request(i)
 	}
-	for _, i := range answers {
-		d.answer(i)
+	for k := fl.frames[t.e].from; k < fl.frames[t.e].to; k++ {
+		d.deliveries.Append(unknown)
+		if f := c.frames.At(k); f.isRequest() {
+			answerUpTo(f.index)
+			d.request(f.psn, c.partners.At(k).matched())
+		}
+	}
+	if d.oldest < d.open.Len() {
+		answerUpTo(c.length())
 	}
 	// If no frame at all came back, the capture may have only one direction.
-	if fl.stall[e] != flow.Unanswered || fl.route.back.latest[e] == none {
-		return
-	}
-	for _, sent := range d.open {
-		for _, i := range sent {
-			if deliveries[i] == unknown {
-				deliveries[i] = stalled
-			}
-		}
+	if fl.stall[t.e] == flow.Unanswered && fl.route.back.latest[t.e] != nowhere {
+		d.stall()
 	}
 }
 
-func (d *acknowledger) request(i int32) {
-	f := &d.frames[i]
-	if !f.isRequest() {
-		return
+// find returns where a PSN is, or belongs, in open.
+func (d *acknowledger) find(psn int64) (at int64, found bool) {
+	n := d.open.Len()
+	if n == d.oldest || d.open.At(n-1).psn < psn {
+		return n, false
 	}
-	psn := flow.Extend(d.psn, f.psn)
+	at = d.open.Search(d.oldest, n, func(o openPSN) bool { return o.psn >= psn })
+	return at, d.open.At(at).psn == psn
+}
+
+// request takes the frame that was added to deliveries last.
+func (d *acknowledger) request(wire uint32, matched bool) {
+	psn := flow.Extend(d.psn, wire)
 	// No window reaches so far back: the QPN has been used again.
 	const restart = 1 << 20
 	if !d.begun || psn < d.expected-restart {
@@ -79,24 +104,39 @@ func (d *acknowledger) request(i int32) {
 	if d.psn, d.begun = psn, true; psn < d.expected {
 		return
 	}
-	if f.matched() && psn == d.expected {
+	if matched && psn == d.expected {
 		d.expected++
 	}
-	if d.open[psn] == nil {
-		if f.matched() {
-			return
-		}
-		at, _ := slices.BinarySearch(d.order, psn)
-		d.order = slices.Insert(d.order, at, psn)
+	at, found := d.find(psn)
+	if !found && matched {
+		return
+	} else if !found {
+		d.insert(at, openPSN{psn: psn, last: none})
 	}
-	d.latest[psn] = i
-	if !f.matched() {
-		d.open[psn] = append(d.open[psn], i)
+	o := d.open.At(at)
+	if o.matchedSince = matched; !matched {
+		d.unmatched.Append(unmatchedCopy{d.deliveries.Len() - 1, o.last})
+		o.last = d.unmatched.Len() - 1
+	}
+	d.open.Set(at, o)
+}
+
+func (d *acknowledger) insert(at int64, o openPSN) {
+	d.open.Append(o)
+	for k := d.open.Len() - 1; k > at; k-- {
+		d.open.Set(k, d.open.At(k-1))
+	}
+	d.open.Set(at, o)
+}
+
+// settle gives the last copy of a PSN its delivery, unless both captures hold that copy.
+func (d *acknowledger) settle(o openPSN, delivery delivery) {
+	if !o.matchedSince {
+		d.deliveries.Set(d.unmatched.At(o.last).delivery, delivery)
 	}
 }
 
-func (d *acknowledger) answer(i int32) {
-	f := &d.frames[i]
+func (d *acknowledger) answer(f *header, matched bool) {
 	if !f.isAnswer() || !d.begun {
 		return
 	}
@@ -105,23 +145,32 @@ func (d *acknowledger) answer(i int32) {
 	received := psn
 	if f.syndrome == roce.NAKSequence {
 		received--
-		if last, ok := d.latest[psn]; ok && f.matched() && !d.frames[last].matched() {
-			d.deliveries[last] = askedAgain
+		if at, found := d.find(psn); found && matched {
+			d.settle(d.open.At(at), askedAgain)
 		}
 	}
-	for len(d.order) > 0 && d.order[0] <= received {
-		done := d.order[0]
-		d.order = d.order[1:]
+	for ; d.oldest < d.open.Len() && d.open.At(d.oldest).psn <= received; d.oldest++ {
 		// Only the last copy is known to have come: it ended the retries.
-		if last := d.latest[done]; !d.frames[last].matched() && done >= d.expected {
-			d.deliveries[last] = arrived
+		if done := d.open.At(d.oldest); done.psn >= d.expected {
+			d.settle(done, arrived)
 		}
-		delete(d.open, done)
-		delete(d.latest, done)
 	}
 	if f.syndrome.IsRNR() {
 		d.expected = psn // It came, but has to come again.
 	} else {
 		d.expected = max(d.expected, received+1)
+	}
+}
+
+// stall marks the copies that are still unacknowledged.
+func (d *acknowledger) stall() {
+	for at := d.oldest; at < d.open.Len(); at++ {
+		for k := d.open.At(at).last; k != none; {
+			sent := d.unmatched.At(k)
+			if d.deliveries.At(sent.delivery) == unknown {
+				d.deliveries.Set(sent.delivery, stalled)
+			}
+			k = sent.before
+		}
 	}
 }

@@ -109,11 +109,3 @@ func TestLossIsFoundBesideAMissingFrame(t *testing.T) {
 		t.Fail()
 	}
 }
-
-func TestFramesAreCountedBeforeTheyAreLoaded(t *testing.T) {
-	paths := []string{recorded("01-rc-send")}
-	frames := int64(compareFiles(t, paths[0], paths[0]).Matched)
-	if !exceeds(whole(paths...), frames-1) || exceeds(whole(paths...), frames) {
-		t.Errorf("the limit is not at %d frames", frames)
-	}
-}

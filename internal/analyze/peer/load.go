@@ -3,18 +3,26 @@ package peer
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
-	"slices"
+	"math"
 	"time"
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
+	"github.com/rocecap/rocecap/internal/analyze/peer/spill"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
+
+// ErrTooLarge is wrapped by the error for captures with more than MaxFlows.
+var ErrTooLarge = errors.New("too large to compare")
+
+// castagnoli is the CRC that processors compute fastest for a few bytes.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // loader turns one end's records into frames. Its tracker pairs the flows and finds their stalls.
 type loader struct {
@@ -23,13 +31,18 @@ type loader struct {
 	tracker *flow.Tracker
 	// tracked gives the index in flows for each ID of the tracker.
 	tracked []int32
-	packet  roce.Packet
-	headers []byte
-	// counted are the frames that count toward MaxFrames.
-	counted int
-	// messages has the latest frame of each.
-	messages map[message]int32
+	// loaded has what is known so far of each flow in this capture.
+	loaded     []loaded
+	packet     roce.Packet
+	extensions []byte
+	// headers are in the order of capture.
+	headers  *spill.Array[header]
+	messages *spill.Array[message]
+	gaps     *spill.Array[gap]
 }
+
+// loaded is the number of a flow's frames, and the index of the last.
+type loaded struct{ frames, last int64 }
 
 // tap is a point in a host at which a frame can be captured.
 type tap struct {
@@ -43,14 +56,15 @@ func (s *comparer) load(e int, input *recordings.Selection) (*capfile.Info, erro
 		return nil, err
 	}
 	defer func() { _ = reader.Close() }()
-	l := &loader{comparer: s, end: e, messages: map[message]int32{}}
+	l := &loader{
+		comparer: s, end: e,
+		headers: spill.NewArray[header](s.store, 0), messages: spill.NewArray[message](s.store, 0), gaps: spill.NewArray[gap](s.store, 0),
+	}
 	if l.tracker, err = flow.NewTracker(conn.FileLimits, flow.Hooks{Ended: l.episodeEnded, Closed: l.closed}); err != nil {
 		return nil, err
 	}
 	defer l.tracker.Release()
 	c := &s.ends[e]
-	c.sentAgain = map[int32]bool{}
-	var gaps []packet.Gap
 	for {
 		record, err := reader.Next()
 		if errors.Is(err, io.EOF) {
@@ -62,17 +76,23 @@ func (s *comparer) load(e int, input *recordings.Selection) (*capfile.Info, erro
 		if record.Repeat {
 			continue
 		}
-		gaps = append(gaps, record.Gaps...)
+		l.addGaps(record.Gaps)
 		l.add(record)
-		if l.counted > MaxFrames || len(s.flows) > MaxFlows {
-			return nil, tooLarge(e)
+		if len(s.flows) > MaxFlows {
+			return nil, fmt.Errorf("the captures are %w, with more than %d flows: select a part with -f, --since or --until", ErrTooLarge, MaxFlows)
 		}
 	}
 	info := reader.Info()
 	l.tracker.Finish(info.End)
-	c.placeGaps(append(gaps, info.Gaps...))
-	if n := len(c.frames); n > 0 {
-		c.ranOn = max(0, info.End-c.frames[n-1].time)
+	l.tracker.Release()
+	l.addGaps(info.Gaps)
+	c.placeGaps(l.gaps)
+	l.gaps.Free()
+	c.closings.Sort(compareClosings)
+	l.findSentAgain()
+	l.group()
+	if c.length() > 0 {
+		c.ranOn = max(0, info.End-c.last.time)
 	}
 	c.cut.Merge(info.Cut)
 	c.statesLoss = info.Dropped.Known
@@ -83,6 +103,30 @@ func (s *comparer) load(e int, input *recordings.Selection) (*capfile.Info, erro
 		}
 	}
 	return info, nil
+}
+
+func (l *loader) addGaps(gaps []packet.Gap) {
+	for _, g := range gaps {
+		l.gaps.Append(gap{g.From, g.To})
+	}
+}
+
+// group puts the frames into the order of their flows.
+func (l *loader) group() {
+	c := &l.ends[l.end]
+	next, position := make([]int64, len(l.loaded)), int64(0)
+	for id, so := range l.loaded {
+		next[id], l.flows[id].frames[l.end] = position, stretch{position, position + so.frames}
+		position += so.frames
+	}
+	c.frames = spill.NewArray[frame](l.store, c.length())
+	frames := spill.NewBatch(c.frames)
+	for i, h := range l.headers.Drain() {
+		a := c.arrivals.At(i)
+		frames.Set(next[a.flow], frame{moment{i, a.time}, h})
+		next[a.flow]++
+	}
+	frames.Flush()
 }
 
 func (l *loader) add(r *capfile.Record) {
@@ -97,27 +141,21 @@ func (l *loader) add(r *capfile.Record) {
 		c.cut.Add(r)
 		return
 	}
-	if !r.Context {
-		l.counted++
-	}
 	step := l.tracker.Add(r.TrackerInput(), p)
 	// A context frame was captured earlier, and says nothing of when this capture ran. An exact copy needs no more proof.
 	if r.Context || step.Exact {
 		return
 	}
-	f := frame{
-		time: r.Time, number: r.Number, flow: l.flowOf(step, p), partner: none, psn: p.PSN,
-		length: uint16(step.Size), opcode: p.Opcode, syndrome: roce.SyndromeACK, direction: r.Direction,
-	}
-	fl := &l.flows[f.flow]
+	fl := l.flows[l.flowOf(step, p)]
+	f := header{psn: p.PSN, length: uint16(step.Size), opcode: p.Opcode, syndrome: roce.SyndromeACK, direction: r.Direction}
 	if aeth, ok := p.AETH(); ok {
 		f.syndrome = aeth.Syndrome
 	}
 	bthEnd := p.HeaderEnd() - p.Opcode.HeaderLen()
 	if p.HeaderEnd() <= len(r.Data) {
 		// The other capture may have had its addresses and keys removed.
-		l.headers = p.AppendPublicHeaders(l.headers[:0])
-		f.headers = crc32.ChecksumIEEE(l.headers)
+		l.extensions = p.AppendPublicHeaders(l.extensions[:0])
+		f.extensions = crc32.Checksum(l.extensions, castagnoli)
 	} else {
 		fl.cut = true
 	}
@@ -125,35 +163,27 @@ func (l *loader) add(r *capfile.Record) {
 	f.ttl = hopLimit(p, r.Data[:min(bthEnd, len(r.Data))])
 	fl.numbered[l.end] = fl.numbered[l.end] || f.ipID != 0
 
+	for int(fl.id) >= len(l.loaded) {
+		l.loaded = append(l.loaded, loaded{})
+	}
+	so := &l.loaded[fl.id]
 	// A copy would look lost. Leaving out a frame that is no copy would make its partner look lost, so the tracker's
 	// verdict needs an IPv4 id or a second tap to back it. The tracker cannot judge CM messages without an id.
 	at := tap{r.Interface, p.VLANCount}
-	if (step.Copy && f.ipID != 0 || (step.Copy || step.Flow == nil) && at != fl.tap) && l.repeats(fl, &f) {
+	if (step.Copy && f.ipID != 0 || (step.Copy || step.Flow == nil) && at != fl.tap) && l.repeats(*so, &f, r.Time) {
 		return
 	}
-	fl.tap, fl.frames[l.end] = at, append(fl.frames[l.end], int32(len(c.frames)))
 	if p.IsCM() {
-		l.noteMessage(f.flow, p)
+		l.noteMessage(fl.id, p)
 	}
-	c.add(f)
-}
-
-// message tells a CM message and its repeats from all others, by its transaction and its kind.
-type message struct {
-	flow   int32
-	header [18]byte
-}
-
-// noteMessage takes a CM message that is about to be added.
-func (l *loader) noteMessage(flow int32, p *roce.Packet) {
-	c, m := &l.ends[l.end], message{flow: flow}
-	if payload, _ := p.Payload(); copy(m.header[:], payload) < len(m.header) {
-		return
+	a := arrival{time: r.Time, number: r.Number, flow: fl.id}
+	if since := c.length() - so.last; so.frames > 0 && since <= math.MaxInt32 {
+		a.sinceLast = int32(since)
 	}
-	if earlier, ok := l.messages[m]; ok {
-		c.sentAgain[earlier] = true
-	}
-	l.messages[m] = int32(len(c.frames))
+	c.add(a)
+	l.headers.Append(f)
+	c.kinds |= f.kind()
+	*so, fl.tap, fl.route.latest[l.end] = loaded{so.frames + 1, c.last.index}, at, c.last
 }
 
 // flowOf returns the index of a frame's flow. The tracker has just looked it up, which spares most frames a second search.
@@ -185,31 +215,37 @@ func (l *loader) episodeEnded(f *flow.Flow, _ *flow.Episode, outcome flow.Outcom
 }
 
 // closed takes the pairing of a connection. If the captures disagree, or a QPN is used again, more frames win.
-func (l *loader) closed(f *flow.Flow, _ flow.Closure) {
+func (l *loader) closed(f *flow.Flow, why flow.Closure) {
 	other := l.tracker.Peer(f)
 	if a, b := l.indexOf(f), l.indexOf(other); a != none && b != none {
-		x, y := &l.flows[a], &l.flows[b]
+		x, y := l.flows[a], l.flows[b]
 		if frames := min(f.Frames(), other.Frames()); frames > max(x.pairedOn, y.pairedOn) {
 			x.reverse, y.reverse, x.pairedOn, y.pairedOn = b, a, frames, frames
 		}
 	}
 	for _, end := range []*flow.Flow{f, other} {
 		if i := l.indexOf(end); i != none {
-			l.flows[i].closedAt[l.end] = append(l.flows[i].closedAt[l.end], int32(len(l.ends[l.end].frames)))
+			if c := &l.ends[l.end]; why != flow.Finished {
+				c.closings.Append(closing{i, c.length()})
+			}
 			l.tracked[l.tracker.ID(end)] = none
 		}
 	}
 }
 
-// repeats reports whether one of the flow's latest frames is the same as f.
-func (l *loader) repeats(fl *flowFrames, f *frame) bool {
+// repeats reports whether one of a flow's latest frames is the same as f.
+func (l *loader) repeats(so loaded, f *header, now int64) bool {
 	const latest = 32
-	own := fl.frames[l.end]
-	return slices.ContainsFunc(own[max(0, len(own)-latest):], func(i int32) bool {
-		g := &l.ends[l.end].frames[i]
-		return g.psn == f.psn && g.opcode == f.opcode && g.headers == f.headers && g.ipID == f.ipID &&
-			distance(g.time, f.time) < int64(time.Millisecond)
-	})
+	i := so.last
+	for range min(latest, so.frames) {
+		g, a := l.headers.At(i), l.ends[l.end].arrivals.At(i)
+		if g.psn == f.psn && g.opcode == f.opcode && g.extensions == f.extensions && g.ipID == f.ipID &&
+			distance(a.time, now) < int64(time.Millisecond) {
+			return true
+		}
+		i -= int64(a.sinceLast)
+	}
+	return false
 }
 
 // hopLimit returns the TTL or hop limit from headers that end with the BTH, or 0.

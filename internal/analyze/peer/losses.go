@@ -2,8 +2,8 @@ package peer
 
 import (
 	"cmp"
-	"slices"
 
+	"github.com/rocecap/rocecap/internal/analyze/peer/spill"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/roce"
 )
@@ -24,23 +24,43 @@ type loss struct {
 	psn int64
 	// copies is how often it was lost in that lap.
 	copies   int32
+	flow     int32
 	end      uint8
 	opcode   roce.Opcode
 	afterEnd bool
 }
 
+// losses has every lost PSN. Of each it keeps the first copy in the latest lap.
+type losses struct {
+	store *spill.Store
+	// list has a stretch for each key, sorted by the PSN on the wire.
+	list  *spill.Array[loss]
+	byKey map[lossKey]stretch
+	// answeredBy gives the reverse of each flow that lost answers.
+	answeredBy map[flow.Key]flow.Key
+	// err is why the list could not be read.
+	err error
+}
+
+func newLosses(memory int) (losses, error) {
+	store, err := spill.NewStore(memory)
+	return losses{store: store, list: spill.NewArray[loss](store, 0), byKey: map[lossKey]stretch{}, answeredBy: map[flow.Key]flow.Key{}}, err
+}
+
+func (l *loss) isAnswer() bool { return flow.RoleOf(l.opcode) == flow.Answer }
+
 func (l *loss) expand(key flow.Key) Lost {
 	return Lost{Src: key.Src, Dst: key.Dst, QPN: key.QPN, PSN: flow.Wire(l.psn), Opcode: uint8(l.opcode), Op: l.opcode.String(),
-		Frame: l.number, Side: sides[l.end], AfterEnd: l.afterEnd, Answer: flow.RoleOf(l.opcode) == flow.Answer}
+		Frame: l.number, Side: sides[l.end], AfterEnd: l.afterEnd, Answer: l.isAnswer()}
 }
 
 // Culprit returns the lost frame that explains why a flow went back to a PSN. It is the nearest one at or
 // after that PSN, among the flow's requests and the answers to them. Of two as near, it is the one lost more often, or else the request.
 // All lost frames are searched, not only those in Lost.
 func (c *Comparison) Culprit(key flow.Key, psn uint32) (Lost, bool) {
-	found := c.nearest(lossKey{key, false}, psn)
-	if back, paired := c.answeredBy[key]; paired {
-		answer := c.nearest(lossKey{back, true}, psn)
+	found := c.losses.nearest(lossKey{key, false}, psn)
+	if back, paired := c.losses.answeredBy[key]; paired {
+		answer := c.losses.nearest(lossKey{back, true}, psn)
 		if answer != nil && (found == nil ||
 			cmp.Or(flow.Distance(flow.Wire(answer.psn), flow.Wire(found.psn)), answer.copies-found.copies) > 0) {
 			found, key = answer, back
@@ -55,17 +75,28 @@ func (c *Comparison) Culprit(key flow.Key, psn uint32) (Lost, bool) {
 }
 
 // nearest returns the first loss within nearPSNs at or after a PSN, or nil.
-func (c *Comparison) nearest(key lossKey, psn uint32) *loss {
-	list := c.losses[key]
-	if len(list) == 0 {
+func (ls *losses) nearest(key lossKey, psn uint32) *loss {
+	own := ls.byKey[key]
+	if own.length() == 0 || ls.err != nil {
 		return nil
 	}
-	i, _ := slices.BinarySearchFunc(list, psn, func(l loss, psn uint32) int { return cmp.Compare(flow.Wire(l.psn), psn) })
-	l := &list[i%len(list)]
+	defer spill.Catch(&ls.err)
+	k := ls.list.Search(own.from, own.to, func(l loss) bool { return flow.Wire(l.psn) >= psn })
+	if k == own.to {
+		k = own.from
+	}
+	l := ls.list.At(k)
 	if ahead := flow.Distance(psn, flow.Wire(l.psn)); ahead < 0 || ahead > nearPSNs {
 		return nil
 	}
-	return l
+	return &l
+}
+
+// Close gives back the room of the lost frames, after which Culprit finds none. An error means that it may have missed some before.
+func (c *Comparison) Close() error {
+	c.losses.store.Close()
+	c.losses.byKey = nil
+	return c.losses.err
 }
 
 // RemoteRanOn states that the remote capture outlasted the local one, so that loss after its last frame is certain.
@@ -83,7 +114,7 @@ func (c *Comparison) Sampled() {
 		d := &c.Directions[i]
 		d.Uncertain, d.Lost = d.Uncertain+d.Lost, 0
 	}
-	c.Lost, c.losses, c.afterEnd = []Lost{}, nil, [2]int{}
+	c.Lost, c.losses.byKey, c.afterEnd = []Lost{}, nil, [2]int{}
 	c.describe()
 }
 
@@ -93,75 +124,32 @@ func (c *Comparison) applyRanOn(l *Lost) {
 	}
 }
 
-// count adds up the unmatched frames by direction, and lists the lost ones.
-func (s *comparer) count(c *Comparison, classes [2][]class) {
-	c.losses, c.answeredBy = map[lossKey][]loss{}, map[flow.Key]flow.Key{}
-	for e := range s.ends {
-		// Each flow's requests and its answers have a PSN sequence of their own.
-		psns := make([][2]int64, len(s.flows))
-		for i, class := range classes[e] {
-			f := &s.ends[e].frames[i]
-			psn := &psns[f.flow][0]
-			if f.isAnswer() {
-				psn = &psns[f.flow][1]
-			}
-			if *psn = flow.Extend(*psn, f.psn); f.matched() {
-				continue
-			}
-			fl := &s.flows[f.flow]
-			switch r := fl.route; class {
-			case notCompared:
-				r.NotCompared++
-			case captureMissed:
-				r.CaptureMissed++
-			case uncertain, presumedLost:
-				r.Uncertain++
-			case lost, lostAfterEnd:
-				r.Lost++
-				c.addLoss(fl.Key, loss{f.number, *psn, 1, uint8(e), f.opcode, class == lostAfterEnd})
-				if f.isAnswer() && fl.reverse != none {
-					c.answeredBy[s.flows[fl.reverse].Key] = fl.Key
-				}
-			}
+// keep takes losses in any order, and leaves their array empty.
+func (ls *losses) keep(all *spill.Array[loss], flows []*flowFrames) {
+	// PSNs of requests sort before those of answers.
+	order := func(l loss) int64 {
+		sequence := int64(l.flow) << 1
+		if l.isAnswer() {
+			sequence |= 1
 		}
+		return sequence*(flow.PSNMask+1) + int64(flow.Wire(l.psn))
 	}
-	for key, list := range c.losses {
-		c.losses[key] = byPSN(list)
-	}
-	for _, r := range s.routes {
-		if r.shared() && r.latest != [2]int32{none, none} {
-			c.Directions = append(c.Directions, r.Direction)
+	all.Sort(func(a, b loss) int { return cmp.Or(cmp.Compare(order(a), order(b)), cmp.Compare(a.number, b.number)) })
+	before := loss{flow: none}
+	for _, l := range all.Drain() {
+		n := ls.list.Len()
+		if order(l) != order(before) {
+			key := lossKey{flows[l.flow].Key, l.isAnswer()}
+			ls.byKey[key] = stretch{n - ls.byKey[key].length(), n + 1}
+			ls.list.Append(l)
+			before = l
+			continue
 		}
-	}
-	slices.SortStableFunc(c.Directions, func(a, b Direction) int { return cmp.Compare(b.Lost, a.Lost) })
-}
-
-func (c *Comparison) addLoss(key flow.Key, l loss) {
-	if len(c.Lost) < MaxLost {
-		c.Lost = append(c.Lost, l.expand(key))
-	}
-	if l.afterEnd {
-		c.afterEnd[l.end]++
-	}
-	at := lossKey{key, flow.RoleOf(l.opcode) == flow.Answer}
-	c.losses[at] = append(c.losses[at], l)
-}
-
-// byPSN sorts losses by their PSN on the wire. Of each PSN it keeps the first copy in the latest lap.
-func byPSN(list []loss) []loss {
-	slices.SortFunc(list, func(a, b loss) int {
-		return cmp.Or(cmp.Compare(flow.Wire(a.psn), flow.Wire(b.psn)), cmp.Compare(a.number, b.number))
-	})
-	kept := list[:1]
-	for _, l := range list[1:] {
-		switch before := &kept[len(kept)-1]; {
-		case l.psn == before.psn:
+		if l.psn == before.psn {
 			before.copies++
-		case flow.Wire(l.psn) == flow.Wire(before.psn):
-			*before = l
-		default:
-			kept = append(kept, l)
+		} else {
+			before = l
 		}
+		ls.list.Set(n-1, before)
 	}
-	return kept
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/internal/analyze/peer/spill"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/testing/rcsim"
 	"github.com/rocecap/rocecap/packet"
@@ -171,13 +172,16 @@ func TestRewrittenFieldsAndSnapLengths(t *testing.T) {
 }
 
 func TestGapInTheCaptureIsNotLoss(t *testing.T) {
-	c := capture{}
+	store := newStore(t)
+	c := newCapture(store)
 	for _, at := range []int64{10, 20, 30, 40} {
-		c.add(frame{time: at})
+		c.add(arrival{time: at})
 	}
-	c.placeGaps([]packet.Gap{{From: 50, To: 60}, {From: 22, To: 25}})
-	if !slices.Equal(c.drops, []int32{2, 4}) || c.droppedBetween(0, 1) || !c.droppedBetween(1, 2) || c.droppedBetween(2, 3) {
-		t.Error(c.drops)
+	c.placeGaps(arrayOf(store, gap{50, 60}, gap{22, 25}))
+	for from, want := range []bool{false, true, false, true} {
+		if c.droppedBetween(int64(from), int64(from)+1) != want {
+			t.Errorf("a drop after frame %d: want %v", from, want)
+		}
 	}
 }
 
@@ -211,6 +215,9 @@ func BenchmarkCompareMillionFrames(b *testing.B) {
 			b.Fatal(err)
 		}
 		b.ReportMetric(float64(c.Matched), "frames")
+		if err := c.Close(); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 
@@ -218,14 +225,18 @@ func TestCulpritIsInTheLatestLap(t *testing.T) {
 	there := flow.Key{Route: flow.Route{Src: flow.LIDAddr(1), Dst: flow.LIDAddr(2)}, QPN: 7}
 	back := flow.Key{Route: there.Reverse(), QPN: 8}
 	const lap = flow.PSNMask + 1
-	c := &Comparison{losses: map[lossKey][]loss{}, answeredBy: map[flow.Key]flow.Key{there: back}}
+	all := arrayOf(newStore(t), loss{number: 9, psn: 490, copies: 1, flow: 1, end: remote, opcode: roce.OpAck, afterEnd: true})
 	for i, psn := range []int64{2, 500, lap + 2, lap + 2} {
-		c.addLoss(there, loss{number: uint64(i + 1), psn: psn, copies: 1, opcode: roce.OpSendOnly, afterEnd: true})
+		all.Append(loss{number: uint64(i + 1), psn: psn, copies: 1, opcode: roce.OpSendOnly, afterEnd: true})
 	}
-	c.addLoss(back, loss{number: 9, psn: 490, copies: 1, end: remote, opcode: roce.OpAck, afterEnd: true})
-	for key, list := range c.losses {
-		c.losses[key] = byPSN(list)
+	kept, err := newLosses(spill.MinSize)
+	if err != nil {
+		t.Fatal(err)
 	}
+	c := &Comparison{losses: kept}
+	defer c.Close()
+	c.losses.keep(all, []*flowFrames{{Key: there}, {Key: back}})
+	c.losses.answeredBy[there] = back
 	c.RemoteRanOn()
 	for psn, want := range map[uint32]uint64{2: 3, flow.PSNMask: 3, 3: 0, 480: 9, 491: 2, 501: 0} {
 		if l, found := c.Culprit(there, psn); l.Frame != want || found != (want != 0) || l.AfterEnd != (want == 9) {

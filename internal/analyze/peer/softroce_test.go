@@ -15,10 +15,21 @@ func recorded(name string) string {
 
 func compareFiles(t *testing.T, a, b string) *Comparison {
 	t.Helper()
-	c, err := Compare(whole(a), whole(b))
+	c := compareFilesWithin(t, frameMemory, a, b)
+	if err := c.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// compareFilesWithin leaves the comparison open until the test ends.
+func compareFilesWithin(t *testing.T, memory int, a, b string) *Comparison {
+	t.Helper()
+	c, err := compareWithin(memory, whole(a), whole(b))
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() { c.Close() })
 	return c
 }
 
