@@ -94,7 +94,7 @@ func (c *chooser) answer(e int) *spill.Array[offsets] {
 	questions := c.questions[e]
 	defer questions.Free()
 	answers := spill.NewArray[offsets](c.store, questions.Len())
-	if questions.Len() == 0 {
+	if questions.Len() == 0 || c.matched == 0 {
 		return answers
 	}
 	questions.Sort(func(a, b question) int { return cmp.Compare(a.index, b.index) })

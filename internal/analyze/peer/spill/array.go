@@ -77,7 +77,10 @@ func (a *Array[T]) truncate(keep int) {
 // All yields the values in order, with their indexes.
 func (a *Array[T]) All() iter.Seq2[int64, T] {
 	return func(yield func(int64, T) bool) {
-		for i := int64(0); i < a.length && yield(i, *a.locate(i, false)); i++ {
+		for i := int64(0); i < a.length; i++ {
+			if !yield(i, a.At(i)) {
+				return
+			}
 		}
 	}
 }
@@ -85,7 +88,10 @@ func (a *Array[T]) All() iter.Seq2[int64, T] {
 // Drain is All, but gives back the room of the values as it goes, and leaves the array empty.
 func (a *Array[T]) Drain() iter.Seq2[int64, T] {
 	return func(yield func(int64, T) bool) {
-		for i := int64(0); i < a.length && yield(i, a.take(i)); i++ {
+		for i := int64(0); i < a.length; i++ {
+			if !yield(i, a.take(i)) {
+				break
+			}
 		}
 		a.Free()
 	}
