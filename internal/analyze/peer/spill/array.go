@@ -77,7 +77,7 @@ func (a *Array[T]) truncate(keep int) {
 // All yields the values in order, with their indexes.
 func (a *Array[T]) All() iter.Seq2[int64, T] {
 	return func(yield func(int64, T) bool) {
-		for i := int64(0); i < a.length; i++ {
+		for i := range a.length {
 			if !yield(i, a.At(i)) {
 				return
 			}
@@ -88,7 +88,7 @@ func (a *Array[T]) All() iter.Seq2[int64, T] {
 // Drain is All, but gives back the room of the values as it goes, and leaves the array empty.
 func (a *Array[T]) Drain() iter.Seq2[int64, T] {
 	return func(yield func(int64, T) bool) {
-		for i := int64(0); i < a.length; i++ {
+		for i := range a.length {
 			if !yield(i, a.take(i)) {
 				break
 			}
