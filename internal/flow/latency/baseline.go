@@ -157,7 +157,8 @@ func (b *baseline) extend(v vote, m measure) {
 }
 
 // baselines is indexed by a flow's ID, and for its READs half-way round from there. It grows a page at a time.
-type baselines [maxBaselines/pageSize + 1]*[pageSize]baseline
+// Pages are slices, since Go would read the start of an array to check its pointer, and miss the cache.
+type baselines [maxBaselines/pageSize + 1][]baseline
 
 const pageSize = 128
 
@@ -177,7 +178,7 @@ func (all *baselines) of(t *flow.Tracker, s *flow.Sample, epoch uint32) *baselin
 	}
 	page := &all[i/pageSize]
 	if *page == nil {
-		*page = new([pageSize]baseline)
+		*page = make([]baseline, pageSize)
 	}
 	b := &(*page)[i%pageSize]
 	own := b.flow == id && b.read == s.Read
