@@ -41,7 +41,8 @@ func testRPM(t *testing.T, c clone) {
 	const query = "rpm --query --package /mnt/*.rpm "
 	h.prints(t, query+"--queryformat '%{VERSION}-%{RELEASE} %{LICENSE} %{RECOMMENDS}'", release+"-1 LicenseRef-Site libibverbs")
 	h.mentions(t, query+"--queryformat '[%{FILENAMES} %{FILEFLAGS:fflags}\\n]'",
-		"/etc/rocecap/config.yaml cn\n", "/usr/share/zsh/site-functions/_rocecap", "/usr/share/man/man1/rocecap-capture.1.gz")
+		"/etc/rocecap/config.yaml cn\n", "/usr/share/zsh/site-functions/_rocecap", "/usr/share/man/man1/rocecap-capture.1.gz",
+		"/usr/lib64/wireshark/plugins/rocecap-ompi.lua")
 
 	// To rpm, a Debian host has no packages at all.
 	h.run(t, "rpm --install --nodeps /mnt/*.rpm; rpm --verify --nodeps rocecap")
@@ -69,9 +70,10 @@ func testTarball(t *testing.T, c clone) {
 	here.prints(t, "ls "+name, "bin\ninstall\nlib\nshare\nuninstall")
 	c.wantBuild(t, here.run(t, name+"/bin/rocecap version --json"), runtime.GOARCH)
 
-	// It installs what the .deb does, but for where Debian's zsh looks.
+	// It installs what the .deb does, but for where Debian's zsh and Wireshark look.
 	here.run(t, "PREFIX=/usr DESTDIR=$PWD/tar "+name+"/install; dpkg-deb --extract "+dist+"/*.deb deb")
-	here.prints(t, "mv deb/usr/share/zsh/{vendor-completions,site-functions}; diff --recursive tar deb", "")
+	here.prints(t, "mv deb/usr/share/zsh/{vendor-completions,site-functions}; mv deb/usr/lib/*/wireshark/plugins deb/usr/share/rocecap; "+
+		"rmdir deb/usr/lib/*/wireshark deb/usr/lib/*-linux-gnu; diff --recursive tar deb", "")
 	here.run(t, "PREFIX=/usr DESTDIR=$PWD/tar "+name+"/uninstall")
 	here.prints(t, "find tar -type f", "tar/etc/rocecap/config.yaml")
 }

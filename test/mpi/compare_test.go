@@ -22,7 +22,9 @@ func must(t *testing.T, err error) {
 
 func rocecap(t *testing.T, args ...string) string {
 	t.Helper()
-	out, err := exec.Command(testenv.Binary(t), args...).Output()
+	cmd := exec.Command(testenv.Binary(t), args...)
+	cmd.Stderr = t.Output()
+	out, err := cmd.Output()
 	must(t, err)
 	return string(out)
 }
@@ -184,7 +186,7 @@ func TestOneHostsViewOfARing(t *testing.T) {
 func TestTheDissectorLeavesOtherRDMAAlone(t *testing.T) {
 	script, paths := plugin(t), testenv.SoftRoCE(t)
 	merged := filepath.Join(t.TempDir(), "all.pcapng")
-	paths = slices.DeleteFunc(paths, func(path string) bool { return strings.Contains(path, "mpi") })
+	paths = slices.DeleteFunc(paths, func(path string) bool { return strings.Contains(filepath.Base(path), "mpi") })
 	rocecap(t, append([]string{"read", "-w", merged}, paths...)...)
 	// A package and a user may both have installed it.
 	if shown := testenv.Tshark(t, "-X", script, "-X", plugin(t), "-r", merged, "-Y", "ompi || _ws.lua.error"); shown != "" {

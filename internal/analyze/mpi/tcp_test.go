@@ -76,7 +76,11 @@ func resegment(segments []roce.Segment, random *rand.Rand) (out []roce.Segment) 
 			to = min(to, len(s.bytes))
 			return roce.Segment{Src: s.Src, Dst: s.Dst, Seq: s.Seq + shift + uint32(from), Ack: s.Ack + shift, Data: s.bytes[from:to], Length: to - from}
 		}
-		handshakes = append(handshakes, piece(0, roce.MPIHandshakeLen+random.IntN(2)*random.IntN(100)))
+		// Only an answer can have data behind it.
+		isAnswer := slices.ContainsFunc(handshakes, func(o roce.Segment) bool { return o.Src == s.Dst && o.Dst == s.Src })
+		if handshakes = append(handshakes, piece(0, roce.MPIHandshakeLen)); isAnswer {
+			handshakes[len(handshakes)-1] = piece(0, roce.MPIHandshakeLen+random.IntN(100))
+		}
 		for at := roce.MPIHandshakeLen; at < len(s.bytes); {
 			next := at + 1 + random.IntN([]int{7, 100, 1500, 65000}[random.IntN(4)])
 			if out = append(out, piece(at, next)); random.IntN(5) == 0 {

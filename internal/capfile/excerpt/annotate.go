@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rocecap/rocecap/filter"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/moment"
 )
@@ -51,7 +52,7 @@ func (a *Annotations) Annotate(input Input, create Create) error {
 	}
 	info := input.Info()
 	info.Comments = a.replace(info.Comments, a.File)
-	to := &pcapng{selection: new(Selection), create: create, info: info, whole: true}
+	to := &pcapng{selection: &Selection{Filter: new(filter.Filter)}, create: create, info: info, whole: true}
 	if err := to.Begin(first, moment.Always); err != nil {
 		return err
 	}
