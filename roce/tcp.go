@@ -48,8 +48,9 @@ func ParseSegment(link packet.LinkType, frame []byte, length int) (s Segment, ok
 
 // Each end of a TCP connection of Open MPI begins with its job, its process number, and 16 bytes that start with MPIMagic.
 const (
-	MPIMagic                    = "OPAL-TCP-BTL\x00"
-	MPIMagicAt, MPIHandshakeLen = 8, 24
+	MPIMagic        = "OPAL-TCP-BTL\x00"
+	MPIMagicAt      = 8
+	MPIHandshakeLen = 24
 )
 
 // IsMPIHandshake reports whether data begins with one.

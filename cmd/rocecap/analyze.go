@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rocecap/rocecap/internal/analyze"
+	"github.com/rocecap/rocecap/internal/analyze/annotate"
 	"github.com/rocecap/rocecap/internal/analyze/html"
 	"github.com/rocecap/rocecap/internal/capfile/recordings"
 	"github.com/rocecap/rocecap/internal/capfile/samefile"
@@ -53,7 +54,7 @@ its subfolders, as does the daemon's. It exits 0 whatever it finds.
 			}
 			var copyErr error
 			if f.annotated != "" {
-				copyErr = found.Annotate(f.annotated)
+				copyErr = annotate.Save(f.annotated, found)
 			}
 			return cmp.Or(pipe.UnlessClosed(f.write(cmd, found, err == nil)), err, copyErr)
 		},

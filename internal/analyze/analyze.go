@@ -65,8 +65,9 @@ type Report struct {
 	// Lost is absent without a peer's capture, and empty if nothing was lost.
 	Lost []peer.Lost `json:"lost,omitzero"`
 
-	// input is what was analyzed.
-	input *recordings.Selection
+	// Input is what was analyzed.
+	Input *recordings.Selection `json:"-"`
+
 	// sections are the protocols' parts of the text.
 	sections []section
 }
@@ -154,7 +155,7 @@ func read(input *recordings.Selection, options Options, keep func(*finding.Findi
 		return nil, err
 	}
 	report := a.finish()
-	report.input = input
+	report.Input = input
 	if !input.IsWhole() && options.scope == nil {
 		_ = reader.Close() // It is only read from.
 		report.Selection = selectionOf(input, reader)

@@ -13,6 +13,7 @@ import (
 	"github.com/rocecap/rocecap/internal/analyze/finding"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/text"
+	"github.com/rocecap/rocecap/roce"
 )
 
 // How many are listed unless all are asked for.
@@ -154,6 +155,9 @@ func (r *Report) writeCapture(out io.Writer) {
 	fmt.Fprintf(out, "; lost by the capture itself: %s\n", r.CaptureDropped)
 	if others := r.OthersText(); others != "" {
 		fmt.Fprintf(out, "  %s\n", others)
+	}
+	if r.MPI == nil && r.Others.Has(roce.OtherMPIHandshake) {
+		fmt.Fprintln(out, "  To list the MPI job's messages, add --mpi.")
 	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(out, "  %s\n", note)

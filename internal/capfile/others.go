@@ -47,7 +47,7 @@ var otherKinds = [...]struct {
 	roce.OtherPause:     {name: "pause frames", hint: "To see what they held up, capture the RoCE frames of that link too."},
 	roce.OtherIWARP:     {"iWARP", "iWARP is RDMA over TCP, which rocecap does not analyze: Wireshark decodes it.", true},
 	roce.OtherMPIHandshake: {"Open MPI's handshakes",
-		"MPI is running over TCP, and not over RDMA. 'rocecap analyze --mpi' lists its messages. With '--mca pml ucx', Open MPI fails instead of falling back.", true},
+		"MPI is running over TCP, and not over RDMA. With '--mca pml ucx', Open MPI fails instead of falling back.", true},
 	roce.OtherNVMeTCP: {name: "NVMe/TCP", hint: "This storage runs over TCP and not over RDMA: Wireshark decodes it."},
 	roce.OtherSFlow:   {name: "sFlow", hint: "None of the sampled headers that were captured is RoCE's: mirror the port that carries it instead."},
 	roce.OtherSFlowOfRoCE: {"sFlow with sampled RoCE headers",
@@ -103,6 +103,11 @@ func (c otherCount) describe() (name, hint string, telling bool) {
 		kind.name = fmt.Sprintf(kind.name, c.Number)
 	}
 	return kind.name, kind.hint, kind.telling
+}
+
+// Has reports whether there is a frame of that kind.
+func (o OtherFrames) Has(kind roce.OtherKind) bool {
+	return o.find(otherCount{Other: roce.Other{Kind: kind}}) >= 0
 }
 
 // Count returns how many frames there are.

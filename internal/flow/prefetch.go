@@ -51,7 +51,7 @@ func (t *Tracker) Prefetch(packets []roce.Packet) []Upcoming {
 			offheap.Prefetch(&t.table.flows[*link])
 		}
 	}
-	for step := 0; step < prefetchSteps; step++ {
+	for range prefetchSteps {
 		all := open
 		open = open[:0]
 		for _, s := range all {

@@ -41,7 +41,7 @@ func TestWorkersGiveBackExactlyWhatWentIn(t *testing.T) {
 	for seed := range uint64(12) {
 		random := rand.New(rand.NewPCG(seed, 15))
 		g := newRigWith(t, 64<<20, 1+int(seed%4))
-		rarely := func(n uint32) uint32 { return random.Uint32() >> random.IntN(32) * uint32(random.Uint32N(n)/(n-1)) }
+		rarely := func(n uint32) uint32 { return random.Uint32() >> random.IntN(32) * (random.Uint32N(n) / (n - 1)) }
 		var frames []packet.Frame
 		var gaps []packet.Gap
 		var gapsBefore []int

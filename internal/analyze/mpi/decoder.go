@@ -23,7 +23,7 @@ type Decoder struct {
 	// These have the workers that sent the wire-up's datagrams, and their QPs.
 	replies   map[reply]process
 	workerQPs map[workerAt]uint32
-	tcp     tcpDecoder
+	tcp       tcpDecoder
 
 	// doubtful has the connections that may be another library's, and doubtfulSends counts all that they sent.
 	certain, doubtful tally

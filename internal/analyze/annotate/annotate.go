@@ -1,19 +1,21 @@
-package analyze
+// Package annotate puts a report's findings into its capture, for Wireshark to show.
+package annotate
 
 import (
 	"fmt"
 
+	"github.com/rocecap/rocecap/internal/analyze"
 	"github.com/rocecap/rocecap/internal/capfile"
 	"github.com/rocecap/rocecap/internal/capfile/excerpt"
 )
 
-// annotationPrefix is what a display filter finds the comments by.
-const annotationPrefix = "rocecap finding: "
+// prefix is what a display filter finds the comments by.
+const prefix = "rocecap finding: "
 
-// Annotate reads the input again, and writes it to a pcapng file with each finding as a comment on its frames.
+// Save reads the input again, and writes it to a pcapng file with each finding as a comment on its frames.
 // The file's own comments have the verdict and all findings, since some have no frame here.
-func (r *Report) Annotate(path string) error {
-	notes := excerpt.Annotations{Prefix: annotationPrefix, File: []string{"verdict: " + r.Verdict}, Frames: map[uint64][]string{}}
+func Save(path string, r *analyze.Report) error {
+	notes := excerpt.Annotations{Prefix: prefix, File: []string{"verdict: " + r.Verdict}, Frames: map[uint64][]string{}}
 	for i := range r.Findings {
 		f := &r.Findings[i]
 		comment := fmt.Sprintf("%s [%s] %s %s", f.Severity, f.Kind, f.Summary, f.Advice)
@@ -27,7 +29,7 @@ func (r *Report) Annotate(path string) error {
 			notes.Frames[frame] = append(notes.Frames[frame], comment)
 		}
 	}
-	reader, err := r.input.Open()
+	reader, err := r.Input.Open()
 	if err != nil {
 		return err
 	}
