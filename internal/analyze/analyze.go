@@ -36,7 +36,7 @@ type Options struct {
 	PeerRanOn bool
 	// Own, unless it is nil, leaves out the other end's findings about third hosts. It has this end's addresses.
 	Own []netip.Addr
-	// MPI asks for Open MPI's messages, which nothing on the wire announces.
+	// MPI asks for Open MPI's messages.
 	MPI bool
 	// Incident, unless it is nil, takes the place of the one that the files tell of.
 	Incident *capfile.Incident

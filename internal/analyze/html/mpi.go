@@ -24,7 +24,7 @@ func mpiCards(s *mpi.Summary) []card {
 	for _, m := range s.First {
 		first.add(number(m.Frame), number(m.Communicator), m.From.String(), m.To.String(), number(int(m.Tag)), count(m.Bytes), m.Protocol)
 	}
-	undecoded := newTable("Undecoded", "Reason", "#Operations", "#First frame")
+	undecoded := newTable("Undecoded", "Reason", "#Count", "#First frame")
 	for _, u := range s.Undecoded {
 		undecoded.add(u.Reason, count(u.Count), number(u.FirstFrame))
 	}

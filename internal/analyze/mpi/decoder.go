@@ -55,7 +55,7 @@ func (d *Decoder) Frame(c flow.ID, from int, p *roce.Packet, r *capfile.Record, 
 		if d.undecoded[otherTransport].one(r.Number); op == roce.UD|roce.OpSendOnly {
 			d.datagram(p)
 		}
-	case !step.Fresh:
+	case !step.Fresh && op != roce.OpSendMiddle && op != roce.OpSendLast: // Those may have come before the frame that they follow.
 	case op.Family() == roce.FamilySend:
 		d.send(c, from, p, r.Number)
 	case op == roce.OpWriteFirst, op == roce.OpWriteOnly, op == roce.OpWriteOnlyImmediate,
@@ -118,32 +118,34 @@ func (d *Decoder) send(c flow.ID, from int, p *roce.Packet, frame uint64) {
 	case verdict == misfit || op != roce.OpSendFirst && op != roce.OpSendOnly:
 		f.misfits.one(frame)
 	case m.Starts != "":
-		d.message(f, &m, p, frame)
+		d.message(f, &l[1-from], &m, p, frame)
 	default:
 		f.takeControl(&m, &l[1-from])
 	}
 }
 
-func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame uint64) {
+func (d *Decoder) message(f, peer *direction, m *activeMessage, p *roce.Packet, frame uint64) {
 	tag, rank, communicator := m.envelope()
 	f.signs.add(tag, rank, communicator)
-	s := f.senders[communicator]
+	s := f.senders[rankIn{communicator, rank}]
 	if s == nil {
-		// Bytes that are not envelopes name a new communicator each time, and must not use up the room.
-		if d.senders >= maxSenders || len(f.senders) >= 8 && 2*f.misfits.count > f.sends.count {
+		// A process has one rank in a communicator, until a collective has made another with the same id. Bytes that are not
+		// envelopes name a new communicator each time, and must not use up the room.
+		_, changes := f.ranks[communicator]
+		if changes && (communicator == world || f.signs.collective+peer.signs.collective == 0) ||
+			d.senders >= maxSenders || len(f.senders) >= 8 && 2*f.misfits.count > f.sends.count {
 			f.misfits.one(frame)
 			return
 		}
 		if f.senders == nil {
-			f.senders = map[uint32]*sender{}
+			f.senders, f.ranks = map[rankIn]*sender{}, map[uint32]Rank{}
 		}
-		s = &sender{rank: rank}
-		f.senders[communicator] = s
+		if f.ranks[communicator] = rank; changes {
+			f.ranks[communicator] = UnknownRank
+		}
+		s = new(sender)
+		f.senders[rankIn{communicator, rank}] = s
 		d.senders++
-	}
-	if s.rank != rank { // a process has one rank in a communicator
-		f.misfits.one(frame)
-		return
 	}
 	f.count(m)
 	protocol, size := m.Starts, m.size()
@@ -154,7 +156,7 @@ func (d *Decoder) message(f *direction, m *activeMessage, p *roce.Packet, frame 
 		listed = len(f.first)
 		d.kept++
 		f.first = append(f.first, Message{
-			Frame: frame, Route: Route{Communicator: communicator}, Tag: tag, Bytes: size,
+			Frame: frame, Route: Route{Communicator: communicator, From: rank}, Tag: tag, Bytes: size,
 			Protocol: protocol, Synchronous: m.Synchronous,
 		})
 	}

@@ -11,7 +11,9 @@ import (
 type direction struct {
 	key flow.Key
 
-	senders             map[uint32]*sender // by communicator
+	senders map[rankIn]*sender
+	// ranks has UnknownRank for a communicator whose id was used again, with another rank.
+	ranks               map[uint32]Rank
 	first               []Message
 	counts              Counts
 	signs               signs
@@ -30,11 +32,13 @@ type direction struct {
 	wiredUp, proven  bool
 }
 
-// sender is a direction's traffic on one communicator, where it has one rank.
-type sender struct {
-	rank            Rank
-	messages, bytes uint64
+type rankIn struct {
+	communicator uint32
+	rank         Rank
 }
+
+// sender is a direction's traffic with one rank in one communicator.
+type sender struct{ messages, bytes uint64 }
 
 // link is the two flows of a connection.
 type link [2]direction
@@ -49,8 +53,8 @@ func (l *link) isUCX() bool {
 		return true
 	}
 	// Two ranks of one communicator talk to each other.
-	for communicator, s := range a.senders {
-		if peer := b.senders[communicator]; peer != nil && peer.rank != s.rank {
+	for communicator, rank := range a.ranks {
+		if other, ok := b.ranks[communicator]; ok && other != rank {
 			return true
 		}
 	}

@@ -39,20 +39,21 @@ func (d *Decoder) accept(f, peer *direction, t *tally, incomplete bool) {
 	}
 	d.undecoded[unknownHeader].add(f.misfits)
 	t.add(f.counts)
-	route := func(communicator uint32) Route {
-		r := Route{Communicator: communicator, From: f.senders[communicator].rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst,
+	route := func(from rankIn) Route {
+		r := Route{Communicator: from.communicator, From: from.rank, To: UnknownRank, Src: f.key.Src, Dst: f.key.Dst,
 			Transport: overRDMA, qpn: f.key.QPN, ends: [2]process{d.processOf(f, peer), d.processOf(peer, f)}}
-		if receiver := peer.senders[communicator]; receiver != nil {
-			r.To = receiver.rank
+		if rank, ok := peer.ranks[from.communicator]; ok && f.ranks[from.communicator] != UnknownRank {
+			r.To = rank
 		}
 		return r
 	}
-	for _, communicator := range slices.Sorted(maps.Keys(f.senders)) {
-		s := f.senders[communicator]
-		t.addPair(Pair{Route: route(communicator), Messages: s.messages, Bytes: s.bytes})
+	for _, from := range slices.SortedFunc(maps.Keys(f.senders), func(a, b rankIn) int {
+		return cmp.Or(cmp.Compare(a.communicator, b.communicator), cmp.Compare(a.rank, b.rank))
+	}) {
+		t.addPair(Pair{Route: route(from), Messages: f.senders[from].messages, Bytes: f.senders[from].bytes})
 	}
 	for _, m := range f.first {
-		m.Route = route(m.Communicator)
+		m.Route = route(rankIn{m.Communicator, m.From})
 		t.list(m)
 	}
 }
@@ -64,7 +65,7 @@ func (d *Decoder) Forgotten() uint64 { return d.undecoded[overLimit].count }
 // Every connection must have been closed. Those that are given name the processes at their ends.
 func (d *Decoder) Finish(connections []*conn.Connection) *Summary {
 	d.tcp.finish()
-	found := newReceivers(connections, d.ranks)
+	found := newReceivers(connections, d.ranks, &d.tcp.generations)
 	d.settleDoubts(found)
 	// JSON gets empty lists, not nulls.
 	sum := &Summary{CheckedOn: CheckedOn, Counts: d.certain.Counts, Assumed: d.isAssumed(found),
@@ -118,12 +119,15 @@ func (d *Decoder) notes(sum *Summary) []string {
 	note(foreign, "Another library than Open MPI, such as MPICH, sends over UCX here. Its ranks and tags are not decoded.")
 	note(!cut && !foreign && sum.Messages == 0, "No traffic of Open MPI was recognised.")
 	note(sum.Messages == 0 && d.undecoded[noHandshake].count > 0,
-		"Open MPI over TCP is known only by the first bytes of each connection. Start the capture before the job.")
+		"Open MPI over TCP is known only by the first bytes of each connection. Start the capture, and any --since, before the job.")
 	note(sum.Assumed, "The library is assumed to be Open MPI: none of its collectives, and no rank from the launcher, shows that. With another, ranks and tags are wrong.")
-	note(d.holes > 0, "The capture lacks frames of these connections, so counts and sizes may be too low.")
+	note(d.holes > 0, "The capture lacks frames of these connections, or parts of them, so counts and sizes may be too low.")
 	note(somePair(func(p Pair) bool { return p.Undecoded }), "Rows without messages give the payload on the wire, between the ranks that the launcher gave the QPs' owners.")
 	note(somePair(func(p Pair) bool { return p.To == UnknownRank || p.From == UnknownRank }),
-		"Nothing here shows the ranks that are marked '?': analyze this file together with those of the other hosts.")
+		"Nothing here shows the ranks that are marked '?'. The other hosts' files may, if they are analyzed together with this one.")
+	note(somePair(func(p Pair) bool { return p.Communicator != world && p.To != UnknownRank && p.Transport == overRDMA }),
+		"Outside communicator 0, a receiver has the rank with which it sent there. That is wrong if the job freed the communicator, and used its id again with other ranks.")
+	note(len(d.tcp.jobs) > 1, fmt.Sprintf("The messages of %d jobs are added together.", len(d.tcp.jobs)))
 	note(somePair(func(p Pair) bool { return p.ToBy == byHost }),
 		"Each rank sends from a host of its own, so a host's rank is taken for the receiver. A rank that never sends would not show.")
 	if i := slices.IndexFunc(sum.Pairs, func(p Pair) bool { return p.ToBy == byElimination }); i >= 0 {

@@ -33,6 +33,8 @@ type layout struct {
 	Envelope field
 	// Message and Request name a message in the headers that follow it. Offset is a place in its data.
 	Message, Request, Offset field
+	// GlobalID is the same for a communicator in all of its processes.
+	GlobalID field
 }
 
 // Over TCP, a handshake has the sender's job and its process number in that. Frames follow, each with this header.
@@ -68,7 +70,7 @@ var ob1Layouts = [256]layout{
 	0x46:            {Name: "fragment", Size: 32, Carries: true, Offset: field{8, 8}, Request: field{16, 8}},
 	0x48:            {Name: "request for a put", Size: 56, Request: field{8, 8}, Offset: field{32, 8}},
 	0x49:            {Name: "put done", Size: 24},
-	ob1Communicator: {Name: "communicator id", Size: 32, Communicator: field{24, 2}, Source: field{28, 4}},
+	ob1Communicator: {Name: "communicator id", Size: 32, GlobalID: field{8, 16}, Communicator: field{24, 2}, Source: field{28, 4}},
 }
 
 // UCX starts each send with an active message id in five bits. The other three are for flow control.
@@ -116,3 +118,6 @@ const foreignRankStep, foreignTagStep = 1 << 12, 1 << 8
 
 // Open MPI numbers its communicators from 0, and uses the numbers again. The tags of its blocking collectives are small and negative.
 const mostCommunicators, lowestCollectiveTag = 1 << 16, -256
+
+// The tags of non-blocking collectives count down from about here.
+const firstNonBlockingTag = -27

@@ -37,3 +37,17 @@ func TestOnlyOpenMPIsEnvelopesAreRead(t *testing.T) {
 		}
 	}
 }
+
+func TestACommunicatorThatIsMadeAgainKeepsItsConnectionDecoded(t *testing.T) {
+	w := newWire()
+	w.post(0, short(1<<24-16, 0, 0))
+	w.post(1, short(1<<24-16, 1, 0))
+	for rank := range uint64(12) {
+		send := short(7, rank%3, 8)
+		send[1] = 3 // the communicator
+		w.post(0, send)
+	}
+	if s := w.finish(); s.Messages != 14 || len(s.Pairs) != 5 || len(s.Undecoded) > 0 {
+		t.Errorf("%+v", s)
+	}
+}

@@ -202,6 +202,9 @@ function ompi.dissector(tvb, pinfo, tree)
     parts[#parts + 1] = (is_handshake(tvb, offset) and dissect_handshake or dissect_frame)(tvb, pinfo, tree, offset, offset + length)
     offset = offset + length
   end
+  if offset >= tvb:captured_len() and offset < tvb:reported_len() then
+    tree:add(ompi, tvb()):add_proto_expert_info(undecoded, "The snap length has cut off more headers")
+  end
   tell(pinfo, parts)
   return tvb:captured_len()
 end
@@ -313,14 +316,18 @@ local function follow(tvb, pinfo, opcode, length)
   flows[key] = flows[key] or {seen = {}}
   local flow = flows[key]
   -- A PSN comes again after 2^24 others, by when it is no longer a retry.
-  if flow.seen[psn] and flow.count - flow.seen[psn] < 2 ^ 20 then
+  -- The frame that a message waits for may have come once already, too early.
+  if flow.seen[psn] and flow.count - flow.seen[psn] < 2 ^ 20 and not (flow.open and psn == flow.next) then
     return flow.ucx and {name = "sent again"} or nil
   end
   flow.count = (flow.count or 0) + 1
   flow.seen[psn] = flow.count
   if opcode == send_first or opcode == send_only then
     local outcome = start_send(tvb, length, flow, pair)
-    flow.open = nil
+    if flow.open then
+      outcome = outcome or {name = "other send"}
+      outcome.unfinished, flow.open = true, nil
+    end
     -- The size of an eager message shows only at its last frame.
     if outcome and outcome.message and opcode == send_first and not outcome.layout.length then
       flow.open, flow.next, outcome.message = outcome.message, (psn + 1) % 2 ^ 24, nil
@@ -364,6 +371,9 @@ ompi:register_heuristic("infiniband.payload", function(tvb, pinfo, tree)
     summary = add_message(item, outcome.message, ranges)
   elseif outcome.foreign then
     item:add_proto_expert_info(undecoded, "The rank and tag are not packed as Open MPI's, or nothing has shown yet that they are")
+  end
+  if outcome.unfinished then
+    item:add_proto_expert_info(undecoded, "The message before this one lacks a frame, and is not shown")
   end
   if header then
     add_references(item, header, layout)

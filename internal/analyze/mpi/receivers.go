@@ -54,6 +54,9 @@ type receivers struct {
 	owners map[flow.Key][2]*packet.Owner
 	ranks  ranks
 	spread map[uint32]*spread
+	// reused has the ids under which some process had several ranks. They stood for several communicators.
+	reused      map[uint32]bool
+	generations *generations
 }
 
 // spread is where the ranks of one communicator were seen.
@@ -80,8 +83,8 @@ func (r Route) member(host flow.Addr, p process) member {
 	return member{communicator: r.Communicator, host: host, process: p}
 }
 
-func newReceivers(connections []*conn.Connection, known ranks) *receivers {
-	rs := &receivers{map[flow.Key][2]*packet.Owner{}, known, map[uint32]*spread{}}
+func newReceivers(connections []*conn.Connection, known ranks, dates *generations) *receivers {
+	rs := &receivers{map[flow.Key][2]*packet.Owner{}, known, map[uint32]*spread{}, map[uint32]bool{}, dates}
 	for _, c := range connections {
 		if a, b := c.Ends[0].Owner, c.Ends[1].Owner; a != nil || b != nil {
 			rs.owners[c.Key(0)], rs.owners[c.Key(1)] = [2]*packet.Owner{a, b}, [2]*packet.Owner{b, a}
@@ -132,11 +135,13 @@ func (rs *receivers) undecodedPairs(decoded []Pair, connections []*conn.Connecti
 // study learns the ranks of the processes and hosts from what they sent.
 func (rs *receivers) study(pairs []Pair) {
 	for _, p := range pairs {
-		if rs.place(p.Communicator, p.Src, p.From); p.ends[0] != 0 {
-			rs.ranks.learn(p.sender(), p.From)
-		}
+		rs.place(p.Communicator, p.Src, p.From)
+		alone := p.ends[0] == 0 || rs.ranks.learn(p.sender(), p.From)
 		if sender := rs.owners[p.key()][0]; sender != nil && sender.PID != 0 {
-			rs.ranks.learn(member{communicator: p.Communicator, host: p.Src, pid: sender.PID}, p.From)
+			alone = rs.ranks.learn(member{communicator: p.Communicator, host: p.Src, pid: sender.PID}, p.From) && alone
+		}
+		if !alone && p.Communicator != world {
+			rs.reused[p.Communicator] = true
 		}
 	}
 	for _, p := range pairs {
@@ -179,6 +184,18 @@ func (rs *receivers) place(communicator uint32, host flow.Addr, rank Rank) {
 
 // shown returns the receiver's rank if its connection or its process tells it.
 func (rs *receivers) shown(r Route) (to Rank, by string) {
+	if to, by = rs.lookUp(r); rs.isReused(r) || to == r.From && by != byConnection {
+		return UnknownRank, ""
+	}
+	return to, by
+}
+
+// isReused reports whether the route's id may have stood for another communicator when its receiver sent.
+func (rs *receivers) isReused(r Route) bool {
+	return rs.reused[r.Communicator] || !rs.generations.agree(r)
+}
+
+func (rs *receivers) lookUp(r Route) (to Rank, by string) {
 	from, receiver := r.ends[0], r.ends[1]
 	if r.To != UnknownRank {
 		return r.To, byConnection
@@ -204,9 +221,9 @@ func (rs *receivers) shown(r Route) (to Rank, by string) {
 // where ranks share hosts, the one that sends is often not the one that receives.
 func (rs *receivers) resolve(r *Route) {
 	r.To, r.ToBy = rs.shown(*r)
+	s, reused := rs.spread[r.Communicator], rs.isReused(*r)
 	r.qpn, r.ends = 0, [2]process{}
-	s := rs.spread[r.Communicator]
-	if r.To != UnknownRank || s == nil || s.shared || s.left == UnknownRank && (len(s.silent) != 0 || len(s.hosts) != int(s.highest)+1) {
+	if r.To != UnknownRank || s == nil || s.shared || reused || s.left == UnknownRank && (len(s.silent) != 0 || len(s.hosts) != int(s.highest)+1) {
 		return
 	}
 	if rank, ok := rs.ranks.of(member{communicator: r.Communicator, host: r.Dst}); !ok {

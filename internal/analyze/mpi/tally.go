@@ -30,10 +30,10 @@ var reasons = [...]string{
 	otherLibrary:   "sends on UCX connections whose ranks and tags are not packed as Open MPI's",
 	oneSided:       "RDMA reads, writes and atomics, which carry no envelope",
 	otherTransport: "frames of transports other than RC, such as UCX's wire-up on UD",
-	noHandshake:    "TCP segments of connections with no Open MPI handshake in the capture",
+	noHandshake:    "TCP segments of connections with no Open MPI handshake in the capture, such as the launcher's",
 	afterHole:      "bytes of Open MPI over TCP after a header that the capture lacks",
 	unknownFraming: "bytes of Open MPI over TCP after a header that does not fit the known format",
-	otherComponent: "sends of Open MPI over TCP that are not point-to-point messages in this byte order",
+	otherComponent: "sends of Open MPI over TCP that are not point-to-point messages, such as one-sided ones, or are big-endian",
 	overLimit:      "sends on connections past the limit of those open at once",
 }
 

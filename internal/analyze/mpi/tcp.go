@@ -32,6 +32,16 @@ type tcpDecoder struct {
 	opening       *tcpStream
 	serial, ended uint64
 	flushedAt     uint64
+	jobs          map[uint32]bool
+	generations   generations
+	// numbers has the one number that stands for each communicator which processes number differently, and taken those in use.
+	numbers map[globalID]uint32
+	taken   map[[2]uint32]bool
+}
+
+type globalID struct {
+	job uint32
+	id  [16]byte
 }
 
 // tcpStream is one direction of a connection.
@@ -42,8 +52,13 @@ type tcpStream struct {
 	route flow.Route
 	// first is the sequence number of the handshake.
 	first uint32
-	peer  *tcpStream
-	over  bool
+	// next follows the bytes that the assembler has passed on, and end the last that were on the wire, which lastFrame carried.
+	next, end uint32
+	lastFrame uint64
+	// communicators has what the sender's own numbers stand for.
+	communicators map[uint32]uint32
+	peer          *tcpStream
+	over          bool
 }
 
 // Other takes a frame that is not RoCE.
@@ -68,6 +83,9 @@ func (d *tcpDecoder) add(s *roce.Segment, frame uint64) {
 	case stream == nil && s.Length > 0:
 		d.undecoded[noHandshake].one(frame)
 	case stream != nil && !stream.over:
+		if end := s.Seq + uint32(s.Length); s.Length > 0 && int32(end-stream.end) > 0 {
+			stream.end, stream.lastFrame = end, frame
+		}
 		tcp := layers.TCP{Seq: s.Seq, FIN: s.Ends && len(s.Data) == s.Length}
 		if tcp.Payload = s.Data; len(s.Data) == 0 && s.Length > 0 {
 			d.undecoded[noPayload].one(frame)
@@ -84,6 +102,7 @@ func (d *tcpDecoder) add(s *roce.Segment, frame uint64) {
 func (d *tcpDecoder) open(s *roce.Segment, old *tcpStream, frame uint64) *tcpStream {
 	if d.assembler == nil {
 		d.assembler, d.streams = tcpassembly.NewAssembler(tcpassembly.NewStreamPool(d)), map[[2]netip.AddrPort]*tcpStream{}
+		d.jobs, d.numbers, d.taken = map[uint32]bool{}, map[globalID]uint32{}, map[[2]uint32]bool{}
 		d.assembler.MaxBufferedPagesPerConnection, d.assembler.MaxBufferedPagesTotal = pagesEach, pagesInAll
 	}
 	if d.serial-d.ended >= 2*maxLinks {
@@ -105,7 +124,7 @@ func (d *tcpDecoder) open(s *roce.Segment, old *tcpStream, frame uint64) *tcpStr
 
 func (d *tcpDecoder) openStream(src, dst netip.AddrPort, first uint32, frame uint64) *tcpStream {
 	d.serial++
-	d.opening = &tcpStream{tcpDecoder: d, first: first, route: flow.Route{Src: src.Addr().As16(), Dst: dst.Addr().As16()},
+	d.opening = &tcpStream{tcpDecoder: d, first: first, next: first, end: first, route: flow.Route{Src: src.Addr().As16(), Dst: dst.Addr().As16()},
 		id: gopacket.NewFlow(gopacket.EndpointInvalid, binary.BigEndian.AppendUint64(nil, d.serial), nil)}
 	d.streams[[2]netip.AddrPort{src, dst}] = d.opening
 	d.assembler.AssembleWithTimestamp(d.opening.id, &layers.TCP{SYN: true, Seq: first - 1}, time.Unix(0, int64(frame)))
@@ -124,28 +143,32 @@ func (d *tcpDecoder) finish() {
 // Reassembled is for the assembler.
 func (s *tcpStream) Reassembled(pieces []tcpassembly.Reassembly) {
 	for _, piece := range pieces {
-		frame := uint64(piece.Seen.UnixNano())
-		if piece.Skip > 0 {
-			s.skip(uint64(piece.Skip))
-		}
-		if s.read(piece.Bytes, frame, s.take); s.lost == noHandshake && len(piece.Bytes) > 0 {
-			s.undecoded[noHandshake].one(frame)
-		} else if s.lost != following && s.lost != noHandshake {
-			s.undecoded[s.lost].add(seen{uint64(len(piece.Bytes) + max(piece.Skip, 0)), frame})
-		}
+		s.follow(max(piece.Skip, 0), piece.Bytes, uint64(piece.Seen.UnixNano()))
+	}
+}
+
+// follow takes the stream's next bytes, after some that the capture lacks.
+func (s *tcpStream) follow(lacking int, data []byte, frame uint64) {
+	s.next += uint32(lacking + len(data))
+	s.skip(uint64(lacking))
+	if s.read(data, frame, s.take); s.lost == noHandshake && len(data) > 0 {
+		s.undecoded[noHandshake].one(frame)
+	} else if s.lost != following && s.lost != noHandshake {
+		s.undecoded[s.lost].add(seen{uint64(lacking + len(data)), frame})
 	}
 }
 
 // ReassemblyComplete is for the assembler.
 func (s *tcpStream) ReassemblyComplete() {
+	s.follow(max(int(int32(s.end-s.next)), 0), nil, s.lastFrame)
 	if s.over, s.ended = true, s.ended+1; s.lost == afterHole || s.lost == following && len(s.header) > 0 {
 		s.holes++
 	}
 }
 
 func (s *tcpStream) take(f *ob1Frame, frame uint64) {
-	if l := &ob1Layouts[ob1Communicator]; f.introduces != nil {
-		s.ranks.learn(member{communicator: uint32(l.Communicator.in(f.introduces)), process: s.process}, Rank(l.Source.in(f.introduces)))
+	if f.introduces != nil {
+		s.introduce(f.introduces)
 	}
 	switch l := f.layout; {
 	case f.unknown:
@@ -157,14 +180,42 @@ func (s *tcpStream) take(f *ob1Frame, frame uint64) {
 	}
 }
 
+// introduce takes the sender's own number for a communicator. That stands for it in all processes, if no other has it yet.
+func (s *tcpStream) introduce(header []byte) {
+	l, job := &ob1Layouts[ob1Communicator], s.process.job()
+	own, id := uint32(l.Communicator.in(header)), globalID{job, [16]byte(header[l.GlobalID.Offset:])}
+	number, known := s.numbers[id]
+	if !known {
+		if number = own; s.taken[[2]uint32{job, own}] {
+			number = mostCommunicators + uint32(len(s.numbers))
+		}
+		if len(s.numbers) < maxSenders {
+			s.numbers[id], s.taken[[2]uint32{job, number}] = number, true
+		}
+	}
+	if s.communicators == nil {
+		s.communicators = map[uint32]uint32{}
+	}
+	s.communicators[own] = number
+	s.ranks.learn(member{communicator: number, process: s.process}, Rank(l.Source.in(header)))
+}
+
 func (s *tcpStream) message(f *ob1Frame, frame uint64) {
 	l := f.layout
 	m := Message{Frame: frame, Tag: int32(l.Tag.in(f.header)), Bytes: f.data, Protocol: l.Starts, Route: Route{
 		Communicator: uint32(l.Communicator.in(f.header)), From: Rank(l.Source.in(f.header)), To: UnknownRank,
 		Src: s.route.Src, Dst: s.route.Dst, Transport: overTCP, ends: [2]process{s.process, s.peer.process},
 	}}
-	if f.introduces != nil { // The receiver has yet to tell its own number for it.
-		m.Communicator = uint32(ob1Layouts[ob1Communicator].Communicator.in(f.introduces))
+	// A message has the receiver's number for its communicator, once that has told it.
+	if f.introduces != nil {
+		m.Communicator = s.communicators[uint32(ob1Layouts[ob1Communicator].Communicator.in(f.introduces))]
+	} else if number, ok := s.peer.communicators[m.Communicator]; ok {
+		m.Communicator = number
+	} else {
+		s.generations.add(&m)
+	}
+	if len(s.jobs) < maxLinks {
+		s.jobs[s.process.job()] = true
 	}
 	if l.Length.Size != 0 {
 		m.Bytes = l.Length.in(f.header)

@@ -3,6 +3,7 @@ package mpi
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/netip"
@@ -109,7 +110,7 @@ func TestEachMessageCountsOnceHoweverTCPSendsIt(t *testing.T) {
 		t.Fatalf("as recorded: %+v", want)
 	}
 	for seed := range uint64(40) {
-		if got := decodeSegments(resegment(segments, rand.New(rand.NewPCG(seed, 16)))); !sameMessages(got, want) || len(got.Undecoded)+len(got.Notes) > 0 {
+		if got := decodeSegments(resegment(segments, rand.New(rand.NewPCG(seed, 16)))); !sameMessages(got, want) || len(got.Undecoded) > 0 || !slices.Equal(got.Notes, want.Notes) {
 			t.Errorf("seed %d: %+v, with %v and %q, and not %+v", seed, got.Counts, got.Undecoded, got.Notes, want.Counts)
 		}
 	}
@@ -160,6 +161,92 @@ func TestAShortSnapLengthKeepsTheHeadersThatBeginSegments(t *testing.T) {
 
 func handshakeOf(number uint32) []byte {
 	return append(append(binary.LittleEndian.AppendUint64(nil, 7|uint64(number)<<32), roce.MPIMagic...), 0, 0, 0)
+}
+
+// talker makes the streams of processes of one job, each pair on a connection of its own.
+type talker struct {
+	segments []roce.Segment
+	next     map[[2]uint16]uint32
+}
+
+func (k *talker) put(from, to uint16, data []byte) {
+	address := func(n uint16) netip.AddrPort { return netip.AddrPortFrom(netip.IPv6Loopback(), n) }
+	k.segments = append(k.segments, roce.Segment{Src: address(from), Dst: address(to), Seq: k.next[[2]uint16{from, to}], Data: data, Length: len(data)})
+	k.next[[2]uint16{from, to}] += uint32(len(data))
+}
+
+func (k *talker) send(from, to uint16, headers ...[]byte) {
+	if k.next == nil {
+		k.next = map[[2]uint16]uint32{}
+	}
+	if k.next[[2]uint16{from, to}] == 0 {
+		k.put(from, to, handshakeOf(uint32(from)))
+		k.put(to, from, handshakeOf(uint32(to)))
+	}
+	body := slices.Concat(headers...)
+	k.put(from, to, append(le.AppendUint32([]byte{body[0], frameSend, 0, 0}, uint32(len(body))), body...))
+}
+
+func (k *talker) routes() (routes []string) {
+	for _, m := range decodeSegments(k.segments).First {
+		routes = append(routes, fmt.Sprintf("%d: %s>%s", m.Communicator, m.From, m.To))
+	}
+	return routes
+}
+
+func match(communicator uint16, rank uint32) []byte {
+	return append(le.AppendUint32(le.AppendUint16([]byte{ob1Match, 0}, communicator), rank), 7, 0, 0, 0, 1, 0)
+}
+
+func TestAnIdThatIsUsedAgainGivesNoReceiver(t *testing.T) {
+	var twoRanks, oneRank talker
+	twoRanks.send(0, 1, match(3, 0))
+	twoRanks.send(1, 2, match(3, 1))
+	twoRanks.send(0, 2, match(3, 2))
+	oneRank.send(0, 1, match(3, 2))
+	oneRank.send(1, 2, match(3, 2))
+	var remade talker
+	remade.send(1, 0, match(3, 1))
+	for from := range uint16(2) {
+		agreeing := match(world, uint32(from))
+		le.PutUint32(agreeing[8:], 1<<32+firstNonBlockingTag)
+		remade.send(from, 1-from, agreeing)
+	}
+	remade.send(0, 1, match(3, 0))
+	if got := remade.routes(); !slices.Equal(got, []string{"3: 1>?", "0: 0>1", "0: 1>0", "3: 0>?"}) {
+		t.Errorf("around the making of a communicator, the messages went %q", got)
+	}
+	if got := slices.Concat(twoRanks.routes(), oneRank.routes()); !slices.Equal(got, []string{"3: 0>?", "3: 1>?", "3: 2>?", "3: 2>?", "3: 2>?"}) {
+		t.Errorf("the messages went %q", got)
+	}
+}
+
+func TestACommunicatorHasOneNumberThoughItsProcessesHaveTheirOwn(t *testing.T) {
+	introduce := func(global byte, own uint16, rank uint32) []byte {
+		header := make([]byte, ob1Layouts[ob1Communicator].Size)
+		header[0], header[8], header[24], header[28] = ob1Communicator, global, byte(own), byte(rank)
+		return header
+	}
+	var k talker
+	for global := range byte(2) {
+		first, second := 4+uint16(global), 3+uint16(global)
+		k.send(0, 1, introduce(global, first, 0), match(0xffff, 0))
+		k.send(1, 0, introduce(global, second, 1))
+		k.send(0, 1, match(second, 0))
+		k.send(1, 0, match(first, 1))
+	}
+	if got := k.routes(); !slices.Equal(got, []string{"4: 0>1", "4: 0>1", "4: 1>0", "5: 0>1", "5: 0>1", "5: 1>0"}) {
+		t.Errorf("the messages went %q", got)
+	}
+}
+
+func TestTheCutEndOfAStreamIsUndecoded(t *testing.T) {
+	var k talker
+	k.send(0, 1, match(0, 0))
+	k.segments[len(k.segments)-1].Length += 220
+	if s := decodeSegments(k.segments); s.Messages != 1 || !slices.Equal(s.Undecoded, []Undecoded{{reasons[afterHole], 220, 3}}) {
+		t.Errorf("%+v", s)
+	}
 }
 
 func TestSegmentsBehindHolesTakeBoundedMemory(t *testing.T) {
