@@ -9,6 +9,7 @@ import (
 
 	"github.com/rocecap/rocecap/internal/analyze/conn"
 	"github.com/rocecap/rocecap/internal/analyze/finding"
+	"github.com/rocecap/rocecap/internal/explain/joblog"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/packet"
 )
@@ -85,13 +86,7 @@ func (p *pair) mayBe(q *pair) bool {
 func (e *end) mayBe(other *end) bool {
 	_, lid := e.address.LID()
 	_, otherLID := other.address.LID()
-	return !differ(e.qpn, other.qpn) && (lid != otherLID || !differ(e.address, other.address))
-}
-
-// differ reports whether both values are known, and unequal.
-func differ[T comparable](a, b T) bool {
-	var unknown T
-	return a != unknown && b != unknown && a != b
+	return !joblog.Differ(e.qpn, other.qpn) && (lid != otherLID || !joblog.Differ(e.address, other.address))
 }
 
 func (p *pair) route() flow.Route { return flow.Route{Src: p.ends[0].address, Dst: p.ends[1].address} }

@@ -240,7 +240,7 @@ func (h *hosts) fitProcess(f *fit, c *clue, r *record, local, remote *end) {
 		f.add(ofHost, h.compareHost(c.Host, r, local, remote))
 	}
 	f.add(ofDevice, compare(c.Device, local.device))
-	if differ(c.Port, local.port) {
+	if joblog.Differ(c.Port, local.port) {
 		f.add(ofDevice, contradicts)
 	}
 	pid := compare(c.PID, local.pid)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/rocecap/rocecap/internal/explain/joblog"
 	"github.com/rocecap/rocecap/internal/flow"
 )
 
@@ -91,5 +92,5 @@ func sameOutage(x, y *match) bool {
 	if a, b := x.place(), y.place(); a.route != (flow.Route{}) && b.route != (flow.Route{}) {
 		return a == b
 	}
-	return x.record.host == y.record.host && !differ(x.local.device, y.local.device)
+	return x.record.host == y.record.host && !joblog.Differ(x.local.device, y.local.device)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rocecap/rocecap/internal/daemon/fleet"
 	"github.com/rocecap/rocecap/internal/daemon/store"
 	"github.com/rocecap/rocecap/internal/daemon/trigger"
+	"github.com/rocecap/rocecap/internal/explain/joblog"
 	"github.com/rocecap/rocecap/internal/flow"
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
@@ -134,7 +135,7 @@ func faultOf(found *finding.Finding, pairs map[int]pair) (fault, bool) {
 	switch key := found.Key(); {
 	case !listed:
 		f.ends = [2]end{{address: key.Src}, {address: key.Dst, qpn: key.QPN}}
-	case p.ends[0].address != key.Src || differ(p.ends[1].qpn, key.QPN):
+	case p.ends[0].address != key.Src || joblog.Differ(p.ends[1].qpn, key.QPN):
 		f.pair = p.reversed()
 	default:
 		f.pair = p

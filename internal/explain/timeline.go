@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/capfile"
+	"github.com/rocecap/rocecap/internal/explain/joblog"
 	"github.com/rocecap/rocecap/internal/host/counters"
 	"github.com/rocecap/rocecap/internal/text"
 )
@@ -27,7 +28,7 @@ func (in *inquiry) readTimelines(ctx context.Context, wanted string, k *routine)
 		for _, t := range timelines {
 			device, _ := splitPort(t.Port)
 			covers := !t.Start.After(k.to) && t.Start.Add(time.Duration(t.Seconds+1)*time.Second).After(k.from)
-			if covers && !differ(device, wanted) && !slices.ContainsFunc(k.timelines, func(known capfile.Timeline) bool { return known.Port == t.Port }) {
+			if covers && !joblog.Differ(device, wanted) && !slices.ContainsFunc(k.timelines, func(known capfile.Timeline) bool { return known.Port == t.Port }) {
 				k.timelines = append(k.timelines, t)
 			}
 		}

@@ -81,11 +81,15 @@ func (c *Clue) complete(from *Clue) {
 
 // contradicts reports whether two clues give different values for anything.
 func (c *Clue) contradicts(other *Clue) bool {
-	return c.Completion && other.Completion && c.Status != other.Status || differ(c.Host, other.Host) || differ(c.PID, other.PID) ||
-		differ(c.Device, other.Device) || c.Local.or(other.Local) != other.Local.or(c.Local) || c.Remote.or(other.Remote) != other.Remote.or(c.Remote)
+	return c.Completion && other.Completion && c.Status != other.Status || Differ(c.Host, other.Host) || Differ(c.PID, other.PID) ||
+		Differ(c.Device, other.Device) || c.Local.or(other.Local) != other.Local.or(c.Local) || c.Remote.or(other.Remote) != other.Remote.or(c.Remote)
 }
 
-func differ[T comparable](a, b T) bool { return cmp.Or(a, b) != cmp.Or(b, a) }
+// Differ reports whether both values are known, and unequal.
+func Differ[T comparable](a, b T) bool {
+	var unknown T
+	return a != unknown && b != unknown && a != b
+}
 
 // shared returns the address and the service, as far as the two ends have the same.
 func (e End) shared(other End) (both End) {
