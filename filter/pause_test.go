@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rocecap/rocecap/internal/testing/filtertest"
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -39,7 +40,7 @@ func TestOnlyPFCSelectsPauses(t *testing.T) {
 func TestLIDsAndPSNs(t *testing.T) {
 	b := roce.Builder{PSN: 0xffffff}
 	var native, ethernet roce.Packet
-	if !native.ParseLink(roce.LinkInfiniBand, b.AppendInfiniBand(nil, roce.LRH{SLID: 703, DLID: 9})) || !ethernet.Parse(b.Append(nil)) {
+	if !native.ParseLink(packet.LinkInfiniBand, b.AppendInfiniBand(nil, roce.LRH{SLID: 703, DLID: 9})) || !ethernet.Parse(b.Append(nil)) {
 		t.Fatal("the frames do not parse")
 	}
 	for text, want := range map[string][2]bool{

@@ -41,6 +41,16 @@ const (
 	LinkERF      LinkType = 197
 )
 
+// The link types that only files have.
+const (
+	LinkRaw        LinkType = 101
+	LinkCooked     LinkType = 113
+	LinkIPv4       LinkType = 228
+	LinkIPv6       LinkType = 229
+	LinkInfiniBand LinkType = 247 // Frames start at the local route header.
+	LinkCooked2    LinkType = 276
+)
+
 // Interface describes a place where frames are captured.
 type Interface struct {
 	// Name is a netdev, such as "eth2", or an RDMA port, such as "mlx5_0:1".

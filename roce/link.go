@@ -6,19 +6,11 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// The link types that only files have.
+// Raw IP, in files that hold the system's own number for it.
 const (
-	linkOldRaw    packet.LinkType = 12 // raw IP, in files that hold the system's own number
+	linkOldRaw    packet.LinkType = 12
 	linkOldBSDRaw packet.LinkType = 14
-	linkRaw       packet.LinkType = 101
-	linkCooked    packet.LinkType = 113
-	linkIPv4      packet.LinkType = 228
-	linkIPv6      packet.LinkType = 229
-	linkCooked2   packet.LinkType = 276
 )
-
-// LinkInfiniBand is the link type of frames that start at the local route header.
-const LinkInfiniBand packet.LinkType = 247
 
 const (
 	cookedLen  = 16
@@ -66,13 +58,13 @@ func afterLink(link packet.LinkType, frame []byte) start {
 	switch link {
 	case packet.LinkEthernet:
 		return afterEthernet(frame, 0)
-	case linkCooked:
+	case packet.LinkCooked:
 		return afterHeader(frame, cookedLen-2, cookedLen)
-	case linkCooked2:
+	case packet.LinkCooked2:
 		return afterHeader(frame, 0, cooked2Len)
-	case linkRaw, linkOldRaw, linkOldBSDRaw, linkIPv4, linkIPv6:
+	case packet.LinkRaw, linkOldRaw, linkOldBSDRaw, packet.LinkIPv4, packet.LinkIPv6:
 		return bareIP(frame, 0)
-	case LinkInfiniBand:
+	case packet.LinkInfiniBand:
 		return start{0, protocolLRH}
 	case packet.LinkERF:
 		return afterERF(frame)

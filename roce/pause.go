@@ -117,11 +117,11 @@ func (p *Pause) parseAt(frame []byte, at start) bool {
 // linkSource returns the sender's address from a link header that ends at at.
 func linkSource(link packet.LinkType, frame []byte, at start) MAC {
 	switch {
-	case link == linkCooked && int(frame[5]) == len(MAC{}):
+	case link == packet.LinkCooked && int(frame[5]) == len(MAC{}):
 		return MAC(frame[6:])
-	case link == linkCooked2 && int(frame[11]) == len(MAC{}):
+	case link == packet.LinkCooked2 && int(frame[11]) == len(MAC{}):
 		return MAC(frame[12:])
-	case link == linkCooked || link == linkCooked2:
+	case link == packet.LinkCooked || link == packet.LinkCooked2:
 		return MAC{}
 	}
 	return MAC(frame[at.offset-ethernetLen+len(MAC{}):])

@@ -64,11 +64,11 @@ func (r *Readdresser) link(link packet.LinkType) start {
 	switch link {
 	case packet.LinkEthernet:
 		r.ethernet(0)
-	case linkCooked:
+	case packet.LinkCooked:
 		r.keep(0, 6)
 		r.keep(cookedLen-2, cookedLen)
 		r.cookedAddress(6, int(binary.BigEndian.Uint16(r.in[4:])))
-	case linkCooked2:
+	case packet.LinkCooked2:
 		r.keep(0, 2)
 		r.keep(4, 12)
 		r.cookedAddress(12, int(r.in[11]))

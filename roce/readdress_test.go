@@ -95,7 +95,7 @@ func (s site) frames() (all []linked) {
 		b.Version = roce.IB
 		for _, global := range []bool{false, true} {
 			native := b.AppendInfiniBand(nil, roce.LRH{SLID: 1, DLID: 2, Global: global})
-			all = append(all, linked{roce.LinkInfiniBand, native}, linked{packet.LinkERF, append(s.hex("0000000000000000 95 04 0000 0000 0000 11xxxxxxxxxxxxxx"), native...)})
+			all = append(all, linked{packet.LinkInfiniBand, native}, linked{packet.LinkERF, append(s.hex("0000000000000000 95 04 0000 0000 0000 11xxxxxxxxxxxxxx"), native...)})
 		}
 	}
 	for i, frame := range ethernet {

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/roce"
 )
 
@@ -76,7 +77,7 @@ func TestCongestion(t *testing.T) {
 			(&stream{script: s}).run(800, fast, true)
 		}},
 		{"InfiniBand", "warning congestion", "marked FECN|had BECN set|PortXmitWait", func(s *script) {
-			s.record.Link = roce.LinkInfiniBand
+			s.record.Link = packet.LinkInfiniBand
 			for psn := range uint32(800) {
 				marked := psn >= 400
 				s.native(roce.LRH{SLID: 1, DLID: 2}, roce.Builder{Opcode: roce.OpSendOnly, QPN: s.qpB, PSN: psn,

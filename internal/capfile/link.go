@@ -7,27 +7,17 @@ import (
 	"github.com/rocecap/rocecap/packet"
 )
 
-// Link types that only files have.
-const (
-	linkRaw        packet.LinkType = 101
-	linkCooked     packet.LinkType = 113
-	linkIPv4       packet.LinkType = 228
-	linkIPv6       packet.LinkType = 229
-	linkInfiniBand packet.LinkType = 247
-	linkCooked2    packet.LinkType = 276
-)
-
 // linkTypeOf also knows the numbers that old versions of libpcap wrote for raw IP.
 func linkTypeOf(number uint16) packet.LinkType {
 	if number == 12 || number == 14 {
-		return linkRaw
+		return packet.LinkRaw
 	}
 	return packet.LinkType(number)
 }
 
 func supported(link packet.LinkType) bool {
 	switch link {
-	case packet.LinkEthernet, packet.LinkERF, linkRaw, linkCooked, linkIPv4, linkIPv6, linkInfiniBand, linkCooked2:
+	case packet.LinkEthernet, packet.LinkERF, packet.LinkRaw, packet.LinkCooked, packet.LinkIPv4, packet.LinkIPv6, packet.LinkInfiniBand, packet.LinkCooked2:
 		return true
 	}
 	return false
@@ -91,9 +81,9 @@ func (r *Record) applyLink(fcs uint32) {
 			r.Data = r.Data[:min(uint32(len(r.Data)), r.Length)]
 		}
 	case r.Direction != packet.DirectionUnknown:
-	case r.Link == linkCooked && len(r.Data) >= 2:
+	case r.Link == packet.LinkCooked && len(r.Data) >= 2:
 		r.Direction = cookedDirection(binary.BigEndian.Uint16(r.Data))
-	case r.Link == linkCooked2 && len(r.Data) > 10:
+	case r.Link == packet.LinkCooked2 && len(r.Data) > 10:
 		r.Direction = cookedDirection(uint16(r.Data[10]))
 	}
 }

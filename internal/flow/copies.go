@@ -10,7 +10,6 @@ import (
 )
 
 const (
-	linkCookedV2 = 276
 	// Without an IPv4 identification to go by, a copy must come within copyFrames of its flow.
 	copyFrames = 32
 	// EchoTime is how soon a copy at the same place follows, and mirrorTime where the flow is known to be doubled.
@@ -30,7 +29,7 @@ type observed struct {
 func (s *observed) read(in *Input, p *roce.Packet, fr *Frame, flow uint64) {
 	data, place := in.Data, uint64(in.Interface)<<24|uint64(in.Direction)<<16|uint64(p.VLANs[0]&0xfff)
 	var hop uint64
-	if (in.Link == packet.LinkEthernet || in.Link == linkCookedV2) && len(data) >= 12 {
+	if (in.Link == packet.LinkEthernet || in.Link == packet.LinkCooked2) && len(data) >= 12 {
 		hop = binary.LittleEndian.Uint64(data[4:])
 	}
 	s.place, s.untimed = uint16((place*odd^hop)*odd>>48), in.Untimed

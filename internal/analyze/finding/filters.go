@@ -84,7 +84,7 @@ func (fs captureFilters) hide(awaited *roce.Builder, qpn *uint32, heard bool) bo
 			dlid, _ := flow.Addr(b.Dst).LID()
 			lrh = roce.LRH{SLID: slid, DLID: dlid}
 		}
-		link, frame = roce.LinkInfiniBand, b.AppendInfiniBand(nil, lrh)
+		link, frame = packet.LinkInfiniBand, b.AppendInfiniBand(nil, lrh)
 	}
 	if !p.ParseLink(link, frame) {
 		return false

@@ -32,7 +32,7 @@ func (m FlowMatcher) Flow(key flow.Key) bool {
 	link, frame := packet.LinkEthernet, b.Append(nil)
 	if slid, ok := key.Src.LID(); ok {
 		dlid, _ := key.Dst.LID()
-		link, frame = roce.LinkInfiniBand, b.AppendInfiniBand(nil, roce.LRH{SLID: slid, DLID: dlid})
+		link, frame = packet.LinkInfiniBand, b.AppendInfiniBand(nil, roce.LRH{SLID: slid, DLID: dlid})
 	}
 	var p roce.Packet
 	return p.ParseLink(link, frame) && m.filter.Match(&p)

@@ -19,7 +19,6 @@ import (
 	"github.com/rocecap/rocecap/internal/moment"
 	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/packet"
-	"github.com/rocecap/rocecap/roce"
 )
 
 // Job says what to read, and where the selection goes.
@@ -109,7 +108,7 @@ func (j *Job) explainEmptiness(t excerpt.Totals, info *capfile.Info, input *reco
 	asked := func() string { return text.Local(j.reading.Window.String(), time.Time{}) }
 	covered := func() string { return text.Local(recordings.Describe(input.Covered(), j.reading.Window), time.Time{}) }
 	protocol := "InfiniBand"
-	if slices.ContainsFunc(info.Interfaces, func(i capfile.Interface) bool { return i.Link != packet.LinkERF && i.Link != roce.LinkInfiniBand }) {
+	if slices.ContainsFunc(info.Interfaces, func(i capfile.Interface) bool { return i.Link != packet.LinkERF && i.Link != packet.LinkInfiniBand }) {
 		protocol = "RoCE"
 	}
 	if t.Cut.Count() > 0 {
