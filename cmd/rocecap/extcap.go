@@ -46,7 +46,7 @@ without the word extcap.`,
 	call.addFlags(cmd.Flags())
 	cmd.AddCommand(
 		extcapPlaceCommand("install", "Put rocecap and its dissector for Open MPI where Wireshark looks", extcap.Install),
-		extcapPlaceCommand("uninstall", "Remove them again", extcap.Uninstall),
+		extcapPlaceCommand("uninstall", "Remove what install put there", extcap.Uninstall),
 		extcapPluginCommand(), extcapServeCommand())
 	return cmd
 }

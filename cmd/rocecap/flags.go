@@ -48,7 +48,7 @@ func (f devicesFlag) Set(list string) error { return f.Add(list) }
 // checkDisturbance refuses to do to all ports what can drop a link.
 func checkDisturbance(request *source.Request, allPorts bool) error {
 	if allPorts && (request.Mirror || request.Force || request.Kind == source.XDP) {
-		return errors.New("--mirror, --force and --source xdp can disturb a port, so they never apply to all: add -d DEVICE or -i NETDEV")
+		return errors.New("--mirror, --force and --source xdp can disturb a port, so they never apply to all ports: name each with -d DEVICE or -i NETDEV")
 	}
 	return nil
 }

@@ -61,6 +61,7 @@ and write an incident when a trigger fires. SIGHUP reloads the file.`,
 	flags.StringVarP(&path, "config", "c", config.DefaultFile, "the configuration `FILE`: YAML, TOML or JSON")
 	flags.StringVar(&format, "log-format", "text", "the log's `FORMAT`: text or json")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `LEVEL` to log: debug, info, warn or error")
+	flags.Lookup("log-level").DefValue = "info" // slog writes it in capitals.
 	return cmd
 }
 

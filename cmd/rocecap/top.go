@@ -63,7 +63,7 @@ the ports' rates and counters, and who owns their QPs.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.VarP(devicesFlag{&options.Devices}, "device", "d", "show these RDMA devices: `DEV[:PORT]`, a glob, a list or all; may be repeated")
-	flags.StringArrayVarP(&request.Targets, "interface", "i", nil, "show this `NETDEV`; may be repeated")
+	flags.StringArrayVarP(&request.Targets, "interface", "i", nil, "show this `NETDEV`, or with any, every port and interface; may be repeated")
 	flags.Var(parsed(&options.Interval, parseDuration, "TIME", "1s"), "interval", "measure over this long")
 	flags.Var(parsed(&job.Order, top.ParseOrder, "KEY", top.Orders[0]), "sort", "sort connections by "+strings.Join(top.Orders, ", "))
 	flags.BoolVar(&options.Once, "once", false, "print one interval, and exit")

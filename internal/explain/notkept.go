@@ -242,7 +242,7 @@ func (in *inquiry) notKeptInFleet(c *clue) {
 	for _, a := range c.addresses() {
 		owner := in.names.Owner(a).Host
 		if i := slices.IndexFunc(in.members, func(h fleet.Listed) bool { return h.Host == owner }); i < 0 {
-			in.lacks("No one daemon of the fleet has the address %s.", a)
+			in.lacks("No single daemon of the fleet has the address %s.", a)
 		} else if h := in.members[i]; h.State != fleet.HostUp {
 			in.lacks("The daemon that has %s is %s, and was last heard from at %s.", a, h.State, text.Date(h.Seen))
 		} else if h.Pending > 0 {

@@ -296,7 +296,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		"-i near qpn":              "qpn",
 		"-i near --no-capture nak": "--no-capture opens no source",
 		"-i near --source afxdp":   "add --mirror",
-		"--mirror":                 "add -d DEVICE or -i NETDEV",
+		"--mirror":                 "name each with -d DEVICE or -i NETDEV",
 	} {
 		wantMatch(t, top(t, w.Start, strings.Fields(args)...).exits(2).Stderr(), want)
 	}

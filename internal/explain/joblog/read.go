@@ -11,7 +11,7 @@ import (
 )
 
 // Programs names those whose errors are known, for a message.
-const Programs = "NCCL, UCX, Open MPI, SPDK, perftest, rping, ibv_rc_pingpong and the kernel's nvme_rdma, nvmet_rdma and mlx5"
+const Programs = "NCCL, UCX, Open MPI, SPDK, perftest, rping, ibv_rc_pingpong, or the kernel's nvme_rdma, nvmet_rdma or mlx5"
 
 // Log is what was understood of a log.
 type Log struct {

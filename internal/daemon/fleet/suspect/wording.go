@@ -254,7 +254,7 @@ func (s *Suspect) wordDoubtsOfEnd(peersWorked, silent bool) {
 	}
 	switch {
 	case b.host.foreign:
-		s.con("No one daemon of the fleet has this address, so its own view is missing.")
+		s.con("No single daemon of the fleet has this address, so its own view is missing.")
 	case len(b.host.reports) == 0 && !silent:
 		s.con("{} has published nothing of that time, so its own view is missing.", b.host.name)
 	}
@@ -323,7 +323,7 @@ func (s *Suspect) wordPair() {
 	}
 	for _, h := range []*host{b.host, b.peer} {
 		if h.foreign {
-			s.con("No one daemon of the fleet has {}, so its view is missing.", h.name)
+			s.con("No single daemon of the fleet has {}, so its view is missing.", h.name)
 		} else if len(h.reports) == 0 {
 			s.con("{} has published nothing of that time, so its view is missing.", h.name)
 		}
