@@ -96,15 +96,24 @@ func TestFullDisk(t *testing.T) {
 	wantAbsent(t, path)
 }
 
-// The limit binds a whole process, so the test runs in a child.
-func TestFileSizeLimit(t *testing.T) {
+// ranInChild runs the test again in a child, unless this is that child. A limit on the size of files binds a whole
+// process, and so also the log that go test has it write.
+func ranInChild(t *testing.T) bool {
+	t.Helper()
 	const marker = "CAPFILE_TEST_CHILD"
-	if os.Getenv(marker) == "" {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestFileSizeLimit$", "-test.v")
-		child.Env = append(os.Environ(), marker+"=1")
-		if out, err := child.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS")) {
-			t.Fatalf("%v\n%s", err, out)
-		}
+	if os.Getenv(marker) != "" {
+		return false
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
+	child.Env = append(os.Environ(), marker+"=1")
+	if out, err := child.CombinedOutput(); err != nil || !bytes.Contains(out, []byte("--- PASS")) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return true
+}
+
+func TestFileSizeLimit(t *testing.T) {
+	if ranInChild(t) {
 		return
 	}
 	var original unix.Rlimit

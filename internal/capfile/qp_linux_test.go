@@ -10,6 +10,9 @@ import (
 )
 
 func TestQPsThatDoNotFitOnTheDiskAreCounted(t *testing.T) {
+	if ranInChild(t) {
+		return
+	}
 	var original unix.Rlimit
 	noError(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &original))
 	defer func() { noError(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &original)) }()
