@@ -10,6 +10,7 @@ import (
 	"github.com/safchain/ethtool"
 
 	"github.com/rocecap/rocecap/internal/source/numa"
+	"github.com/rocecap/rocecap/internal/text"
 	"github.com/rocecap/rocecap/loader"
 	"github.com/rocecap/rocecap/packet"
 	"github.com/rocecap/rocecap/ring"
@@ -106,7 +107,7 @@ func (s *socketSource) openQueues(index int, tap netdevTap, bufferSize int64, no
 	}
 	described := &s.interfaces[index]
 	described.Source = string(AFXDP)
-	described.Notes = append(described.Notes, fmt.Sprintf("AF_XDP on %d queues, %s; frames are stamped at the XDP hook, not when read", count, mode))
+	described.Notes = append(described.Notes, fmt.Sprintf("AF_XDP on %s, %s; frames are stamped at the XDP hook, not when read", text.Count(count, "queue"), mode))
 	return nil
 }
 
