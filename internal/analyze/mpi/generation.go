@@ -6,6 +6,8 @@ type generations struct {
 	present map[process]int32
 	// spans has the first and the last generation in which a process sent under an id: to another, and with no receiver to any.
 	spans map[sending][2]int32
+	// named has the numbers that stand for a communicator with a global id, which is never used again.
+	named map[uint32]bool
 }
 
 type sending struct {
@@ -40,5 +42,5 @@ func (g *generations) add(m *Message) {
 func (g *generations) agree(r Route) bool {
 	got, dated := g.spans[sending{r.Communicator, r.ends}]
 	sent, ok := g.spans[sending{r.Communicator, [2]process{r.ends[1]}}]
-	return !dated || ok && sent[0] >= got[0] && sent[1] <= got[1]
+	return !dated || g.named[r.Communicator] || ok && sent[0] >= got[0] && sent[1] <= got[1]
 }

@@ -103,6 +103,7 @@ func (d *tcpDecoder) open(s *roce.Segment, old *tcpStream, frame uint64) *tcpStr
 	if d.assembler == nil {
 		d.assembler, d.streams = tcpassembly.NewAssembler(tcpassembly.NewStreamPool(d)), map[[2]netip.AddrPort]*tcpStream{}
 		d.jobs, d.numbers, d.taken = map[uint32]bool{}, map[globalID]uint32{}, map[[2]uint32]bool{}
+		d.generations.named = map[uint32]bool{}
 		d.assembler.MaxBufferedPagesPerConnection, d.assembler.MaxBufferedPagesTotal = pagesEach, pagesInAll
 	}
 	if d.serial-d.ended >= 2*maxLinks {
@@ -190,7 +191,7 @@ func (s *tcpStream) introduce(header []byte) {
 			number = mostCommunicators + uint32(len(s.numbers))
 		}
 		if len(s.numbers) < maxSenders {
-			s.numbers[id], s.taken[[2]uint32{job, number}] = number, true
+			s.numbers[id], s.taken[[2]uint32{job, number}], s.generations.named[number] = number, true, true
 		}
 	}
 	if s.communicators == nil {
