@@ -152,7 +152,7 @@ func (r *Report) writeCapture(out io.Writer) {
 	if !r.Start.IsZero() {
 		fmt.Fprintf(out, ", over %s from %s", text.Brief(r.End.Sub(r.Start)), text.Date(r.Start))
 	}
-	fmt.Fprintf(out, "; lost by the capture itself: %s\n", r.CaptureDropped)
+	fmt.Fprintf(out, "; drops that the capture counted: %s\n", r.CaptureDropped)
 	if others := r.OthersText(); others != "" {
 		fmt.Fprintf(out, "  %s\n", others)
 	}
