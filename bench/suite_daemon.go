@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/rocecap/rocecap/internal/host/netlab"
+	"github.com/rocecap/rocecap/internal/recorder"
 	"github.com/rocecap/rocecap/loader"
 )
 
-// Churn takes most of a minute to fill the recorder, and memory can be flat only after that.
-var churnFor = flag.Duration("churn", 2*time.Minute, "how `long` the daemon suite makes and ends connections")
+// Churn takes more than a minute to go round the ring and fill the store of rescued frames. Memory can be flat only after that.
+var churnFor = flag.Duration("churn", 3*time.Minute, "how `long` the daemon suite makes and ends connections")
 
 const (
 	recorderMiB     = 256
@@ -86,8 +87,10 @@ func daemonCost(ctx context.Context, s *setup, d *service) ([]target, error) {
 	defer bare.close()
 
 	services := []*service{d, peer}
+	// Every second frame is a request, which keeps more than half of the snap as payload. So these go round the ring more than once.
+	fill := int(2*recorder.Capacity(recorderMiB<<20, 1, captureSnap/2)) / captureBurst
 	for _, v := range services {
-		if err := v.play(ctx, s, recorderMiB<<20/captureSnap/captureBurst, s.burstPeriod(), v.stream.burst); err != nil {
+		if err := v.play(ctx, s, fill, s.burstPeriod()/2, v.stream.burst); err != nil {
 			return nil, err
 		}
 	}
