@@ -16,8 +16,8 @@ import (
 func TestWhatTheCasesSay(t *testing.T) {
 	for name, c := range map[string]struct{ whole, shared []string }{
 		"nvme-reject-hsqsize.pcap": {whole: []string{"NVMe status 4, invalid queue size", "1025 entries on queue 0", "!see its log"}},
-		"mpi-ring.pcapng.zst": {[]string{" 2 -> 0 ", " 0 -> ? ", "If the job has 3 ranks, 192.0.2.2 is rank 1"},
-			[]string{"Capture whole frames", "!RANKS"}},
+		"mpi-ring.pcapng.zst": {[]string{" 2 -> 0 ", " 0 -> 1 ", "!?"},
+			[]string{"Capture whole frames", " 0 -> ?  -         911.6 KiB ", "!PROTOCOL"}},
 		"dc-retry-exceeded-ib.pcap": {whole: []string{"8 InfiniBand,", "SL 0, VL 0, P_Key 0xffff", "!RoCE", "!DSCP", "!ECN"}},
 	} {
 		path, shared := filepath.Join(testenv.RepoDir(t), "testdata", "cases", name), filepath.Join(t.TempDir(), "shared.pcapng")
