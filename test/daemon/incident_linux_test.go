@@ -42,7 +42,8 @@ policies:
 		for range burstsEachRetry {
 			var frames [][]byte
 			for n := range uint32(neighbours) {
-				frames = append(frames, exchanges(0x200+2*n, psn, perBurst, size)...)
+				// Where flows share their PSNs, an answer may be another's, and it takes more tries to show a stall.
+				frames = append(frames, exchanges(0x200+2*n, int(n+1)<<16+psn, perBurst, size)...)
 			}
 			w.send(frames...)
 			sent, psn = sent+len(frames), psn+perBurst
