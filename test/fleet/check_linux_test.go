@@ -34,6 +34,13 @@ func (o operator) ask(t *testing.T, answer any, args ...string) {
 func check(t *testing.T, run string) {
 	var truth []outage
 	must(t, json.Unmarshal(content(t, filepath.Join(run, truthFile)), &truth))
+	t.Cleanup(func() { // The verdicts say where a wrong suspect came from.
+		for _, end := range []lab.End{lab.A, lab.B, lab.C, lab.D} {
+			if t.Failed() {
+				t.Logf("%s logged:\n%s", end.Host, content(t, filepath.Join(run, "logs", end.Host+".log")))
+			}
+		}
+	})
 	store := t.TempDir() // a server changes its store
 	must(t, os.CopyFS(store, os.DirFS(filepath.Join(run, "nats"))))
 	o := operator{run, natslab.Start(t, natslab.Options{Store: store}).URL()}
